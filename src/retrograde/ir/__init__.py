@@ -1,0 +1,1 @@
+"""The intermediate representation: structured SSA that holds a whole launch."""

@@ -1,0 +1,222 @@
+"""Values, regions, functions, and what all operations share."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum
+from typing import ClassVar, Self, TypeVar
+from weakref import WeakValueDictionary
+
+from retrograde.errors import Span
+from retrograde.ir.numbers import Number, convert
+from retrograde.ir.types import BOOL, POINTER, Scalar, Signature
+
+
+class Value:
+    """A scalar or pointer that is defined once: by `op`, or as a parameter of a region."""
+
+    def __init__(self, type: Scalar, name: str = "") -> None:
+        self.type = type
+        self.name = name  # the user's name for it, if any
+        self.op: Op | None = None
+
+    def fresh(self) -> Self:
+        """A new value like this one."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        twin.op = None
+        return twin
+
+    def __repr__(self) -> str:
+        return f"%{self.name or hex(id(self))[-5:]}"
+
+
+class Const(Value):
+    """A literal. Make one with `const`, so that equal literals are the same object."""
+
+    def __init__(self, type: Scalar, value: Number) -> None:
+        super().__init__(type)
+        self.value = value
+
+    def __repr__(self) -> str:
+        return f"{self.value}:{self.type!r}"
+
+
+_constants: WeakValueDictionary[tuple[Scalar, object], Const] = WeakValueDictionary()
+
+
+def const(type: Scalar, value: Number) -> Const:
+    """`value`, wrapped or rounded to `type`. The null pointer is `const(POINTER, 0)`."""
+    value = convert(value, type)
+    key = (type, (value.hex(), math.copysign(1, value)) if isinstance(value, float) else value)
+    return _constants.get(key) or _constants.setdefault(key, Const(type, value))
+
+
+TRUE, FALSE, NULL = const(BOOL, True), const(BOOL, False), const(POINTER, 0)
+
+
+class Space(Enum):
+    LOCAL = "local"  # one thread's
+    SHARED = "shared"  # one block's
+    GLOBAL = "global"  # the caller's arrays, the module's settable variables, and scratch
+    TABLE = "table"  # a `const` or `constexpr` object whose bytes are known
+
+
+class Buffer(Value):
+    """A pointer to the start of a piece of memory.
+
+    A function's parameter, the result of an `Alloc`, or, as the front end gives it, free-standing like a literal:
+    a `__shared__` array, a table, or a module's variable. All `extern __shared__` arrays are one buffer of no size.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        space: Space,
+        element: Scalar | None,
+        size: int | None = None,
+        *,
+        alignment: int = 1,
+        restrict: bool = False,
+        contents: bytes = b"",
+        labels: dict[int, str] | None = None,
+    ) -> None:
+        super().__init__(POINTER, name)
+        self.space = space
+        self.element = element  # the declared type of all its scalars; None if they are mixed or unknown
+        self.size = size  # in bytes, where known when compiling
+        self.alignment = alignment
+        self.restrict = restrict
+        self.contents = contents  # of a table
+        self.labels = labels or {}  # names for a local struct's scalars, by byte offset
+
+
+class Region:
+    """Operations in order. They may use the values of the regions around them."""
+
+    def __init__(self, params: Iterable[Value] = (), ops: Iterable[Op] = (), yields: Iterable[Value] = ()) -> None:
+        self.params, self.ops, self.yields = list(params), list(ops), list(yields)
+
+    def walk(self) -> Iterator[Op]:
+        """Every operation within, each before those that it contains."""
+        stack = self.ops[::-1]
+        while stack:
+            op = stack.pop()
+            yield op
+            for region in reversed(op.regions):
+                stack += region.ops[::-1]
+
+    def find(self, kind: type[AnyOp]) -> list[AnyOp]:
+        return [op for op in self.walk() if isinstance(op, kind)]
+
+
+class Op:
+    """An operation. Subclasses name its operands and declare its effects."""
+
+    reads: ClassVar[bool] = False  # the memory at operand 0
+    writes: ClassVar[bool] = False
+    collective: ClassVar[bool] = False  # other threads must take part
+
+    def __init__(
+        self, operands: Iterable[Value] = (), results: Iterable[Scalar | Value] = (), regions: Iterable[Region] = ()
+    ) -> None:
+        self.operands = list(operands)
+        self.results: list[Value] = []
+        self.regions = list(regions)
+        self.span: Span | None = None
+        for result in results:
+            self.add_result(result)
+
+    def add_result(self, result: Scalar | Value, name: str = "") -> Value:
+        value = result if isinstance(result, Value) else Value(result, name)
+        value.op = self
+        self.results.append(value)
+        return value
+
+    @property
+    def result(self) -> Value:
+        return self.results[0]
+
+    def walk(self) -> Iterator[Op]:
+        return Region(ops=[self]).walk()
+
+    def clone(self, mapping: dict[Value, Value]) -> Self:
+        """A deep copy that uses `mapping`'s values. What it defines is added to `mapping`."""
+        twin = copy.copy(self)
+        twin.operands = [mapping.get(value, value) for value in self.operands]
+        twin.regions = [clone_region(region, mapping) for region in self.regions]
+        twin.results = []
+        for result in self.results:
+            mapping[result] = twin.add_result(result.fresh())
+        return twin
+
+
+AnyOp = TypeVar("AnyOp", bound=Op)
+
+
+def clone_region(region: Region, mapping: dict[Value, Value]) -> Region:
+    params = [param.fresh() for param in region.params]
+    mapping.update(zip(region.params, params, strict=True))
+    ops = [op.clone(mapping) for op in region.ops]
+    return Region(params, ops, [mapping.get(value, value) for value in region.yields])
+
+
+def substitute(region: Region, mapping: dict[Value, Value]) -> None:
+    """Replace, in place, each use within `region`."""
+    for inner in regions_in(region):
+        inner.yields = [mapping.get(value, value) for value in inner.yields]
+        for op in inner.ops:
+            op.operands = [mapping.get(value, value) for value in op.operands]
+
+
+def regions_in(region: Region) -> list[Region]:
+    """`region` and all regions within it, outermost first."""
+    return [region, *(inner for op in region.walk() for inner in op.regions)]
+
+
+def defined_in(ops: Sequence[Op]) -> set[Value]:
+    values: set[Value] = set()
+    for op in Region(ops=ops).walk():
+        values.update(op.results, *(region.params for region in op.regions))
+    return values
+
+
+def used_in(ops: Sequence[Op]) -> list[Value]:
+    """Each value that `ops` use, once, in order of first use."""
+    values: list[Value] = []
+    for op in Region(ops=ops).walk():
+        values += op.operands
+        for region in op.regions:
+            values += region.yields
+    return list(dict.fromkeys(values))
+
+
+def free_in(ops: Sequence[Op]) -> list[Value]:
+    """What `ops` take from outside, literals apart."""
+    defined = defined_in(ops)
+    return [value for value in used_in(ops) if value not in defined and not isinstance(value, Const)]
+
+
+class Function:
+    """A function: `body` takes its parameters and yields its results.
+
+    `pullback`, a custom derivative, takes the same parameters and then an adjoint for each floating-point result,
+    and yields an adjoint for each floating-point parameter. It reaches pointers' adjoints through `Shadow`.
+    """
+
+    def __init__(self, name: str, body: Region, span: Span | None = None) -> None:
+        self.name, self.body, self.span = name, body, span
+        self.pullback: Function | None = None
+
+
+class Entry:
+    """What the front end gives for the function that the user chose.
+
+    `function` takes `signature.leaves()`, with a global `Buffer` for each pointer, and yields its result's leaves.
+    `variables` has the free-standing buffer of each of `signature.variables`.
+    """
+
+    def __init__(self, signature: Signature, function: Function, variables: Sequence[Buffer] = ()) -> None:
+        self.signature, self.function, self.variables = signature, function, list(variables)

@@ -1,0 +1,392 @@
+"""The operations. Those under "As the front end gives them" do not survive normalising."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+from retrograde.ir.core import Buffer, Function, Op, Region, Value
+from retrograde.ir.types import BOOL, I32, POINTER, U32, Scalar
+
+# Scalars
+
+COMPARISONS = ("lt", "le", "eq", "ne")
+
+
+class Apply(Op):
+    """A pure function of scalars: a primitive, or a function of CUDA's library by its C name (`expf`, `__popc`).
+
+    Primitives take operands of one type, with no implicit conversion:
+    `add sub mul div neg`; on integers `rem min max abs shl shr` (a shift's count may be of any integer type);
+    on integers and bools `and or xor not`; `lt le eq ne`, on pointers too; `select(condition, a, b)`;
+    `cast`, C++'s conversion (a pointer to an integer too); `bitcast`, between types of one size;
+    `trips(start, stop, step)`, the count of a loop. 16-bit floats take only `select`, `cast` and `bitcast`.
+    """
+
+    def __init__(self, function: str, operands: Iterable[Value], type: Scalar) -> None:
+        super().__init__(operands, [type])
+        self.function = function
+        self.pinned = False  # the C++ compiler must not fuse it with another operation
+
+
+class Opaque(Op):
+    """Code that is printed as it is and has no derivative: inline PTX, `printf`, `assert`, `clock`.
+
+    `template` is a CUDA statement for `str.format`: `{0}` is an operand and `{r0}` a declared result.
+    `effect` is "none" for a pure function of the operands; "report" for output and traps, which a gradient leaves
+    out; "unordered" for a result that may differ on another run; "memory" if it may write through its pointers.
+    """
+
+    def __init__(
+        self,
+        what: str,
+        template: str,
+        operands: Iterable[Value],
+        results: Iterable[Scalar],
+        effect: Literal["none", "report", "unordered", "memory"],
+        gpu_only: bool = False,
+        advice: str = "",
+    ) -> None:
+        super().__init__(operands, results)
+        self.what, self.template, self.effect, self.gpu_only = what, template, effect, gpu_only
+        self.advice = advice  # what to write if it is on the derivative's path
+
+
+# Memory
+
+
+class Wide(NamedTuple):
+    """The source made this access as part of an aligned one of `size` bytes, `offset` bytes into it."""
+
+    size: int
+    offset: int
+
+
+class Alloc(Op):
+    """New memory, not initialised. If the buffer has no fixed size, the one operand is its size in bytes."""
+
+    def __init__(self, buffer: Buffer, size: Value | None = None) -> None:
+        super().__init__([size] if size else [], [buffer])
+
+    @property
+    def buffer(self) -> Buffer:
+        assert isinstance(self.result, Buffer)
+        return self.result
+
+
+class Access(Op):
+    """Something done to `((type*)base)[index]`. Once normalised, `base` is always a `Buffer`."""
+
+    def __init__(self, base: Value, index: Value, type: Scalar, values: Sequence[Value], result: bool) -> None:
+        super().__init__([base, index, *values], [type] if result else [])
+        self.type = type
+        self.volatile = False
+        self.wide: Wide | None = None
+        self.hint = ""  # the intrinsic that the source used, such as "__ldg" or "__stcs"
+
+    @property
+    def buffer(self) -> Buffer:
+        base = self.operands[0]
+        assert isinstance(base, Buffer)
+        return base
+
+    @property
+    def index(self) -> Value:
+        return self.operands[1]
+
+    @property
+    def value(self) -> Value:
+        return self.operands[2]
+
+
+class Load(Access):
+    reads = True
+
+    def __init__(self, base: Value, index: Value, type: Scalar) -> None:
+        super().__init__(base, index, type, [], result=True)
+
+
+class Store(Access):
+    writes = True
+
+    def __init__(self, base: Value, index: Value, value: Value) -> None:
+        super().__init__(base, index, value.type, [value], result=False)
+
+
+class Atomic(Access):
+    """An atomic by its CUDA name (`atomicAdd`, `atomicCAS`, `atomicMax_block`). It gives the old value."""
+
+    reads = writes = True
+
+    def __init__(self, function: str, base: Value, index: Value, values: Sequence[Value]) -> None:
+        super().__init__(base, index, values[0].type, values, result=True)
+        self.function = function
+
+    @property
+    def adds(self) -> bool:
+        return self.function.startswith("atomicAdd")
+
+
+class Accumulate(Access):
+    """Add to an adjoint. It says nothing of how: that is for the scheduler."""
+
+    writes = True
+
+    def __init__(self, base: Value, index: Value, value: Value) -> None:
+        super().__init__(base, index, value.type, [value], result=False)
+
+
+class Take(Access):
+    """Give an adjoint and leave zero. Of several threads that take it at once, one gets it."""
+
+    reads = writes = True
+
+    def __init__(self, base: Value, index: Value, type: Scalar) -> None:
+        super().__init__(base, index, type, [], result=True)
+
+
+class Clear(Op):
+    """On the host: zero the first `size` bytes of a buffer."""
+
+    writes = True
+
+    def __init__(self, buffer: Buffer, size: Value) -> None:
+        super().__init__([buffer, size])
+
+
+class Copy(Op):
+    """On the host: copy `size` bytes."""
+
+    writes = True
+
+    def __init__(self, target: Buffer, source: Buffer, size: Value) -> None:
+        super().__init__([target, source, size])
+
+
+class Shadow(Op):
+    """Within a custom derivative: the pointer to the adjoint of what `pointer` points to."""
+
+    def __init__(self, pointer: Value) -> None:
+        super().__init__([pointer], [POINTER])
+
+
+# Threads that cooperate
+
+
+class Barrier(Op):
+    """`__syncthreads`. With `vote`, its `_and`, `_or` or `_count` form, which takes a bool and gives an int."""
+
+    collective = True
+
+    def __init__(self, vote: Literal["", "and", "or", "count"] = "", predicate: Value | None = None) -> None:
+        super().__init__([predicate] if predicate else [], [I32] if vote else [])
+        self.vote = vote
+
+
+class WarpOp(Op):
+    """Something that the lanes in `mask`, the first operand, do together."""
+
+    collective = True
+
+
+class WarpBarrier(WarpOp):
+    def __init__(self, mask: Value) -> None:
+        super().__init__([mask])
+
+
+class Shuffle(WarpOp):
+    """`__shfl_sync` and its kin, for any scalar. `selector` and `width` are ints."""
+
+    def __init__(
+        self, mode: Literal["index", "up", "down", "xor"], mask: Value, value: Value, selector: Value, width: Value
+    ) -> None:
+        super().__init__([mask, value, selector, width], [value.type])
+        self.mode = mode
+
+
+class Ballot(WarpOp):
+    """`__ballot_sync` of a bool. `__any_sync` and `__all_sync` are written with it."""
+
+    def __init__(self, mask: Value, predicate: Value) -> None:
+        super().__init__([mask, predicate], [U32])
+
+
+class WarpReduce(WarpOp):
+    """`__reduce_add_sync` and its kin on 32-bit integers, or, as "match", `__match_any_sync` on any scalar."""
+
+    def __init__(
+        self, how: Literal["add", "min", "max", "and", "or", "xor", "match"], mask: Value, value: Value
+    ) -> None:
+        super().__init__([mask, value], [U32 if how == "match" else value.type])
+        self.how = how
+
+
+class Fence(Op):
+    """`__threadfence`, `__threadfence_block` or `__threadfence_system`."""
+
+    def __init__(self, function: str) -> None:
+        super().__init__()
+        self.function = function
+
+
+# Control
+
+
+class If(Op):
+    """Its results are what the arm taken yields."""
+
+    def __init__(self, condition: Value, then: Region, otherwise: Region | None = None) -> None:
+        super().__init__([condition], [value.type for value in then.yields], [then, otherwise or Region()])
+        self.mirror: If | None = None  # on the way back: the forward branch that this one reverses
+
+    @property
+    def condition(self) -> Value:
+        return self.operands[0]
+
+
+class Loop(Op):
+    """Runs `body` at most `count` times, and only while it is told to go on.
+
+    Operands: count, whether to start, then the first carried values.
+    The body takes the counter and the carried values; it yields whether to go on, and the next carried values.
+    Results: how often the body ran, then the last carried values.
+    The counter runs up from 0, or down to 0 if `descending`. A count of `count.type.highest` sets no bound.
+    """
+
+    def __init__(self, count: Value, start: Value, inits: Sequence[Value], body: Region) -> None:
+        super().__init__([count, start, *inits], [count.type, *(value.type for value in inits)], [body])
+        self.descending = False
+        self.unroll: int | None = None  # as for `While`
+        self.mirror: Loop | None = None  # on the way back: the forward loop that this one reverses
+
+    @property
+    def body(self) -> Region:
+        return self.regions[0]
+
+    @property
+    def count(self) -> Value:
+        return self.operands[0]
+
+    @property
+    def counter(self) -> Value:
+        return self.body.params[0]
+
+    def carried(self) -> list[Carried]:
+        columns = self.operands[2:], self.body.params[1:], self.body.yields[1:], self.results[1:]
+        return [Carried(*row) for row in zip(*columns, strict=True)]
+
+    def carry(self, init: Value, param: Value, following: Value) -> Value:
+        """Carry one more value, and give its result."""
+        self.operands.append(init)
+        self.body.params.append(param)
+        self.body.yields.append(following)
+        return self.add_result(param.type, param.name)
+
+    def keep(self, rows: Sequence[Carried]) -> None:
+        """Carry these values only."""
+        self.operands[2:] = [row.init for row in rows]
+        self.body.params[1:] = [row.param for row in rows]
+        self.body.yields[1:] = [row.next for row in rows]
+        self.results[1:] = [row.result for row in rows]
+
+
+class Carried(NamedTuple):
+    init: Value
+    param: Value
+    next: Value
+    result: Value
+
+
+class Parallel(Op):
+    """Runs `body` for each point of three extents, in any order: over blocks, and within that over threads."""
+
+    def __init__(self, level: Literal["blocks", "threads"], extents: Sequence[Value], body: Region) -> None:
+        super().__init__(extents, [], [body])
+        self.level = level
+        self.name = ""  # over blocks: the kernel's
+
+    @property
+    def body(self) -> Region:
+        return self.regions[0]
+
+
+class Custom(Op):
+    """An inlined call of a function with a custom derivative. The operands are its floating-point arguments.
+
+    `forward` yields the results. `backward` takes an adjoint for each floating-point result that the function
+    returns, which come first among the results, and yields an adjoint for each operand.
+    """
+
+    def __init__(self, name: str, operands: Iterable[Value], forward: Region, backward: Region) -> None:
+        super().__init__(operands, [value.type for value in forward.yields], [forward, backward])
+        self.name = name
+
+
+# As the front end gives them
+
+
+class Offset(Op):
+    """`(char*)pointer + index * stride`, where `index` is of any integer type and `stride` may be negative."""
+
+    def __init__(self, pointer: Value, index: Value, stride: int) -> None:
+        super().__init__([pointer, index], [POINTER])
+        self.stride = stride
+
+
+class Distance(Op):
+    """`((char*)a - (char*)b) / stride`."""
+
+    def __init__(self, a: Value, b: Value, stride: int, type: Scalar) -> None:
+        super().__init__([a, b], [type])
+        self.stride = stride
+
+
+class LaunchValue(Op):
+    """`threadIdx`, `blockIdx`, `blockDim` or `gridDim` along axis 0, 1 or 2."""
+
+    def __init__(self, what: Literal["threadIdx", "blockIdx", "blockDim", "gridDim"], axis: int) -> None:
+        super().__init__([], [U32])
+        self.what, self.axis = what, axis
+
+
+class Call(Op):
+    """A call. The callee may be unfinished when this is made, so the result types are given."""
+
+    def __init__(self, callee: Function, arguments: Iterable[Value], results: Iterable[Scalar]) -> None:
+        super().__init__(arguments, results)
+        self.callee = callee
+
+
+class Label:
+    """Names a `Scope`."""
+
+
+class Scope(Op):
+    """Runs `body` until a `Jump` to `label`. `break`, `continue`, `return` and `switch` are made of these.
+
+    Values cross a statement that may jump only through memory. The results of `Alloc` are the exception.
+    """
+
+    def __init__(self, label: Label, body: Region) -> None:
+        super().__init__([], [], [body])
+        self.label = label
+
+
+class Jump(Op):
+    """Leaves the `Scope` with this label, which lies around it in the same function."""
+
+    def __init__(self, label: Label) -> None:
+        super().__init__()
+        self.label = label
+
+
+class While(Op):
+    """Runs `body` while `test`, which does not jump, yields true. A `do` loop has `test_first` false.
+
+    `unroll` is None, 0 for a bare `#pragma unroll`, or its count.
+    """
+
+    def __init__(self, test: Region, body: Region, test_first: bool = True, unroll: int | None = None) -> None:
+        assert test.yields[0].type is BOOL
+        super().__init__([], [], [test, body])
+        self.test_first, self.unroll = test_first, unroll

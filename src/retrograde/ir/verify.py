@@ -1,0 +1,74 @@
+"""Checks that the IR is well formed. A failure is a fault of the compiler, never of the user's source."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from retrograde.ir.core import Buffer, Const, Function, Op, Region, Value
+from retrograde.ir.ops import COMPARISONS, Access, Apply, Call, Custom, If, Loop
+from retrograde.ir.types import BF16, BOOL, F16, POINTER, Scalar
+
+_SAME_TYPE = ("add", "sub", "mul", "div", "rem", "neg", "min", "max", "abs", "and", "or", "xor", "not", "trips")
+
+
+def verify(function: Function) -> None:
+    _region(function.body, set(), set())
+
+
+def _types(values: Iterable[Value]) -> list[Scalar]:
+    return [value.type for value in values]
+
+
+def _region(region: Region, visible: set[Value], seen: set[Value]) -> None:
+    defined: list[Value] = []
+
+    def define(values: list[Value]) -> None:
+        assert seen.isdisjoint(values), f"{values} is defined twice"
+        seen.update(values)
+        visible.update(values)
+        defined.extend(values)
+
+    def use(values: list[Value], user: object) -> None:
+        for value in values:
+            free_standing = isinstance(value, Const) or (isinstance(value, Buffer) and value.op is None)
+            assert free_standing or value in visible, f"{value} is not visible to {user}"
+
+    define(region.params)
+    for op in region.ops:
+        where = f"{getattr(op, 'function', type(op).__name__)} at {op.span}"
+        use(op.operands, where)
+        for inner in op.regions:
+            _region(inner, visible, seen)
+        assert _well_typed(op), f"{where} takes {_types(op.operands)} and gives {_types(op.results)}"
+        assert all(result.op is op for result in op.results), f"a result of {where} names another operation"
+        define(op.results)
+    use(region.yields, "a yield")
+    visible.difference_update(defined)
+
+
+def _well_typed(op: Op) -> bool:
+    operands, results = _types(op.operands), _types(op.results)
+    if isinstance(op, Apply):
+        if op.function == "select":
+            return operands == [BOOL, *results, *results]
+        if op.function == "bitcast":
+            return operands[0].size == results[0].size
+        if op.function != "cast" and {F16, BF16} & {*operands, *results}:
+            return False
+        if op.function in COMPARISONS:
+            return operands[0] is operands[1] and results == [BOOL]
+        if op.function in ("shl", "shr"):
+            return operands[0] is results[0]
+        return op.function not in _SAME_TYPE or set(operands) == set(results)
+    if isinstance(op, Access):
+        return operands[0] is POINTER and operands[1].is_integer and {*operands[2:], *results} == {op.type}
+    if isinstance(op, If):
+        return operands == [BOOL] and all(_types(arm.yields) == results for arm in op.regions)
+    if isinstance(op, Loop):
+        params, yields = _types(op.body.params), _types(op.body.yields)
+        return params == results == [operands[0], *operands[2:]] and yields == operands[1:] and yields[0] is BOOL
+    if isinstance(op, Custom):
+        return _types(op.regions[0].yields) == results and len(op.regions[1].yields) == len(operands)
+    if isinstance(op, Call):
+        return operands == _types(op.callee.body.params) and results == _types(op.callee.body.yields)
+    return True
