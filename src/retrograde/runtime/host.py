@@ -1,0 +1,160 @@
+"""Running a `Program`: its host text does all its work through a `Host`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from retrograde.ir.numbers import Number, from_bytes
+from retrograde.ir.types import Scalar
+from retrograde.program import Program
+from retrograde.runtime.arrays import Array
+from retrograde.runtime.device import Allocation, CompiledKernel, Triple, get_device
+
+_SCALARS = {scalar.dtype: scalar for scalar in reversed(Scalar)}
+_CLEAR, _COPY = -1, -2  # steps that are not kernels
+
+
+class Executable:
+    """A program on one device. Each kernel is compiled when a run first needs it."""
+
+    def __init__(self, program: Program, device: int) -> None:
+        self.program, self.device = program, get_device(device)
+        self.kernels: dict[int, CompiledKernel] = {}
+        self._host = CheckingHost if any(code.sites is not None for code in program.kernels) else Host
+        scope: dict[str, Any] = {}
+        exec(compile(program.host, "<retrograde plan>", "exec"), scope)
+        self._run: Callable[..., Any] = scope["run"]
+
+    def load(self, indices: set[int]) -> None:
+        missing = sorted(indices - self.kernels.keys())
+        codes = [self.program.kernels[index] for index in missing]
+        if len(missing) > 1:
+            from concurrent.futures import ThreadPoolExecutor
+
+            with ThreadPoolExecutor() as pool:
+                self.kernels.update(zip(missing, pool.map(self.device.load, codes), strict=True))
+        elif missing:
+            self.kernels[missing[0]] = self.device.load(codes[0])
+
+    def run(
+        self,
+        grid: Triple,
+        block: Triple,
+        shared_mem: int,
+        values: Sequence[Number],
+        sizes: Sequence[int],
+        stream: int = 0,
+        like: Array | None = None,
+    ) -> Any:
+        """Run the host text, and give what it returns. Scratch comes from the library of the array `like`."""
+        host = self._host(self, stream, like, values, sizes)
+        try:
+            result = self._run(host, grid, block, shared_mem, values, sizes)
+            host.flush()
+        finally:
+            for address, free in host.scratch:
+                free(address)
+        if like is not None and like.synchronous:
+            self.device.synchronize(stream)
+        return result
+
+
+class Host:
+    """One run's access to the device.
+
+    Work is held back until the text ends or reads a value. So whatever can fail (compiling, allocating, a block
+    that does not fit) does so before anything is written.
+    """
+
+    __slots__ = ("_executable", "_like", "_steps", "_stream", "scratch")
+
+    def __init__(
+        self, executable: Executable, stream: int, like: Array | None, values: Sequence[Number], sizes: Sequence[int]
+    ) -> None:
+        self._executable, self._stream, self._like = executable, stream, like
+        self._steps: list[tuple[Any, ...]] = []
+        self.scratch: list[Allocation] = []
+
+    @property
+    def processors(self) -> int:
+        return self._executable.device.processors
+
+    def resident_blocks(self, kernel: int, threads: int, shared: int) -> int:
+        executable = self._executable
+        if kernel not in executable.kernels:
+            executable.load({kernel})
+        return executable.kernels[kernel].resident_blocks(threads, shared)
+
+    def allocate(self, nbytes: int) -> int:
+        device = self._executable.device
+        if nbytes >> 48:
+            raise device.out_of_memory(nbytes)
+        allocation = (self._like or device).allocate(nbytes or 1, self._stream)
+        self.scratch.append(allocation)
+        return allocation[0]
+
+    def launch(self, kernel: int, grid: Triple, block: Triple, shared: int, values: Sequence[Number]) -> None:
+        if 0 not in grid:
+            self._steps.append((kernel, grid, block, shared, values))
+
+    def clear(self, address: int, nbytes: int) -> None:
+        if nbytes:
+            self._steps.append((_CLEAR, address, nbytes))
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        if nbytes:
+            self._steps.append((_COPY, target, source, nbytes))
+
+    def read(self, address: int, dtype: str) -> Number:
+        self.flush()
+        scalar = _SCALARS[dtype]
+        return from_bytes(self._executable.device.read(address, scalar.size, self._stream), scalar)
+
+    def flush(self) -> None:
+        executable, steps, stream = self._executable, self._steps, self._stream
+        kernels = executable.kernels
+        for step in steps:
+            if step[0] >= 0:
+                if step[0] not in kernels:
+                    executable.load({other[0] for other in steps if other[0] >= 0})
+                if step is not steps[0]:  # the first one's own failure comes early enough
+                    kernels[step[0]].prepare(step[2], step[3])
+        for step in steps:
+            if step[0] >= 0:
+                self._launch(kernels[step[0]], step[1], step[2], step[3], step[4])
+            elif step[0] == _CLEAR:
+                executable.device.clear(step[1], step[2], stream)
+            else:
+                executable.device.copy(step[1], step[2], step[3], stream)
+        steps.clear()
+
+    def _launch(
+        self, kernel: CompiledKernel, grid: Triple, block: Triple, shared: int, values: Sequence[Number]
+    ) -> None:
+        kernel.launch(grid, block, shared, values, self._stream)
+
+
+class CheckingHost(Host):
+    """For kernels that are instrumented for checking mode, which must be told where each array ends."""
+
+    __slots__ = ("_extents",)
+
+    def __init__(
+        self, executable: Executable, stream: int, like: Array | None, values: Sequence[Number], sizes: Sequence[int]
+    ) -> None:
+        super().__init__(executable, stream, like, values, sizes)
+        self._extents = [(int(value), size) for value, size in zip(values, sizes, strict=True) if size]
+
+    def allocate(self, nbytes: int) -> int:
+        address = super().allocate(nbytes)
+        self._extents.append((address, nbytes))
+        self._executable.device.write(address, b"\xff" * nbytes, self._stream)  # reading it unwritten gives NaN
+        return address
+
+    def _launch(
+        self, kernel: CompiledKernel, grid: Triple, block: Triple, shared: int, values: Sequence[Number]
+    ) -> None:
+        from retrograde.runtime.checking import launch_checked
+
+        launch_checked(kernel, grid, block, shared, values, self._extents)
