@@ -13,12 +13,10 @@ class Span(NamedTuple):
     column: int
     text: str = ""  # the whole source line
     caller: Span | None = None
+    advice: str = ""  # the custom derivative that would replace the function around it
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}:{self.column}"
-
-    def called_from(self, call: Span | None) -> Span:
-        return self._replace(caller=self.caller.called_from(call) if self.caller else call)
 
 
 class Error(Exception):

@@ -36,3 +36,4 @@ class Program(NamedTuple):
 
     kernels: tuple[KernelCode, ...]
     host: str
+    written: frozenset[int] = frozenset()  # the positions of the addresses that it may write through

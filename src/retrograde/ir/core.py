@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
@@ -13,6 +14,8 @@ from retrograde.errors import Span
 from retrograde.ir.numbers import Number, convert
 from retrograde.ir.types import BOOL, POINTER, Scalar, Signature
 
+_serials = itertools.count()
+
 
 class Value:
     """A scalar or pointer that is defined once: by `op`, or as a parameter of a region."""
@@ -21,16 +24,17 @@ class Value:
         self.type = type
         self.name = name  # the user's name for it, if any
         self.op: Op | None = None
+        self.serial = next(_serials)  # orders values the same way on every run
 
     def fresh(self) -> Self:
         """A new value like this one."""
         twin = object.__new__(type(self))
         twin.__dict__.update(self.__dict__)
-        twin.op = None
+        twin.op, twin.serial = None, next(_serials)
         return twin
 
     def __repr__(self) -> str:
-        return f"%{self.name or hex(id(self))[-5:]}"
+        return f"%{self.name or self.serial}"
 
 
 class Const(Value):
@@ -93,6 +97,14 @@ class Buffer(Value):
         self.labels = labels or {}  # names for a local struct's scalars, by byte offset
 
 
+class AdjointOf(Buffer):
+    """The adjoint of `primal`, as a custom derivative names it before the reverse transform has chosen one."""
+
+    def __init__(self, primal: Buffer) -> None:
+        super().__init__(f"d_{primal.name}", primal.space, primal.element, primal.size)
+        self.primal = primal
+
+
 class Region:
     """Operations in order. They may use the values of the regions around them."""
 
@@ -115,8 +127,8 @@ class Region:
 class Op:
     """An operation. Subclasses name its operands and declare its effects."""
 
-    reads: ClassVar[bool] = False  # the memory at operand 0
-    writes: ClassVar[bool] = False
+    reads = False  # the memory at operand 0
+    writes = False
     collective: ClassVar[bool] = False  # other threads must take part
 
     def __init__(
@@ -145,7 +157,7 @@ class Op:
     def clone(self, mapping: dict[Value, Value]) -> Self:
         """A deep copy that uses `mapping`'s values. What it defines is added to `mapping`."""
         twin = copy.copy(self)
-        twin.operands = [mapping.get(value, value) for value in self.operands]
+        twin.operands = [_mapped(value, mapping) for value in self.operands]
         twin.regions = [clone_region(region, mapping) for region in self.regions]
         twin.results = []
         for result in self.results:
@@ -154,6 +166,14 @@ class Op:
 
 
 AnyOp = TypeVar("AnyOp", bound=Op)
+
+
+def _mapped(value: Value, mapping: dict[Value, Value]) -> Value:
+    if isinstance(value, AdjointOf) and value not in mapping:
+        primal = mapping.get(value.primal)
+        if isinstance(primal, Buffer):
+            mapping[value] = AdjointOf(primal)
+    return mapping.get(value, value)
 
 
 def clone_region(region: Region, mapping: dict[Value, Value]) -> Region:
@@ -168,7 +188,7 @@ def substitute(region: Region, mapping: dict[Value, Value]) -> None:
     for inner in regions_in(region):
         inner.yields = [mapping.get(value, value) for value in inner.yields]
         for op in inner.ops:
-            op.operands = [mapping.get(value, value) for value in op.operands]
+            op.operands = [_mapped(value, mapping) for value in op.operands]
 
 
 def regions_in(region: Region) -> list[Region]:
@@ -209,6 +229,7 @@ class Function:
     def __init__(self, name: str, body: Region, span: Span | None = None) -> None:
         self.name, self.body, self.span = name, body, span
         self.pullback: Function | None = None
+        self.advice = ""  # the custom derivative to write, should something in the body have none
 
 
 class Entry:

@@ -69,7 +69,8 @@ def trips(start: int, stop: int, step: int) -> int:
     return max(0, -((start - stop) // step))
 
 
-_ANY_TYPE: dict[str, Callable[..., Any]] = {
+_Table = dict[str, Callable[..., Any]]
+_ANY_TYPE: _Table = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
@@ -81,8 +82,8 @@ _ANY_TYPE: dict[str, Callable[..., Any]] = {
     "cast": lambda a: a,
     "select": lambda condition, a, b: a if condition else b,
 }
-_FLOAT = _ANY_TYPE | {"div": operator.truediv}
-_INTEGER = _ANY_TYPE | {
+_FLOAT: _Table = _ANY_TYPE | {"div": operator.truediv}
+_INTEGER: _Table = _ANY_TYPE | {
     "div": quotient,
     "rem": lambda a, b: a - quotient(a, b) * b,
     "and": operator.and_,
@@ -96,10 +97,10 @@ _INTEGER = _ANY_TYPE | {
     "abs": abs,
     "trips": trips,
 }
-_BOOLEAN = _INTEGER | {"not": operator.not_}
+_BOOLEAN: _Table = _INTEGER | {"not": operator.not_}
 
 
-def _table(operand: Scalar) -> dict[str, Callable[..., Any]]:
+def _table(operand: Scalar) -> _Table:
     return _FLOAT if operand.is_float else _BOOLEAN if operand is BOOL else _INTEGER
 
 

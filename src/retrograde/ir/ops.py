@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
-from retrograde.ir.core import Buffer, Function, Op, Region, Value
-from retrograde.ir.types import BOOL, I32, POINTER, U32, Scalar
+from retrograde.ir.core import TRUE, Buffer, Const, Function, Op, Region, Value, const
+from retrograde.ir.types import BOOL, I32, I64, POINTER, U32, Scalar
 
 # Scalars
 
 COMPARISONS = ("lt", "le", "eq", "ne")
+BIT_TRICKS = ("bitcast", "pack", "part")
 
 
 class Apply(Op):
@@ -20,7 +21,8 @@ class Apply(Op):
     `add sub mul div neg`; on integers `rem min max abs shl shr` (a shift's count may be of any integer type);
     on integers and bools `and or xor not`; `lt le eq ne`, on pointers too; `select(condition, a, b)`;
     `cast`, C++'s conversion (a pointer to an integer too); `bitcast`, between types of one size;
-    `trips(start, stop, step)`, the count of a loop. 16-bit floats take only `select`, `cast` and `bitcast`.
+    `pack(low, ...)` and `part(value, position)`, which join and split bits; `trips(start, stop, step)`, the count
+    of a loop. 16-bit floats take no arithmetic.
     """
 
     def __init__(self, function: str, operands: Iterable[Value], type: Scalar) -> None:
@@ -50,6 +52,12 @@ class Opaque(Op):
         super().__init__(operands, results)
         self.what, self.template, self.effect, self.gpu_only = what, template, effect, gpu_only
         self.advice = advice  # what to write if it is on the derivative's path
+
+
+def applied(value: Value, *functions: str) -> list[Value] | None:
+    """The operands, if one of `functions` made `value`."""
+    op = value.op
+    return op.operands if isinstance(op, Apply) and op.function in functions else None
 
 
 # Memory
@@ -83,6 +91,11 @@ class Access(Op):
         self.volatile = False
         self.wide: Wide | None = None
         self.hint = ""  # the intrinsic that the source used, such as "__ldg" or "__stcs"
+
+    def like(self, other: Access) -> Self:
+        """Take on `other`'s place in the source and its width."""
+        self.span, self.wide = other.span, other.wide
+        return self
 
     @property
     def buffer(self) -> Buffer:
@@ -145,6 +158,15 @@ class Take(Access):
         super().__init__(base, index, type, [], result=True)
 
 
+class Vector(Access):
+    """One aligned access to consecutive elements: a load of `length`, or a store or atomic add of `values`."""
+
+    def __init__(self, how: Literal["load", "store", "add"], first: Access, length: int, values: Sequence[Value]):
+        super().__init__(first.buffer, first.index, first.type, values, result=False)
+        self.how, self.length, self.span, self.hint = how, length, first.span, first.hint
+        self.reads, self.writes = how == "load", how != "load"
+
+
 class Clear(Op):
     """On the host: zero the first `size` bytes of a buffer."""
 
@@ -163,6 +185,29 @@ class Copy(Op):
         super().__init__([target, source, size])
 
 
+class SizeOf(Op):
+    """On the host: the bytes of an array that the caller passed."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        super().__init__([buffer], [I64])
+
+
+class Resident(Op):
+    """On the host: how many blocks of the kernel with this name the device holds at once."""
+
+    def __init__(self, kernel: str, threads: Value, shared: Value) -> None:
+        super().__init__([threads, shared], [I64])
+        self.kernel = kernel
+
+
+class Require(Op):
+    """On the host: raise an error unless `condition` holds. `message` is formatted with `details`."""
+
+    def __init__(self, condition: Value, message: str, details: Sequence[Value] = ()) -> None:
+        super().__init__([condition, *details])
+        self.message = message
+
+
 class Shadow(Op):
     """Within a custom derivative: the pointer to the adjoint of what `pointer` points to."""
 
@@ -171,6 +216,9 @@ class Shadow(Op):
 
 
 # Threads that cooperate
+
+WARP = 32
+ALL_LANES = const(U32, 0xFFFFFFFF)
 
 
 class Barrier(Op):
@@ -219,6 +267,26 @@ class WarpReduce(WarpOp):
     ) -> None:
         super().__init__([mask, value], [U32 if how == "match" else value.type])
         self.how = how
+
+
+class WarpSum(WarpOp):
+    """The sum of `value` over each aligned group of `width` lanes, given to all of them."""
+
+    def __init__(self, value: Value, width: int) -> None:
+        super().__init__([ALL_LANES, value], [value.type])
+        self.width = width
+
+
+class WarpAccumulate(WarpOp):
+    """Several `Accumulate`s whose addresses are the same within each aligned group of `width` lanes.
+
+    Operands: the mask, whether this lane takes part, then a buffer, an index and a value for each.
+    """
+
+    def __init__(self, entries: Sequence[Accumulate], width: int) -> None:
+        super().__init__([ALL_LANES, TRUE, *(operand for entry in entries for operand in entry.operands)])
+        self.width, self.span = width, entries[0].span
+        self.partial = [False] * len(entries)  # whether only the lanes that take part know each index
 
 
 class Fence(Op):
@@ -271,6 +339,14 @@ class Loop(Op):
     def counter(self) -> Value:
         return self.body.params[0]
 
+    @property
+    def bounded(self) -> bool:
+        return not (isinstance(self.count, Const) and self.count.value == self.count.type.highest)
+
+    @property
+    def exits_early(self) -> bool:
+        return self.operands[1] is not TRUE or self.body.yields[0] is not TRUE
+
     def carried(self) -> list[Carried]:
         columns = self.operands[2:], self.body.params[1:], self.body.yields[1:], self.results[1:]
         return [Carried(*row) for row in zip(*columns, strict=True)]
@@ -304,6 +380,7 @@ class Parallel(Op):
         super().__init__(extents, [], [body])
         self.level = level
         self.name = ""  # over blocks: the kernel's
+        self.bounds = ""  # over blocks: the arguments of its `__launch_bounds__`
 
     @property
     def body(self) -> Region:

@@ -53,7 +53,7 @@ def _well_typed(op: Op) -> bool:
             return operands == [BOOL, *results, *results]
         if op.function == "bitcast":
             return operands[0].size == results[0].size
-        if op.function != "cast" and {F16, BF16} & {*operands, *results}:
+        if op.function not in ("cast", "pack", "part") and {F16, BF16} & {*operands, *results}:
             return False
         if op.function in COMPARISONS:
             return operands[0] is operands[1] and results == [BOOL]

@@ -1,0 +1,147 @@
+"""Integer values as polynomials over the values that are not sums or products."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from retrograde.ir.core import Const, Value
+from retrograde.ir.ops import Apply
+from retrograde.ir.types import I64, UNSIGNED, Scalar
+
+_MOST_TERMS = 24
+_MOST_FACTORS = 6
+
+Monomial = tuple[Value, ...]
+
+
+class Polynomial:
+    """Whole coefficients by product of atoms. Terms keep the order in which they arose, so output is repeatable."""
+
+    def __init__(self, terms: Mapping[Monomial, int] | None = None) -> None:
+        self.terms = {monomial: factor for monomial, factor in (terms or {}).items() if factor}
+
+    @staticmethod
+    def of(item: Polynomial | Value | int) -> Polynomial:
+        if isinstance(item, Polynomial):
+            return item
+        return Polynomial({(): item} if isinstance(item, int) else {(item,): 1})
+
+    @staticmethod
+    def sum(terms: Iterable[tuple[Monomial, int]]) -> Polynomial:
+        total: dict[Monomial, int] = {}
+        for monomial, factor in terms:
+            total[monomial] = total.get(monomial, 0) + factor
+        return Polynomial(total)
+
+    def __iter__(self) -> Iterator[tuple[Monomial, int]]:
+        return iter(self.terms.items())
+
+    def __add__(self, other: Polynomial | int) -> Polynomial:
+        return Polynomial.sum([*self, *Polynomial.of(other)])
+
+    def __sub__(self, other: Polynomial | int) -> Polynomial:
+        return self + Polynomial.of(other) * -1
+
+    def __mul__(self, other: Polynomial | int) -> Polynomial:
+        pairs = ((a + b, x * y) for a, x in self for b, y in Polynomial.of(other))
+        return Polynomial.sum((tuple(sorted(atoms, key=_serial)), factor) for atoms, factor in pairs)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Polynomial) and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.terms.items()))
+
+    @property
+    def constant(self) -> int:
+        return self.terms.get((), 0)
+
+    @property
+    def atoms(self) -> list[Value]:
+        return list(dict.fromkeys(atom for monomial in self.terms for atom in monomial))
+
+    def where(self, wanted: Callable[[Monomial], bool]) -> Polynomial:
+        return Polynomial({monomial: factor for monomial, factor in self if wanted(monomial)})
+
+
+def _serial(value: Value) -> int:
+    return value.serial
+
+
+class Fits(NamedTuple):
+    """The claim that a polynomial stays within a type, so that the code that computes it never wraps."""
+
+    polynomial: Polynomial
+    type: Scalar
+
+
+class _Form(NamedTuple):
+    polynomial: Polynomial
+    exact: bool  # otherwise it equals the value only modulo the type's range
+    provided: tuple[Fits, ...] = ()
+
+
+class Polynomials:
+    """Signed arithmetic is taken not to overflow, as C++ allows. Unsigned arithmetic and narrowing may wrap."""
+
+    def __init__(self, whole: Callable[[Value], bool] = lambda value: False) -> None:
+        self.whole = whole  # values to keep as atoms
+        self.forms: dict[Value, _Form] = {}
+
+    def of(self, value: Value) -> Polynomial:
+        """Equal to `value` where nothing wraps."""
+        return self.form(value).polynomial
+
+    def conditions(self, value: Value) -> tuple[Fits, ...]:
+        """What must hold for nothing to wrap."""
+        polynomial, exact, provided = self.form(value)
+        return provided if exact else (*provided, Fits(polynomial, value.type))
+
+    def form(self, value: Value) -> _Form:
+        stack = [value]
+        while stack:
+            top = stack[-1]
+            missing = [] if top in self.forms else [part for part in self.parts(top) if part not in self.forms]
+            if missing:
+                stack += missing
+            elif stack.pop() not in self.forms:
+                self.forms[top] = self.combine(top)
+        return self.forms[value]
+
+    def parts(self, value: Value) -> list[Value]:
+        op = value.op
+        if not isinstance(op, Apply) or self.whole(value) or not all(map(_is_index, (value, *op.operands))):
+            return []
+        shifts = op.function == "shl" and isinstance(op.operands[1], Const) and 0 <= op.operands[1].value < 63
+        return op.operands if shifts or op.function in ("add", "sub", "mul", "neg", "cast") else []
+
+    def combine(self, value: Value) -> _Form:
+        if isinstance(value, Const):
+            signed = int(value.value)
+            if value.type is UNSIGNED[value.type.size] and value.type.size >= 4 and signed > value.type.highest // 2:
+                signed -= value.type.highest + 1  # `i + 0xffffffffu` means `i - 1`
+            return _Form(Polynomial.of(signed), signed == value.value)
+        parts, op = self.parts(value), value.op
+        if not parts or not isinstance(op, Apply):
+            return _Form(Polynomial.of(value), exact=True)
+        forms = [self.forms[part] for part in parts]
+        first, last = forms[0].polynomial, forms[-1].polynomial
+        provided = tuple(dict.fromkeys(claim for form in forms for claim in form.provided))
+        if op.function == "cast":
+            source = parts[0].type
+            if value.type.size > source.size:
+                return _Form(first, value.type is I64 or not source.is_signed, self.conditions(parts[0]))
+            return _Form(first, False, provided)
+        if op.function in ("add", "sub"):
+            result = first + last if op.function == "add" else first - last
+        else:
+            result = first * (last if op.function == "mul" else -1 if op.function == "neg" else 1 << last.constant)
+        if len(result.terms) + len(provided) > _MOST_TERMS or any(len(term) > _MOST_FACTORS for term in result.terms):
+            return _Form(Polynomial.of(value), exact=True)
+        exact = value.type.is_signed and op.function != "shl" and all(form.exact for form in forms)
+        return _Form(result, exact, provided)
+
+
+def _is_index(value: Value) -> bool:
+    return value.type.is_integer and value.type.size >= 4

@@ -1,0 +1,123 @@
+"""Where values come from, through branches and loops, and where operations stand."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import TypeVar
+
+from retrograde.ir.core import Buffer, Const, Op, Region, Value
+from retrograde.ir.ops import Access, Apply, Custom, If, Loop, Offset, Opaque, applied
+
+Node = TypeVar("Node", bound=Hashable)
+
+
+def reachable(starts: Iterable[Node], following: Callable[[Node], Iterable[Node]]) -> set[Node]:
+    seen = set(starts)
+    stack = list(seen)
+    while stack:
+        for node in following(stack.pop()):
+            if node not in seen:
+                seen.add(node)
+                stack.append(node)
+    return seen
+
+
+def merges(op: Op) -> Iterator[tuple[Value, list[Value]]]:
+    """Each value that a branch or a loop passes on unchanged, with the values that it may be."""
+    if isinstance(op, If):
+        for result, *arms in zip(op.results, *(arm.yields for arm in op.regions), strict=True):
+            yield result, arms
+    elif isinstance(op, Loop):
+        for row in op.carried():
+            yield row.param, [row.init, row.next]
+            yield row.result, [row.init, row.next]
+    elif isinstance(op, Custom):
+        for result, value in zip(op.results, op.regions[0].yields, strict=True):
+            yield result, [value]
+
+
+def controls(op: Op) -> list[Value]:
+    """The values that decide whether, and how often, an operation's regions run."""
+    return [*op.operands[:2], op.body.yields[0]] if isinstance(op, Loop) else op.operands
+
+
+def pointed_at(op: Op) -> list[Buffer]:
+    """The buffers that an operation is handed."""
+    bases = [value.op.operands[0] if isinstance(value.op, Offset) else value for value in op.operands]
+    return [base for base in bases if isinstance(base, Buffer)]
+
+
+def written_by(op: Op) -> list[Buffer]:
+    if isinstance(op, Opaque):
+        return pointed_at(op) if op.effect == "memory" else []
+    return pointed_at(op)[:1] if op.writes else []
+
+
+def read_by(op: Op) -> list[Buffer]:
+    if isinstance(op, Opaque):
+        return pointed_at(op)
+    return pointed_at(op)[:1] if op.reads else []
+
+
+def written_in(ops: Iterable[Op]) -> set[Buffer]:
+    return {buffer for op in Region(ops=ops).walk() for buffer in written_by(op)}
+
+
+def cooperates(op: Op) -> bool:
+    return any(inner.collective for inner in op.walk())
+
+
+def accesses_by_buffer(region: Region) -> dict[Buffer, list[Access]]:
+    accesses: dict[Buffer, list[Access]] = defaultdict(list)
+    for op in region.find(Access):
+        accesses[op.buffer].append(op)
+    return dict(accesses)
+
+
+def is_cheap(op: Op) -> bool:
+    """Integer arithmetic that is safe to do where the source did not."""
+    if not isinstance(op, Apply) or any(value.type.is_float for value in (*op.operands, op.result)):
+        return False
+    divisor = op.operands[-1]
+    return op.function not in ("div", "rem", "trips") or (isinstance(divisor, Const) and divisor.value > 0)
+
+
+def implied(condition: Value, holds: bool = True) -> dict[Value, bool]:
+    """What follows for other conditions where `condition` is `holds`."""
+    facts: dict[Value, bool] = {}
+    stack = [(condition, holds)]
+    while stack:
+        value, truth = stack.pop()
+        if isinstance(value, Const) or value in facts:
+            continue
+        facts[value] = truth
+        if operands := applied(value, "not"):
+            stack.append((operands[0], not truth))
+        elif operands := applied(value, "and" if truth else "or"):
+            stack += [(operand, truth) for operand in operands]
+        elif isinstance(branch := value.op, If):
+            arms = [arm.yields[branch.results.index(value)] for arm in branch.regions]
+            for taken, (mine, other) in ((True, arms), (False, arms[::-1])):
+                if isinstance(other, Const) and other.value != truth:
+                    stack += [(branch.condition, taken), (mine, truth)]
+    return facts
+
+
+class Places:
+    """The order and nesting of a region's operations."""
+
+    def __init__(self, region: Region) -> None:
+        self.order: dict[Op, int] = {}
+        self.around: dict[Op, tuple[tuple[Op, Region], ...]] = dict.fromkeys(region.ops, ())  # outermost first
+        for op in region.walk():
+            self.order[op] = len(self.order)
+            for inner in op.regions:
+                self.around.update(dict.fromkeys(inner.ops, (*self.around[op], (op, inner))))
+
+    def loops(self, op: Op) -> list[Loop]:
+        return [outer for outer, _ in self.around[op] if isinstance(outer, Loop)]
+
+    def outermost(self, op: Op) -> Op:
+        """The outermost loop around `op`, or `op`. One access may come before another if this one of it does."""
+        return next(iter(self.loops(op)), op)

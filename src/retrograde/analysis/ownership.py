@@ -1,0 +1,184 @@
+"""Asks which threads reach which elements, as questions that a launch's numbers answer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal
+
+from retrograde.analysis.affine import Fits, Polynomial, Polynomials
+from retrograde.analysis.flow import Places, implied
+from retrograde.conditions import ONE, Conditions, Division, Guard, Linear, Question, Reach, Symbol, Within
+from retrograde.ir.core import Const, Space, Value
+from retrograde.ir.launch import Launch
+from retrograde.ir.numbers import can_evaluate
+from retrograde.ir.ops import Access, Apply, If, Loop, applied
+from retrograde.ir.types import BOOL
+
+_MOST_ACCESSES = 512  # to one array; past this the answer is not worth a launch's time
+
+
+class Symbols:
+    """The integers that are the same for the whole launch and that the host can compute."""
+
+    def __init__(self, launch: Launch) -> None:
+        self.values = {param for param in launch.params if param.type.is_integer or param.type is BOOL}
+        for op in launch.body.find(Apply):
+            exact = all(value.type.is_integer or value.type is BOOL for value in (*op.operands, op.result))
+            if exact and op.operands and can_evaluate(op.function, op.operands[-1].type):
+                self.values |= {op.result} if all(value in self for value in op.operands) else set()
+
+    def __contains__(self, value: Value) -> bool:
+        return isinstance(value, Const) or value in self.values
+
+
+class _NotAffineError(Exception):
+    pass
+
+
+class Questions:
+    """Collects the questions about one launch. Each method gives the number of its answer, or None for "no"."""
+
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+        self.places = Places(launch.body)
+        self.uniform = Symbols(launch)
+        self.polynomials = Polynomials(lambda value: value in self.uniform)
+        self.symbols: dict[Value, int] = {}
+        self.definitions: list[Symbol] = []
+        self.questions: list[Question] = []
+        self.variables = {index: at for at, index in enumerate([*launch.block_index, *launch.thread_index])}
+        self.divisions: dict[tuple[Linear, Linear], int] = {}
+        self.reaches: dict[Access, Reach | None] = {}
+        self.steps: dict[Guard | Division, None] = {}  # of the access in hand
+
+    @property
+    def conditions(self) -> Conditions:
+        return Conditions(tuple(self.definitions), tuple(self.questions))
+
+    def ask(self, question: Question) -> int:
+        self.questions.append(question)
+        return len(self.questions) - 1
+
+    def about(self, kind: Literal["owned", "in step", "once", "covered"], accesses: Sequence[Access]) -> int | None:
+        if len(accesses) > _MOST_ACCESSES:
+            return None
+        reaches = tuple(filter(None, map(self.reach, accesses)))
+        if len(reaches) < len(accesses):
+            return None
+        first = accesses[0]
+        array = self.launch.arguments.index(first.buffer) if kind == "covered" else 0
+        return self.ask(Question(kind, reaches, first.buffer.space is Space.SHARED, array, first.type.size))
+
+    def is_long(self, count: Value) -> int | None:
+        return self.ask(Question("long", symbol=self.symbol(count))) if count in self.uniform else None
+
+    def symbol(self, value: Value) -> int:
+        if value not in self.symbols:
+            if isinstance(value.op, Apply):
+                operands = tuple(map(self.symbol, value.op.operands))
+                definition = Symbol(value.op.function, operands, value.op.operands[-1].type, value.type)
+            elif isinstance(value, Const):
+                definition = Symbol("literal", (int(value.value),), value.type, value.type)
+            else:
+                definition = Symbol("input", (self.launch.params.index(value),), value.type, value.type)
+            self.symbols[value] = len(self.definitions)
+            self.definitions.append(definition)
+        return self.symbols[value]
+
+    def reach(self, op: Access) -> Reach | None:
+        if op not in self.reaches:
+            self.steps = {}
+            whole, loops, arms = True, [], []
+            for outer, region in self.places.around[op]:
+                if isinstance(outer, Loop):
+                    loops.append(self.variables.setdefault(outer.counter, 6 + len(loops)))
+                    whole &= self.count(outer) and not outer.exits_early
+                elif isinstance(outer, If):
+                    arms.append((self.places.order[outer], outer.regions.index(region)))
+                    whole &= self.condition(outer.condition, region is outer.regions[0])
+            try:
+                index = self.linear(self.polynomials.of(op.index))
+                provided = self.within(self.polynomials.conditions(op.index))
+                self.reaches[op] = Reach(index, provided, tuple(self.steps), tuple(loops), whole, tuple(arms))
+            except _NotAffineError:
+                self.reaches[op] = None
+        return self.reaches[op]
+
+    def guard(self, at_least_zero: Polynomial, *values: Value) -> bool:
+        claims = [claim for value in values for claim in self.polynomials.conditions(value)]
+        before = dict(self.steps)
+        try:
+            self.steps[Guard(self.linear(at_least_zero), self.within(claims))] = None
+        except _NotAffineError:
+            self.steps = before
+            return False
+        return True
+
+    def count(self, loop: Loop) -> bool:
+        of, counter = self.polynomials.of, Polynomial.of(loop.counter)
+        operands = applied((applied(loop.count, "cast") or [loop.count])[0], "trips")
+        if operands and loop.count not in self.uniform:
+            start, stop, step = operands
+            return self.guard(of(stop) - of(start) - counter * of(step) - 1, *operands)
+        return self.guard(of(loop.count) - counter - 1, loop.count)
+
+    def condition(self, condition: Value, holds: bool) -> bool:
+        """Adds the guards that follow. Says whether they are all that the condition means."""
+        whole = True
+        for value, truth in implied(condition, holds).items():
+            op = value.op
+            if applied(value, "not", "and" if truth else "or"):
+                continue
+            if value in self.uniform:
+                whole &= self.guard(Polynomial.of(value) - 1 if truth else Polynomial.of(value) * -1)
+            elif isinstance(op, Apply) and op.function in ("lt", "le", "eq", "ne") and op.operands[0].type.is_integer:
+                gap = self.polynomials.of(op.operands[1]) - self.polynomials.of(op.operands[0])
+                guards = {
+                    ("lt", True): [gap - 1],
+                    ("le", True): [gap],
+                    ("lt", False): [gap * -1],
+                    ("le", False): [gap * -1 - 1],
+                    ("eq", True): [gap, gap * -1],
+                    ("ne", False): [gap, gap * -1],
+                }.get((op.function, truth), [])
+                whole &= all([self.guard(guard, *op.operands) for guard in guards] or [False])
+            else:
+                whole = False
+        return whole
+
+    def within(self, claims: Sequence[Fits]) -> tuple[Within, ...]:
+        return tuple((self.linear(polynomial), type.lowest, type.highest) for polynomial, type in claims)
+
+    def linear(self, polynomial: Polynomial) -> Linear:
+        terms = []
+        for atoms, factor in polynomial:
+            moving = [atom for atom in atoms if atom not in self.uniform]
+            if len(moving) > 1:
+                raise _NotAffineError
+            symbols = tuple(self.symbol(atom) for atom in atoms if atom in self.uniform)
+            terms.append((self.variable(moving[0]) if moving else ONE, factor, symbols))
+        return tuple(terms)
+
+    def variable(self, atom: Value) -> int:
+        if atom in self.variables:
+            return self.variables[atom]
+        op = atom.op
+        if not isinstance(op, Apply) or len(op.operands) != 2 or op.operands[1] not in self.uniform:
+            raise _NotAffineError
+        dividend, by = op.operands
+        number = int(by.value) if isinstance(by, Const) else -1
+        if op.function in ("div", "rem"):
+            divisor = self.polynomials.of(by)
+        elif op.function == "shr" and 0 <= number < 62:
+            divisor = Polynomial.of(1 << number)
+        elif op.function == "and" and number > 0 and number & (number + 1) == 0:
+            divisor = Polynomial.of(number + 1)
+        else:
+            raise _NotAffineError
+        key = self.linear(self.polynomials.of(dividend)), self.linear(divisor)
+        quotient = self.divisions.setdefault(key, 1000 + 2 * len(self.divisions))
+        if not any(isinstance(step, Division) and step.quotient == quotient for step in self.steps):
+            self.steps[Division(quotient, quotient + 1, *key, self.within(self.polynomials.conditions(dividend)))] = (
+                None
+            )
+        return quotient + (op.function in ("rem", "and"))

@@ -1,0 +1,1 @@
+"""Differentiation: what to compute, not how."""

@@ -1,0 +1,305 @@
+"""The conditions under which a plan holds, as plain data, and how a launch's numbers decide them.
+
+The compiler writes each address as a sum of bounded variables times coefficients that only a launch knows. Whether
+two threads can meet at an address is then a little arithmetic, so that a new size needs no new compilation.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+from retrograde.ir.numbers import Number, evaluate
+from retrograde.ir.types import Scalar
+
+ONE = -1  # the "variable" of a constant term
+_UNBOUNDED = 1 << 31
+
+
+class Symbol(NamedTuple):
+    """A value that is the same for the whole launch: an input, a literal, or a function of earlier symbols."""
+
+    function: str
+    operands: tuple[int, ...]
+    source: Scalar
+    type: Scalar
+
+
+# Terms of (variable, factor, symbols that multiply it).
+Linear = tuple[tuple[int, int, tuple[int, ...]], ...]
+# A sum that must stay within the bounds, or the code that computes it wraps round.
+Within = tuple[Linear, int, int]
+
+
+class Guard(NamedTuple):
+    at_least_zero: Linear
+    provided: tuple[Within, ...]
+
+
+class Division(NamedTuple):
+    quotient: int
+    remainder: int
+    dividend: Linear
+    divisor: Linear
+    provided: tuple[Within, ...]
+
+
+class Reach(NamedTuple):
+    """The elements that one access reaches. Variables 0 to 5 are the block's and the thread's indices."""
+
+    index: Linear
+    provided: tuple[Within, ...]
+    steps: tuple[Guard | Division, ...]  # outermost first
+    loops: tuple[int, ...]
+    whole: bool  # the guards say exactly when it runs
+    arms: tuple[tuple[int, int], ...]  # the branches around it, and which arm
+
+
+class Question(NamedTuple):
+    """Whether each element is reached by: one thread ("owned"); one pass of one thread ("in step"); one execution of
+    one access ("once"); or exactly that, over all of argument `array` ("covered"). "long" asks if `symbol` is large.
+    """
+
+    kind: Literal["owned", "in step", "once", "covered", "long"]
+    reaches: tuple[Reach, ...] = ()
+    per_block: bool = False
+    array: int = 0
+    element_size: int = 1
+    symbol: int = 0
+
+
+LONG = 4096
+
+
+class Conditions(NamedTuple):
+    symbols: tuple[Symbol, ...] = ()
+    questions: tuple[Question, ...] = ()
+
+    def inputs(self) -> list[int]:
+        """Which of the grid, the block, the shared bytes and the values the answers depend on."""
+        return [symbol.operands[0] for symbol in self.symbols if symbol.function == "input"]
+
+    def answer(self, inputs: Sequence[Number], sizes: Sequence[int]) -> tuple[bool, ...]:
+        numbers: list[int] = []
+        for function, operands, source, type in self.symbols:
+            if function in ("input", "literal"):
+                numbers.append(int(inputs[operands[0]]) if function == "input" else operands[0])
+            else:
+                numbers.append(int(evaluate(function, [numbers[at] for at in operands], source, type) or 0))
+        extents = [int(extent) for extent in inputs[:6]]
+        return tuple(_answer(question, numbers, extents, sizes) for question in self.questions)
+
+
+_Form = dict[int, int]  # coefficients by variable
+
+
+def _answer(question: Question, numbers: list[int], extents: list[int], sizes: Sequence[int]) -> bool:
+    if question.kind == "long":
+        return numbers[question.symbol] > LONG
+    alike: dict[object, list[_Space]] = {}
+    for reach in question.reaches:
+        space = _Space(reach, numbers, extents, question.per_block)
+        if not space.known:
+            return False
+        if not space.empty:
+            alike.setdefault((_moving(space.index), tuple(space.divisions)), []).append(space)
+    spans = []
+    for spaces in alike.values():
+        span = _span(question.kind, spaces)
+        if span is None:
+            return False
+        spans.append(span)
+    spans.sort()
+    if question.kind == "covered":
+        starts = [0, *(high + 1 for _, high in spans)]
+        return starts == [*(low for low, _ in spans), -(-sizes[question.array] // question.element_size)]
+    return all(high < low for (_, high), (low, _) in zip(spans, spans[1:], strict=False))
+
+
+def _moving(form: _Form) -> frozenset[tuple[int, int]]:
+    return frozenset((variable, factor) for variable, factor in form.items() if variable != ONE and factor)
+
+
+class _Space:
+    """The variables under one access, with their ranges and guards, for one launch."""
+
+    def __init__(self, reach: Reach, numbers: list[int], extents: list[int], per_block: bool) -> None:
+        self.numbers, self.arms, self.whole, self.known = numbers, reach.arms, reach.whole, True
+        self.ranges = {at: (0, extent - 1) for at, extent in enumerate(extents)}
+        self.ranges |= dict.fromkeys(reach.loops, (0, _UNBOUNDED))
+        self.threads = set(range(3 if per_block else 0, 6))
+        self.fixed = {at for at, extent in enumerate(extents) if extent == 1}
+        self.guards: list[_Form] = []
+        self.divisions: list[tuple[int, int, frozenset[tuple[int, int]], int, int]] = []
+        for step in reach.steps:
+            if isinstance(step, Division):
+                self.divide(step)
+            elif all(variable in self.ranges for variable, _, _ in step.at_least_zero if variable != ONE):
+                self.guard(step)
+            else:
+                self.whole = False
+        self.index = self.form(reach.index)
+        self.known = self.defined(self.index) and self.holds(reach.provided)
+        self.empty = any(low > high for low, high in self.ranges.values())
+
+    def form(self, linear: Linear) -> _Form:
+        form = {ONE: 0}
+        for variable, factor, symbols in linear:
+            form[variable] = form.get(variable, 0) + factor * math.prod(self.numbers[at] for at in symbols)
+        return {v: factor for v, factor in form.items() if v == ONE or (factor and v not in self.fixed)}
+
+    def defined(self, form: _Form) -> bool:
+        return all(variable == ONE or variable in self.ranges for variable in form)
+
+    def interval(self, form: _Form) -> tuple[int, int]:
+        ends = [sorted(factor * end for end in self.ranges.get(v, (1, 1))) for v, factor in form.items()]
+        return sum(low for low, _ in ends), sum(high for _, high in ends)
+
+    def holds(self, claims: Iterable[Within]) -> bool:
+        for linear, lowest, highest in claims:
+            form = self.form(linear)
+            low, high = self.interval(form)
+            if not self.defined(form) or low < lowest or high > highest:
+                return False
+        return True
+
+    def guard(self, guard: Guard) -> None:
+        if self.holds(guard.provided):
+            self.guards.append(self.form(guard.at_least_zero))
+            self.tighten(self.guards[-1])
+        else:
+            self.whole = False
+
+    def tighten(self, guard: _Form) -> None:
+        slack = self.interval(guard)[1]
+        for variable, factor in _moving(guard):
+            low, high = self.ranges[variable]
+            reach = slack // abs(factor)
+            self.ranges[variable] = (max(low, high - reach), high) if factor > 0 else (low, min(high, low + reach))
+
+    def divide(self, step: Division) -> None:
+        dividend, divisor = self.form(step.dividend), self.form(step.divisor)[ONE]
+        low, high = self.interval(dividend)
+        if divisor > 0 and low >= 0 and self.defined(dividend) and self.holds(step.provided):
+            self.ranges |= {step.quotient: (low // divisor, high // divisor), step.remainder: (0, divisor - 1)}
+            self.divisions.append((step.quotient, step.remainder, _moving(dividend), dividend[ONE], divisor))
+
+    def merge(self, group: frozenset[tuple[int, int]], into: int, forms: list[_Form]) -> bool:
+        """Makes one variable of a sum of several, where the index and `forms` only ever use them as that sum."""
+        size = math.gcd(*(factor for _, factor in group))
+        unit = {variable: factor // size for variable, factor in group}
+        digits = [(abs(factor), self.ranges[v][1] - self.ranges[v][0], True) for v, factor in unit.items()]
+        if not all(_multiple(form, unit) is not None for form in (self.index, *forms)) or not _distinct(digits):
+            return False
+        kept = [guard for guard in self.guards if _multiple(guard, unit) is not None]
+        self.whole &= _dense(digits) and all(self.interval(g)[0] >= 0 for g in self.guards if g not in kept)
+        self.guards = kept
+        for form in (self.index, *forms, *kept):
+            form[into] = _multiple(form, unit) or 0
+            for variable in unit:
+                form.pop(variable, None)
+        self.ranges[into] = self.interval(unit)
+        self.threads |= {into} if self.threads & unit.keys() else set()
+        for variable in unit:
+            del self.ranges[variable]
+        self.settle()
+        return True
+
+    def settle(self) -> None:
+        """Guards on one variable become its range."""
+        for guard in self.guards:
+            if len(_moving(guard)) == 1:
+                self.tighten(guard)
+        self.guards = [guard for guard in self.guards if self.interval(guard)[0] < 0]
+
+    def untangle(self) -> bool:
+        """Changes variables until they are independent digits. Says whether it could."""
+        self.settle()
+        dividends = [{**dict(moving), ONE: constant} for _, _, moving, constant, _ in self.divisions]
+        for at, (quotient, remainder, _, _, divisor) in enumerate(self.divisions):
+            dividend, merged = dividends[at], ONE - 1 - at
+            if not _moving(dividend):
+                continue
+            if not self.merge(_moving(dividend), merged, dividends[at:]) or dividend[merged] != 1:
+                return False
+            low, high = (end + dividend[ONE] for end in self.ranges.pop(merged))
+            self.whole &= low % divisor == 0 and (high + 1) % divisor == 0
+            first, last = self.ranges[quotient]
+            self.ranges[quotient] = (max(first, low // divisor), min(last, high // divisor))
+            self.threads |= {quotient, remainder} if merged in self.threads else set()
+            for form in (self.index, *dividends[at + 1 :], *self.guards):
+                factor = form.pop(merged, 0)
+                for variable, scale in ((quotient, divisor), (remainder, 1), (ONE, -dividend[ONE])):
+                    form[variable] = form.get(variable, 0) + factor * scale
+            self.settle()
+        while self.guards:
+            guard = min(self.guards, key=lambda form: len(_moving(form)))
+            into = min(ONE - len(self.divisions), *self.ranges) - 1
+            if len(_moving(guard)) < 2 or not self.merge(_moving(guard), into, []):
+                self.guards.remove(guard)
+                self.whole = False
+        return True
+
+
+def _multiple(form: _Form, unit: _Form) -> int | None:
+    variable, factor = next(iter(unit.items()))
+    multiple = form.get(variable, 0) // factor
+    return multiple if all(form.get(v, 0) == multiple * f for v, f in unit.items()) else None
+
+
+_Digit = tuple[int, int, bool]  # its stride, its last value, and whether two values of it must not meet
+
+
+def _distinct(digits: list[_Digit]) -> bool:
+    span, matters = 0, False
+    for stride, last, must in sorted(digit for digit in digits if digit[1] > 0):
+        matters |= must
+        if matters and stride <= span:
+            return False
+        span += stride * last
+    return True
+
+
+def _dense(digits: list[_Digit]) -> bool:
+    span = 0
+    for stride, last, _ in sorted(digit for digit in digits if digit[1] > 0):
+        if stride != span + 1:
+            return False
+        span += stride * last
+    return True
+
+
+def _span(kind: str, spaces: list[_Space]) -> tuple[int, int] | None:
+    """The first and last element of accesses that differ only by constants, if they keep apart as `kind` asks."""
+    offsets = [space.index[ONE] for space in spaces]
+    if kind in ("once", "covered"):
+        by_offset: dict[int, list[_Space]] = {}
+        for offset, space in zip(offsets, spaces, strict=True):
+            rivals = by_offset.setdefault(offset, [])
+            if not all(any((branch, 1 - arm) in rival.arms for branch, arm in space.arms) for rival in rivals):
+                return None
+            rivals.append(space)
+
+    # Judge them as one, under what all their guards agree on.
+    joint, *others = spaces
+    for other in others:
+        weakest = {_moving(guard): guard[ONE] for guard in other.guards}
+        joint.whole &= other.whole and joint.guards == other.guards and joint.ranges == other.ranges
+        joint.guards = [g | {ONE: max(g[ONE], weakest[_moving(g)])} for g in joint.guards if _moving(g) in weakest]
+        for variable, (low, high) in other.ranges.items():
+            first, last = joint.ranges.get(variable, (low, high))
+            joint.ranges[variable] = (min(first, low), max(last, high))
+    joint.index[ONE] = 0
+    if not joint.untangle():
+        return None
+
+    stride = math.gcd(*(offset - offsets[0] for offset in offsets)) or 1
+    digits = [(stride, (max(offsets) - min(offsets)) // stride, kind != "owned")]
+    for variable, (low, high) in joint.ranges.items():
+        digits.append((abs(joint.index.get(variable, 0)), high - low, kind != "owned" or variable in joint.threads))
+    full = joint.whole and _dense(digits) and len(set(offsets)) == digits[0][1] + 1
+    if not _distinct(digits) or (kind == "covered" and not full):
+        return None
+    low, high = joint.interval(joint.index)
+    return low + min(offsets), high + max(offsets)

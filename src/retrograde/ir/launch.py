@@ -1,0 +1,82 @@
+"""A kernel launch as IR: a host function round a `Parallel` over blocks and one over threads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from retrograde.ir.core import Buffer, Function, Op, Region, Value, clone_region
+from retrograde.ir.ops import Alloc, Parallel
+from retrograde.ir.types import U32
+
+AXES = "xyz"
+
+
+def triple(name: str) -> list[Value]:
+    return [Value(U32, f"{name}_{axis}") for axis in AXES]
+
+
+def parallel(name: str, grid: Sequence[Value], block: Sequence[Value], shared: Sequence[Op] = ()) -> Parallel:
+    """A launch whose threads do nothing yet. `shared` allocates the blocks' memory."""
+    threads = Parallel("threads", block, Region(triple("thread")))
+    blocks = Parallel("blocks", grid, Region(triple("block"), [*shared, threads]))
+    blocks.name = name
+    return blocks
+
+
+def threads_of(blocks: Parallel) -> Parallel:
+    threads = blocks.body.ops[-1]
+    assert isinstance(threads, Parallel)
+    return threads
+
+
+class Launch:
+    """A view of a host function that is one launch.
+
+    Its parameters are the grid, the block, the bytes of dynamic shared memory, and then the kernel's arguments.
+    """
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        blocks = function.body.ops[-1]
+        assert isinstance(blocks, Parallel)
+        self.blocks, self.threads = blocks, threads_of(blocks)
+
+    @property
+    def body(self) -> Region:
+        """What each thread does."""
+        return self.threads.body
+
+    @property
+    def grid(self) -> list[Value]:
+        return self.blocks.operands
+
+    @property
+    def block(self) -> list[Value]:
+        return self.threads.operands
+
+    @property
+    def block_index(self) -> list[Value]:
+        return self.blocks.body.params
+
+    @property
+    def thread_index(self) -> list[Value]:
+        return self.threads.body.params
+
+    @property
+    def params(self) -> list[Value]:
+        return self.function.body.params
+
+    @property
+    def shared_bytes(self) -> Value:
+        return self.params[6]
+
+    @property
+    def arguments(self) -> list[Value]:
+        return self.params[7:]
+
+    @property
+    def shared(self) -> list[Buffer]:
+        return [op.buffer for op in self.blocks.body.ops if isinstance(op, Alloc)]
+
+    def clone(self, mapping: dict[Value, Value]) -> Launch:
+        return Launch(Function(self.function.name, clone_region(self.function.body, mapping), self.function.span))

@@ -1,0 +1,180 @@
+"""Identities on single operations. None changes a float's rounding."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Protocol
+
+from retrograde.ir.core import FALSE, NULL, TRUE, Const, Value, const
+from retrograde.ir.numbers import Number, evaluate
+from retrograde.ir.ops import COMPARISONS, applied
+from retrograde.ir.types import BOOL, I32, POINTER, Scalar
+
+COMMUTATIVE = ("add", "mul", "and", "or", "xor", "eq", "ne", "min", "max")
+
+
+class Make(Protocol):
+    def __call__(self, function: str, *operands: Value, type: Scalar) -> Value: ...
+
+
+def literal(value: Value) -> Number | None:
+    return value.value if isinstance(value, Const) else None
+
+
+def simpler(make: Make, function: str, operands: list[Value], type: Scalar) -> Value | None:
+    """A simpler value that equals `function(operands)`, if there is one."""
+    literals = [value.value for value in operands if isinstance(value, Const)]
+    if operands and len(literals) == len(operands):
+        folded = evaluate(function, literals, operands[-1].type, type)
+        return None if folded is None else const(type, folded)
+    if function in COMMUTATIVE and isinstance(operands[0], Const) and not type.is_float:
+        return make(function, *operands[::-1], type=type)
+    if function in _RULES:
+        return _RULES[function](make, operands, type)
+    if function in COMPARISONS:
+        return _comparison(make, function, *operands)
+    if len(operands) == 2 and operands[0].type is type:
+        return (_float if type.is_float else _integer)(make, function, *operands)
+    return None
+
+
+def _float(make: Make, function: str, a: Value, b: Value) -> Value | None:
+    if function in ("mul", "div", "pow", "powf") and literal(b) == 1:
+        return a
+    return b if function == "mul" and literal(a) == 1 else None
+
+
+def _integer(make: Make, function: str, a: Value, b: Value) -> Value | None:
+    type, number = a.type, literal(b)
+    ones = const(type, -1).value
+    if a is b and function in ("and", "or", "min", "max", "sub", "xor"):
+        return const(type, 0) if function in ("sub", "xor") else a
+    if type is BOOL and function in ("and", "or") and (applied(a, "not") == [b] or applied(b, "not") == [a]):
+        return const(BOOL, function == "or")
+    if number is None:
+        return None
+    neutral = {"add": 0, "sub": 0, "or": 0, "xor": 0, "shl": 0, "shr": 0, "mul": 1, "div": 1, "and": ones}
+    if neutral.get(function) == number:
+        return a
+    if (function, number) in (("mul", 0), ("and", 0), ("rem", 1)):
+        return const(type, 0)
+    if (function, number) == ("or", ones):
+        return b
+    if function == "sub" and type.is_signed and number != type.lowest:
+        return make("add", a, const(type, -number), type=type)
+    inner = applied(a, function) if function in ("add", "mul") else None
+    if inner and isinstance(inner[1], Const):
+        exact = inner[1].value + number if function == "add" else inner[1].value * number
+        if type.lowest <= exact <= type.highest:
+            return make(function, inner[0], const(type, exact), type=type)
+    return None
+
+
+def _comparison(make: Make, function: str, a: Value, b: Value) -> Value | None:
+    if a.type.is_float:
+        return None
+    if a is b:
+        return const(BOOL, function in ("eq", "le"))
+    if function in ("eq", "ne") and isinstance(b, Const) and b is not NULL:
+        source = applied(a, "cast")
+        flag = a if a.type is BOOL else source[0] if source and source[0].type is BOOL else None
+        if flag and b.value in (0, 1):
+            return flag if (function == "eq") == bool(b.value) else make("not", flag, type=BOOL)
+        choice = applied(a, "select")
+        if choice and all(isinstance(arm, Const) for arm in choice[1:]):
+            return make("select", choice[0], *(make(function, arm, b, type=BOOL) for arm in choice[1:]), type=BOOL)
+    return None
+
+
+def _select(make: Make, operands: list[Value], type: Scalar) -> Value | None:
+    condition, a, b = operands
+    if isinstance(condition, Const) or a is b:
+        return b if condition is FALSE else a
+    if inverse := applied(condition, "not"):
+        return make("select", inverse[0], b, a, type=type)
+    if type is BOOL and (isinstance(a, Const) or isinstance(b, Const)):
+        if a is TRUE or b is FALSE:
+            return make("or", condition, b, type=type) if a is TRUE else make("and", condition, a, type=type)
+        inverted = make("not", condition, type=BOOL)
+        return make("and", inverted, b, type=type) if a is FALSE else make("or", inverted, a, type=type)
+    return None
+
+
+def _holds_all(wide: Scalar, narrow: Scalar) -> bool:
+    if wide.is_float or narrow.is_float:
+        return wide.is_float and narrow.is_float and wide.size > narrow.size
+    return POINTER not in (wide, narrow) and wide.lowest <= narrow.lowest and narrow.highest <= wide.highest
+
+
+def _cast(make: Make, operands: list[Value], type: Scalar) -> Value | None:
+    (value,) = operands
+    if value.type is type:
+        return value
+    for source in applied(value, "cast") or ():
+        integers = source.type.is_integer and value.type.is_integer and type.is_integer
+        if _holds_all(value.type, source.type) or (integers and type.size <= value.type.size):
+            return make("cast", source, type=type)
+    return None
+
+
+def _bitcast(make: Make, operands: list[Value], type: Scalar) -> Value | None:
+    (value,) = operands
+    if value.type is type:
+        return value
+    if value.type.is_integer and type.is_integer:
+        return make("cast", value, type=type)
+    if parts := applied(value, "pack"):
+        return make("pack", *parts, type=type)
+    if whole := applied(value, "part"):
+        return make("part", *whole, type=type)
+    source = _same_bits(value)
+    return None if source is value else make("bitcast", source, type=type)
+
+
+def _same_bits(value: Value) -> Value:
+    while inner := applied(value, "bitcast", "cast"):
+        resigned = inner[0].type.is_integer and value.type.is_integer and inner[0].type.size == value.type.size
+        if not resigned and not applied(value, "bitcast"):
+            break
+        value = inner[0]
+    return value
+
+
+def _part(make: Make, operands: list[Value], type: Scalar) -> Value | None:
+    whole, position = _same_bits(operands[0]), int(literal(operands[1]) or 0)
+    parts = applied(whole, "pack")
+    if not parts:
+        return None if whole is operands[0] else make("part", whole, operands[1], type=type)
+    size = parts[0].type.size
+    first, within = divmod(position * type.size, size)
+    if size > type.size:
+        return make("part", parts[first], const(I32, within // type.size), type=type)
+    return make("bitcast" if size == type.size else "pack", *parts[first : first + type.size // size], type=type)
+
+
+def _pack(make: Make, operands: list[Value], type: Scalar) -> Value | None:
+    sources = [applied(part, "part") for part in operands]
+    whole = sources[0][0] if sources[0] else None
+    if whole and whole.type.size == type.size and sources == [[whole, const(I32, n)] for n in range(len(sources))]:
+        return make("bitcast", whole, type=type)
+    return None
+
+
+def _trips(make: Make, operands: list[Value], type: Scalar) -> Value | None:
+    start, stop, step = operands
+    beyond = applied(stop, "add")
+    if type.is_signed and beyond and beyond[0] is start and literal(start) != 0:
+        return make("trips", const(type, 0), beyond[1], step, type=type)
+    return None
+
+
+_RULES: dict[str, Callable[[Make, list[Value], Scalar], Value | None]] = {
+    "select": _select,
+    "cast": _cast,
+    "bitcast": _bitcast,
+    "part": _part,
+    "pack": _pack,
+    "trips": _trips,
+    "not": lambda make, operands, type: next(iter(applied(operands[0], "not") or ()), None),
+    "neg": lambda make, operands, type: next(iter(applied(operands[0], "neg") or ()), None),
+}

@@ -1,0 +1,74 @@
+"""Sees through copies that move floats as some other type, such as eight halves as an `int4`."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import Op, Region, Space, Value, const, regions_in, substitute
+from retrograde.ir.ops import Access, Apply, Load, Store, Wide, applied
+from retrograde.ir.types import I32, I64, Scalar
+
+
+def split(b: Builder, value: Value, piece: Scalar) -> list[Value]:
+    if value.type.size == piece.size:
+        return [join(b, [value], piece)]
+    count = value.type.size // piece.size
+    return [b.apply("part", value, const(I32, position), type=piece) for position in range(count)]
+
+
+def join(b: Builder, pieces: Sequence[Value], type: Scalar) -> Value:
+    if len(pieces) > 1:
+        return b.apply("pack", *pieces, type=type)
+    return pieces[0] if pieces[0].type is type else b.apply("bitcast", pieces[0], type=type)
+
+
+def access_floats_as_floats(body: Region) -> bool:
+    """Splits each load and store whose bytes are really floats of another type. Says whether it found any."""
+    users: dict[Value, list[Op]] = defaultdict(list)
+    for op in body.walk():
+        for value in (*op.operands, *(value for region in op.regions for value in region.yields)):
+            users[value].append(op)
+    replaced: dict[Value, Value] = {}
+    found = False
+    for region in regions_in(body):
+        ops, region.ops = region.ops, []
+        b = Builder(region)
+        for op in ops:
+            piece = _true_type(op, users) if isinstance(op, Load | Store) else None
+            if isinstance(op, Access) and piece and piece is not op.type and piece.size <= op.type.size:
+                b.span, found = op.span, True
+                _split_access(b, op, piece, replaced)
+            else:
+                b.add(op)
+    substitute(body, replaced)
+    return found
+
+
+def _true_type(op: Access, users: dict[Value, list[Op]]) -> Scalar | None:
+    declared = op.buffer.element
+    if op.buffer.space is Space.GLOBAL and declared and declared.is_float:
+        return declared
+    if isinstance(op, Store):
+        types = {value.type for value in applied(op.value, "pack", "bitcast") or ()}
+    else:
+        only_split = all(isinstance(user, Apply) and user.function in ("part", "bitcast") for user in users[op.result])
+        types = {user.result.type for user in users[op.result]} if only_split else set()
+    piece = types.pop() if len(types) == 1 else None
+    return piece if piece and piece.is_float and (piece.size < op.type.size or not op.type.is_float) else None
+
+
+def _split_access(b: Builder, op: Access, piece: Scalar, replaced: dict[Value, Value]) -> None:
+    count = op.type.size // piece.size
+    first = b.apply("mul", b.cast(op.index, I64), count) if count > 1 else op.index
+    values = split(b, op.value, piece) if isinstance(op, Store) else []
+    wide = op.wide or Wide(op.type.size, 0)
+    parts: list[Access] = []
+    for position in range(count):
+        index = b.apply("add", first, position)
+        part = b.add(Store(op.buffer, index, values[position]) if values else Load(op.buffer, index, piece))
+        part.wide, part.volatile, part.hint = Wide(wide.size, wide.offset + position * piece.size), op.volatile, op.hint
+        parts.append(part)
+    if not values:
+        replaced[op.result] = join(b, [part.result for part in parts], op.type)

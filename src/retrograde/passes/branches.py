@@ -1,0 +1,92 @@
+"""Rewrites that join branches, or the warp operations within them."""
+
+from __future__ import annotations
+
+from retrograde.analysis.flow import cooperates
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import Op, Region, Value, const, substitute
+from retrograde.ir.ops import Apply, If, WarpOp
+
+
+def merge_branches(body: Region) -> None:
+    """Joins each branch with an earlier one on the same condition, if only arithmetic lies between."""
+    last: If | None = None
+    between: list[Op] = []
+    ops, body.ops = body.ops, []
+    for op in ops:
+        if last and isinstance(op, If) and op.condition is last.condition and not cooperates(op):
+            body.ops += between
+            between = []
+            _append(last, op)
+        elif last and isinstance(op, Apply) and not any(value.op is last for value in op.operands):
+            between.append(op)
+        else:
+            body.ops += [last, *between] if last else []
+            between = []
+            last = op if isinstance(op, If) and not cooperates(op) else None
+            body.ops += [] if last else [op]
+    body.ops += [last, *between] if last else []
+    for op in body.ops:
+        for region in op.regions:
+            merge_branches(region)
+
+
+def _append(first: If, second: If) -> None:
+    for arm, later in zip(first.regions, second.regions, strict=True):
+        substitute(later, dict(zip(first.results, arm.yields, strict=True)))
+        arm.ops += later.ops
+        arm.yields += later.yields
+    for result in second.results:
+        first.add_result(result)
+
+
+def pair_warp_operations(body: Region) -> None:
+    """Lanes in the two arms of a branch may meet at like warp operations. Makes each such pair one operation."""
+    ops, body.ops = body.ops, []
+    for op in ops:
+        for region in op.regions:
+            pair_warp_operations(region)
+        if isinstance(op, If) and _kinds(op.regions[0]) and _kinds(op.regions[0]) == _kinds(op.regions[1]):
+            _pair(Builder(body, op.span), op)
+        else:
+            body.ops.append(op)
+
+
+def _kinds(arm: Region) -> list[object]:
+    collectives = [op for op in arm.ops if cooperates(op)]
+    if not all(isinstance(op, WarpOp) for op in collectives):
+        return []
+    return [
+        (type(op), getattr(op, "mode", getattr(op, "how", "")), [value.type for value in op.operands])
+        for op in collectives
+    ]
+
+
+def _pair(b: Builder, branch: If) -> None:
+    outside: dict[Value, Value] = {}  # what stands for an arm's value once its stretch of the arm has ended
+    stretches: list[list[list[Op]]] = []
+    for arm in branch.regions:
+        stretches.append([[]])
+        for op in arm.ops:
+            stretches[-1][-1].append(op)
+            stretches[-1] += [[]] if isinstance(op, WarpOp) else []
+    for pair in zip(*stretches, strict=True):
+        meeting = [ops.pop() for ops in pair if ops and isinstance(ops[-1], WarpOp)]
+        arms = [Region(ops=ops) for ops in pair]
+        stretch = b.add(If(branch.condition, *arms))
+        for arm, other in (arms, arms[::-1]):
+            substitute(Region(ops=arm.ops), outside)
+            for value in (value for op in arm.ops for value in op.results):
+                arm.yields.append(value)
+                other.yields.append(const(value.type, 0))
+                outside[value] = stretch.add_result(value.type, value.name)
+        if meeting:
+            first, second = meeting
+            choices = zip(first.operands, second.operands, strict=True)
+            first.operands = [b.apply("select", branch.condition, *(outside.get(v, v) for v in two)) for two in choices]
+            b.add(first)
+            outside.update(zip(second.results, first.results, strict=True))
+    for result, *two in zip(branch.results, *(arm.yields for arm in branch.regions), strict=True):
+        choice = b.add(Apply("select", [branch.condition, *(outside.get(value, value) for value in two)], result.type))
+        choice.results = []
+        choice.add_result(result)

@@ -1,0 +1,201 @@
+"""Gives loops a count, and writes their induction variables in terms of the counter.
+
+The way back then needs neither a saved index nor a saved number of passes.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from retrograde.analysis.flow import implied
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import FALSE, TRUE, Const, Region, Value, const, defined_in, substitute
+from retrograde.ir.ops import Apply, Carried, If, Loop, applied
+from retrograde.ir.types import I32, I64, Scalar
+from retrograde.passes.algebra import literal
+
+_LONGEST_CHAIN = 32  # additions between a variable and its next value
+
+
+class _Induction(NamedTuple):
+    row: Carried
+    steps: list[tuple[int, Value]]  # signs and loop-invariant values
+
+
+class _Test(NamedTuple):
+    """`low < high`, or `<=` unless `strict`."""
+
+    low: Value
+    high: Value
+    strict: bool
+
+
+def count_loops(body: Region) -> None:
+    replaced: dict[Value, Value] = {}
+
+    def visit(region: Region) -> None:
+        ops, region.ops = region.ops, []
+        for op in ops:
+            for inner in op.regions:
+                visit(inner)
+            if isinstance(op, Loop):
+                _Counter(Builder(region, op.span), op, replaced).rewrite()
+            else:
+                region.ops.append(op)
+
+    visit(body)
+    substitute(body, replaced)
+
+
+def _test(condition: Value, holds: bool) -> _Test | None:
+    op = condition.op
+    if not isinstance(op, Apply) or op.function not in ("lt", "le") or not op.operands[0].type.is_integer:
+        return None
+    a, b = op.operands
+    return _Test(a, b, op.function == "lt") if holds else _Test(b, a, op.function == "le")
+
+
+def _uncast(value: Value) -> Value:
+    """`value` before any cast to another integer type that is at least as wide."""
+    while (source := applied(value, "cast")) and source[0].type.is_integer and source[0].type.size <= value.type.size:
+        value = source[0]
+    return value
+
+
+def _same(a: Value, b: Value) -> bool:
+    return _uncast(a) is _uncast(b) or (isinstance(a, Const) and literal(a) == literal(b))
+
+
+class _Counter:
+    def __init__(self, b: Builder, loop: Loop, replaced: dict[Value, Value]) -> None:
+        self.b, self.loop, self.replaced = b, loop, replaced
+        self.inside = defined_in([loop])
+        self.going_on = implied(loop.body.yields[0])
+
+    def rewrite(self) -> None:
+        b, loop = self.b, self.loop
+        inductions = []
+        for row in loop.carried():
+            if row.param.type.is_integer and row.param.type.size >= 4:
+                steps = self.steps(row.next, row.param, _LONGEST_CHAIN)
+                inductions += [_Induction(row, steps)] if steps else []
+        if not loop.bounded and not any(self.count(induction) for induction in inductions):
+            self.bound_geometric()
+        strides = [self.stride(induction, induction.row.param.type) for induction in inductions]
+        b.add(loop)
+
+        self.going_on = {}
+        start = Builder(span=loop.span)
+        for (row, _), stride in zip(inductions, strides, strict=True):
+            type, name = row.param.type, row.param.name
+            advance = start.apply("mul", start.cast(loop.counter, type), stride)
+            substitute(loop.body, {row.param: start.apply("add", row.init, advance, name=name)})
+            plain = literal(row.init) == 0 and literal(stride) == 1
+            loop.counter.name = name if plain else loop.counter.name or (name and f"{name}_step")
+            if not loop.exits_early:
+                advance = b.apply("mul", b.cast(loop.count, type), stride)
+                self.replaced[row.result] = b.apply("add", row.init, advance, name=name)
+        loop.body.ops[:0] = start.region.ops
+
+    def when_going_on(self, value: Value) -> Value:
+        while True:
+            op = value.op
+            if isinstance(op, If) and op.condition in self.going_on:
+                value = op.regions[not self.going_on[op.condition]].yields[op.results.index(value)]
+            elif (choice := applied(value, "select")) and choice[0] in self.going_on:
+                value = choice[1 if self.going_on[choice[0]] else 2]
+            else:
+                return value
+
+    def steps(self, value: Value, param: Value, budget: int) -> list[tuple[int, Value]] | None:
+        """What is added to `param` to give `value`, if that is the same on every pass."""
+        value = self.when_going_on(value)
+        op = value.op
+        if value is param:
+            return []
+        if not isinstance(op, Apply) or not budget or not value.type.is_integer or value.type.size < param.type.size:
+            return None
+        if op.function == "cast":
+            return self.steps(op.operands[0], param, budget - 1)
+        orders = {"add": [(op.operands, 1), (op.operands[::-1], 1)], "sub": [(op.operands, -1)]}
+        for (moving, fixed), sign in orders.get(op.function, ()):
+            if fixed not in self.inside and (steps := self.steps(moving, param, budget - 1)) is not None:
+                return [*steps, (sign, fixed)]
+        return None
+
+    def stride(self, induction: _Induction, type: Scalar, direction: int = 1) -> Value:
+        total: Value = const(type, 0)
+        for sign, step in induction.steps:
+            total = self.b.apply("add" if sign == direction else "sub", total, self.b.cast(step, type))
+        return total
+
+    def count(self, induction: _Induction) -> bool:
+        """Counts the loop by a test of this variable's next value, if there is one."""
+        following = self.when_going_on(induction.row.next)
+        for condition, holds in self.going_on.items():
+            test = _test(condition, holds)
+            for direction, (moving, limit) in ((1, test[:2]), (-1, test[1::-1])) if test else ():
+                moves = _uncast(self.when_going_on(_uncast(moving))) is _uncast(following)
+                wide_enough = moving.type.size >= induction.row.param.type.size
+                if test and moves and wide_enough and limit not in self.inside:
+                    if self.count_towards(induction, limit, direction, test.strict, condition):
+                        return True
+        return False
+
+    def count_towards(self, induction: _Induction, limit: Value, direction: int, strict: bool, test: Value) -> bool:
+        b, loop, type = self.b, self.loop, limit.type
+        own = induction.row.param.type
+        signed = I32 if own.size == 4 else I64
+        step = b.cast(self.stride(induction, signed, direction), type)
+        size = literal(b.cast(step, signed))
+        only_test = len(self.going_on) == 1
+        # A step that is not known to be positive is trusted only where nothing else could end the loop.
+        forwards = size > 0 if size is not None else only_test and all(s == direction for s, _ in induction.steps)
+        never_fails = not strict and literal(limit) == (type.highest if direction == 1 else type.lowest)
+        if not forwards or never_fails:
+            return False
+
+        first = b.cast(induction.row.init, type)
+        low, high = (first, limit) if direction == 1 else (limit, first)
+        count = b.apply("trips", low, high if strict else b.apply("add", high, 1), step)
+        tested = {
+            condition
+            for condition, holds in implied(loop.operands[1]).items()
+            if (start := _test(condition, holds)) and start.strict == strict and start.low.type is type
+            if _same(start.low, low) and _same(start.high, high)
+        }
+        if not tested:
+            count = b.apply("max", count, 1)
+        elif len(implied(loop.operands[1])) == 1:
+            loop.operands[1] = TRUE
+        loop.counter.type = loop.result.type = I32 if type.size == 4 else I64
+        loop.operands[0] = b.cast(count, loop.counter.type)
+        loop.body.yields[0] = self.without(loop.body.yields[0], test, loop.body)
+        return True
+
+    def without(self, go: Value, test: Value, region: Region) -> Value:
+        """`go`, with the `test` that the count now makes left out, where that is easy."""
+        if go is test or applied(go, "not") == [test]:
+            return TRUE
+        if (both := applied(go, "and")) and go.op in region.ops:
+            parts = [self.without(part, test, region) for part in both]
+            return Builder(region, self.loop.span).apply("and", *parts)
+        if isinstance(branch := go.op, If) and branch in region.ops:
+            position = branch.results.index(go)
+            for arm in branch.regions:
+                value = arm.yields[position]
+                arm.yields.append(value if value is FALSE else self.without(value, test, arm))
+            return branch.add_result(go.type)
+        return go
+
+    def bound_geometric(self) -> None:
+        """A loop that only halves or doubles an integer, and tests it, ends within its bits or never."""
+        go = self.loop.body.yields[0]
+        compared = applied(go, "lt", "le", "ne") or []
+        for row in self.loop.carried():
+            scaled = applied(row.next, "mul", "div", "shl", "shr")
+            factor = literal(scaled[1]) if scaled and scaled[0] is row.param and row.param.type.is_integer else None
+            others = [value for value in compared if _uncast(value) is not row.next]
+            settles = factor and factor > 0 and (factor % 2 == 0 or not applied(row.next, "mul"))
+            if settles and len(others) == 1 and others[0] not in self.inside:
+                self.loop.operands[0] = const(I32, 8 * row.param.type.size + 1)

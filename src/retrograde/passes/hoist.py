@@ -1,0 +1,54 @@
+"""Moves out of a loop what is the same on every pass."""
+
+from __future__ import annotations
+
+from retrograde.analysis.flow import is_cheap, written_in
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import TRUE, AdjointOf, Buffer, Op, Region, Value, const, defined_in
+from retrograde.ir.ops import Apply, If, Load, Loop
+
+
+def hoist_invariants(body: Region) -> None:
+    """No two buffers may overlap."""
+    _visit(body, written_in(body.ops))
+
+
+def _visit(region: Region, written: set[Buffer]) -> None:
+    ops, region.ops = region.ops, []
+    for op in ops:
+        for inner in op.regions:
+            _visit(inner, written)
+        if isinstance(op, Loop):
+            _hoist(Builder(region, op.span), op, op.body, defined_in([op]), written)
+        region.ops.append(op)
+
+
+def _hoist(b: Builder, loop: Loop, region: Region, varying: set[Value], written: set[Buffer]) -> None:
+    every_pass = region is loop.body
+    staying: list[Op] = []
+    for op in region.ops:
+        invariant = varying.isdisjoint(op.operands)
+        harmless = is_cheap(op) or (every_pass and isinstance(op, Apply) and op.result.type.is_float)
+        unchanged = isinstance(op, Load) and op.buffer not in written and not isinstance(op.buffer, AdjointOf)
+        if invariant and harmless:
+            b.add(op)
+        elif invariant and every_pass and (isinstance(op, Apply) or (unchanged and not getattr(op, "volatile", 0))):
+            _only_if_it_runs(b, loop, op)
+        else:
+            staying.append(op)
+            for arm in op.regions if isinstance(op, If) else ():
+                _hoist(b, loop, arm, varying, written)
+            continue
+        varying.difference_update(op.results)
+    region.ops = staying
+
+
+def _only_if_it_runs(b: Builder, loop: Loop, op: Op) -> None:
+    runs = b.apply("and", loop.operands[1], b.apply("lt", 0, loop.count))
+    if runs is TRUE:
+        b.add(op)
+        return
+    copy = op.clone({})
+    branch = b.add(If(runs, Region(ops=[copy]), Region(yields=[const(op.result.type, 0)])))
+    branch.regions[0].yields.append(copy.result)
+    branch.add_result(op.result)

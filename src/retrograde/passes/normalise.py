@@ -1,0 +1,114 @@
+"""From the front end's IR to one launch in SSA form. The forward kernel and its gradient both start from this."""
+
+from __future__ import annotations
+
+from retrograde.errors import SourceError
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import Buffer, Entry, Function, Region, Space, Value, free_in, regions_in, substitute
+from retrograde.ir.launch import Launch, parallel, triple
+from retrograde.ir.ops import Alloc, Call, Custom, LaunchValue
+from retrograde.ir.types import I64
+from retrograde.passes.bits import access_floats_as_floats
+from retrograde.passes.inline import Inliner
+from retrograde.passes.pointers import resolve_pointers
+from retrograde.passes.promote import promote
+from retrograde.passes.prune import prune
+from retrograde.passes.rounding import pin_rounding
+from retrograde.passes.simplify import simplify
+
+MOST_RECURSION = 64
+_MOST_RECURSIVE_CALLS = 2000
+
+
+def normalise(entry: Entry) -> Launch:
+    """The launch's arguments are the entry's parameters and then its variables. Each thread yields its results."""
+    body = _inlined(entry.function)
+    if any(value.type.kind == "pointer" for value in body.yields):
+        raise SourceError(entry.function.span, f"'{entry.signature.name}' returns a pointer, which Python cannot take")
+    resolve_pointers(body)
+    simplify(body)
+    promote(body)  # variables that were reached through a pointer that could point to several
+    simplify(body)
+    prune(body)
+    while access_floats_as_floats(body):
+        simplify(body)
+        prune(body)
+    pin_rounding(body)
+    prune(body)
+    _hoist_allocations(body)
+    return _as_launch(entry, body)
+
+
+def _inlined(function: Function) -> Region:
+    inliner = Inliner()
+    params = function.body.params
+    call = Call(function, params, [value.type for value in function.body.yields])
+    body = Region(params, [call], call.results)
+    for _ in range(MOST_RECURSION):
+        inliner.inline(body)
+        for custom in body.find(Custom):  # a derivative's own calls are never differentiated
+            dissolve_custom_calls(custom.regions[1])
+        promote(body)
+        simplify(body)
+        promote(body)  # arrays whose indices have become literals
+        calls = body.find(Call)
+        if not calls:
+            return body
+        if len(calls) > _MOST_RECURSIVE_CALLS:
+            break
+    raise SourceError(
+        calls[0].span and calls[0].span._replace(caller=None),
+        f"the recursion of '{calls[0].callee.name}' has no bound that is known when compiling "
+        f"(up to {MOST_RECURSION} levels are unrolled)",
+        "Write it as a loop.",
+    )
+
+
+def _hoist_allocations(body: Region) -> None:
+    """Local arrays last as long as the thread, so that the way back can reach them."""
+    in_derivatives = {op for custom in body.find(Custom) for op in custom.regions[1].find(Alloc)}
+    allocations = dict.fromkeys(op for op in body.find(Alloc) if op not in in_derivatives)
+    for region in regions_in(body):
+        region.ops = [op for op in region.ops if op not in allocations]
+    body.ops[:0] = allocations
+
+
+def _as_launch(entry: Entry, body: Region) -> Launch:
+    grid, block, shared_bytes = triple("grid_dim"), triple("block_dim"), Value(I64, "shared_mem")
+    shared = [
+        Alloc(value, None if value.size is not None else shared_bytes)
+        for value in free_in(body.ops)
+        if type(value) is Buffer and value.space is Space.SHARED
+    ]
+    params = [*grid, *block, shared_bytes, *body.params, *entry.variables]
+    host = Builder(Region(params), entry.function.span)
+    host.add(parallel(entry.signature.name, grid, block, shared))
+    launch = Launch(Function(entry.signature.name, host.region, entry.function.span))
+    launch.body.ops, launch.body.yields = body.ops, body.yields
+
+    values = {"gridDim": grid, "blockDim": block, "blockIdx": launch.block_index, "threadIdx": launch.thread_index}
+    substitute(launch.body, {op.result: values[op.what][op.axis] for op in launch.body.find(LaunchValue)})
+    for region in regions_in(launch.body):
+        region.ops = [op for op in region.ops if not isinstance(op, LaunchValue)]
+    return launch
+
+
+def dissolve_custom_calls(*bodies: Region) -> None:
+    """Leaves only the forward part of each call with a custom derivative. A body may use an earlier one's values."""
+    replaced: dict[Value, Value] = {}
+
+    def flatten(region: Region) -> None:
+        ops, region.ops = region.ops, []
+        for op in ops:
+            for inner in op.regions[:1] if isinstance(op, Custom) else op.regions:
+                flatten(inner)
+            if isinstance(op, Custom):
+                region.ops += op.regions[0].ops
+                yields = [replaced.get(value, value) for value in op.regions[0].yields]
+                replaced.update(zip(op.results, yields, strict=True))
+            else:
+                region.ops.append(op)
+
+    for body in bodies:
+        flatten(body)
+        substitute(body, replaced)

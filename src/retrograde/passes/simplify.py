@@ -1,0 +1,191 @@
+"""Folds literals, shares equal computations, and removes branches and carried values that decide nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+
+from retrograde.analysis.flow import implied, is_cheap, written_by, written_in
+from retrograde.ir.core import FALSE, AdjointOf, Buffer, Const, Op, Region, Space, Value, const
+from retrograde.ir.ops import Access, Apply, Fence, If, Load, Loop, Opaque, Store, applied
+from retrograde.ir.types import BOOL, Scalar
+from retrograde.passes.algebra import COMMUTATIVE, literal, simpler
+
+_MOST_SPECULATED = 6  # integer operations in a branch that becomes a selection
+_MOST_REMEMBERED = 64  # elements of a buffer that is written to
+
+_Memory = dict[Buffer, dict[tuple[Value, Scalar], Value]]
+
+
+def simplify(body: Region, *, distinct_buffers: bool = False) -> None:
+    """With `distinct_buffers`, no two buffers overlap and each access names one, so loads are shared too."""
+    _Simplifier(body, distinct_buffers).region(body)
+
+
+def _base_and_offset(index: Value) -> tuple[Value | None, int]:
+    if isinstance(index, Const):
+        return None, int(index.value)
+    terms = applied(index, "add")
+    return (terms[0], int(terms[1].value)) if terms and isinstance(terms[1], Const) else (index, 0)
+
+
+def _surely_differ(a: Value, b: Value) -> bool:
+    (base_a, offset_a), (base_b, offset_b) = _base_and_offset(a), _base_and_offset(b)
+    return base_a is base_b and offset_a != offset_b
+
+
+class _Simplifier:
+    def __init__(self, body: Region, distinct_buffers: bool) -> None:
+        self.replaced: dict[Value, Value] = {}
+        self.known: dict[Hashable, Value] = {}  # computations done, and conditions decided, on the way here
+        self.out: list[Op] = []
+        self.current: Op = Op()
+        self.remembers = distinct_buffers
+        self.memory: _Memory = {}
+        self.written = written_in(body.ops) if distinct_buffers else set()
+
+    def value(self, value: Value) -> Value:
+        value = self.replaced.get(value, value)
+        return self.known.get(value, value) if value.type is BOOL else value
+
+    def replace(self, old: Value, new: Value) -> None:
+        self.replaced[old] = new
+        if not new.name and not isinstance(new, Const):
+            new.name = old.name
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        count, memory = len(self.known), self.memory
+        self.memory = {buffer: dict(elements) for buffer, elements in memory.items()}
+        yield
+        self.memory = memory
+        while len(self.known) > count:
+            self.known.popitem()
+
+    def region(self, region: Region, facts: dict[Value, bool] | None = None) -> None:
+        outer, self.out = self.out, []
+        with self.scope():
+            for condition, truth in (facts or {}).items():
+                self.known.setdefault(condition, const(BOOL, truth))
+            region.yields = self.splice(region)
+        region.ops, self.out = self.out, outer
+
+    def splice(self, region: Region) -> list[Value]:
+        for op in region.ops:
+            self.operation(op)
+        return [self.value(value) for value in region.yields]
+
+    def operation(self, op: Op) -> None:
+        op.operands = [self.value(value) for value in op.operands]
+        self.current = op
+        if isinstance(op, Apply):
+            result = self.apply(op)
+            if result is not op.result:
+                self.replace(op.result, result)
+        elif isinstance(op, If):
+            self.branch(op)
+        elif isinstance(op, Loop):
+            self.loop(op)
+        elif isinstance(op, Load) and self.remembers and not op.volatile:
+            self.load(op)
+        else:
+            for region in op.regions:
+                self.region(region)
+            self.out.append(op)
+            self.forget(op)
+
+    def make(self, function: str, *operands: Value, type: Scalar) -> Value:
+        op = Apply(function, operands, type)
+        op.span = self.current.span
+        return self.apply(op)
+
+    def apply(self, op: Apply) -> Value:
+        type = op.result.type
+        if (result := simpler(self.make, op.function, op.operands, type)) is not None:
+            return self.value(result)
+        operands = frozenset(op.operands) if op.function in COMMUTATIVE else tuple(op.operands)
+        key = (op.function, type, op.pinned, operands)
+        if key not in self.known:
+            self.known[key] = op.result
+            self.out.append(op)
+        return self.value(self.known[key])
+
+    def load(self, op: Load) -> None:
+        if op.buffer in self.written or isinstance(op.buffer, AdjointOf):
+            elements = self.memory.setdefault(op.buffer, {})
+            if len(elements) >= _MOST_REMEMBERED:
+                del elements[next(iter(elements))]
+            result = elements.setdefault((op.index, op.type), op.result)
+        else:
+            result = self.known.setdefault((op.buffer, op.index, op.type), op.result)
+        if result is op.result:
+            self.out.append(op)
+        else:
+            self.replace(op.result, result)
+
+    def forget(self, op: Op) -> None:
+        """Drops what is known of the memory that `op` may change, or lets other threads change."""
+        if not self.remembers:
+            return
+        if isinstance(op, Store) and not op.volatile:
+            kept = self.memory.get(op.buffer, {})
+            kept = {key: value for key, value in kept.items() if key[1] is op.type and _surely_differ(key[0], op.index)}
+            self.memory[op.buffer] = dict([*kept.items()][-_MOST_REMEMBERED:]) | {(op.index, op.type): op.value}
+            if isinstance(op.buffer, AdjointOf):  # two of these may yet turn out to be one array
+                self.memory = {b: e for b, e in self.memory.items() if b is op.buffer or not isinstance(b, AdjointOf)}
+            return
+        for inner in op.walk():
+            if inner.collective or isinstance(inner, Fence) or (isinstance(inner, Access) and inner.volatile):
+                self.memory = {buffer: known for buffer, known in self.memory.items() if buffer.space is Space.LOCAL}
+            if isinstance(inner, Opaque) and inner.effect == "memory":
+                self.memory = {}
+            for buffer in written_by(inner):
+                self.memory.pop(buffer, None)
+
+    def branch(self, op: If) -> None:
+        if inverse := applied(op.condition, "not"):
+            op.operands, op.regions = [self.value(inverse[0])], op.regions[::-1]
+        if isinstance(op.condition, Const):
+            for result, value in zip(op.results, self.splice(op.regions[op.condition is FALSE]), strict=True):
+                self.replace(result, value)
+            return
+        for arm, truth in zip(op.regions, (True, False), strict=True):
+            self.region(arm, implied(op.condition, truth))
+        inner = [*op.regions[0].ops, *op.regions[1].ops]
+        if len(inner) <= _MOST_SPECULATED and all(map(is_cheap, inner)):
+            then, otherwise = map(self.splice, op.regions)
+            self.current = op
+            for result, a, b in zip(op.results, then, otherwise, strict=True):
+                self.replace(result, self.make("select", op.condition, a, b, type=result.type))
+            return
+        self.forget(op)
+        self.out.append(op)
+        self.current = op
+        seen: dict[tuple[Value, Value], Value] = {}
+        for result, a, b in zip(op.results, *(arm.yields for arm in op.regions), strict=True):
+            if a is b or (result.type is BOOL and isinstance(a, Const) and isinstance(b, Const)):
+                self.replace(result, self.make("select", op.condition, a, b, type=result.type))
+            elif seen.setdefault((a, b), result) is not result:
+                self.replace(result, seen[a, b])
+
+    def loop(self, op: Loop) -> None:
+        if op.operands[1] is FALSE or literal(op.count) == 0:
+            for result, value in zip(op.results, [const(op.count.type, 0), *op.operands[2:]], strict=True):
+                self.replace(result, value)
+            return
+        self.drop_unchanging(op)
+        self.forget(op)
+        self.region(op.body)
+        self.out.append(op)
+        if not op.exits_early:
+            self.replace(op.result, op.count)
+
+    def drop_unchanging(self, op: Loop) -> None:
+        rows = []
+        for row in op.carried():
+            if row.next is row.param or self.value(row.next) is row.init:
+                self.replace(row.param, row.init)
+                self.replace(row.result, row.init)
+            else:
+                rows.append(row)
+        op.keep(rows)
