@@ -1,0 +1,90 @@
+"""Lowers calls. A callee takes the address of its result if that is an object, then `this`, then its arguments."""
+
+from __future__ import annotations
+
+from retrograde.frontend import intrinsics
+from retrograde.frontend.expressions import callee_of, object_of, unsupported
+from retrograde.frontend.frame import Frame, Place
+from retrograde.frontend.kinds import FUNCTIONS, Kind
+from retrograde.frontend.layout import refusal
+from retrograde.frontend.objects import construct, copy_object, initialize, pass_argument
+from retrograde.frontend.tree import Node, Type
+from retrograde.ir.core import Value
+
+
+def has_this(function: Node) -> bool:
+    return function.kind != Kind.FUNCTION and not function.ask("CXXMethod_isStatic")
+
+
+def call(f: Frame, node: Node, into: Value | None) -> Value | None:
+    f.at(node)
+    callee = callee_of(node)
+    if callee is None:
+        return _construction(f, node, Place(into, node.type) if into else f.allocate(node.type))
+    function = callee.referenced if callee.kind in (Kind.NAME, Kind.MEMBER) else None
+    if function is None or function.kind not in FUNCTIONS:
+        return _through_pointer(f, node, into)
+    if function.kind == Kind.DESTRUCTOR:
+        raise refusal("calling a destructor is not supported")
+    if intrinsics.covers(f, function):
+        return intrinsics.lower(f, function, node, into)
+    arguments = list(node.arguments)
+    if function.name == "operator=" and function.ask("CXXMethod_isDefaulted"):
+        source = f.place(arguments[-1])
+        target = object_of(f, callee) if callee.kind == Kind.MEMBER else f.place(arguments[0])
+        f.at(node)
+        copy_object(f, target, source, assigning=True)
+        return target.address
+    values = []
+    if callee.kind == Kind.MEMBER and not has_this(function) and callee.operands:
+        f.discard(callee.operands[0])
+    receiver = arguments.pop(0) if has_this(function) and callee.kind != Kind.MEMBER else None
+    is_assignment = function.name.startswith("operator") and function.name.endswith("=") and receiver is not None
+    if is_assignment:  # its right side comes first
+        values = _arguments(f, function, arguments)
+    if has_this(function):
+        assert function.parent
+        this = f.as_base(f.place(receiver) if receiver else object_of(f, callee), function.parent.type)
+        values.insert(0, this.address)
+    if not is_assignment:
+        values += _arguments(f, function, arguments)
+    f.at(node)
+    result = _result_address(f, function.type, into)
+    return f.invoke_declared(function, [*result, *values]) or (result[0] if result else None)
+
+
+def _arguments(f: Frame, function: Node, arguments: list[Node]) -> list[Value]:
+    if function.child(Kind.GLOBAL):
+        raise refusal(
+            f"this launches the kernel '{function.name}'", "Launch and differentiate each kernel from Python."
+        )
+    if len(arguments) != len(function.arguments):
+        raise refusal(f"'{function.name}' takes a variable number of arguments, which is not supported")
+    triples = zip(function.type.parameters, arguments, function.arguments, strict=True)
+    return [pass_argument(f, type, argument, parameter) for type, argument, parameter in triples]
+
+
+def _result_address(f: Frame, signature: Type, into: Value | None) -> list[Value]:
+    return [into or f.allocate(signature.result).address] if signature.result.is_aggregate else []
+
+
+def _construction(f: Frame, node: Node, target: Place) -> Value:
+    if node.referenced and node.referenced.kind == Kind.CONSTRUCTOR:
+        construct(f, target, node.referenced, node.arguments)
+    elif len(node.arguments) == 1 and node.arguments[0].type.plain is node.type.plain:  # a copy that is elided
+        initialize(f, target, node.arguments[0])
+    else:
+        raise unsupported(f, node)
+    return target.address
+
+
+def _through_pointer(f: Frame, node: Node, into: Value | None) -> Value | None:
+    callee = node.operands[0]
+    signature = callee.type.pointee if callee.type.is_pointer else callee.type
+    if not signature.is_function or len(signature.parameters) != len(node.arguments):
+        raise unsupported(f, node)
+    number = f.value(callee)
+    values = [pass_argument(f, *pair) for pair in zip(signature.parameters, node.arguments, strict=True)]
+    f.at(node)
+    result = _result_address(f, signature, into)
+    return f.invoke(f.program.dispatcher(signature), [number, *result, *values]) or (result[0] if result else None)

@@ -1,0 +1,67 @@
+"""Finds the functions and variables that the sources declare."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from retrograde.frontend.kinds import RECORDS, Kind
+from retrograde.frontend.parsing import Parse
+from retrograde.frontend.tree import Node
+
+_CUSTOM_NAMESPACES = (("clad", "custom_derivatives"), ("retrograde", "custom_derivatives"))
+
+
+def kind_of(function: Node) -> Literal["kernel", "device", "host"]:
+    return "kernel" if function.child(Kind.GLOBAL) else "device" if function.child(Kind.DEVICE) else "host"
+
+
+def is_settable(variable: Node) -> bool:
+    on_device = variable.child(Kind.CONSTANT) or variable.child(Kind.DEVICE)
+    is_table = variable.type.const and variable.initializer is not None
+    return bool(on_device) and not is_table and not variable.child(Kind.SHARED)
+
+
+class Declarations:
+    def __init__(self, parse: Parse) -> None:
+        self.parse = parse
+        self.functions: dict[str, list[Node]] = {}  # by qualified name; one declaration of each overload
+        self.custom: dict[str, list[Node]] = {}  # by their name within `custom_derivatives`
+        self.custom_namespaces: list[Node] = []
+        self.variables: dict[str, Node] = {}
+        self.probes: dict[str, Node] = {}
+        self._visit(parse.tree.root)
+
+    def _visit(self, scope: Node) -> None:
+        for node in scope.children:
+            if self.parse.is_ours(node) and (
+                node.kind != Kind.NAMESPACE or (*node.scopes, node.name)[0] != "retrograde"
+            ):
+                if scope.name == "custom_derivatives":
+                    self._add(node)
+            elif node.kind in (Kind.NAMESPACE, Kind.LINKAGE, *RECORDS):
+                if (*node.scopes, node.name) in _CUSTOM_NAMESPACES:
+                    self.custom_namespaces.append(node)
+                self._visit(node)
+            elif self.parse.is_probe(node.position):
+                self.probes[node.name] = node
+            elif node.kind == Kind.VARIABLE and is_settable(node):
+                self.variables[node.qualified_name] = node.definition or node
+            elif node.kind in (Kind.FUNCTION, Kind.FUNCTION_TEMPLATE, Kind.METHOD):
+                self._add(node)
+
+    def _add(self, function: Node) -> None:
+        is_member = function.parent is not None and function.parent.kind not in (
+            Kind.UNIT,
+            Kind.NAMESPACE,
+            Kind.LINKAGE,
+        )
+        if is_member and (not function.ask("CXXMethod_isStatic") or function.parent.kind not in RECORDS):  # type: ignore[union-attr]
+            return
+        if function.kind != Kind.FUNCTION_TEMPLATE and function.template:
+            return  # a specialisation is reached through its template
+        if function.scopes[:2] in _CUSTOM_NAMESPACES:
+            overloads = self.custom.setdefault("::".join((*function.scopes[2:], function.name)), [])
+        else:
+            overloads = self.functions.setdefault(function.qualified_name, [])
+        overloads[:] = [other for other in overloads if other.first_declaration is not function.first_declaration]
+        overloads.append(function.definition or function)

@@ -1,0 +1,100 @@
+"""What the parser sees in place of the CUDA toolkit's, PyTorch's and the C library's headers."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from retrograde.errors import Error
+from retrograde.source_file import read_source
+
+FOLDER = Path(__file__).parent / "include"
+TOOLKIT, STANDARD = FOLDER / "toolkit", FOLDER / "standard"  # these exist only in the parser's memory
+
+# Our header, and the names that it stands in for. The first match counts. These hide any real ones in `include_dirs`.
+_TOOLKIT_HEADERS = {
+    "rg_half.h": "cuda_fp16.h* cuda_bf16.h*",
+    "rg_complex.h": "cuda/std/complex thrust/complex.h cuComplex.h",
+    "rg_groups.h": "cooperative_groups.h cooperative_groups/*",
+    "rg_cub.h": "cub/*",
+    "rg_curand.h": "curand_kernel.h curand_philox4x32_x.h curand_normal.h curand_uniform.h",
+    "rg_torch.h": "torch/* ATen/* c10/* THC/* pybind11/*",
+    "rg_constants.h": "math_constants.h",
+    "rg_std.h": "cuda/std/* cuda/functional thrust/*",
+    "prelude.h": "cuda.h cuda_runtime.h cuda_runtime_api.h cuda_profiler_api.h cuda_device_runtime_api.h device_*.h "
+    "vector_types.h vector_functions.h* driver_types.h builtin_types.h host_defines.h math_functions.h sm_??_*.h "
+    "cublas*.h cudnn*.h cufft*.h cusparse*.h cusolver*.h curand.h nvtx3/* nvToolsExt*.h",
+}
+# The prelude has what device code can use of these. The rest is for the host, and slow to parse.
+_IN_THE_PRELUDE = (
+    "assert.h cassert math.h cmath stdio.h cstdio stdlib.h cstdlib string.h cstring stdint.h cstdint cstddef cfloat "
+    "climits time.h ctime ctype.h cctype errno.h cerrno unistd.h memory.h malloc.h inttypes.h cinttypes sys/time.h "
+    "sys/types.h sys/stat.h fcntl.h omp.h wchar.h cwchar"
+)
+_FOR_THE_HOST = (
+    "algorithm functional numeric iostream istream ostream fstream sstream iomanip string string_view vector map set "
+    "unordered_map unordered_set list deque queue stack memory chrono random thread mutex atomic stdexcept exception "
+    "filesystem regex future condition_variable iterator typeinfo bitset locale valarray"
+)
+# Files often rely on another header to bring these in.
+_NAMED = {
+    "rg_half.h": r"\b(?:__half2?|__nv_bfloat162?|nv_bfloat162?|half2|half\s*\*)",
+    "rg_std.h": r"\bstd::(?:numeric_limits|is_\w+|enable_if|conditional|integral_constant|remove_|decay|move|forward)",
+    "array": r"\bstd::array\b",
+    "tuple": r"\bstd::(?:tuple|tie|make_tuple)\b",
+    "utility": r"\bstd::(?:pair|make_pair|\w*_sequence)\b",
+}
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*([<"])([^>"\n]+)[>"]', re.MULTILINE)
+_SPACED_LAUNCH = re.compile(r"<<[ \t]+<(?=[^;]*?>>[ \t]*>)|>>[ \t]+>(?=\s*\()")
+
+
+def _closed_up(text: str) -> str:
+    """Editors turn `<<<` into `<< <`, which nvcc takes and clang does not. Columns stay as they are."""
+    if not re.search(r"<<[ \t]+<", text):
+        return text
+    return _SPACED_LAUNCH.sub(lambda match: (match[0][0] * 3).ljust(len(match[0])), text)
+
+
+class Sources:
+    """The text of a file and of the user's headers, decoded, and a stand-in for each other header that they name."""
+
+    def __init__(self, text: str, path: str, include_dirs: Sequence[str]) -> None:
+        self.path, self.include_dirs = path, list(include_dirs)
+        self.texts = {path: _closed_up(text)}
+        self.stand_ins = {str(STANDARD / name): "" for name in _IN_THE_PRELUDE.split()}
+        self.stand_ins |= {str(STANDARD / name): "#include <rg_host.h>\n" for name in _FOR_THE_HOST.split()}
+        self.stand_ins[str(STANDARD / "complex")] = "#include <rg_complex.h>\n"
+        pending = [path]
+        while pending:
+            pending += self._follow_includes(pending.pop())
+        self.implied = [header for header, pattern in _NAMED.items() if self.mention(pattern)]
+
+    def mention(self, pattern: str) -> bool:
+        return any(re.search(pattern, text) for text in self.texts.values())
+
+    def _follow_includes(self, path: str) -> list[str]:
+        found = []
+        for bracket, name in _INCLUDE.findall(self.texts[path]):
+            ours = _stand_in_for(name)
+            if ours:
+                self.stand_ins[str(TOOLKIT / name)] = f"#include <{ours}>\n"
+            folders = [os.path.dirname(path)] * (bracket == '"') + ([] if ours else self.include_dirs)
+            places = (os.path.abspath(os.path.join(folder, name)) for folder in folders)
+            header = next(filter(os.path.isfile, places), None)
+            if header and header not in self.texts:
+                try:
+                    self.texts[header] = _closed_up(read_source(header))
+                except Error:
+                    continue  # clang reports it, if the line is not under a false `#if`
+                found.append(header)
+        return found
+
+
+def _stand_in_for(name: str) -> str | None:
+    for ours, patterns in _TOOLKIT_HEADERS.items():
+        if any(fnmatchcase(name, pattern) for pattern in patterns.split()):
+            return ours
+    return None

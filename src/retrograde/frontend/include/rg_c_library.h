@@ -1,0 +1,65 @@
+// The part of the C library that device code can use.
+#pragma once
+#include <float.h>
+#include <limits.h>
+#include <stddef.h>
+
+typedef signed char int8_t, int_least8_t, int_fast8_t;
+typedef short int16_t, int_least16_t;
+typedef int int32_t, int_least32_t;
+typedef long int64_t, int_least64_t, int_fast16_t, int_fast32_t, int_fast64_t, intptr_t, intmax_t, ssize_t, clock_t;
+typedef unsigned char uint8_t, uint_least8_t, uint_fast8_t;
+typedef unsigned short uint16_t, uint_least16_t, ushort;
+typedef unsigned uint32_t, uint_least32_t, uint;
+typedef unsigned long uint64_t, uint_least64_t, uint_fast16_t, uint_fast32_t, uint_fast64_t, uintptr_t, uintmax_t, ulong;
+
+#define INT8_MAX 127
+#define INT16_MAX 32767
+#define INT32_MAX 2147483647
+#define INT64_MAX 9223372036854775807L
+#define INT8_MIN (-INT8_MAX - 1)
+#define INT16_MIN (-INT16_MAX - 1)
+#define INT32_MIN (-INT32_MAX - 1)
+#define INT64_MIN (-INT64_MAX - 1)
+#define UINT8_MAX 255
+#define UINT16_MAX 65535
+#define UINT32_MAX 4294967295U
+#define UINT64_MAX 18446744073709551615UL
+#define SIZE_MAX UINT64_MAX
+#define INT32_C(n) n
+#define UINT32_C(n) n##U
+#define INT64_C(n) n##L
+#define UINT64_C(n) n##UL
+#define RAND_MAX 2147483647
+#define EXIT_SUCCESS 0
+#define EXIT_FAILURE 1
+
+extern "C" {
+RG_INTRINSIC int printf(const char*, ...);
+RG_INTRINSIC void* memcpy(void*, const void*, size_t);
+RG_INTRINSIC void* memset(void*, int, size_t);
+RG_INTRINSIC clock_t clock();
+RG_INTRINSIC long long clock64();
+RG_INTRINSIC void __trap();
+RG_REFUSED("a gradient cannot follow memory from the heap; pass a scratch array") void* malloc(size_t);
+RG_REFUSED("a gradient cannot follow memory from the heap; pass a scratch array") void free(void*);
+void* calloc(size_t, size_t);
+void exit(int);
+int rand();
+void srand(unsigned);
+}
+
+#ifdef NDEBUG
+#define assert(...) ((void)0)
+#else
+#define assert(...)           \
+  ((__VA_ARGS__) ? (void)0    \
+                 : (::printf("%s:%d: assertion failed: %s\n", __FILE__, __LINE__, #__VA_ARGS__), ::__trap()))
+#endif
+
+namespace std {
+using ::int16_t, ::int32_t, ::int64_t, ::int8_t, ::uint16_t, ::uint32_t, ::uint64_t, ::uint8_t;
+using ::intmax_t, ::intptr_t, ::ptrdiff_t, ::size_t, ::uintmax_t, ::uintptr_t;
+using ::exit, ::free, ::malloc, ::memcpy, ::memset, ::printf;
+using nullptr_t = decltype(nullptr);
+}

@@ -1,0 +1,196 @@
+"""Lowers the functions that our headers declare without a body, and clang's own."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any, cast
+
+from retrograde.frontend.frame import Frame
+from retrograde.frontend.kinds import CASTS, Kind
+from retrograde.frontend.layout import refusal, scalar_of
+from retrograde.frontend.tree import Node, Type
+from retrograde.ir.builder import ZERO
+from retrograde.ir.core import Const, Value, const
+from retrograde.ir.numbers import from_bytes
+from retrograde.ir.ops import Atomic, Ballot, Barrier, Fence, Opaque, Shuffle, WarpBarrier, WarpReduce
+from retrograde.ir.types import BOOL, I32, U8, ArrayType, CType, Scalar, leaves, scalars_in, size_of
+
+_SHUFFLES = {"__shfl_sync": "index", "__shfl_up_sync": "up", "__shfl_down_sync": "down", "__shfl_xor_sync": "xor"}
+_CACHED_LOADS = ("__ldg", "__ldca", "__ldcg", "__ldcs", "__ldlu", "__ldcv")
+_CACHED_STORES = ("__stwb", "__stcg", "__stcs", "__stwt")
+_UNORDERED = ("__activemask", "clock", "clock64")
+_HINTS = ("assume", "unreachable", "prefetch", "__nanosleep")  # they change no result
+_PASS_THROUGH = ("expect", "assume_aligned", "launder")
+_CONSTANTS = re.compile(r"(inf|huge_val|nans?|is_constant_evaluated|constant_p|LINE)[fl]?")
+
+
+def covers(f: Frame, function: Node) -> bool:
+    """Whether it is lowered here. A pure function of scalars is not: it becomes an `Apply`, which users may override."""
+    if function.name.startswith("__builtin_"):
+        return True
+    return function.definition is None and function.annotation == "intrinsic"
+
+
+def lower(f: Frame, function: Node, node: Node, into: Value | None) -> Value | None:
+    name = function.name.removeprefix("__builtin_")
+    if name in _BY_SYNTAX:
+        return _BY_SYNTAX[name](f, node)
+    if name in _CACHED_LOADS:
+        return _cached_load(f, name, node, into)
+    if name in _CACHED_STORES:
+        target, ctype = f.value(node.arguments[0]), f.layouts.of(node.arguments[1].type)
+        values = f.b.load_leaves(f.place(node.arguments[1]).address, ctype)
+        f.at(node)
+        f.b.store_leaves(target, ctype, values, hint=name)
+        return None
+    if name in _HINTS:
+        return None
+    if _CONSTANTS.fullmatch(name):
+        return const(scalar_of(node.type), name != "is_constant_evaluated" and (node.evaluate() or 0))
+    arguments = [f.value(_given(argument, function, at)) for at, argument in enumerate(node.arguments)]
+    f.at(node)
+    if name in _PASS_THROUGH:
+        return arguments[0]
+    if name != function.name and name != "trap":
+        raise refusal(f"{function.name} is not supported", "Use CUDA's function for it.")
+    return _of_values(f, name, arguments, node.type)
+
+
+def _given(argument: Node, function: Node, at: int) -> Node:
+    is_default = not argument.children and not argument.position.file
+    return (function.arguments[at].initializer or argument) if is_default else argument
+
+
+def _of_values(f: Frame, name: str, arguments: list[Value], result: Type) -> Value | None:
+    b = f.b
+    if name in ("min", "max", "abs", "bitcast") or name.startswith("__rg_"):
+        return b.apply(name.removeprefix("__rg_"), *arguments, type=scalar_of(result))
+    if name.startswith("atomic"):
+        return b.add(Atomic(name, arguments[0], ZERO, arguments[1:])).result
+    if name in _SHUFFLES:
+        mask, value, selector, width = arguments
+        return b.add(Shuffle(cast(Any, _SHUFFLES[name]), mask, value, b.cast(selector, I32), width)).result
+    if name == "__ballot_sync":
+        return b.add(Ballot(arguments[0], b.cast(arguments[1], BOOL))).result
+    if name.startswith(("__reduce_", "__match_")):
+        how = "match" if name == "__match_any_sync" else name.split("_")[3]
+        return b.add(WarpReduce(cast(Any, how), arguments[0], arguments[1])).result
+    if name in _UNORDERED:
+        return b.add(Opaque(name, f"{{r0}} = {name}();", [], [scalar_of(result)], "unordered")).result
+    if name.startswith("__syncthreads_"):
+        return b.add(Barrier(cast(Any, name.rpartition("_")[2]), b.cast(arguments[0], BOOL))).result
+    if name == "__syncthreads":
+        b.add(Barrier())
+    elif name == "__syncwarp":
+        b.add(WarpBarrier(arguments[0]))
+    elif name.startswith("__threadfence"):
+        b.add(Fence(name))
+    else:
+        assert name in ("trap", "__trap"), name
+        b.add(Opaque("__trap", "rg::trap();", [], [], "report"))
+    return None
+
+
+def _cached_load(f: Frame, name: str, node: Node, into: Value | None) -> Value:
+    source, ctype = f.value(node.arguments[0]), f.layouts.of(node.type)
+    f.at(node)
+    values = f.b.load_leaves(source, ctype, hint=name)
+    if not node.type.is_aggregate:
+        return values[0]
+    target = into or f.allocate(node.type).address
+    f.b.store_leaves(target, ctype, values)
+    return target
+
+
+def _printf(f: Frame, node: Node) -> Value:
+    if node.arguments[0].bare.kind != Kind.STRING:
+        raise refusal("printf's format must be a string literal")
+    parts: list[str] = []
+    operands: list[Value] = []
+    for argument in node.arguments:
+        if argument.bare.kind == Kind.STRING:
+            parts.append(argument.bare.name.replace("{", "{{").replace("}", "}}"))
+        else:
+            parts.append(f"{{{len(operands)}}}")
+            operands.append(f.value(argument))
+    f.at(node)
+    f.b.add(Opaque("printf", f"printf({', '.join(parts)});", operands, [], "report"))
+    return const(I32, len(parts) - 1)  # as on the device
+
+
+def _pointee_layout(f: Frame, pointer: Node) -> CType:
+    """What a `void*` argument pointed to before it was cast."""
+    pointer = pointer.bare
+    while pointer.kind in CASTS and pointer.operands[-1].bare.type.scalar is pointer.type.scalar:
+        pointer = pointer.operands[-1].bare
+    target = pointer.type.pointee.innermost if pointer.type.is_pointer or pointer.type.is_array else pointer.type
+    return U8 if target.is_void or target.size < 0 else f.layouts.of(target)
+
+
+def _unit_of(size: Value, layouts: list[CType]) -> CType:
+    """In what pieces to move `size` bytes. Floats go as floats, so that they keep their derivatives."""
+    layouts = sorted(layouts, key=lambda ctype: not any(scalar.is_float for scalar in scalars_in(ctype)))
+    for ctype in layouts:
+        if not isinstance(size, Const) or size.value % size_of(ctype) == 0:
+            return ctype
+        scalars = scalars_in(ctype)
+        if len(scalars) == 1 and size.value % size_of(scalar := scalars.pop()) == 0:
+            return scalar
+    return U8
+
+
+def _is_multiple(size: Value, of: int) -> bool:
+    if isinstance(size, Const):
+        return size.value % of == 0
+    product = getattr(size.op, "function", "") in ("mul", "cast")
+    return of == 1 or (size.op is not None and product and any(_is_multiple(part, of) for part in size.op.operands))
+
+
+def _each_unit(f: Frame, size: Value, unit: CType, addresses: list[Value], move: Callable[..., None]) -> None:
+    if isinstance(size, Const):
+        move(*addresses, ArrayType(unit, int(size.value) // size_of(unit)))
+        return
+    if not _is_multiple(size, size_of(unit)):
+        raise refusal("this size is not known to be a whole number of elements", "Write it as `count * sizeof(T)`.")
+    with f.b.count(f.b.apply("div", size, size_of(unit))) as index:
+        move(*(f.b.element(address, index, size_of(unit)) for address in addresses), unit)
+
+
+def _memcpy(f: Frame, node: Node) -> Value:
+    target, source, size = (f.value(argument) for argument in node.arguments)
+    f.at(node)
+    unit = _unit_of(size, [_pointee_layout(f, argument) for argument in node.arguments[1::-1]])
+    _each_unit(f, size, unit, [target, source], f.b.copy)
+    return target
+
+
+def _memset(f: Frame, node: Node) -> Value:
+    target, byte, size = (f.value(argument) for argument in node.arguments)
+    f.at(node)
+    unit = _unit_of(size, [_pointee_layout(f, node.arguments[0])])
+    if isinstance(byte, Const) and byte.value == 0:
+        _each_unit(f, size, unit, [target], f.b.zero)
+        return target
+    pattern = f.b.cast(byte, U8)
+    if isinstance(unit, Scalar) and unit.is_integer and isinstance(pattern, Const):
+        pattern = const(unit, from_bytes(bytes([int(pattern.value)]) * unit.size, unit))
+
+    def fill(address: Value, ctype: CType) -> None:
+        with f.b.count(const(I32, sum(1 for _ in leaves(ctype)))) as index:
+            f.b.store(f.b.element(address, index, pattern.type.size), pattern)
+
+    _each_unit(f, size, pattern.type, [target], fill)
+    return target
+
+
+def _address_of(f: Frame, node: Node) -> Value:
+    return f.place(node.arguments[0]).address
+
+
+_BY_SYNTAX: dict[str, Callable[[Frame, Node], Value]] = {
+    "printf": _printf,
+    "memcpy": _memcpy,
+    "memset": _memset,
+    "addressof": _address_of,
+}

@@ -1,0 +1,55 @@
+"""The numbers that libclang gives to kinds of cursors, types and operators."""
+
+from __future__ import annotations
+
+from typing import Final
+
+
+class Kind:
+    """`CXCursorKind`. Plain integers, because libclang has kinds that are not listed here."""
+
+    UNEXPOSED_DECL, STRUCT, UNION, CLASS, ENUM, FIELD, ENUM_CONSTANT, FUNCTION, VARIABLE, PARAMETER = range(1, 11)
+    TYPEDEF, METHOD, NAMESPACE, LINKAGE, CONSTRUCTOR, DESTRUCTOR, CONVERSION = range(20, 27)
+    TYPE_PARAMETER, VALUE_PARAMETER, TEMPLATE_PARAMETER, FUNCTION_TEMPLATE, CLASS_TEMPLATE = range(27, 32)
+    PARTIAL_SPECIALIZATION, NAMESPACE_ALIAS, USING_DIRECTIVE, USING, ALIAS = range(32, 37)
+    TYPE_REF, BASE, TEMPLATE_REF, NAMESPACE_REF, MEMBER_REF, LABEL_REF, OVERLOAD_REF, VARIABLE_REF = range(43, 51)
+    UNEXPOSED, NAME, MEMBER, CALL = range(100, 104)
+    INTEGER, FLOATING, IMAGINARY, STRING, CHARACTER, PARENTHESES, UNARY, SUBSCRIPT = range(106, 114)
+    BINARY, COMPOUND_ASSIGNMENT, CONDITIONAL, C_CAST, COMPOUND_LITERAL, BRACES = range(114, 120)
+    STATEMENT_EXPRESSION, GENERIC, GNU_NULL, STATIC_CAST, DYNAMIC_CAST, REINTERPRET_CAST = range(121, 127)
+    CONST_CAST, FUNCTIONAL_CAST, TYPEID, BOOLEAN, NULLPTR, THIS, THROW, NEW, DELETE, SIZEOF = range(127, 137)
+    SIZEOF_PACK, LAMBDA = 143, 144
+    CONCEPT, REQUIRES, PARENTHESISED_LIST = range(153, 156)
+    ATTRIBUTED, LABEL, BLOCK, CASE, DEFAULT, IF, SWITCH, WHILE, DO, FOR, GOTO = range(200, 211)
+    CONTINUE, BREAK, RETURN, ASM = range(212, 216)
+    TRY, RANGE_FOR, EMPTY, DECLARATIONS, BIT_CAST, UNIT = 224, 225, 230, 231, 280, 350
+    ANNOTATION = 406
+    CONSTANT, DEVICE, GLOBAL, HOST, SHARED = range(412, 417)
+    ALIGNED, ALIAS_TEMPLATE, STATIC_ASSERT, FRIEND = 441, 601, 602, 603
+
+
+RECORDS: Final = (Kind.STRUCT, Kind.UNION, Kind.CLASS)
+FUNCTIONS: Final = (Kind.FUNCTION, Kind.METHOD, Kind.CONSTRUCTOR, Kind.DESTRUCTOR, Kind.CONVERSION)
+CASTS: Final = (Kind.C_CAST, Kind.STATIC_CAST, Kind.REINTERPRET_CAST, Kind.CONST_CAST, Kind.FUNCTIONAL_CAST)
+
+
+class TypeKind:
+    """`CXTypeKind`."""
+
+    INVALID, UNEXPOSED, VOID, BOOL, CHAR_U, UCHAR, CHAR16, CHAR32, USHORT, UINT, ULONG, ULONGLONG = range(12)
+    CHAR_S, SCHAR, WCHAR, SHORT, INT, LONG, LONGLONG = range(13, 20)
+    FLOAT, DOUBLE, LONG_DOUBLE, NULLPTR = range(21, 25)
+    DEPENDENT, HALF, FLOAT16, BFLOAT16 = 26, 31, 32, 39
+    POINTER, REFERENCE, RVALUE_REFERENCE, RECORD, ENUM = 101, 103, 104, 105, 106
+    FUNCTION, ARRAY, OPEN_ARRAY, VARIABLE_ARRAY, DEPENDENT_ARRAY = 111, 112, 114, 115, 116
+
+
+ARRAYS: Final = (TypeKind.ARRAY, TypeKind.OPEN_ARRAY, TypeKind.VARIABLE_ARRAY, TypeKind.DEPENDENT_ARRAY)
+BINARY_OPERATORS: Final = (
+    *("", ".*", "->*", "*", "/", "%", "+", "-", "<<", ">>", "<=>", "<", ">", "<=", ">=", "==", "!=", "&", "^", "|"),
+    *("&&", "||", "=", "*=", "/=", "%=", "+=", "-=", "<<=", ">>=", "&=", "^=", "|=", ","),
+)
+UNARY_OPERATORS: Final = (
+    *("", "x++", "x--", "++x", "--x", "&", "*", "+", "-", "~", "!"),
+    *("__real", "__imag", "__extension__", "co_await"),
+)

@@ -1,0 +1,115 @@
+"""Decides which of clang's errors matter.
+
+Clang recovers from an error by dropping a statement or by making a type `int`, and leaves little trace in the tree. So
+a declaration is sound only if no error lies within it, nor within any type or constant that it names.
+"""
+
+from __future__ import annotations
+
+import re
+
+from retrograde.errors import SourceError
+from retrograde.frontend.kinds import FUNCTIONS, RECORDS, Kind
+from retrograde.frontend.parsing import MAX_BRACKET_DEPTH, Diagnostic, Parse
+from retrograde.frontend.tree import Node, Position
+
+_CODE = (*FUNCTIONS, Kind.FUNCTION_TEMPLATE)
+_CLASSES = (*RECORDS, Kind.CLASS_TEMPLATE, Kind.PARTIAL_SPECIALIZATION)
+_JUDGED_WHEN_USED = (*_CODE, *_CLASSES, Kind.FRIEND, Kind.TYPEDEF, Kind.ALIAS, Kind.ALIAS_TEMPLATE, Kind.VARIABLE)
+_REFERENCES = (Kind.TYPE_REF, Kind.TEMPLATE_REF, Kind.NAME, Kind.MEMBER)
+
+
+def lies_in(place: Position, node: Node) -> bool:
+    start, end = node.extent
+    return place.file == start.file and start.offset <= place.offset <= end.offset
+
+
+class Soundness:
+    def __init__(self, parse: Parse) -> None:
+        self.parse = parse
+        self._checked: set[Node] = set()
+
+    def require(self, declaration: Node) -> None:
+        """Raise for an error that may have changed what `declaration` means. Its callees are not looked at."""
+        pending = [declaration] if self.parse.errors else []
+        while pending:
+            node = pending.pop()
+            if node in self._checked:
+                continue
+            self._checked.add(node)
+            error = self.error_in(node)
+            if error:
+                raise self.explain(error)
+            if node.ask("isInvalidDeclaration"):
+                raise self.explain(self.nearest_error(node.extent[1]))
+            pending += self._named_by(node)
+
+    def _named_by(self, declaration: Node) -> list[Node]:
+        if declaration.kind in _CLASSES:
+            record = declaration.type
+            return [*record.fields, *(base.type.declaration for base, _ in record.bases)] if record.is_record else []
+        named = [node.referenced for node in declaration.walk() if node.kind in _REFERENCES]
+        found = [node for node in named if node and node.kind not in _CODE]
+        if declaration.kind == Kind.ENUM_CONSTANT and declaration.parent:
+            found.append(declaration.parent)  # its value follows from those before it
+        return found
+
+    def error_in(self, node: Node) -> Diagnostic | None:
+        if node.kind == Kind.CLASS_TEMPLATE:
+            return None  # each of its instances is judged by itself
+        for error in self.parse.errors:
+            places = [error.position, *(note.position for note in error.notes if note.message == "to match this '{'")]
+            if not any(lies_in(place, node) for place in places) or _is_of_another_instance(error, node):
+                continue
+            if node.kind not in _CLASSES or not self._is_in_a_member(error, node):
+                return error
+        return self._stray_brace_after(node) if node.kind in FUNCTIONS else None
+
+    def _is_in_a_member(self, error: Diagnostic, record: Node) -> bool:
+        members = record.children or (record.template.children if record.template else [])
+        return any(member.kind in _JUDGED_WHEN_USED and lies_in(error.position, member) for member in members)
+
+    def _stray_brace_after(self, function: Node) -> Diagnostic | None:
+        """One `}` too many ends a function early, and leaves no error within it."""
+        end = function.extent[1]
+        for error in self.parse.errors:
+            stray = error.position
+            if "extraneous closing brace" in error.message and stray.file == end.file and stray.offset >= end.offset:
+                starts = (node.extent[0] for node in self._definitions(self.parse.tree.root))
+                if not any(start.file == end.file and end.offset <= start.offset < stray.offset for start in starts):
+                    return error
+        return None
+
+    def _definitions(self, scope: Node) -> list[Node]:
+        found = []
+        for node in scope.children:
+            if node.kind in (Kind.NAMESPACE, Kind.LINKAGE, *_CLASSES) and not self.parse.is_ours(node):
+                found += self._definitions(node)
+            elif node.kind in _CODE and node.child(Kind.BLOCK):
+                found.append(node)
+        return found
+
+    def nearest_error(self, place: Position) -> Diagnostic:
+        """The last error before `place`, or else the first of all."""
+        before = [e for e in self.parse.errors if e.position.file == place.file and e.position.offset <= place.offset]
+        return before[-1] if before else self.parse.errors[0]
+
+    def explain(self, error: Diagnostic) -> SourceError:
+        spans = (self.parse.span_at(part.position) for part in (error, *error.notes))
+        advice = [f"note: {note.message}" for note in error.notes if note.message.startswith("candidate")][:3]
+        if "bracket nesting level" in error.message:
+            advice = [f"Brackets may nest {MAX_BRACKET_DEPTH} deep. Give some of the inner parts a name."]
+        missing = [match[1] for e in self.parse.errors if (match := re.match(r"('.*') file not found", e.message))]
+        if missing:
+            advice.append(f"Headers not found: {', '.join(missing[:5])}. If it needs one, add to include_dirs.")
+        return SourceError(next(filter(None, spans), None), error.message, "\n".join(advice))
+
+
+def _is_of_another_instance(error: Diagnostic, function: Node) -> bool:
+    """Whether the error arose in `f<double>`, say, where `function` is `f<float>`."""
+    origin = next((note.message for note in error.notes if note.message.startswith("in instantiation of")), "")
+    match = re.search(r"function template specialization '(?:\w+::)*(\w+)<([\w: ]+)[,>]", origin)
+    if not match or function.kind != Kind.FUNCTION or match[1] != function.name:
+        return False
+    ours = function.template_arguments
+    return bool(ours) and ours[0] is not None and ours[0] != match[2]

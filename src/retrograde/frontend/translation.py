@@ -1,0 +1,253 @@
+"""Lowers all that one function reaches: its callees, their custom derivatives, and static variables."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from retrograde.errors import SourceError, Span
+from retrograde.frontend import custom
+from retrograde.frontend.calls import has_this
+from retrograde.frontend.constants import Interpreter
+from retrograde.frontend.declarations import Declarations, is_settable, kind_of
+from retrograde.frontend.flattening import Slot, call, flattened
+from retrograde.frontend.frame import Closure, Place
+from retrograde.frontend.functions import Body, empty_body
+from retrograde.frontend.kinds import Kind, TypeKind
+from retrograde.frontend.layout import Layouts, count_leaves, refusal, scalar_of
+from retrograde.frontend.locals import requested_alignment
+from retrograde.frontend.memory import Memory, held_as, new_buffer
+from retrograde.frontend.soundness import Soundness
+from retrograde.frontend.tree import Node, Type
+from retrograde.ir.core import Buffer, Const, Entry, Function, Region, Space, Value, const
+from retrograde.ir.ops import Apply
+from retrograde.ir.types import POINTER, U64, Leaf, Parameter, PointerType, Signature, VariableInfo, sole_scalar
+
+MAX_PARAMETER_LEAVES = 4096
+_DYNAMIC_SHARED_ALIGNMENT = 16
+
+
+class _Job(NamedTuple):
+    body: Body
+    run: Callable[[], None]
+    closure: Type | None = None  # it must wait until that lambda's expression has been lowered
+
+
+class Translation:
+    def __init__(self, declarations: Declarations, probed: dict[str, str]) -> None:
+        self.declarations, self.parse = declarations, declarations.parse
+        self.soundness = Soundness(self.parse)
+        self.layouts = Layouts(self.soundness)
+        self.finder = custom.Finder(declarations, self.layouts, probed)
+        self.closures: dict[Type, Closure] = {}
+        self._jobs: deque[_Job] = deque()
+        self._functions: dict[Node, Function] = {}
+        self._numbers: dict[Node, Const] = {}
+        self._dispatchers: dict[Type, Function] = {}
+        self._buffers: dict[Node, Buffer] = {}
+        self._initializers: dict[Buffer, tuple[Region, Span | None]] = {}
+        self._dynamic_shared: Buffer | None = None
+
+    def entry(self, function: Node, name: str) -> Entry:
+        function = function.definition or function
+        try:
+            self.soundness.require(function)
+            signature = self._signature(function, name)
+            inner = self.function(function, None)
+        except SourceError as error:
+            raise _placed(error, self.parse.span(function)) from None
+        self._drain()
+        result, types = function.type.result, function.type.parameters
+        slots = [
+            Slot(*parameter, type.is_aggregate) for parameter, type in zip(signature.parameters, types, strict=True)
+        ]
+        returned = signature.result and Slot("", signature.result, result.is_aggregate or result.is_reference)
+        outer = flattened(inner, slots, returned, [_argument(leaf) for leaf in signature.leaves()])
+        settable = {node: buffer for node, buffer in self._buffers.items() if buffer.space is Space.GLOBAL}
+        variables = tuple(self.describe_variable(node) for node in settable)
+        return Entry(signature._replace(variables=variables), outer, list(settable.values()))
+
+    def _signature(self, function: Node, name: str) -> Signature:
+        parameters = []
+        for at, (node, type) in enumerate(zip(function.arguments, function.type.parameters, strict=True)):
+            ctype = self.layouts.describe(type)
+            if isinstance(ctype, PointerType):
+                ctype = ctype._replace(restrict=node.type.restrict)
+            repeated = any(other.name == node.name for other in function.arguments if other is not node)
+            parameters.append(Parameter(f"{node.name or 'arg'}{at}" if repeated or not node.name else node.name, ctype))
+        if sum(count_leaves(parameter.type) for parameter in parameters) > MAX_PARAMETER_LEAVES:
+            raise refusal(f"the parameters hold more than {MAX_PARAMETER_LEAVES} scalars", "Pass a pointer.")
+        result = None if function.type.result.is_void else self.layouts.describe(function.type.result.referent)
+        if isinstance(result, PointerType):
+            raise refusal(f"'{function.name}' returns a pointer, which Python cannot take")
+        return Signature(name, kind_of(function), tuple(parameters), result)
+
+    def describe_variable(self, variable: Node) -> VariableInfo:
+        buffer = self.buffer(variable, self.parse.span(variable))
+        self._drain()
+        return VariableInfo(variable.qualified_name, self.layouts.describe(variable.type), self._contents(buffer))
+
+    # Functions
+
+    def function(self, declaration: Node, caller: Span | None) -> Function:
+        declaration = declaration.definition or declaration
+        if declaration not in self._functions:
+            self.soundness.require(declaration)
+            inner = outer = self._functions[declaration] = self._declare(declaration)
+            pullback = self.finder.pullback_of(declaration)
+            if pullback:
+                inner = self._declare(declaration)
+                backward = self.function(pullback, caller)
+                custom.Adapter(self.layouts, declaration, outer.span).attach(outer, inner, backward, pullback.type)
+            self._define(declaration, inner, caller)
+        return self._functions[declaration]
+
+    def _declare(self, declaration: Node) -> Function:
+        body = empty_body(declaration.type, has_this(declaration))
+        function = Function(declaration.name, body, self.parse.span(declaration))
+        function.advice = custom.advice_for(declaration) if function.span else ""
+        return function
+
+    def _define(self, declaration: Node, function: Function, caller: Span | None) -> None:
+        if declaration.definition:
+            body = Body(self, function.body, caller)
+            body.advice = function.advice
+            owner = declaration.parent.type if declaration.parent and has_this(declaration) else None
+            captures = owner and owner.fields and not owner.fields[0].name
+            self._jobs.append(_Job(body, lambda: body.define(declaration), owner if captures else None))
+        elif declaration.annotation == "library":
+            result = function.body.yields[0].type
+            function.body.yields = (
+                Memory(function.body).add(Apply(declaration.name, function.body.params, result)).results
+            )
+        elif declaration.template and declaration.template.definition and self.parse.errors:
+            self.soundness.require(declaration.template.definition)
+            raise self.soundness.explain(self.soundness.nearest_error(declaration.extent[1]))
+        elif self.parse.is_ours(declaration.first_declaration):
+            reason = declaration.annotation or "it needs the CUDA runtime or the host's library"
+            raise refusal(f"'{declaration.name}' is not supported: {reason}")
+        else:
+            raise refusal(
+                f"'{declaration.name}' is declared but has no body here",
+                f"Define `{declaration.written_result} {declaration.display_name}` in this file, or include the file "
+                f"that does. If that body cannot be differentiated, add its derivative too.\n{function.advice}".strip(),
+            )
+
+    def _drain(self) -> None:
+        waiting = 0
+        while self._jobs:
+            job = self._jobs.popleft()
+            if job.closure and job.closure not in self.closures and waiting <= len(self._jobs):
+                self._jobs.append(job)
+                waiting += 1
+                continue
+            waiting = 0
+            try:
+                job.run()
+            except SourceError as error:
+                raise _placed(error, job.body.here) from None
+            except RecursionError:
+                raise SourceError(job.body.here, "this nests too deeply", "Give the inner parts a name.") from None
+        for signature, dispatcher in self._dispatchers.items():
+            self._dispatch(signature, dispatcher.body)
+        for buffer in list(self._initializers):
+            self._contents(buffer)
+
+    # Pointers to functions
+
+    def number_of(self, function: Node, caller: Span | None) -> Const:
+        function = function.definition or function
+        self.function(function, caller)
+        return self._numbers.setdefault(function, const(U64, len(self._numbers) + 1))
+
+    def dispatcher(self, signature: Type) -> Function:
+        """Takes a function's number and then its arguments, and calls it."""
+        if signature not in self._dispatchers:
+            body = empty_body(signature, has_this=False)
+            body.params.insert(0, Value(U64))
+            self._dispatchers[signature] = Function("call", body)
+        return self._dispatchers[signature]
+
+    def _dispatch(self, signature: Type, body: Region) -> None:
+        body.ops = []
+        b = Memory(body)
+        number, *arguments = body.params
+        cells = [b.cell("", const(value.type, 0)) for value in body.yields]
+        for function, its_number in self._numbers.items():
+            if (function.type.result, function.type.parameters) == (signature.result, signature.parameters):
+                with b.when(b.apply("eq", number, its_number)):
+                    for cell, result in zip(cells, call(b, self._functions[function], arguments), strict=True):
+                        b.store(cell, result)
+        body.yields = [b.load(cell, value.type) for cell, value in zip(cells, body.yields, strict=True)]
+
+    # Static variables
+
+    def constant(self, variable: Node) -> Const | None:
+        type = variable.type
+        if not type.const or type.volatile or type.scalar is None or type.is_pointer:
+            return None
+        variable = variable if variable.initializer else variable.definition or variable
+        self.soundness.require(variable)
+        number = variable.evaluate() if variable.initializer else None
+        return None if number is None else const(scalar_of(type), number)
+
+    def buffer(self, variable: Node, user: Span | None) -> Buffer:
+        variable = variable if variable.initializer else variable.definition or variable
+        if variable not in self._buffers:
+            self.soundness.require(variable)
+            self._buffers[variable] = (
+                self._shared(variable) if variable.child(Kind.SHARED) else self._static(variable, user)
+            )
+        return self._buffers[variable]
+
+    def _shared(self, variable: Node) -> Buffer:
+        type = variable.type
+        if type.kind != TypeKind.OPEN_ARRAY:
+            return new_buffer(variable.name, Space.SHARED, self.layouts.of(type), requested_alignment(variable))
+        element = sole_scalar(self.layouts.of(type.pointee))
+        if self._dynamic_shared is None:
+            self._dynamic_shared = Buffer(variable.name, Space.SHARED, element, alignment=_DYNAMIC_SHARED_ALIGNMENT)
+        elif self._dynamic_shared.element is not element:
+            self._dynamic_shared.element = None
+        return self._dynamic_shared
+
+    def _static(self, variable: Node, user: Span | None) -> Buffer:
+        is_table = variable.type.const and variable.initializer is not None
+        if not is_table and not (is_settable(variable) and variable.qualified_name in self.declarations.variables):
+            raise refusal(
+                f"the static variable '{variable.name}' is not supported",
+                "Make it const, or declare it __device__ or __constant__ outside any function or template.",
+            )
+        ctype = self.layouts.of(variable.type)
+        buffer = new_buffer(
+            variable.name, Space.TABLE if is_table else Space.GLOBAL, ctype, requested_alignment(variable)
+        )
+        region = Region([Value(POINTER)])
+        self._initializers[buffer] = region, self.parse.span(variable) or user
+        if initializer := variable.initializer:
+            body = Body(self, region, None)
+            body.at(variable)
+            self._jobs.append(
+                _Job(body, lambda: body.initialize_static(Place(region.params[0], variable.type), initializer))
+            )
+        return buffer
+
+    def _contents(self, buffer: Buffer) -> bytes:
+        if buffer in self._initializers:
+            region, span = self._initializers.pop(buffer)
+            try:
+                buffer.contents = Interpreter(self._contents).initial_bytes(region, buffer.size or 0)
+            except SourceError as error:
+                raise _placed(error, span) from None
+        return buffer.contents
+
+
+def _placed(error: SourceError, span: Span | None) -> SourceError:
+    return error if error.span else SourceError(span, error.cause, error.advice)
+
+
+def _argument(leaf: Leaf) -> Value:
+    if isinstance(leaf.type, PointerType):
+        return Buffer(leaf.path, Space.GLOBAL, sole_scalar(leaf.type.pointee), restrict=leaf.type.restrict)
+    return Value(held_as(leaf), leaf.path)

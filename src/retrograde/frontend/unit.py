@@ -1,0 +1,210 @@
+"""A parsed source file, from which functions are lowered by name."""
+
+from __future__ import annotations
+
+import difflib
+import re
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+
+from retrograde.deduction import Deduced, Open
+from retrograde.errors import Error, SourceError
+from retrograde.frontend import names
+from retrograde.frontend.declarations import Declarations, kind_of
+from retrograde.frontend.headers import Sources
+from retrograde.frontend.kinds import FUNCTIONS, Kind
+from retrograde.frontend.parsing import MAX_BRACKET_DEPTH, Diagnostic, Parse
+from retrograde.frontend.soundness import Soundness, lies_in
+from retrograde.frontend.translation import Translation
+from retrograde.frontend.tree import Node
+from retrograde.ir.core import Entry
+from retrograde.ir.types import VariableInfo
+from retrograde.source_file import normalise_text
+
+_FRAMES_PER_BRACKET = 24
+_DEFINITION = re.compile(r"__(?:global|device)__\b[^;{}=]*?\b(?!__)(\w+)\s*\(")
+_lock = threading.RLock()
+
+
+@contextmanager
+def _room_to_recurse() -> Iterator[None]:
+    """Lowering recurses as deep as brackets nest. The limit is the process's, so threads take turns."""
+    with _lock:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + _FRAMES_PER_BRACKET * MAX_BRACKET_DEPTH)
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
+
+
+class Unit:
+    def __init__(self, text: str, path: str, include_dirs: Sequence[str], defines: Mapping[str, str]) -> None:
+        self._sources, self._defines = Sources(normalise_text(text), path, include_dirs), dict(defines)
+        self._parse = Parse(self._sources, defines)
+        self._declarations = Declarations(self._parse)
+        self.dependencies = self._parse.included()
+        errors = self._parse.errors
+        in_options = [error for error in errors if not error.position.file]
+        if in_options or (errors and not self._declarations.functions):
+            raise Soundness(self._parse).explain((in_options or errors)[0])
+
+    def names(self) -> list[str]:
+        """The qualified names of the user's functions, kernels and templates, and of those that an error has hidden."""
+        return [*self._declarations.functions, *self._lost()]
+
+    def _lost(self) -> dict[str, Diagnostic]:
+        """Device functions that are in the text but not in the tree, each with the error nearest to it."""
+        parse, path = self._parse, self._sources.path
+        errors = [(span.line, e) for e in parse.errors if (span := parse.span_at(e.position)) and span.file == path]
+        if not errors:
+            return {}
+        text = re.sub(r"//.*|/\*[\s\S]*?\*/", lambda match: "\n" * match[0].count("\n"), self._sources.texts[path])
+        declarations = self._declarations
+        known = {name.rpartition("::")[2] for name in (*declarations.functions, *declarations.custom)}
+        lost = {}
+        for match in _DEFINITION.finditer(text):
+            if match[1] not in known and (
+                "__global__" in match[0] or re.match(r"\S", text[text.rfind("\n", 0, match.start()) + 1 :])
+            ):
+                line = text.count("\n", 0, match.start()) + 1
+                lost[match[1]] = min(errors, key=lambda pair: abs(pair[0] - line))[1]
+        return lost
+
+    def variables(self) -> list[VariableInfo]:
+        """Those that Python can set. One that cannot be read is refused only in a function that uses it."""
+        found = []
+        for variable in self._declarations.variables.values():
+            with _room_to_recurse(), suppress(SourceError):
+                found.append(Translation(self._declarations, {}).describe_variable(variable))
+        return found
+
+    def open_parameters(self, name: str) -> Open | None:
+        """What a call's arguments must still decide; None if `name` picks one function."""
+        parsed = names.parse_name(name)
+        overloads = self._overloads(parsed)
+        if not overloads:
+            return None
+        candidates = [names.candidate(function, parsed, len(overloads) > 1) for function in overloads]
+        usable = tuple(filter(None, candidates))
+        if not usable:
+            parameters = ", ".join(node.name or "_" for node in names.template_parameters(overloads[0]))
+            raise Error(
+                f"{parsed.base} is a template whose arguments a call cannot all decide: give them, as in "
+                f'module["{parsed.base}<{parameters}>"]. `auto` stands for a type that the arrays decide.'
+            )
+        deduces = any(isinstance(item, Deduced) for item in usable[0].template_arguments or ())
+        return Open(usable, kind_of(overloads[0])) if deduces or len(usable) > 1 else None
+
+    def _overloads(self, name: names.Name) -> list[Node]:
+        """None are known of a class template's member, which only clang can find."""
+        functions = self._declarations.functions
+        if "<" in name.base:
+            return []
+        within = [known for known in functions if known.endswith(f"::{name.base}")]
+        found = functions.get(within[0] if name.base not in functions and len(within) == 1 else name.base)
+        if found is None:
+            raise self._unknown(name.base, within)
+        found = [function for function in found if function.definition] or found
+        fitting = [function for function in found if not name.selector or names.selects(name.selector, function)]
+        if name.arguments is not None:
+            fitting = [function for function in fitting if function.kind == Kind.FUNCTION_TEMPLATE]
+        if not fitting:
+            choices = ", ".join(f"{name.base}{names.selector_of(function)}" for function in found)
+            problem = f"no overload {name.selector}" if name.selector else "no template arguments"
+            raise Error(f"{name.base} has {problem}; there is {choices}")
+        return fitting
+
+    def _unknown(self, name: str, within: list[str]) -> Error:
+        lost = self._lost().get(name.rpartition("::")[2])
+        if lost:
+            return Soundness(self._parse).explain(lost)
+        close = within or difflib.get_close_matches(name, self.names(), n=1, cutoff=0.5)
+        hint = (
+            f"did you mean {' or '.join(map(repr, close))}?"
+            if close
+            else f"it has {', '.join(self.names()[:20]) or 'none'}"
+        )
+        return Error(f"{self._sources.path} has no function '{name}'; {hint}")
+
+    def lower(self, name: str) -> Entry:
+        parsed = names.parse_name(name)
+        overloads = self._overloads(parsed)
+        if self.open_parameters(name):
+            raise Error(f"{name} names several functions: give its template arguments or its parameters' types")
+        overloads = [function for function in overloads if names.candidate(function, parsed, False)]
+        is_instance = not overloads or overloads[0].kind == Kind.FUNCTION_TEMPLATE
+        probes = {self._entry_probe(parsed, overloads): "__rg_entry"} if is_instance else {}
+        with _room_to_recurse():
+            while True:
+                declarations = self._declared_with(probes)
+                translation = Translation(declarations, probes)
+                if is_instance:
+                    function = self._instance(declarations, name, overloads)
+                else:
+                    function = next(
+                        one
+                        for one in declarations.functions[overloads[0].qualified_name]
+                        if one.position[1:] == overloads[0].position[1:]
+                    )
+                try:
+                    entry = translation.entry(
+                        function, function.qualified_name if not is_instance else parsed.without_selector
+                    )
+                except SourceError:
+                    if not translation.finder.wanted:
+                        raise
+                if not translation.finder.wanted:
+                    return entry
+                probes = probes | translation.finder.wanted
+
+    def _declared_with(self, probes: dict[str, str]) -> Declarations:
+        if not probes:
+            return self._declarations
+        text = "\n".join(probe.replace("{name}", name, 1) for probe, name in probes.items())
+        return Declarations(Parse(self._sources, self._defines, text))
+
+    def _entry_probe(self, name: names.Name, overloads: list[Node]) -> str:
+        """C++ that takes the function's address, and so has clang instantiate it."""
+        if not overloads:
+            return f"__host__ __device__ void {{name}}() {{ (void)&{name.without_selector}; }}"
+        template = overloads[0]
+        given = name.arguments or ()
+        address = f"&{template.qualified_name}<{', '.join(given)}>"
+        space = "__device__" if kind_of(template) == "device" else "__host__"
+        if len(self._declarations.functions[template.qualified_name]) == 1:
+            return f"{space} void {{name}}() {{ (void){address}; }}"
+        # The parameters' types pick the overload. They are written in terms of the template's own parameters.
+        head = ", ".join(node.printed for node in names.template_parameters(template))
+        types = ", ".join(node.written_type for node in template.arguments)
+        using = "".join(
+            f"using namespace {'::'.join(template.scopes[: at + 1])}; " for at in range(len(template.scopes))
+        )
+        using = using if template.parent and template.parent.kind == Kind.NAMESPACE else ""
+        return (
+            f"namespace __rg_pick {{ {using}template <{head}> struct Of {{ template <class R> static {space} void "
+            f"take(R (*)({types})); }}; }}\n"
+            f"{space} void {{name}}() {{ __rg_pick::Of<{', '.join(given)}>::take({address}); }}"
+        )
+
+    def _instance(self, declarations: Declarations, name: str, overloads: list[Node]) -> Node:
+        parse, soundness = declarations.parse, Soundness(declarations.parse)
+        probe = declarations.probes.get("__rg_entry")
+        if probe is None:  # the user's text leaves a bracket or a comment open
+            raise Soundness(self._parse).explain((self._parse.errors or parse.errors)[-1])
+        errors = [error for error in parse.errors if lies_in(error.position, probe)]
+        named = [node.referenced for node in probe.walk() if node.kind == Kind.NAME]
+        found = [node for node in named if node and node.kind in FUNCTIONS and not parse.is_probe(node.position)]
+        if found and not errors:
+            return found[0]
+        for template in overloads:
+            Soundness(self._parse).require(template)
+        reasons = [note.message for error in errors for note in (error, *error.notes[:2])]
+        span = self._parse.span(overloads[0]) if overloads else None
+        raise (
+            SourceError(span, f"cannot instantiate {name}", "\n".join(reasons))
+            if reasons
+            else soundness.explain(parse.errors[0])
+        )
