@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from retrograde.analysis.flow import written_in
+from collections.abc import Sequence
+
+from retrograde.analysis.flow import read_by, written_by, written_in
+from retrograde.emit.cuda import device_function
 from retrograde.emit.host import program
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Buffer, Entry, Space, const
 from retrograde.ir.launch import Launch
+from retrograde.ir.numbers import Number
+from retrograde.ir.ops import Access, Atomic, Custom
 from retrograde.ir.types import I32, leaves
 from retrograde.ir.verify import verify
 from retrograde.limits import deep_recursion
@@ -17,6 +22,10 @@ from retrograde.passes.prune import prune
 from retrograde.passes.simplify import simplify
 from retrograde.passes.vectorise import vectorise
 from retrograde.program import Program
+from retrograde.request import Request, Usage, Variant
+from retrograde.schedule.context import Context
+from retrograde.schedule.plan import plan_gradient
+from retrograde.schedule.scalar import scalar_function
 
 
 @deep_recursion
@@ -28,20 +37,60 @@ def compile_launch(entry: Entry, *, fast_math: bool, checked: bool = False) -> P
 def compile_call(entry: Entry, *, fast_math: bool) -> Program:
     """A function, as a kernel for one thread that stores the result at one more address."""
     launch = normalise(entry)
-    store_result(launch, entry)
+    _store_result(launch, entry)
     return _forward(launch, fast_math, checked=False)
 
 
-def store_result(launch: Launch, entry: Entry) -> Buffer | None:
+@deep_recursion
+def find_usage(entry: Entry) -> Usage:
+    launch = normalise(entry)
+    _store_result(launch, entry)
+    return _usage(launch)
+
+
+@deep_recursion
+def compile_gradient(
+    entry: Entry, request: Request, inputs: Sequence[Number] | None, sizes: Sequence[int], *, fast_math: bool
+) -> Variant:
+    """The variant for a launch with these `inputs`: its grid, block, shared bytes and arguments. None means any."""
+    launch = normalise(entry)
+    _store_result(launch, entry)
+    context = Context(launch, request, inputs, sizes)
+    plan = plan_gradient(launch, _usage(launch), context)
+    verify(plan)
+    printed = program(plan, fast_math=fast_math, checked=request.checked)
+    return Variant(context.oracle.conditions, tuple(context.oracle.answers.values()), printed, tuple(context.notes))
+
+
+@deep_recursion
+def scalar_source(entry: Entry, name: str, *, need: Sequence[bool] | None = None, divide: str = "") -> str:
+    """A function of scalars as `__device__` text. It gives its results through references after its parameters.
+
+    With `need`, its pullback: that takes a seed for each float result too, and gives each gradient that is needed.
+    """
+    launch = normalise(entry)
+    params = scalar_function(launch, need)
+    return device_function(name, params, launch.body, divide)
+
+
+def _usage(launch: Launch) -> Usage:
+    derivatives = {op for call in launch.body.find(Custom) for op in call.regions[1].walk()}
+    ops = [op for op in launch.body.walk() if op not in derivatives]
+    loaded = {buffer for op in ops if not isinstance(op, Atomic) for buffer in read_by(op)}
+    floats = {op.buffer for op in ops if isinstance(op, Access) and op.type.is_float}
+    sets = loaded, {buffer for op in ops for buffer in written_by(op)}, floats
+    return Usage(*(frozenset(at for at, value in enumerate(launch.arguments) if value in found) for found in sets))
+
+
+def _store_result(launch: Launch, entry: Entry) -> None:
     if entry.signature.result is None:
-        return None
+        return
     result = Buffer("result", Space.GLOBAL, None)
     launch.params.append(result)
     b = Builder(launch.body, entry.function.span)
     for leaf, value in zip(leaves(entry.signature.result), launch.body.yields, strict=True):
         b.store(result, value, const(I32, leaf.offset // value.type.size))
     launch.body.yields = []
-    return result
 
 
 def _forward(launch: Launch, fast_math: bool, checked: bool) -> Program:

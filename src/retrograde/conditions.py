@@ -6,6 +6,7 @@ two threads can meet at an address is then a little arithmetic, so that a new si
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
@@ -48,7 +49,7 @@ class Division(NamedTuple):
 class Reach(NamedTuple):
     """The elements that one access reaches. Variables 0 to 5 are the block's and the thread's indices."""
 
-    index: Linear
+    element: Linear
     provided: tuple[Within, ...]
     steps: tuple[Guard | Division, ...]  # outermost first
     loops: tuple[int, ...]
@@ -58,27 +59,21 @@ class Reach(NamedTuple):
 
 class Question(NamedTuple):
     """Whether each element is reached by: one thread ("owned"); one pass of one thread ("in step"); one execution of
-    one access ("once"); or exactly that, over all of argument `array` ("covered"). "long" asks if `symbol` is large.
+    one access ("once"); or exactly that, over all of argument `array` ("covered"). Or if `symbol` is "true".
     """
 
-    kind: Literal["owned", "in step", "once", "covered", "long"]
+    kind: Literal["owned", "in step", "once", "covered", "true"]
     reaches: tuple[Reach, ...] = ()
+    extents: tuple[int, ...] = ()  # the symbols of the grid and the block
     per_block: bool = False
     array: int = 0
     element_size: int = 1
     symbol: int = 0
 
 
-LONG = 4096
-
-
 class Conditions(NamedTuple):
     symbols: tuple[Symbol, ...] = ()
     questions: tuple[Question, ...] = ()
-
-    def inputs(self) -> list[int]:
-        """Which of the grid, the block, the shared bytes and the values the answers depend on."""
-        return [symbol.operands[0] for symbol in self.symbols if symbol.function == "input"]
 
     def answer(self, inputs: Sequence[Number], sizes: Sequence[int]) -> tuple[bool, ...]:
         numbers: list[int] = []
@@ -87,19 +82,18 @@ class Conditions(NamedTuple):
                 numbers.append(int(inputs[operands[0]]) if function == "input" else operands[0])
             else:
                 numbers.append(int(evaluate(function, [numbers[at] for at in operands], source, type) or 0))
-        extents = [int(extent) for extent in inputs[:6]]
-        return tuple(_answer(question, numbers, extents, sizes) for question in self.questions)
+        return tuple(_answer(question, numbers, sizes) for question in self.questions)
 
 
 _Form = dict[int, int]  # coefficients by variable
 
 
-def _answer(question: Question, numbers: list[int], extents: list[int], sizes: Sequence[int]) -> bool:
-    if question.kind == "long":
-        return numbers[question.symbol] > LONG
+def _answer(question: Question, numbers: list[int], sizes: Sequence[int]) -> bool:
+    if question.kind == "true":
+        return bool(numbers[question.symbol])
     alike: dict[object, list[_Space]] = {}
     for reach in question.reaches:
-        space = _Space(reach, numbers, extents, question.per_block)
+        space = _Space(reach, numbers, [numbers[at] for at in question.extents], question.per_block)
         if not space.known:
             return False
         if not space.empty:
@@ -114,7 +108,7 @@ def _answer(question: Question, numbers: list[int], extents: list[int], sizes: S
     if question.kind == "covered":
         starts = [0, *(high + 1 for _, high in spans)]
         return starts == [*(low for low, _ in spans), -(-sizes[question.array] // question.element_size)]
-    return all(high < low for (_, high), (low, _) in zip(spans, spans[1:], strict=False))
+    return all(high < low for (_, high), (low, _) in itertools.pairwise(spans))
 
 
 def _moving(form: _Form) -> frozenset[tuple[int, int]]:
@@ -139,7 +133,7 @@ class _Space:
                 self.guard(step)
             else:
                 self.whole = False
-        self.index = self.form(reach.index)
+        self.index = self.form(reach.element)
         self.known = self.defined(self.index) and self.holds(reach.provided)
         self.empty = any(low > high for low, high in self.ranges.values())
 
@@ -182,7 +176,8 @@ class _Space:
         dividend, divisor = self.form(step.dividend), self.form(step.divisor)[ONE]
         low, high = self.interval(dividend)
         if divisor > 0 and low >= 0 and self.defined(dividend) and self.holds(step.provided):
-            self.ranges |= {step.quotient: (low // divisor, high // divisor), step.remainder: (0, divisor - 1)}
+            self.ranges[step.quotient] = (low // divisor, high // divisor)
+            self.ranges[step.remainder] = (0, divisor - 1) if _moving(dividend) else (low % divisor, low % divisor)
             self.divisions.append((step.quotient, step.remainder, _moving(dividend), dividend[ONE], divisor))
 
     def merge(self, group: frozenset[tuple[int, int]], into: int, forms: list[_Form]) -> bool:

@@ -39,8 +39,9 @@ class Activity:
         self.before: dict[Node, list[Node]] = defaultdict(list)
         self.types: dict[Buffer, dict[Scalar, None]] = defaultdict(dict)
         self.stored: set[Contents] = set()
-        for op in body.find(Access):
-            self.types[op.buffer.primal if isinstance(op.buffer, AdjointOf) else op.buffer][op.type] = None
+        for access in body.find(Access):
+            buffer = access.buffer
+            self.types[buffer.primal if isinstance(buffer, AdjointOf) else buffer][access.type] = None
         for op in walk_outside_custom(body):
             self.link(op)
         self.varied = reachable(self.nodes(inputs, floats=True), self.after.__getitem__)

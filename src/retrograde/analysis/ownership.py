@@ -8,9 +8,10 @@ from typing import Literal
 from retrograde.analysis.affine import Fits, Polynomial, Polynomials
 from retrograde.analysis.flow import Places, implied
 from retrograde.conditions import ONE, Conditions, Division, Guard, Linear, Question, Reach, Symbol, Within
+from retrograde.ir.builder import Builder
 from retrograde.ir.core import Const, Space, Value
 from retrograde.ir.launch import Launch
-from retrograde.ir.numbers import can_evaluate
+from retrograde.ir.numbers import Number, can_evaluate
 from retrograde.ir.ops import Access, Apply, If, Loop, applied
 from retrograde.ir.types import BOOL
 
@@ -20,57 +21,52 @@ _MOST_ACCESSES = 512  # to one array; past this the answer is not worth a launch
 class Symbols:
     """The integers that are the same for the whole launch and that the host can compute."""
 
-    def __init__(self, launch: Launch) -> None:
-        self.values = {param for param in launch.params if param.type.is_integer or param.type is BOOL}
-        for op in launch.body.find(Apply):
-            exact = all(value.type.is_integer or value.type is BOOL for value in (*op.operands, op.result))
-            if exact and op.operands and can_evaluate(op.function, op.operands[-1].type):
-                self.values |= {op.result} if all(value in self for value in op.operands) else set()
+    def __init__(self, params: Sequence[Value]) -> None:
+        self.known = {param: _is_exact(param) for param in params}
 
     def __contains__(self, value: Value) -> bool:
-        return isinstance(value, Const) or value in self.values
+        if value not in self.known:
+            op = value.op
+            computed = isinstance(op, Apply) and bool(op.operands) and can_evaluate(op.function, op.operands[-1].type)
+            from_symbols = op is not None and computed and all(operand in self for operand in op.operands)
+            self.known[value] = _is_exact(value) and (isinstance(value, Const) or from_symbols)
+        return self.known[value]
 
 
-class _NotAffineError(Exception):
-    pass
+def _is_exact(value: Value) -> bool:
+    return value.type.is_integer or value.type is BOOL
 
 
-class Questions:
-    """Collects the questions about one launch. Each method gives the number of its answer, or None for "no"."""
+class Oracle:
+    """Answers questions from one launch's numbers, and records them: a plan holds wherever the answers are the same.
 
-    def __init__(self, launch: Launch) -> None:
-        self.launch = launch
-        self.places = Places(launch.body)
-        self.uniform = Symbols(launch)
-        self.polynomials = Polynomials(lambda value: value in self.uniform)
+    With no numbers it says no to everything, which gives the plan that holds for any launch.
+    """
+
+    def __init__(self, params: Sequence[Value], inputs: Sequence[Number] | None, sizes: Sequence[int] = ()) -> None:
+        self.params, self.inputs, self.sizes = list(params), inputs, sizes
+        self.uniform = Symbols(params)
         self.symbols: dict[Value, int] = {}
         self.definitions: list[Symbol] = []
-        self.questions: list[Question] = []
-        self.variables = {index: at for at, index in enumerate([*launch.block_index, *launch.thread_index])}
-        self.divisions: dict[tuple[Linear, Linear], int] = {}
-        self.reaches: dict[Access, Reach | None] = {}
-        self.steps: dict[Guard | Division, None] = {}  # of the access in hand
+        self.answers: dict[Question, bool] = {}
 
     @property
     def conditions(self) -> Conditions:
-        return Conditions(tuple(self.definitions), tuple(self.questions))
+        return Conditions(tuple(self.definitions), tuple(self.answers))
 
-    def ask(self, question: Question) -> int:
-        self.questions.append(question)
-        return len(self.questions) - 1
+    def ask(self, question: Question) -> bool:
+        if self.inputs is not None and question not in self.answers:
+            alone = Conditions(tuple(self.definitions), (question,))
+            self.answers[question] = alone.answer(self.inputs, self.sizes)[0]
+        return self.answers.get(question, False)
 
-    def about(self, kind: Literal["owned", "in step", "once", "covered"], accesses: Sequence[Access]) -> int | None:
-        if len(accesses) > _MOST_ACCESSES:
-            return None
-        reaches = tuple(filter(None, map(self.reach, accesses)))
-        if len(reaches) < len(accesses):
-            return None
-        first = accesses[0]
-        array = self.launch.arguments.index(first.buffer) if kind == "covered" else 0
-        return self.ask(Question(kind, reaches, first.buffer.space is Space.SHARED, array, first.type.size))
+    def holds(self, condition: Value) -> bool:
+        if isinstance(condition, Const):
+            return bool(condition.value)
+        return condition in self.uniform and self.ask(Question("true", symbol=self.symbol(condition)))
 
-    def is_long(self, count: Value) -> int | None:
-        return self.ask(Question("long", symbol=self.symbol(count))) if count in self.uniform else None
+    def at_most(self, value: Value, limit: int) -> bool:
+        return self.holds(Builder().apply("le", value, limit))
 
     def symbol(self, value: Value) -> int:
         if value not in self.symbols:
@@ -80,15 +76,47 @@ class Questions:
             elif isinstance(value, Const):
                 definition = Symbol("literal", (int(value.value),), value.type, value.type)
             else:
-                definition = Symbol("input", (self.launch.params.index(value),), value.type, value.type)
+                definition = Symbol("input", (self.params.index(value),), value.type, value.type)
             self.symbols[value] = len(self.definitions)
             self.definitions.append(definition)
         return self.symbols[value]
 
+
+class _NotAffineError(Exception):
+    pass
+
+
+class Ownership:
+    """Who reaches what, in one launch as it stands."""
+
+    def __init__(self, launch: Launch, oracle: Oracle) -> None:
+        self.launch, self.oracle, self.uniform = launch, oracle, oracle.uniform
+        self.places = Places(launch.body)
+        self.polynomials = Polynomials(lambda value: value in self.uniform)
+        self.variables = {index: at for at, index in enumerate([*launch.block_index, *launch.thread_index])}
+        self.divisions: dict[tuple[Linear, Linear], int] = {}
+        self.reaches: dict[Access, Reach | None] = {}
+        self.steps: dict[Guard | Division, None] = {}  # of the access in hand
+
+    def holds(self, kind: Literal["owned", "in step", "once", "covered"], accesses: Sequence[Access]) -> bool:
+        """See `Question`. The accesses are of one type, to one buffer."""
+        if not accesses:
+            return kind != "covered"
+        first = accesses[0]
+        if first.buffer.space is Space.LOCAL and kind == "owned":
+            return True
+        reaches = tuple(filter(None, map(self.reach, accesses[:_MOST_ACCESSES])))
+        array = self.launch.arguments.index(getattr(first.buffer, "primal", first.buffer)) if kind == "covered" else 0
+        extents = tuple(map(self.oracle.symbol, (*self.launch.grid, *self.launch.block)))
+        size = getattr(first.buffer, "stored_as", first.type).size
+        question = Question(kind, reaches, extents, first.buffer.space is Space.SHARED, array, size)
+        return len(reaches) == len(accesses) and self.oracle.ask(question)
+
     def reach(self, op: Access) -> Reach | None:
         if op not in self.reaches:
             self.steps = {}
-            whole, loops, arms = True, [], []
+            whole, arms = True, []
+            loops: list[int] = []
             for outer, region in self.places.around[op]:
                 if isinstance(outer, Loop):
                     loops.append(self.variables.setdefault(outer.counter, 6 + len(loops)))
@@ -155,7 +183,7 @@ class Questions:
             moving = [atom for atom in atoms if atom not in self.uniform]
             if len(moving) > 1:
                 raise _NotAffineError
-            symbols = tuple(self.symbol(atom) for atom in atoms if atom in self.uniform)
+            symbols = tuple(self.oracle.symbol(atom) for atom in atoms if atom in self.uniform)
             terms.append((self.variable(moving[0]) if moving else ONE, factor, symbols))
         return tuple(terms)
 

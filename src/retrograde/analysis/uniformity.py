@@ -11,7 +11,7 @@ from collections import defaultdict
 
 from retrograde.analysis.affine import Polynomials
 from retrograde.analysis.flow import controls, merges, written_in
-from retrograde.ir.core import Const, Op, Space, Value
+from retrograde.ir.core import Const, Op, Space, Tape, Value
 from retrograde.ir.launch import threads_of
 from retrograde.ir.ops import (
     ALL_LANES,
@@ -66,6 +66,8 @@ class Uniformity:
                 self.follow(result, controls(op))
             elif isinstance(op, Apply):
                 self.arithmetic(op)
+            elif isinstance(op, Load) and isinstance(op.buffer, Tape):
+                self.groups[result] = op.buffer.group
             elif isinstance(op, Load) and op.buffer.space is not Space.LOCAL and not op.volatile:
                 self.follow(result, [op.index])
                 if op.buffer.space is Space.SHARED or op.buffer in self.written:

@@ -65,11 +65,11 @@ def term(b: Builder, op: Apply, position: int, d: Value) -> Term:
     if name == "div" and position == 1 and isinstance(operands[0], Const) and operands[0].value == 1:
         name, operands, position = "rcp", operands[1:], 0
     formula = _formulas(PARTIALS[name])[position]
-    names: dict[str, Value | Number] = dict(zip("xyzw", operands, strict=False)) | {"r": op.result, "d": d}
+    names: dict[str, Value | Number] = {**dict(zip("xyzw", operands, strict=False)), "r": op.result, "d": d}
     evaluator = _Evaluator(b, computed_as(d.type), names, fast=op.function.startswith("__"))
     condition: Value = TRUE
     if isinstance(formula, ast.IfExp) and _is_zero(formula.orelse):
-        formula, condition = formula.body, evaluator.value(formula.test)
+        condition, formula = evaluator.value(formula.test), formula.body
     used = [names.get(node.id, 0) for node in ast.walk(formula) if isinstance(node, ast.Name) and node.id != "d"]
     plain = all(isinstance(value, Const) and math.isfinite(value.value) and value.value for value in used)
     return Term(evaluator.value(formula), condition, plain)

@@ -105,6 +105,14 @@ class AdjointOf(Buffer):
         self.primal = primal
 
 
+class Tape(Buffer):
+    """Where each thread saves one forward value for the way back, by the pass of the loop that made it."""
+
+    def __init__(self, value: Value, group: int) -> None:
+        super().__init__(f"{value.name or 'value'}_saved", Space.LOCAL, value.type, alignment=value.type.size)
+        self.group = group  # how many neighbouring threads save the same
+
+
 class Region:
     """Operations in order. They may use the values of the regions around them."""
 

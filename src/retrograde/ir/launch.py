@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from retrograde.ir.core import Buffer, Function, Op, Region, Value, clone_region
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import Buffer, Function, Op, Region, Value, const
 from retrograde.ir.ops import Alloc, Parallel
 from retrograde.ir.types import U32
 
 AXES = "xyz"
+UNIT = const(U32, 1)
 
 
 def triple(name: str) -> list[Value]:
@@ -78,5 +80,31 @@ class Launch:
     def shared(self) -> list[Buffer]:
         return [op.buffer for op in self.blocks.body.ops if isinstance(op, Alloc)]
 
-    def clone(self, mapping: dict[Value, Value]) -> Launch:
-        return Launch(Function(self.function.name, clone_region(self.function.body, mapping), self.function.span))
+    def with_blocks(self, blocks: Parallel) -> Launch:
+        """Another launch, from the same parameters."""
+        return Launch(Function(blocks.name, Region(self.params, [blocks]), self.function.span))
+
+    def clone(self, name: str, mapping: dict[Value, Value]) -> Launch:
+        blocks = self.blocks.clone(mapping)
+        blocks.name = name
+        return self.with_blocks(blocks)
+
+
+def linear_index(b: Builder, index: Sequence[Value], extents: Sequence[Value]) -> Value:
+    """A thread's rank in its block, or a block's in its grid."""
+    x, y, z = index
+    return b.apply("add", b.apply("mul", b.apply("add", b.apply("mul", z, extents[1]), y), extents[0]), x)
+
+
+def coordinates(b: Builder, rank: Value, extents: Sequence[Value]) -> list[Value]:
+    """The inverse of `linear_index`."""
+    index = []
+    for axis, extent in enumerate(extents):
+        last = all(later is UNIT for later in extents[axis + 1 :])
+        index.append(const(U32, 0) if extent is UNIT else rank if last else b.apply("rem", rank, extent))
+        rank = rank if last else b.apply("div", rank, extent)
+    return index
+
+
+def volume(b: Builder, extents: Sequence[Value]) -> Value:
+    return b.apply("mul", b.apply("mul", extents[0], extents[1]), extents[2])

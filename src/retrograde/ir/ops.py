@@ -117,6 +117,7 @@ class Load(Access):
 
     def __init__(self, base: Value, index: Value, type: Scalar) -> None:
         super().__init__(base, index, type, [], result=True)
+        self.original = False  # nothing in the launch can have written here yet
 
 
 class Store(Access):
@@ -141,12 +142,13 @@ class Atomic(Access):
 
 
 class Accumulate(Access):
-    """Add to an adjoint. It says nothing of how: that is for the scheduler."""
+    """Add to an adjoint. The scheduler notes in `how` what suffices: a store, a plain add, or an atomic one."""
 
     writes = True
 
     def __init__(self, base: Value, index: Value, value: Value) -> None:
         super().__init__(base, index, value.type, [value], result=False)
+        self.how: Literal["store", "add", "atomic"] = "atomic"
 
 
 class Take(Access):

@@ -51,6 +51,8 @@ def _integer(make: Make, function: str, a: Value, b: Value) -> Value | None:
         return const(type, 0) if function in ("sub", "xor") else a
     if type is BOOL and function in ("and", "or") and (applied(a, "not") == [b] or applied(b, "not") == [a]):
         return const(BOOL, function == "or")
+    if function == "add" and (whole := _recombined(a, b) or _recombined(b, a)):
+        return whole
     if number is None:
         return None
     neutral = {"add": 0, "sub": 0, "or": 0, "xor": 0, "shl": 0, "shr": 0, "mul": 1, "div": 1, "and": ones}
@@ -67,6 +69,18 @@ def _integer(make: Make, function: str, a: Value, b: Value) -> Value | None:
         exact = inner[1].value + number if function == "add" else inner[1].value * number
         if type.lowest <= exact <= type.highest:
             return make(function, inner[0], const(type, exact), type=type)
+    return None
+
+
+def _recombined(multiple: Value, remainder: Value) -> Value | None:
+    """`x / n * n + x % n` is `x`."""
+    division, factors = applied(remainder, "rem"), applied(multiple, "mul")
+    if (
+        division
+        and factors
+        and any(applied(q, "div") == division and n is division[1] for q, n in (factors, factors[::-1]))
+    ):
+        return division[0]
     return None
 
 

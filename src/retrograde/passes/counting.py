@@ -137,9 +137,9 @@ class _Counter:
             for direction, (moving, limit) in ((1, test[:2]), (-1, test[1::-1])) if test else ():
                 moves = _uncast(self.when_going_on(_uncast(moving))) is _uncast(following)
                 wide_enough = moving.type.size >= induction.row.param.type.size
-                if test and moves and wide_enough and limit not in self.inside:
-                    if self.count_towards(induction, limit, direction, test.strict, condition):
-                        return True
+                usable = moves and wide_enough and limit not in self.inside
+                if test and usable and self.count_towards(induction, limit, direction, test.strict, condition):
+                    return True
         return False
 
     def count_towards(self, induction: _Induction, limit: Value, direction: int, strict: bool, test: Value) -> bool:

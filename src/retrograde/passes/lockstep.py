@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Op, Region, Space, Value, regions_in
+from retrograde.ir.launch import linear_index, volume
 from retrograde.ir.ops import ALL_LANES, WARP, Access, WarpBarrier
 from retrograde.ir.types import U32
 
@@ -27,16 +28,6 @@ def synchronise_volatile(body: Region) -> bool:
                 b.add(WarpBarrier(ALL_LANES))
             found |= fenced
     return found
-
-
-def linear_index(b: Builder, index: list[Value], extents: list[Value]) -> Value:
-    """A thread's rank in its block, or a block's in its grid."""
-    x, y, z = index
-    return b.apply("add", b.apply("mul", b.apply("add", b.apply("mul", z, extents[1]), y), extents[0]), x)
-
-
-def volume(b: Builder, extents: list[Value]) -> Value:
-    return b.apply("mul", b.apply("mul", extents[0], extents[1]), extents[2])
 
 
 def existing_lanes(b: Builder, index: list[Value], block: list[Value]) -> Value:

@@ -49,8 +49,8 @@ def _passes(loop: Loop) -> int | None:
             if isinstance(op, Apply) and numbers and len(numbers) == len(operands):
                 number = evaluate(op.function, numbers, operands[-1].type, op.result.type)
                 known |= {} if number is None else {op.result: const(op.result.type, number)}
-        go, *carried = (known.get(value, value) for value in loop.body.yields)
-        carried = [value if isinstance(value, Const) else None for value in carried]
+        go, *following = (known.get(value, value) for value in loop.body.yields)
+        carried = [value if isinstance(value, Const) else None for value in following]
         if go is not TRUE:
             return passes if go is FALSE else None
     return None

@@ -1,0 +1,59 @@
+"""What is asked of the compiler for one gradient call, and what it answers. Plain data, for the cache."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from retrograde.conditions import Conditions
+from retrograde.program import Program
+
+OPTIMISATIONS = frozenset(
+    {
+        "ownership",  # plain adds and stores where one thread owns an element
+        "registers",  # sums kept in registers through a loop
+        "warp sums",  # shuffles and one atomic where lanes share an address
+        "walking",  # real blocks walk many forward blocks and keep their sums
+        "gather",  # the owner of an element collects its terms
+        "split",  # an order-free loop spread over more threads
+        "short loops",  # passes over a short row unrolled, and held in registers
+        "undo",  # shared tiles put back, rather than each value read from them saved
+        "checkpoints",  # a loop's state saved once a chunk
+    }
+)
+
+
+class Request(NamedTuple):
+    """Arguments are numbered as the signature's leaves, then its variables, then the address of a function's result.
+
+    The program takes those; an adjoint for each of `named`; if `fresh`, a seed for each as well; and the scratch limit.
+    """
+
+    named: tuple[int, ...]
+    fresh: bool = False  # `pullback`'s convention, rather than `execute_kernel`'s
+    unseeded: tuple[int, ...] = ()
+    null: tuple[int, ...] = ()
+    contended: tuple[int, ...] = ()  # their adjoints overlap each other
+    aligned: bool = False  # every adjoint and seed starts on a multiple of 16 bytes
+    grid: tuple[int, ...] = (0, 0, 0)  # each extent, or 0 for any
+    block: tuple[int, ...] = (0, 0, 0)
+    shared_limit: int = 48 * 1024  # the bytes of shared memory that a block can have
+    deterministic: bool = False
+    checked: bool = False
+    optimisations: frozenset[str] = OPTIMISATIONS
+
+
+class Usage(NamedTuple):
+    """Which arguments the source loads from and writes to, and which it uses as floats."""
+
+    loaded: frozenset[int]
+    written: frozenset[int]
+    floats: frozenset[int]
+
+
+class Variant(NamedTuple):
+    """A program, good for each launch in which `conditions` have these `answers`."""
+
+    conditions: Conditions
+    answers: tuple[bool, ...]
+    program: Program
+    notes: tuple[str, ...]  # what was decided, and why

@@ -1,0 +1,155 @@
+"""How each sum is made: in a register through a loop, by a warp together, by a plain add, or atomically."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from retrograde.analysis.activity import Contents
+from retrograde.analysis.flow import cooperates
+from retrograde.analysis.uniformity import Uniformity
+from retrograde.autodiff.adjoints import ShadowBuffer
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import Buffer, Op, Region, Space, Value, const, defined_in, regions_in
+from retrograde.ir.launch import threads_of
+from retrograde.ir.ops import WARP, Access, Accumulate, Atomic, Load, Loop, Parallel, Store, Take, WarpAccumulate
+from retrograde.schedule.context import Context
+from retrograde.schedule.facts import ArrayFacts
+
+_SMALLEST_GROUP = 4  # fewer lanes than this gain nothing by summing first
+_MOST_SHARING = 16  # sums that share their shuffles
+_MOST_REGISTERS = 64  # sums held through one loop
+
+
+def apply_ownership(body: Region, facts: Mapping[Contents, ArrayFacts], seeds: set[Buffer]) -> None:
+    """Marks each `Accumulate` with what suffices, and lowers each `Take` that needs no atomic.
+
+    The shadows in `seeds` are only read.
+    """
+    for region in regions_in(body):
+        ops, region.ops = region.ops, []
+        for op in ops:
+            b = Builder(region, op.span)
+            if not isinstance(op, Accumulate | Take) or not isinstance(shadow := op.buffer, ShadowBuffer):
+                b.add(op)
+                continue
+            known = facts.get((shadow.primal, shadow.stored_as), ArrayFacts())
+            if isinstance(op, Accumulate):
+                b.add(op).how = "store" if known.loaded_once else "add" if known.loads_owned else "atomic"
+            elif shadow in seeds or known.stores_owned:
+                load = b.add(Load(shadow, op.index, op.type).like(op))
+                load.results = []
+                load.add_result(op.result)
+                if shadow not in seeds:
+                    b.add(Store(shadow, op.index, const(op.type, 0)).like(op))
+            else:
+                b.add(op)
+
+
+def _touches(op: Op) -> set[Buffer]:
+    """The buffers that `op` does anything to but add."""
+    accesses = Region(ops=[op]).find(Access)
+    return {inner.buffer for inner in accesses if not isinstance(inner, Accumulate) or inner.how == "store"}
+
+
+def only_added_to(body: Region) -> set[Buffer]:
+    """The buffers whose sums may be made at any time."""
+    return {op.buffer for op in body.find(Accumulate)} - _touches(Op(regions=[body]))
+
+
+def keep_in_registers(body: Region, context: Context) -> None:
+    """Sums whose address is the same on every pass of a loop are added once, after it."""
+    unordered = only_added_to(body)
+
+    def visit(region: Region) -> None:
+        ops, region.ops = region.ops, []
+        for op in ops:
+            for inner in op.regions:
+                visit(inner)
+            if not isinstance(op, Loop):
+                region.ops.append(op)
+                continue
+            varying, touched, ordered = defined_in([op]), _touches(op), cooperates(op)
+            movable = [
+                inner
+                for inner in op.body.find(Accumulate)
+                if inner.index not in varying and inner.buffer not in varying and inner.buffer.space is not Space.LOCAL
+                if inner.buffer in unordered or not (ordered or inner.buffer in touched)
+            ]
+            b = Builder(region, op.span)
+            sums = _into_cells(b, op.body, movable)
+            b.add(op)
+            for first, cell in sums:
+                context.note(first.buffer.name, first.span, "summed in a register through a loop")
+                total = b.load(cell, first.type)
+                # A loop that never got there may have an address that is not valid.
+                with b.when(b.apply("ne", total, 0)):
+                    b.add(first.clone({first.value: total}))
+
+    visit(body)
+
+
+def _into_cells(b: Builder, body: Region, movable: list[Accumulate]) -> list[tuple[Accumulate, Buffer]]:
+    sums: dict[tuple[Buffer, Value], tuple[Accumulate, Buffer]] = {}
+    cells: dict[Op, Buffer] = {}
+    for op in movable:
+        key = (op.buffer, op.index)
+        if key not in sums and len(sums) < _MOST_REGISTERS:
+            sums[key] = (op, b.cell(f"{op.buffer.name}_sum", const(op.type, 0)))
+        if key in sums:
+            cells[op] = sums[key][1]
+            sums[key][0].how = "atomic" if op.how == "atomic" else sums[key][0].how
+    for region in regions_in(body) if cells else ():
+        ops, region.ops = region.ops, []
+        for inner in ops:
+            inside = Builder(region, inner.span)
+            if isinstance(inner, Accumulate) and inner in cells:
+                inside.store(cells[inner], inside.apply("add", inside.load(cells[inner], inner.type), inner.value))
+            else:
+                inside.add(inner)
+    return list(sums.values())
+
+
+def sum_over_warps(blocks: Parallel, context: Context) -> None:
+    """Lanes that add to one address sum first. Sums that stand together share their shuffles."""
+    uniformity = Uniformity(blocks)
+    for region in regions_in(threads_of(blocks).body):
+        ops, region.ops = region.ops, []
+        waiting: dict[tuple[int, object], list[Accumulate]] = {}
+        for op in [*ops, None]:
+            width = min(uniformity.of(op.index), WARP) if isinstance(op, Accumulate) and op.how == "atomic" else 1
+            if isinstance(op, Accumulate) and width >= _SMALLEST_GROUP and op.buffer.space is not Space.LOCAL:
+                waiting.setdefault((width, op.type), []).append(op)
+                context.note(op.buffer.name, op.span, f"{width} lanes share an address: shuffles, then one atomic")
+                continue
+            buffers = {entry.buffer for entries in waiting.values() for entry in entries}
+            if waiting and (op is None or cooperates(op) or not buffers.isdisjoint(_touches(op))):
+                for (width, _), entries in waiting.items():
+                    size = min(width, _MOST_SHARING)
+                    region.ops += [
+                        WarpAccumulate(entries[at : at + size], width) for at in range(0, len(entries), size)
+                    ]
+                waiting = {}
+            region.ops += [op] if op else []
+
+
+def lower_accumulations(body: Region, context: Context) -> None:
+    for region in regions_in(body):
+        ops, region.ops = region.ops, []
+        for op in ops:
+            b = Builder(region, op.span)
+            if not isinstance(op, Accumulate):
+                b.add(op)
+            elif op.how == "atomic":
+                b.add(Atomic("atomicAdd", op.buffer, op.index, [op.value]).like(op))
+            else:
+                old = b.add(Load(op.buffer, op.index, op.type).like(op)).result if op.how == "add" else None
+                b.add(Store(op.buffer, op.index, b.apply("add", old, op.value) if old else op.value).like(op))
+            if isinstance(op, Accumulate) and op.buffer.space is not Space.LOCAL:
+                context.note(op.buffer.name, op.span, _EXPLANATIONS[op.how])
+
+
+_EXPLANATIONS = {
+    "store": "one thread owns each element and has one term for it: a plain store",
+    "add": "one thread owns each element: a plain add",
+    "atomic": "atomic, as threads may meet at an element and no gather applies",
+}

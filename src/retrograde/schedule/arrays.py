@@ -1,0 +1,199 @@
+"""Gives each shadow its memory, and fills or copies it as the calling convention needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from retrograde.analysis.activity import Contents
+from retrograde.autodiff.adjoints import ShadowBuffer, Shadows
+from retrograde.errors import SourceError
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import Buffer, Op, Region, Space, Value, const, regions_in, substitute
+from retrograde.ir.launch import UNIT, Launch, linear_index, parallel, threads_of, volume
+from retrograde.ir.ops import Access, Accumulate, Alloc, Barrier, Clear, Copy, Load, SizeOf, Wide
+from retrograde.ir.types import I32, I64, U32, Scalar, computed_as
+from retrograde.request import Request, Usage
+from retrograde.schedule.context import Context
+from retrograde.schedule.facts import ArrayFacts
+
+_THREADS = 256
+
+
+class Named:
+    """A named argument: an array, or a scalar with an array of one element for its adjoint."""
+
+    def __init__(self, argument: Value, position: int, usage: Usage, request: Request) -> None:
+        self.argument = argument
+        self.seeded = position in usage.written and position not in request.unseeded
+        self.returned = position in usage.loaded or not isinstance(argument, Buffer)  # by `pullback`
+        if isinstance(argument, Buffer):
+            self.primal = argument
+        else:
+            self.primal = Buffer(argument.name, Space.GLOBAL, argument.type, argument.type.size)
+        self.adjoint = Buffer(f"d_{argument.name}", Space.GLOBAL, self.primal.element, restrict=True)
+        self.seed = Buffer(f"d_{argument.name}", Space.GLOBAL, self.primal.element, restrict=True)
+        self.seed_serves = False  # its seed is read where it lies
+
+
+class Arrays:
+    def __init__(self, launch: Launch, usage: Usage, context: Context) -> None:
+        self.context, request = context, context.request
+        self.named = [Named(launch.arguments[position], position, usage, request) for position in request.named]
+        for position in request.contended:
+            self.named[request.named.index(position)].adjoint.restrict = False
+        self.shadows = Shadows()
+        self.placed: dict[Buffer, Buffer] = {}
+        self.afterwards: list[Callable[[], None]] = []
+
+    @property
+    def params(self) -> list[Value]:
+        seeds = [named.seed for named in self.named] if self.context.request.fresh else []
+        return [*(named.adjoint for named in self.named), *seeds]
+
+    def shadows_of(self, primal: Buffer) -> list[ShadowBuffer]:
+        return [shadow for shadow in self.shadows.values() if shadow.primal is primal]
+
+    def is_named(self, buffer: Buffer) -> bool:
+        return isinstance(buffer, ShadowBuffer) and any(named.primal is buffer.primal for named in self.named)
+
+    def seeds(self, facts: Mapping[Contents, ArrayFacts]) -> set[Buffer]:
+        """The shadows that the way back need only read: no element of theirs is taken twice, or added to."""
+        found: set[Buffer] = set()
+        for named in self.named:
+            shadows = self.shadows_of(named.primal)
+            known = [facts.get((named.primal, shadow.stored_as), ArrayFacts()) for shadow in shadows]
+            if known and all(fact.stored_once and not fact.read for fact in known):
+                found.update(shadows)
+                named.seed_serves = named.seeded and not named.returned
+        return found
+
+    def size(self, primal: Buffer) -> Value:
+        return const(I64, primal.size) if primal.size else self.context.host.add(SizeOf(primal)).result
+
+    def place(self, accesses: Mapping[Buffer, Sequence[Access]], covered: set[Buffer]) -> None:
+        """`accesses` are those of all the launches. The shadows in `covered` get every element stored to."""
+        host = self.context.host
+        for named in self.named:
+            self.place_named(named, [s for s in self.shadows_of(named.primal) if s in accesses], accesses, covered)
+        for shadow in self.shadows.values():
+            if shadow in accesses and shadow.space is Space.GLOBAL and not self.is_named(shadow):
+                size = host.apply("mul", self.size(shadow.primal), shadow.scale)
+                host.add(Clear(self.context.allocate(shadow, size), size))
+                self.context.note(shadow.name, None, "a zeroed copy in scratch, as values pass through this array")
+
+    def place_named(
+        self,
+        named: Named,
+        shadows: list[ShadowBuffer],
+        accesses: Mapping[Buffer, Sequence[Access]],
+        covered: set[Buffer],
+    ) -> None:
+        host, fresh, size = self.context.host, self.context.request.fresh, self.size(named.primal)
+        ops = [op for shadow in shadows for op in accesses[shadow]]
+        if fresh and named.seed_serves:
+            self.placed |= dict.fromkeys(shadows, named.seed)
+            return
+        takes_seed = fresh and named.seeded
+        narrow = next((shadow for shadow in shadows if shadow.scale > 1), None)
+        if narrow and len(shadows) > 1:
+            raise SourceError(ops[0].span, f"'{named.primal.name}' mixes 16-bit floats with others, so cannot be named")
+        home = named.adjoint
+        if narrow and any(op.how != "store" if isinstance(op, Accumulate) else op.reads and op.writes for op in ops):
+            self.widen(named, narrow, named.seed if takes_seed else None if fresh else named.adjoint)
+            return
+        if fresh and not named.returned:
+            if not shadows:
+                return
+            home = self.context.allocate(
+                Buffer(named.adjoint.name, Space.GLOBAL, named.primal.element, restrict=True), size
+            )
+            self.context.note(home.name, None, "a copy of the seed in scratch, as its stores are not proved unique")
+        self.placed |= dict.fromkeys(shadows, home)
+        if takes_seed:
+            host.add(Copy(home, named.seed, size))
+        elif fresh and not (shadows and covered.issuperset(shadows)):
+            host.add(Clear(home, size))
+
+    def widen(self, named: Named, shadow: ShadowBuffer, start: Buffer | None) -> None:
+        """Sums of 16-bit floats are made in float, and rounded once."""
+        host, narrow, wide = self.context.host, shadow.stored_as, computed_as(shadow.stored_as)
+        count = host.apply("div", self.size(named.primal), narrow.size)
+        size = host.apply("mul", count, wide.size)
+        self.context.allocate(shadow, size)
+        if start:
+            self.convert(f"widen_{shadow.name}", shadow, wide, start, narrow, count)
+        else:
+            host.add(Clear(shadow, size))
+        if named.returned or not self.context.request.fresh:
+            self.afterwards.append(
+                lambda: self.convert(f"round_{shadow.name}", named.adjoint, narrow, shadow, wide, count)
+            )
+
+    def convert(self, name: str, target: Buffer, to: Scalar, source: Buffer, of: Scalar, count: Value) -> None:
+        def element(b: Builder, index: Value) -> None:
+            b.store(target, b.cast(b.load(source, of, index), to), index)
+
+        for_each(self.context, name, count, element)
+
+    def bind(self, body: Region) -> None:
+        """Points a kernel's accesses to shadows at the memory that they were given."""
+        replaced: dict[Value, Value] = {}
+        for region in regions_in(body):
+            ops, region.ops = region.ops, []
+            for op in ops:
+                b = Builder(region, op.span)
+                if isinstance(op, Access) and isinstance(shadow := op.buffer, ShadowBuffer) and shadow in self.placed:
+                    op.operands[0] = self.placed[shadow]
+                    op.wide = op.wide if self.context.request.aligned else None
+                    if shadow.scale > 1:
+                        _narrow(b, op, shadow, replaced)
+                        continue
+                b.add(op)
+        substitute(body, replaced)
+
+
+def _narrow(b: Builder, op: Access, shadow: ShadowBuffer, replaced: dict[Value, Value]) -> None:
+    narrowed: Access
+    if isinstance(op, Load):
+        narrowed = b.add(Load(op.buffer, op.index, shadow.stored_as))
+        replaced[op.result] = b.cast(narrowed.result, op.type)
+    else:
+        narrowed = b.store(op.buffer, b.cast(op.value, shadow.stored_as), op.index)
+    narrowed.wide = op.wide and Wide(op.wide.size // shadow.scale, op.wide.offset // shadow.scale)
+
+
+def for_each(context: Context, name: str, count: Value, build: Callable[[Builder, Value], None]) -> None:
+    """Adds a launch with a thread for each of `count` elements."""
+    host = context.host
+    grid = host.cast(host.apply("trips", 0, count, _THREADS), U32)
+    blocks = host.add(parallel(f"{context.name}_{name}", [grid, UNIT, UNIT], [const(U32, _THREADS), UNIT, UNIT]))
+    body = threads_of(blocks).body
+    b = Builder(body)
+    first = b.apply("mul", b.cast(blocks.body.params[0], I64), _THREADS)
+    index = b.apply("add", first, b.cast(body.params[0], I64), name="i")
+    with b.when(b.apply("lt", index, count)):
+        build(b, index)
+
+
+def allocate_shadows(launch: Launch, shadows: Sequence[ShadowBuffer], context: Context) -> None:
+    """Declares and zeroes the shadows of local and shared arrays."""
+    b, host = Builder(), context.host
+    shared: list[Op] = []
+    for shadow in shadows:
+        assert shadow.element
+        zero = const(shadow.element, 0)
+        if shadow.space is Space.LOCAL and shadow.size:
+            b.add(Alloc(shadow))
+            length = shadow.size // zero.type.size
+            with b.repeat(const(I32, length), unroll=0 if length <= 64 else None) as index:
+                b.store(shadow, zero, index)
+        elif shadow.space is Space.SHARED:
+            size = const(I64, shadow.size) if shadow.size else host.apply("mul", launch.shared_bytes, shadow.scale)
+            shared.append(Alloc(shadow, None if shadow.size else size))
+            rank, threads = linear_index(b, launch.thread_index, launch.block), volume(b, launch.block)
+            with b.stride(rank, host.cast(host.apply("div", size, zero.type.size), U32), threads) as index:
+                b.store(shadow, zero, index)
+    if shared:
+        b.add(Barrier())
+    launch.blocks.body.ops[-1:-1] = shared
+    launch.body.ops[:0] = b.region.ops

@@ -1,0 +1,78 @@
+"""Narrows a normalised launch to one request, and puts it in the form that the analyses expect."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from retrograde.autodiff.custom import recognise_accumulations
+from retrograde.ir.core import FALSE, Buffer, Region, Space, Value, const, substitute
+from retrograde.ir.launch import Launch
+from retrograde.ir.ops import Apply
+from retrograde.ir.types import U32, U64
+from retrograde.passes.branches import merge_branches, pair_warp_operations
+from retrograde.passes.counting import count_loops
+from retrograde.passes.hoist import hoist_invariants
+from retrograde.passes.lockstep import synchronise_volatile
+from retrograde.passes.promote import promote
+from retrograde.passes.prune import prune
+from retrograde.passes.simplify import simplify
+from retrograde.passes.unroll import unroll
+from retrograde.request import Request
+
+
+def prepare(launch: Launch, request: Request) -> None:
+    """Keeps only what the seeded outputs depend on. From here on, no two buffers overlap unless both are only read."""
+    body = launch.body
+    recognise_accumulations(body)
+    _specialise(launch, request)
+    outputs = {launch.arguments[position] for position in request.named}
+    outputs -= {launch.arguments[position] for position in request.unseeded}
+    _find_loops(body, outputs)
+    synchronise_volatile(body)
+    pair_warp_operations(body)
+
+
+def tidy(body: Region, kept: Callable[[Buffer], bool] = lambda buffer: buffer.space is Space.GLOBAL) -> None:
+    for _ in range(2):  # a carried value is seen not to change only once its loop has been simplified
+        prune(body, kept, reports=False)
+        promote(body)
+        merge_branches(body)
+        simplify(body, distinct_buffers=True)
+    prune(body, kept, reports=False)
+
+
+def _find_loops(body: Region, outputs: set[Value]) -> None:
+    tidy(body, outputs.__contains__)
+    while True:
+        hoist_invariants(body)
+        tidy(body, outputs.__contains__)
+        count_loops(body)
+        tidy(body, outputs.__contains__)
+        # What is left without a plain count, such as `offset /= 2`, would need its state saved.
+        if not unroll(body, lambda loop: loop.exits_early):
+            break
+        tidy(body, outputs.__contains__)
+    hoist_invariants(body)
+    tidy(body, outputs.__contains__)
+
+
+def _specialise(launch: Launch, request: Request) -> None:
+    known: dict[Value, Value] = {}
+    extents, indices = [*launch.grid, *launch.block], [*launch.block_index, *launch.thread_index]
+    for extent, index, size in zip(extents, indices, (*request.grid, *request.block), strict=True):
+        known |= {extent: const(U32, size)} if size else {}
+        known |= {index: const(U32, 0)} if size == 1 else {}
+    substitute(launch.function.body, known)
+
+    null = {launch.arguments[position] for position in request.null}
+    for buffer in launch.arguments:
+        if isinstance(buffer, Buffer):
+            buffer.restrict = True
+    tests: dict[Value, Value] = {}
+    for op in launch.body.find(Apply) if any(request.block) else ():
+        pointer = next((value for value in op.operands if isinstance(value, Buffer)), None)
+        if pointer and pointer.space is Space.GLOBAL and op.function == "eq":
+            tests[op.result] = const(FALSE.type, pointer in null)
+        elif pointer in null:
+            tests[op.result] = const(U64, 0)
+    substitute(launch.body, tests)

@@ -1,0 +1,2 @@
+def restructure(launch, seeds, covered, context):
+    return [launch]

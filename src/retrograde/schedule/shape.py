@@ -1,0 +1,181 @@
+"""Chooses the real launch: whole warps, blocks that walk many of the forward's, and where shared memory lies."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from retrograde.analysis.flow import reachable
+from retrograde.analysis.uniformity import BLOCK, Uniformity
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import Buffer, Const, Region, Space, Tape, Value, const, regions_in, substitute, used_in
+from retrograde.ir.launch import UNIT, Launch, coordinates, linear_index, triple, volume
+from retrograde.ir.ops import WARP, Access, Accumulate, Alloc, Apply, Atomic, Barrier, If, Require, Resident, WarpOp
+from retrograde.ir.types import I32, I64, U32
+from retrograde.schedule.accumulation import only_added_to
+from retrograde.schedule.context import Context
+from retrograde.schedule.sums import sum_over_block
+from retrograde.schedule.tapes import interleave
+
+_MOST_STATIC_SHARED = 48 * 1024
+_RESERVED_SHARED = 4096  # for the block's sums
+_USUAL_SCRATCH = 4 << 30  # with no limit given, fewer blocks run rather than take more
+_WAVES = 4  # real blocks for each resident one, where they need no scratch: a short last wave costs less
+
+
+class Walk(NamedTuple):
+    """A launch whose grid is chosen once its kernel is final."""
+
+    blocks: Value  # how many real ones; stands in until then
+    spilled: dict[Buffer, Value]  # shared arrays that lie in scratch, and the bytes of each for one block
+
+
+def shared_by_all_blocks(launch: Launch) -> bool:
+    """Whether some atomic sum goes to the same address from every block."""
+    unordered = only_added_to(launch.body)
+    for op in launch.body.find(Accumulate):
+        parts = reachable([op.index], lambda value: value.op.operands if isinstance(value.op, Apply) else ())
+        leaves = {value for value in parts if not isinstance(value, Const) and not isinstance(value.op, Apply)}
+        if op.how == "atomic" and op.buffer in unordered and leaves <= {*launch.thread_index, *launch.params}:
+            return True
+    return False
+
+
+def pad_to_whole_warps(launch: Launch, context: Context) -> None:
+    """Every lane then exists, and those past the forward's block only attend."""
+    host = context.host
+    threads = volume(host, launch.block)
+    if isinstance(threads, Const) and threads.value % WARP == 0:
+        return
+    index, b = triple("thread"), Builder()
+    substitute(launch.body, dict(zip(launch.thread_index, coordinates(b, index[0], launch.block), strict=True)))
+    b.add(If(b.apply("lt", index[0], threads), Region(ops=launch.body.ops)))
+    launch.body.params, launch.body.ops = index, b.region.ops
+    launch.threads.operands = [host.apply("mul", host.apply("trips", 0, threads, WARP), WARP), UNIT, UNIT]
+
+
+def has_warp_operations(launch: Launch) -> bool:
+    return any(isinstance(op, WarpOp) for op in launch.body.walk())
+
+
+def _bytes(op: Alloc, host: Builder) -> Value:
+    size = op.operands[0] if op.operands else const(I64, op.buffer.size or 0)
+    return host.apply("mul", host.apply("trips", 0, size, 16), 16)
+
+
+def spill_shared(launch: Launch, context: Context) -> dict[Buffer, Value]:
+    """Takes shadows out of shared memory until the rest fits."""
+    host, spilled = context.host, {}
+    used = set(used_in(launch.body.ops))
+    allocations = [op for op in launch.blocks.body.ops if isinstance(op, Alloc) and op.buffer in used]
+    while allocations and hasattr(allocations[-1].buffer, "primal") and context.oracle.inputs is not None:
+        total: Value = const(I64, _RESERVED_SHARED)
+        for op in allocations:
+            total = host.apply("add", total, _bytes(op, host))
+        if context.oracle.at_most(total, context.request.shared_limit):
+            break
+        op = allocations.pop()
+        spilled[op.buffer] = _bytes(op, host)
+        context.note(op.buffer.name, None, "lies in scratch, as it does not fit in shared memory")
+    launch.blocks.body.ops[:-1] = allocations
+    return spilled
+
+
+def size_shared(launch: Launch, context: Context) -> None:
+    """Past the limit for static arrays, all become dynamic. Dynamic ones keep the next one aligned."""
+    used = set(used_in(launch.body.ops))
+    allocations = [op for op in launch.blocks.body.ops if isinstance(op, Alloc) and op.buffer in used]
+    static = sum(-(-(op.buffer.size or 0) // 16) * 16 for op in allocations)
+    for op in allocations:
+        if op.operands or static > _MOST_STATIC_SHARED:
+            op.operands = [_bytes(op, context.host)]
+    launch.blocks.body.ops[:-1] = allocations
+
+
+def walk(launch: Launch, spilled: dict[Buffer, Value], context: Context) -> Walk:
+    """Each real block takes one forward block after another."""
+    host, b = context.host, Builder()
+    total = volume(host, [host.cast(extent, I64) for extent in launch.grid])
+    if any(extent is not UNIT for extent in launch.grid[1:]):
+        message = "this gradient takes a grid of at most 2**31 - 1 blocks in all, and got {}"
+        host.add(Require(host.apply("le", total, I32.highest), message, [total]))
+    real, index = Value(U32, "real_blocks"), triple("block")
+    forward_blocks = host.apply("cast", total, type=U32, name="forward_blocks")
+    with b.stride(index[0], forward_blocks, real, "block") as rank:
+        substitute(launch.body, dict(zip(launch.block_index, coordinates(b, rank, launch.grid), strict=True)))
+        b.region.ops += launch.body.ops
+        if launch.shared or spilled:
+            b.add(Barrier())
+
+    start = Builder()
+    threads = start.cast(volume(start, launch.block), I64)
+    first = start.apply("mul", start.cast(index[0], I64), threads)
+    own = start.cast(linear_index(start, launch.thread_index, launch.block), I64)
+    resident = start.apply("mul", start.cast(real, I64), threads, name="real_threads")
+    interleave(b.region, start.apply("add", first, own, name="real_thread"), resident)
+    for region in regions_in(b.region):
+        ops, region.ops = region.ops, []
+        for op in ops:
+            if isinstance(op, Access) and op.buffer in spilled:
+                inner = Builder(region, op.span)
+                base = inner.apply(
+                    "mul", inner.cast(index[0], I64), host.apply("div", spilled[op.buffer], op.type.size)
+                )
+                op.operands[1] = inner.apply("add", base, inner.cast(op.index, I64))
+            region.ops.append(op)
+    for buffer in spilled:
+        buffer.space, buffer.size = Space.GLOBAL, None
+    launch.body.ops = start.region.ops + b.region.ops
+    launch.blocks.body.params, launch.blocks.operands = index, [real, UNIT, UNIT]
+    return Walk(forward_blocks, spilled)
+
+
+def sum_over_blocks(launch: Launch, context: Context) -> None:
+    """What a walking block has summed for one address takes one atomic, not one a warp."""
+    uniformity, found = Uniformity(launch.blocks), {}
+    for op in launch.body.ops:
+        only = op.regions[0].ops[0] if isinstance(op, If) and len(op.regions[0].ops) == 1 else None
+        if isinstance(only, Accumulate) and only.how == "atomic" and uniformity.of(only.index) >= BLOCK:
+            found[op] = only
+    found = dict(list(found.items())[: _RESERVED_SHARED // (8 * WARP)])
+    if not found:
+        return
+    launch.body.ops = [op for op in launch.body.ops if op not in found]
+    b = Builder(launch.body)
+    rank, threads = linear_index(b, launch.thread_index, launch.block), volume(b, launch.block)
+    totals, shared = sum_over_block(b, [op.value for op in found.values()], rank, threads)
+    launch.blocks.body.ops[-1:-1] = shared
+    for op, total in zip(found.values(), totals, strict=True):
+        with b.when(b.apply("and", b.apply("eq", rank, 0), b.apply("ne", total, 0))):
+            b.add(Atomic("atomicAdd", op.buffer, op.index, [total]).like(op))
+        context.note(op.buffer.name, op.span, "each real block sums its share, then one atomic")
+
+
+def settle_walk(launch: Launch, walked: Walk, slots: Mapping[Tape, Value], context: Context) -> None:
+    """Sizes the real grid, and the scratch that goes with it."""
+    host = context.host
+    threads = volume(host, launch.block)
+    shared: Value = const(I64, 0)
+    for op in launch.blocks.body.ops:
+        shared = host.apply("add", shared, op.operands[0]) if isinstance(op, Alloc) and op.operands else shared
+    sizes: dict[Buffer, Value] = dict(walked.spilled)
+    for tape, count in slots.items():
+        assert tape.element
+        sizes[tape] = host.apply("mul", host.apply("mul", count, tape.element.size), host.cast(threads, I64))
+
+    blocks = host.add(Resident(launch.blocks.name, threads, shared)).result
+    if sizes:
+        each: Value = const(I64, 0)
+        for size in sizes.values():
+            each = host.apply("add", each, size)
+        each, limit = host.apply("max", each, 1), context.scratch_left()
+        context.require_scratch(each)
+        budget = host.apply("select", context.limited, limit, _USUAL_SCRATCH)
+        blocks = host.apply("min", blocks, host.apply("div", budget, each))
+    else:
+        blocks = host.apply("mul", blocks, _WAVES)
+    blocks = host.apply("min", host.apply("max", blocks, 1), host.cast(walked.blocks, I64))
+    real = host.apply("cast", blocks, type=U32, name="real_blocks")
+    substitute(launch.function.body, {launch.grid[0]: real})
+    for buffer, size in sizes.items():
+        context.allocate(buffer, host.apply("mul", size, blocks))

@@ -1,0 +1,194 @@
+"""Makes each forward value that the way back names available there.
+
+On entering the reverse of a branch or of one pass of a loop, the forward code of that scope is replayed. What cannot
+be replayed comes from a tape: a loop's carried values, and what was read from memory that has since changed, or from
+another lane. All of it is replayed and taped here; pruning then keeps the little that is needed.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from retrograde.analysis.uniformity import Uniformity
+from retrograde.ir.builder import ZERO, Builder
+from retrograde.ir.core import Op, Region, Tape, Value, regions_in
+from retrograde.ir.launch import Launch
+from retrograde.ir.ops import Alloc, If, Loop, Store
+from retrograde.ir.types import I32
+from retrograde.schedule.bounds import Bounds
+from retrograde.schedule.memory import Memory
+
+
+class Track:
+    """How one forward loop numbers its passes on its tapes.
+
+    A loop that can be replayed is replayed just before it is reversed, and counts from zero. Any other is run once,
+    so it numbers its passes through all the passes of the loops around it.
+    """
+
+    def __init__(self, loop: Loop, parent: Track | None, passes: Value | None) -> None:
+        self.loop, self.parent = loop, parent
+        self.passes = passes  # at most, each time that it runs; None if they must be counted
+        self.slot = loop.counter
+        self.numbering: list[Op] = []  # computes `slot`
+        self.used = loop.result  # after the loop: the slots used so far
+
+
+class Storage:
+    def __init__(self, launch: Launch, memory: Memory, bounds: Bounds) -> None:
+        self.forward, self.memory, self.bounds = launch.body, memory, bounds
+        self.uniformity = Uniformity(launch.blocks)
+        self.b = Builder()
+        self.available: dict[Value, Value] = {}
+        self.tracks: dict[Loop, Track] = {}
+        self.tapes: dict[Value, Tape] = {}
+        self.track_of: dict[Tape, Track | None] = {}
+        self.run_once: set[Op] = set()  # operations whose results can only come from the forward's one run
+        self.saves: dict[Op, list[Op]] = defaultdict(list)  # what to add after an operation of the forward
+        self.cursors: list[Op] = []
+        self.survey(self.forward)
+        self.number(self.forward, None)
+        self.forward.ops[:0] = self.cursors
+
+    def survey(self, region: Region) -> bool:
+        """Finds what cannot be replayed. Says whether the region has any."""
+        found = False
+        for op in region.ops:
+            inside = any([self.survey(inner) for inner in op.regions])
+            if op in self.memory.once_only or (inside and isinstance(op, Loop)):
+                self.run_once.add(op)
+            found |= inside or op in self.run_once or op in self.memory.quiet_loops
+        return found
+
+    def number(self, region: Region, parent: Track | None) -> None:
+        ops, region.ops = region.ops, []
+        for op in ops:
+            b, track = Builder(region, op.span), parent
+            if not isinstance(op, Loop):
+                b.add(op)
+            else:
+                track = self.tracks[op] = Track(op, parent if op in self.run_once else None, self.bounds.passes(op))
+                self.number_passes(b, track)
+            for inner in op.regions:
+                self.number(inner, track)
+
+    def number_passes(self, b: Builder, track: Track) -> None:
+        loop, start = track.loop, Builder(span=track.loop.span)
+        if track.parent is None:
+            b.add(loop)
+            return
+        if track.passes:
+            first = start.apply("mul", start.cast(track.parent.slot, I32), start.cast(track.passes, I32))
+            b.add(loop)
+        else:
+            top = Builder()
+            cursor = top.cell("cursor", ZERO)
+            self.cursors += top.region.ops
+            first = b.load(cursor, I32)
+            self.run_once.add(b.region.ops[-1])
+            b.add(loop)
+            track.used = b.apply("add", first, b.cast(loop.result, I32))
+            b.store(cursor, track.used)
+        track.slot = start.apply("add", first, start.cast(loop.counter, I32), name="slot")
+        track.numbering = start.region.ops
+        loop.body.ops[:0] = track.numbering
+
+    def materialise(self, backward: Region) -> None:
+        """Rewrites `backward` to follow the forward in the same region, and adds the forward's saves."""
+        for op in self.forward.ops:
+            if isinstance(op, Loop) and op not in self.run_once and op not in self.memory.quiet_loops:
+                self.save_carried(op, op)
+        for op in self.forward.find(Loop):
+            if op in self.run_once:
+                self.save_carried(op, op)
+        self.scope(backward, None, [])
+        for region in regions_in(self.forward):
+            region.ops = [item for op in region.ops for item in (op, *self.saves.get(op, ()))]
+
+    def tape(self, value: Value, track: Track | None) -> Tape:
+        if value not in self.tapes:
+            self.tapes[value] = Tape(value, self.uniformity.of(value))
+            self.track_of[self.tapes[value]] = track
+        return self.tapes[value]
+
+    def save_carried(self, loop: Loop, instance: Loop) -> None:
+        track = self.tracks[loop]
+        slot = track.slot if instance is loop else instance.counter
+        pairs = zip(loop.body.params[1:], instance.body.params[1:], strict=True)
+        saves = [Store(self.tape(param, track), slot, value) for param, value in pairs]
+        instance.body.ops[len(track.numbering) : len(track.numbering)] = saves
+
+    def of(self, value: Value) -> Value:
+        return self.available.get(value, value)
+
+    def recall(self, value: Value, track: Track | None) -> None:
+        recalled = self.b.load(self.tape(value, track), value.type, self.of(track.slot) if track else ZERO)
+        recalled.name = value.name
+        self.available[value] = recalled
+
+    def scope(self, backward: Region, track: Track | None, replayed: Sequence[Op]) -> None:
+        ops, backward.ops = backward.ops, []
+        with self.b.inside(backward):
+            self.replay(replayed, track, saving=True)
+            for op in ops:
+                self.b.span = op.span
+                self.reverse_operation(op, track)
+        backward.yields = [self.of(value) for value in backward.yields]
+
+    def reverse_operation(self, op: Op, track: Track | None) -> None:
+        op.operands = [self.of(value) for value in op.operands]
+        if isinstance(op, If) and op.mirror:
+            for arm, forward in zip(op.regions, op.mirror.regions, strict=True):
+                self.scope(arm, track, forward.ops)
+        elif isinstance(op, Loop) and (loop := op.mirror):
+            if loop in self.memory.quiet_loops and loop not in self.run_once:
+                self.save_carried(loop, self.replay_loop(loop, track))
+            own = self.tracks[loop]
+            self.available[loop.counter] = op.counter
+            with self.b.inside() as start:
+                self.replay(own.numbering, own, saving=False)
+                for param in loop.body.params[1:]:
+                    self.recall(param, own)
+            self.scope(op.body, own, loop.body.ops[len(own.numbering) :])
+            op.body.ops[:0] = start.ops
+        else:
+            for region in op.regions:
+                self.scope(region, track, [])
+        self.b.add(op)
+
+    def replay(self, ops: Sequence[Op], track: Track | None, saving: bool) -> None:
+        """With `saving`, the loops among `ops` fill their tapes, as their reverse comes next."""
+        for op in ops:
+            self.b.span = op.span
+            if op in self.run_once or op in self.memory.quiet_loops:
+                for result in op.results:
+                    if result not in self.tapes:
+                        self.saves[op].append(Store(self.tape(result, track), track.slot if track else ZERO, result))
+                    self.recall(result, track)
+            elif isinstance(op, Loop):
+                instance = self.replay_loop(op, track)
+                self.available.update(zip(op.results, instance.results, strict=True))
+                if saving:
+                    self.save_carried(op, instance)
+            elif isinstance(op, If):
+                branch = self.b.add(If(self.of(op.condition), *(self.replay_region(arm, track) for arm in op.regions)))
+                for result, copy in zip(op.results, branch.results, strict=True):
+                    self.available[result], copy.name = copy, result.name
+            elif op.results and not isinstance(op, Alloc):
+                self.b.add(op.clone(self.available))
+
+    def replay_region(self, forward: Region, track: Track | None) -> Region:
+        with self.b.inside(Region(param.fresh() for param in forward.params)) as region:
+            self.available.update(zip(forward.params, region.params, strict=True))
+            self.replay(forward.ops, track, saving=False)
+            region.yields = [self.of(value) for value in forward.yields]
+        return region
+
+    def replay_loop(self, loop: Loop, track: Track | None) -> Loop:
+        count, start, *inits = map(self.of, loop.operands)
+        instance = Loop(count, start, inits, self.replay_region(loop.body, track))
+        instance.span, instance.unroll = loop.span, loop.unroll
+        for result, copy in zip(loop.results, instance.results, strict=True):
+            copy.name = result.name
+        return self.b.add(instance)

@@ -1,0 +1,95 @@
+"""Sums across lanes and across a block, as shuffles. Every lane must be present."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import TRUE, Buffer, Op, Region, Space, Value, const, regions_in, substitute
+from retrograde.ir.ops import ALL_LANES, WARP, Alloc, Atomic, Ballot, Barrier, Shuffle, WarpAccumulate, WarpSum
+from retrograde.ir.types import I32, U32
+
+
+def _exchange(b: Builder, value: Value, distance: int) -> Value:
+    return b.add(Shuffle("xor", ALL_LANES, value, const(I32, distance), const(I32, WARP))).result
+
+
+def butterfly(b: Builder, value: Value, width: int) -> Value:
+    while width > 1:
+        width //= 2
+        value = b.apply("add", value, _exchange(b, value, width))
+    return value
+
+
+def lower_warp_sums(body: Region, lane: Value) -> None:
+    replaced: dict[Value, Value] = {}
+    for region in regions_in(body):
+        ops, region.ops = region.ops, []
+        for op in ops:
+            b = Builder(region, op.span)
+            if isinstance(op, WarpSum):
+                replaced[op.result] = butterfly(b, replaced.get(op.operands[1], op.operands[1]), op.width)
+            elif isinstance(op, WarpAccumulate):
+                _accumulate(b, op, lane)
+            else:
+                b.add(op)
+    substitute(body, replaced)
+
+
+def _accumulate(b: Builder, op: WarpAccumulate, lane: Value) -> None:
+    """Each exchange halves the sums that a lane holds, so that n sums take about n shuffles, not 5 n."""
+    live, width = op.operands[1], op.width
+    buffers, indices = op.operands[2::3], op.operands[3::3]
+    values = [b.apply("select", live, value, 0) for value in op.operands[4::3]]
+    values += [const(values[0].type, 0)] * ((1 << (len(values) - 1).bit_length()) - len(values))
+    distance = width
+    while len(values) > 1:
+        distance //= 2
+        upper = b.apply("ne", b.apply("and", lane, distance), 0)
+        pairs = zip(values[: len(values) // 2], values[len(values) // 2 :], strict=True)
+        values = [
+            b.apply("add", b.apply("select", upper, y, x), _exchange(b, b.apply("select", upper, x, y), distance))
+            for x, y in pairs
+        ]
+    total = butterfly(b, values[0], distance)
+
+    anyone: Value = TRUE
+    if live is not TRUE:
+        present = b.add(Ballot(ALL_LANES, live)).result
+        if width < WARP:
+            group = b.apply("shl", const(U32, (1 << width) - 1), b.apply("and", lane, -width))
+            present = b.apply("and", present, group)
+        anyone = b.apply("ne", present, 0)
+        leader = b.apply("sub", b.apply("__ffs", b.cast(present, I32), type=I32), 1, name="leader")
+        known: dict[Value, Value] = {}
+        indices = [
+            _from_leader(b, i, leader, known) if partial else i for i, partial in zip(indices, op.partial, strict=True)
+        ]
+    place = b.apply("and", lane, width - 1)
+    for position, (buffer, index) in enumerate(zip(buffers, indices, strict=True)):
+        with b.when(b.apply("and", anyone, b.apply("eq", place, position * distance))):
+            b.add(Atomic("atomicAdd", buffer, index, [total]))
+
+
+def _from_leader(b: Builder, value: Value, leader: Value, known: dict[Value, Value]) -> Value:
+    if value not in known:
+        known[value] = b.add(Shuffle("index", ALL_LANES, value, leader, const(I32, WARP))).result
+    return known[value]
+
+
+def sum_over_block(b: Builder, values: Sequence[Value], rank: Value, threads: Value) -> tuple[list[Value], list[Op]]:
+    """The block's sum of each value, which only thread 0 gets, and the shared memory that this needs."""
+    warp, lane = b.apply("div", rank, WARP), b.apply("rem", rank, WARP)
+    partials = [Buffer("warp_sums", Space.SHARED, value.type, WARP * value.type.size) for value in values]
+    sums = [butterfly(b, value, WARP) for value in values]
+    with b.when(b.apply("eq", lane, 0)):
+        for partial, value in zip(partials, sums, strict=True):
+            b.store(partial, value, warp)
+    b.add(Barrier())
+
+    def gathered() -> list[Value]:
+        exists = b.apply("lt", b.apply("mul", lane, WARP), threads)
+        found = b.guarded(exists, lambda: [b.load(p, v.type, lane) for p, v in zip(partials, values, strict=True)])
+        return [butterfly(b, value, WARP) for value in found]
+
+    return b.guarded(b.apply("eq", warp, 0), gathered), [Alloc(partial) for partial in partials]
