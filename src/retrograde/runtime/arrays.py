@@ -9,9 +9,13 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar
 
 from retrograde.errors import ArgumentError
+from retrograde.ir.numbers import Number, from_bytes
+from retrograde.ir.types import Scalar
 from retrograde.runtime.device import CPU, Allocation, get_device
 
 Shape = tuple[int, ...]
+
+SCALARS = {scalar.dtype: scalar for scalar in reversed(Scalar)}  # reversed, so that uint64 is not the pointer
 
 ITEM_SIZES = {
     name: size
@@ -83,6 +87,16 @@ class Array:
     def stream(self) -> int:
         """The handle of the library's current stream on this array's device."""
         return 0
+
+    def item(self, stream: int | None = None) -> Number | complex | None:
+        """The first element, once the work on `stream` is done. None if it is not a number."""
+        is_complex = self.dtype.startswith("complex")
+        scalar = SCALARS.get(f"float{4 * self.itemsize}" if is_complex else self.dtype)
+        if scalar is None:
+            return None
+        data = get_device(self.device).read(self.address, self.itemsize, self.stream() if stream is None else stream)
+        first = from_bytes(data[: scalar.size], scalar)
+        return complex(first, from_bytes(data[scalar.size :], scalar)) if is_complex else first
 
     def empty(
         self, shape: Shape, dtype: str | None = None, strides: Shape | None = None, stream: int | None = None

@@ -114,23 +114,19 @@ class CudaDevice(Device):
         self.call("cuMemcpyDtoDAsync", target, source, nbytes, stream)
 
     def read(self, address: int, nbytes: int, stream: int) -> bytes:
-        self._refuse_capture(stream)
+        self.require_no_capture(stream)
         data = ctypes.create_string_buffer(nbytes)
         self.call("cuMemcpyDtoHAsync", ctypes.addressof(data), address, nbytes, stream)
         self.synchronize(stream)
         return data.raw
 
     def write(self, address: int, data: bytes, stream: int) -> None:
-        self._refuse_capture(stream)
+        self.require_no_capture(stream)
         self.call("cuMemcpyHtoDAsync", address, data, len(data), stream)
         self.synchronize(stream)
 
-    def _refuse_capture(self, stream: int) -> None:
-        if self.call("cuStreamIsCapturing", stream):
-            raise ArgumentError(
-                "this call moves a value between the host and the GPU, which a CUDA graph cannot capture. "
-                "Pass scalars as Python numbers, and make the same call once before capturing"
-            )
+    def is_capturing(self, stream: int) -> bool:
+        return bool(stream and self.call("cuStreamIsCapturing", stream))
 
     def synchronize(self, stream: int) -> None:
         self.call("cuStreamSynchronize", stream)

@@ -88,6 +88,17 @@ class Device(ABC):
     @abstractmethod
     def synchronize(self, stream: int) -> None: ...
 
+    def is_capturing(self, stream: int) -> bool:
+        """Whether work on `stream` goes into a CUDA graph."""
+        return False
+
+    def require_no_capture(self, stream: int) -> None:
+        if self.is_capturing(stream):
+            raise Error(
+                "this call moves a value between the host and the GPU, which a CUDA graph cannot capture. "
+                "Pass scalars as Python numbers, and make the same call once before capturing"
+            )
+
     def out_of_memory(self, nbytes: int) -> Error:
         return Error(
             f"{device_name(self.index)} is out of memory: {nbytes:,} more bytes are needed. "

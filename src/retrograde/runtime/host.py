@@ -6,12 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from retrograde.ir.numbers import Number, from_bytes
-from retrograde.ir.types import Scalar
 from retrograde.program import Program
-from retrograde.runtime.arrays import Array
+from retrograde.runtime.arrays import SCALARS, Array
 from retrograde.runtime.device import Allocation, CompiledKernel, Triple, get_device
 
-_SCALARS = {scalar.dtype: scalar for scalar in reversed(Scalar)}
 _CLEAR, _COPY = -1, -2  # steps that are not kernels
 
 
@@ -108,7 +106,7 @@ class Host:
 
     def read(self, address: int, dtype: str) -> Number:
         self.flush()
-        scalar = _SCALARS[dtype]
+        scalar = SCALARS[dtype]
         return from_bytes(self._executable.device.read(address, scalar.size, self._stream), scalar)
 
     def flush(self) -> None:

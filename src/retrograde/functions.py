@@ -1,0 +1,143 @@
+"""A module's functions as the front doors use them: from a name and a call's arguments to compiled programs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from retrograde.arguments import Binding, Call
+from retrograde.deduction import ArgumentKind, Open
+from retrograde.ir.types import BOOL, F64, I32, I64, Signature
+from retrograde.program import Program
+from retrograde.runtime import cache
+from retrograde.runtime.arrays import SCALARS, dtype_name, view
+from retrograde.runtime.host import Executable
+from retrograde.source import Source
+from retrograde.variables import Setting
+
+if TYPE_CHECKING:
+    from retrograde.ir.core import Entry
+
+T = TypeVar("T")
+
+
+class Function:
+    """One function, with all its template arguments known."""
+
+    def __init__(self, library: Library, name: str) -> None:
+        self._library, self._name = library, name
+        self._unused: list[Entry] = []  # IR that was lowered only for its signature
+        self._executables: dict[tuple[int, bool], Executable] = {}
+        self.fast_math = library.fast_math
+        self.digest = cache.digest(library.source.digest, name, self.fast_math)
+        self.signature = cache.cached(("signature", self.digest), self._find_signature)
+        self.bind = Binding(self.signature).bind
+
+    def _find_signature(self) -> Signature:
+        entry = self.lower()
+        self._unused.append(entry)
+        return entry.signature
+
+    def lower(self) -> Entry:
+        """Fresh IR, which the caller may change."""
+        try:
+            return self._unused.pop()
+        except IndexError:
+            return self._library.source.ask(lambda unit: unit.lower(self._name))
+
+    def cached(self, parts: tuple[object, ...], build: Callable[[Entry], T]) -> T:
+        """What `build` makes of this function's IR, from the disk cache if it was made before for these `parts`."""
+        return cache.cached((self.digest, parts), lambda: build(self.lower()))
+
+    def settings(self) -> list[Setting]:
+        """The present value of each of `signature.variables`. Later changes do not reach it."""
+        settings = self._library.settings
+        return [
+            settings.get(v.name) or settings.setdefault(v.name, Setting(v.initial)) for v in self.signature.variables
+        ]
+
+    def variable_addresses(self, device: int, stream: int = 0) -> list[int]:
+        return [setting.address(device, stream) for setting in self.settings()]
+
+    def add_variables(self, call: Call, settings: list[Setting] | None = None) -> list[Setting]:
+        """Add the hidden arguments, once the call's device is known. Keep the result until the work is launched."""
+        if not self.signature.variables:
+            return []
+        settings = settings or self.settings()
+        for setting in settings:
+            call.add(setting.address(call.device, call.stream), len(setting.data))
+        return settings
+
+    def forward(self, device: int, checked: bool = False) -> Executable:
+        """The function itself: a kernel's launch, or another function's call on one thread."""
+        executable = self._executables.get((device, checked))
+        if executable is None:
+            program = self.cached(("forward", checked), lambda entry: self._compile(entry, checked))
+            executable = self._executables[device, checked] = Executable(program, device)
+        return executable
+
+    def _compile(self, entry: Entry, checked: bool) -> Program:
+        from retrograde.compiler import compile_call, compile_launch
+
+        if self.signature.kind == "kernel":
+            return compile_launch(entry, fast_math=self.fast_math, checked=checked)
+        return compile_call(entry, fast_math=self.fast_math)
+
+
+class Target:
+    """What a name picks: one function (`fixed`), or a template or overloads that each call chooses from (`open`)."""
+
+    def __init__(self, library: Library, name: str) -> None:
+        self.library, self.name = library, name
+        source = library.source
+        self.open: Open | None = cache.cached(
+            ("open", source.digest, name), lambda: source.ask(lambda unit: unit.open_parameters(name))
+        )
+        self.fixed: Function | None = None
+        self._chosen: dict[tuple[ArgumentKind, ...], Function] = {}
+        if self.open is None:
+            self.fixed = library.function(name)
+            self.kind = self.fixed.signature.kind
+            self.parameter_names = tuple(parameter.name for parameter in self.fixed.signature.parameters)
+        else:
+            self.kind, self.parameter_names = self.open.kind, self.open.parameter_names
+
+    def resolve(self, arguments: Sequence[object]) -> Function:
+        return self.fixed or self.resolve_kinds(tuple(map(kind_of, arguments)))
+
+    def resolve_kinds(self, kinds: tuple[ArgumentKind, ...]) -> Function:
+        function = self.fixed or self._chosen.get(kinds)
+        if function is None:
+            assert self.open is not None
+            function = self._chosen[kinds] = self.library.function(self.open.resolve(kinds))
+        return function
+
+
+class Library:
+    """All that a module holds."""
+
+    def __init__(self, source: Source, fast_math: bool) -> None:
+        self.source, self.fast_math = source, fast_math
+        self.settings: dict[str, Setting] = {}
+        self._functions: dict[str, Function] = {}
+
+    def function(self, name: str) -> Function:
+        return self._functions.get(name) or self._functions.setdefault(name, Function(self, name))
+
+
+def array_kind(dtype: str) -> ArgumentKind:
+    """A complex array counts as one of its parts' type, which is what `complex<T>*` leaves open."""
+    part = f"float{int(dtype[7:]) // 2}" if dtype.startswith("complex") else dtype
+    return ArgumentKind("array", SCALARS.get(part))
+
+
+def kind_of(value: Any) -> ArgumentKind:
+    if value is None:
+        return ArgumentKind("none")
+    if (array := view(value)) is not None:
+        return array_kind(array.dtype)
+    if hasattr(value, "dtype") and hasattr(value.dtype, "names"):
+        return ArgumentKind("scalar", SCALARS.get(dtype_name(value.dtype)))
+    if isinstance(value, int):
+        return ArgumentKind("number", BOOL if isinstance(value, bool) else I32 if abs(value) <= I32.highest else I64)
+    return ArgumentKind("number", F64) if isinstance(value, float) else ArgumentKind("other")

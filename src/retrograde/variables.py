@@ -1,0 +1,30 @@
+"""The values of a module's `__constant__` and `__device__` variables, which kernels take as hidden arguments."""
+
+from __future__ import annotations
+
+import weakref
+
+from retrograde.runtime.device import get_device
+
+_captured: set[Setting] = set()  # a CUDA graph may replay these at any time
+
+
+class Setting:
+    """One value that a variable was given. Setting it again makes a new one, so to keep this is to keep the value."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self._addresses: dict[int, int] = {}
+
+    def address(self, index: int, stream: int) -> int:
+        """Of the copy on a device, which is made at first use. What a kernel stores there stays there."""
+        device = get_device(index)
+        if index not in self._addresses:
+            device.require_no_capture(stream)
+            address, free = device.allocate_lasting(len(self.data) or 1)
+            weakref.finalize(self, free, address).atexit = False  # type: ignore[misc]
+            device.write(address, self.data, stream)
+            self._addresses.setdefault(index, address)
+        elif device.is_capturing(stream):
+            _captured.add(self)
+        return self._addresses[index]
