@@ -5,7 +5,7 @@ extern const __device__ uint3 threadIdx, blockIdx;
 extern const __device__ dim3 blockDim, gridDim;
 constexpr int warpSize = 32;
 
-__attribute__((annotate("intrinsic"))) __device__ void __syncthreads();  // clang knows it, for the device only
+extern "C" __attribute__((annotate("intrinsic"))) __device__ void __syncthreads();  // clang knows it, for the device only
 RG_INTRINSIC void __syncwarp(unsigned mask = 0xffffffff), __nanosleep(unsigned);
 RG_INTRINSIC int __syncthreads_and(int), __syncthreads_or(int), __syncthreads_count(int);
 RG_INTRINSIC void __threadfence(), __threadfence_block(), __threadfence_system();
