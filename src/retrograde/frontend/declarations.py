@@ -36,7 +36,7 @@ class Declarations:
             if self.parse.is_ours(node) and (
                 node.kind != Kind.NAMESPACE or (*node.scopes, node.name)[0] != "retrograde"
             ):
-                if scope.name == "custom_derivatives":
+                if "custom_derivatives" in scope.qualified_name:
                     self._add(node)
             elif node.kind in (Kind.NAMESPACE, Kind.LINKAGE, *RECORDS):
                 if (*node.scopes, node.name) in _CUSTOM_NAMESPACES:
@@ -44,6 +44,8 @@ class Declarations:
                 self._visit(node)
             elif self.parse.is_probe(node.position):
                 self.probes[node.name] = node
+            elif node.name.startswith("__rg_"):
+                continue
             elif node.kind == Kind.VARIABLE and is_settable(node):
                 self.variables[node.qualified_name] = node.definition or node
             elif node.kind in (Kind.FUNCTION, Kind.FUNCTION_TEMPLATE, Kind.METHOD):

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from retrograde.errors import Error
+from retrograde.frontend.xorwow import jump_table
 from retrograde.source_file import read_source
 
 FOLDER = Path(__file__).parent / "include"
@@ -32,18 +33,19 @@ _TOOLKIT_HEADERS = {
 _IN_THE_PRELUDE = (
     "assert.h cassert math.h cmath stdio.h cstdio stdlib.h cstdlib string.h cstring stdint.h cstdint cstddef cfloat "
     "climits time.h ctime ctype.h cctype errno.h cerrno unistd.h memory.h malloc.h inttypes.h cinttypes sys/time.h "
-    "sys/types.h sys/stat.h fcntl.h omp.h wchar.h cwchar"
+    "sys/types.h sys/stat.h fcntl.h omp.h wchar.h"
 )
 _FOR_THE_HOST = (
     "algorithm functional numeric iostream istream ostream fstream sstream iomanip string string_view vector map set "
     "unordered_map unordered_set list deque queue stack memory chrono random thread mutex atomic stdexcept exception "
-    "filesystem regex future condition_variable iterator typeinfo bitset locale valarray"
+    "filesystem regex future condition_variable iterator typeinfo bitset locale valarray cwchar"
 )
 # Files often rely on another header to bring these in.
 _NAMED = {
     "rg_half.h": r"\b(?:__half2?|__nv_bfloat162?|nv_bfloat162?|half2|half\s*\*)",
     "rg_std.h": r"\bstd::(?:numeric_limits|is_\w+|enable_if|conditional|integral_constant|remove_|decay|move|forward)",
     "array": r"\bstd::array\b",
+    "initializer_list": r"\bfor\s*\([^;()]*:\s*\{",
     "tuple": r"\bstd::(?:tuple|tie|make_tuple)\b",
     "utility": r"\bstd::(?:pair|make_pair|\w*_sequence)\b",
 }
@@ -70,6 +72,8 @@ class Sources:
         pending = [path]
         while pending:
             pending += self._follow_includes(pending.pop())
+        if self.mention("curand"):
+            self.stand_ins[str(STANDARD / "rg_xorwow_jumps.h")] = jump_table()
         self.implied = [header for header, pattern in _NAMED.items() if self.mention(pattern)]
 
     def mention(self, pattern: str) -> bool:

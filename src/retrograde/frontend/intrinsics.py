@@ -14,7 +14,7 @@ from retrograde.ir.builder import ZERO
 from retrograde.ir.core import Const, Value, const
 from retrograde.ir.numbers import from_bytes
 from retrograde.ir.ops import Atomic, Ballot, Barrier, Fence, Opaque, Shuffle, WarpBarrier, WarpReduce
-from retrograde.ir.types import BOOL, I32, U8, ArrayType, CType, Scalar, leaves, scalars_in, size_of
+from retrograde.ir.types import BOOL, I32, POINTER, U8, ArrayType, CType, Scalar, leaves, scalars_in, size_of
 
 _SHUFFLES = {"__shfl_sync": "index", "__shfl_up_sync": "up", "__shfl_down_sync": "down", "__shfl_xor_sync": "xor"}
 _CACHED_LOADS = ("__ldg", "__ldca", "__ldcg", "__ldcs", "__ldlu", "__ldcv")
@@ -37,13 +37,17 @@ def lower(f: Frame, function: Node, node: Node, into: Value | None) -> Value | N
     if name in _BY_SYNTAX:
         return _BY_SYNTAX[name](f, node)
     if name in _CACHED_LOADS:
-        return _cached_load(f, name, node, into)
+        source = f.value(node.arguments[0])
+        f.at(node)
+        return _returned(f, f.b.load_leaves(source, f.layouts.of(node.type), hint=name), node.type, into)
     if name in _CACHED_STORES:
         target, ctype = f.value(node.arguments[0]), f.layouts.of(node.arguments[1].type)
-        values = f.b.load_leaves(f.place(node.arguments[1]).address, ctype)
+        values = _leaves_of(f, node.arguments[1])
         f.at(node)
         f.b.store_leaves(target, ctype, values, hint=name)
         return None
+    if name in _SHUFFLES:
+        return _shuffle(f, function, node, into)
     if name in _HINTS:
         return None
     if _CONSTANTS.fullmatch(name):
@@ -64,13 +68,10 @@ def _given(argument: Node, function: Node, at: int) -> Node:
 
 def _of_values(f: Frame, name: str, arguments: list[Value], result: Type) -> Value | None:
     b = f.b
-    if name in ("min", "max", "abs", "bitcast") or name.startswith("__rg_"):
+    if name in ("min", "max", "abs", "__rg_bitcast"):
         return b.apply(name.removeprefix("__rg_"), *arguments, type=scalar_of(result))
     if name.startswith("atomic"):
         return b.add(Atomic(name, arguments[0], ZERO, arguments[1:])).result
-    if name in _SHUFFLES:
-        mask, value, selector, width = arguments
-        return b.add(Shuffle(cast(Any, _SHUFFLES[name]), mask, value, b.cast(selector, I32), width)).result
     if name == "__ballot_sync":
         return b.add(Ballot(arguments[0], b.cast(arguments[1], BOOL))).result
     if name.startswith(("__reduce_", "__match_")):
@@ -92,15 +93,30 @@ def _of_values(f: Frame, name: str, arguments: list[Value], result: Type) -> Val
     return None
 
 
-def _cached_load(f: Frame, name: str, node: Node, into: Value | None) -> Value:
-    source, ctype = f.value(node.arguments[0]), f.layouts.of(node.type)
-    f.at(node)
-    values = f.b.load_leaves(source, ctype, hint=name)
-    if not node.type.is_aggregate:
+def _leaves_of(f: Frame, node: Node) -> list[Value]:
+    return (
+        f.b.load_leaves(f.place(node).address, f.layouts.of(node.type)) if node.type.is_aggregate else [f.value(node)]
+    )
+
+
+def _returned(f: Frame, values: list[Value], type: Type, into: Value | None) -> Value:
+    if not type.is_aggregate:
         return values[0]
-    target = into or f.allocate(node.type).address
-    f.b.store_leaves(target, ctype, values)
+    target = into or f.allocate(type).address
+    f.b.store_leaves(target, f.layouts.of(type), values)
     return target
+
+
+def _shuffle(f: Frame, function: Node, node: Node, into: Value | None) -> Value:
+    given = [_leaves_of(f, _given(argument, function, at)) for at, argument in enumerate(node.arguments)]
+    (mask,), values, (selector,), (width,) = given
+    f.at(node)
+    if any(value.type is POINTER for value in values):
+        raise refusal("shuffling a pointer is not supported", "Shuffle an index.")
+    mode, selector = cast(Any, _SHUFFLES[function.name]), f.b.cast(selector, I32)
+    return _returned(
+        f, [f.b.add(Shuffle(mode, mask, value, selector, width)).result for value in values], node.type, into
+    )
 
 
 def _printf(f: Frame, node: Node) -> Value:

@@ -139,6 +139,8 @@ class Layouts:
         if declaration.annotation == "scalar":
             return fields[0].type
         kind = _KINDS.get(declaration.annotation, "struct")
+        if kind == "accessor":
+            fields = [field._replace(name=field.name.removesuffix("_")) for field in fields]
         return StructType(str(type), type.size, type.alignment, tuple(fields), kind)
 
 

@@ -195,3 +195,12 @@ RG_FUNCTION double __hiloint2double(int high, int low) {
 #undef RG_INTEGERS
 #undef RG_ROUNDED
 #undef RG_CONVERSIONS
+
+// These return by value, which spares a choice between addresses. The guards keep libc++'s out.
+#define _LIBCPP___ALGORITHM_MIN_H
+#define _LIBCPP___ALGORITHM_MAX_H
+namespace std {
+template <class T> RG_FUNCTION constexpr T min(const T& a, const T& b) { return b < a ? b : a; }
+template <class T> RG_FUNCTION constexpr T max(const T& a, const T& b) { return a < b ? b : a; }
+template <class T> RG_FUNCTION constexpr T clamp(const T& x, const T& low, const T& high) { return x < low ? low : high < x ? high : x; }
+}

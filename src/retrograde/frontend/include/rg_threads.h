@@ -24,6 +24,19 @@ RG_WARP(int) RG_WARP(unsigned) RG_WARP(long) RG_WARP(unsigned long) RG_WARP(long
 RG_WARP(float) RG_WARP(double)
 #undef RG_WARP
 
+namespace __rg_any {  // an object of any type goes scalar by scalar
+template <class T> RG_INTRINSIC T __shfl_sync(unsigned mask, T, int lane, int width);
+template <class T> RG_INTRINSIC T __shfl_up_sync(unsigned mask, T, unsigned delta, int width);
+template <class T> RG_INTRINSIC T __shfl_down_sync(unsigned mask, T, unsigned delta, int width);
+template <class T> RG_INTRINSIC T __shfl_xor_sync(unsigned mask, T, int lane_mask, int width);
+}
+
+RG_FUNCTION unsigned __rg_rank_in_block() { return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x; }
+// The lanes of this thread's group, where a warp is cut into groups of `size`.
+RG_FUNCTION unsigned __rg_lanes(unsigned size) {
+  return size == 32 ? ~0u : ((1u << size) - 1) << (__rg_rank_in_block() % 32 / size * size);
+}
+
 template <class T> RG_FUNCTION unsigned __match_all_sync(unsigned mask, T value, int* all) {
   *all = __all_sync(mask, __match_any_sync(mask, value) == __ballot_sync(mask, 1));
   return *all ? mask : 0;
