@@ -1,0 +1,17 @@
+"""Array operators made from scalar functions: broadcasting, strides, and gradients fused with their sums.
+
+From the top: `operator` checks a call, `scalar` gets its function from the compiler, and `plan` launches it. Below
+`plan`, `layout` finds the index space, `axes` and `tiling` share it out, and `source` binds the templates in kernels/.
+"""
+
+from __future__ import annotations
+
+from retrograde.elementwise.operator import Operator
+from retrograde.elementwise.scalar import ScalarFunction
+
+__all__ = ["elementwise"]
+
+
+def elementwise(function: object) -> Operator:
+    """An array operator from a module's scalar `__device__` function, which may be a template on its type."""
+    return Operator(ScalarFunction(function))

@@ -1,0 +1,120 @@
+"""Groups the dimensions of an index space into a sweep's axes; kernels/space.cuh says what each axis is for.
+
+The aim is that memory is read in order, and that each sum is mostly done before it leaves a block.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from retrograde.elementwise.layout import Dim, size
+
+X, Y, W = 1, 2, 4  # as bits, so that a set of axes is their sum
+
+# About how many positions a block covers along the axis of its loop, and along another.
+_LOOP_REACH = 1024
+_TILE_REACH = {X: 128, Y: 64, W: 1}
+_FEWEST_ROWS = 16  # to be worth summing down columns that are only added to each other afterwards
+
+
+class Axes(NamedTuple):
+    x: Sequence[Dim]
+    y: Sequence[Dim] = ()
+    w: Sequence[Dim] = ()
+    z: Sequence[Dim] = ()
+    loop: int = 0
+    transposed: bool = False  # an input runs along Y in memory
+    mixed: bool = False  # no sum is taken along X, even where it has dimensions that need one
+    tail: int | None = None  # the elements of a last, short row that Y does not count
+
+    def along(self, axis: int) -> Sequence[Dim]:
+        return {X: self.x, Y: self.y, W: self.w}[axis]
+
+    @property
+    def dims(self) -> list[Dim]:
+        return [*self.x, *self.y, *self.w, *self.z]
+
+    def summed(self, array: int) -> int:
+        """The axes along which a block sums an output."""
+        axes = (Y, W) if self.mixed else (X, Y, W)
+        return sum(axis for axis in axes if self.along(axis) and array in self.along(axis)[0].sums)
+
+    def varied(self, array: int) -> int:
+        return sum(axis for axis in (X, Y, W) if any(dim.strides[array] for dim in self.along(axis)))
+
+
+def streamed(dims: Sequence[Dim]) -> list[int]:
+    """The arrays that have an element of their own at each position. They are nearly all of the traffic."""
+    return [array for array in range(len(dims[0].strides)) if all(dim.strides[array] for dim in dims)]
+
+
+def group(dims: Sequence[Dim]) -> Axes:
+    """Each axis has dimensions that the same outputs sum over, and X has the innermost."""
+    turn = _turning_point(dims)
+    x = [dim for dim in dims[:turn] if dim.sums == dims[0].sums]
+    y = [] if turn is None else [dim for dim in dims[turn:] if dim.sums == dims[turn].sums]
+    rest = [dim for dim in dims if not any(dim is taken for taken in (*x, *y))]
+    if not y and not rest:
+        return Axes(x, loop=X if x[0].sums else 0)
+    if not any(dim.sums for dim in dims):
+        return Axes(x, y, transposed=True)
+    return min(_groupings(x, y, rest), key=_cost_of_sums)
+
+
+def _turning_point(dims: Sequence[Dim]) -> int | None:
+    """The dimension along which a transposed input lies in memory, if there is one."""
+    for array in streamed(dims):
+        strides = [abs(dim.strides[array]) for dim in dims]
+        if min(strides) < strides[0]:
+            return strides.index(min(strides))
+    return None
+
+
+def _groupings(x: list[Dim], given_y: list[Dim], rest: list[Dim]) -> Iterator[Axes]:
+    def kinds(dims: list[Dim]) -> Iterator[tuple[list[Dim], list[Dim]]]:
+        for sums in dict.fromkeys(dim.sums for dim in dims):
+            yield [dim for dim in dims if dim.sums == sums], [dim for dim in dims if dim.sums != sums]
+
+    for y, others in [(given_y, rest)] if given_y else kinds(rest):
+        yield from (Axes(x, y, (), others, loop, bool(given_y)) for loop in (X, Y))
+        yield from (Axes(x, y, w, z, W, bool(given_y)) for w, z in kinds(others))
+
+
+def _cost_of_sums(axes: Axes) -> float:
+    """Partial sums for each element read, and a little for each sum that threads must share at every step."""
+    cost = 0.0
+    for output in frozenset().union(*(dim.sums for dim in axes.dims)):
+        summed = axes.summed(output)
+        terms = math.prod(
+            min(size(axes.along(axis)), _LOOP_REACH if axis == axes.loop else _TILE_REACH[axis])
+            for axis in (X, Y, W)
+            if axis & summed
+        )
+        cost += 1 / min(terms, _LOOP_REACH)
+        if not summed & axes.loop:
+            cost += 0.002 if summed & X else 0.004
+    return cost
+
+
+def group_by_columns(dims: Sequence[Dim], width: int) -> Axes | None:
+    """For inner extents that are short or odd, such as 3 channels or 7 x 7 pixels: long rows of whole packs.
+
+    Y is a dimension that every sum is over, and X all that is inside it. If X is not a multiple of `width`, it takes
+    in several positions of Y.
+    """
+    sums = frozenset().union(*(dim.sums for dim in dims))
+    if not sums or _turning_point(dims) is not None:
+        return None
+    for at, dim in enumerate(dims[1:], 1):
+        inner = size(dims[:at])
+        fold = width // math.gcd(inner, width)
+        if dim.sums != sums or dim.extent < _FEWEST_ROWS * fold:
+            continue
+        if fold == 1:
+            return Axes(dims[:at], [dim], (), dims[at + 1 :], Y, mixed=True)
+        rows = dim._replace(extent=dim.extent // fold, strides=tuple(stride * fold for stride in dim.strides))
+        x = [*dims[:at], dim._replace(extent=fold)]
+        return Axes(x, [rows], (), dims[at + 1 :], Y, mixed=True, tail=dim.extent % fold * inner)
+    return None

@@ -1,0 +1,276 @@
+// The sweep: one pass that reads each input once, applies a function, and stores or sums each of its results.
+
+// How the WIDTH elements of a pack lie in an operand.
+enum Access {
+  PACKED,     // side by side and aligned: one wide access
+  SAME,       // they are one element
+  STRIDED,    // evenly spaced
+  SCATTERED,  // anywhere: each has its offset worked out
+  DOWN,       // the operand is transposed, and its packs run down the rows
+};
+
+template <class T, int N>
+struct Run {
+  T v[N];
+};
+
+// The same bytes as words, which the compiler moves with the widest accesses.
+template <int BYTES>
+struct alignas(BYTES < 16 ? BYTES : 16) Words {
+  unsigned word[BYTES / 4];
+};
+template <> struct Words<2> { unsigned short word; };
+template <> struct Words<1> { unsigned char word; };
+
+template <int N, class T>
+RG_DEVICE Run<T, N> load_run(const T* source) {
+  return rg::bit_cast<Run<T, N>>(*reinterpret_cast<const Words<sizeof(T) * N>*>(source));
+}
+
+template <int N, class T>
+RG_DEVICE void store_run(T* target, Run<T, N> run) {
+  *reinterpret_cast<Words<sizeof(T) * N>*>(target) = rg::bit_cast<Words<sizeof(T) * N>>(run);
+}
+
+// Calls body(j, i, v) for each row, pack and element, unrolled so that tiles stay in registers.
+template <int J, int I, int V, class Body>
+RG_DEVICE void each(Body body) {
+#pragma unroll
+  for (int j = 0; j < J; ++j)
+#pragma unroll
+    for (int i = 0; i < I; ++i)
+#pragma unroll
+      for (int v = 0; v < V; ++v) body(j, i, v);
+}
+
+// Leaves in each lane the sums over its group of `lanes` neighbours, or over the warp if the group is larger.
+template <class Sum, int N>
+RG_DEVICE void sum_over_lanes(Sum (&sums)[N], int lanes) {
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    if (distance >= lanes) return;
+    each<N, 1, 1>([&](int n, int, int) RG_UNROLLED { sums[n] = sums[n] + exchange(sums[n], distance); });
+  }
+}
+
+// An array that is read, and varies along the axes AXES.
+template <class T, int AXES, Access ACCESS>
+struct Input {
+  static constexpr int J = AXES & Y ? ROWS : 1, I = AXES & X ? PACKS : 1;
+  static constexpr bool INVARIANT = LOOP && !(AXES & LOOP);
+  const T* data;
+  Strides strides;
+  Run<T, WIDTH> tile[J][I], coming[J][I];
+
+  RG_DEVICE Input(const void* data, Strides strides) : data(static_cast<const T*>(data)), strides(strides) {}
+  RG_DEVICE T operator()(int j, int i, int v) const { return tile[j % J][i % I].v[v]; }
+  RG_DEVICE void begin(const Cursor& at) { if (INVARIANT) load(at), take(); }
+  RG_DEVICE void before(const Cursor& at) { if (!INVARIANT) load(at); }
+  RG_DEVICE void take() { each<J, I, 1>([&](int j, int i, int) RG_UNROLLED { tile[j][i] = coming[j][i]; }); }
+  RG_DEVICE void ready() { if (!INVARIANT) take(); }
+  RG_DEVICE void after(const Cursor&) {}
+  RG_DEVICE void emit(const Cursor&) {}
+  RG_DEVICE void end(const Cursor&) {}
+  RG_DEVICE void after(const Cursor&, Tail) {}
+
+  RG_DEVICE void before(const Cursor& at, Tail tail) {
+    if (!INVARIANT)
+      each<1, 1, WIDTH>([&](int, int, int v) RG_UNROLLED {
+        tile[0][0].v[v] = data[at.offset<AXES>(strides, tail.column + (v < tail.count ? v : 0), tail.row)];
+      });
+  }
+
+  // Past the end of an axis a thread reads its start: loads need no branch, and the function sees only real data.
+  RG_DEVICE const T* place(const Cursor& at, Index column, Index row) const {
+    return data + at.offset<AXES>(strides, at.has_column(column) ? column : 0, at.has_row(row) ? row : 0);
+  }
+
+  RG_DEVICE void load(const Cursor& at) {
+    if constexpr (ACCESS == DOWN) {
+      each<1, I, WIDTH>([&](int, int i, int v) RG_UNROLLED {
+        const Run<T, J> run = load_run<J>(place(at, at.column(i), at.row(0)) + v * strides.x[0]);
+        each<J, 1, 1>([&](int j, int, int) RG_UNROLLED { coming[j][i].v[v] = run.v[j]; });
+      });
+    } else {
+      each<J, I, 1>([&](int j, int i, int) RG_UNROLLED { coming[j][i] = pack(at, at.column(i), at.row(j)); });
+    }
+  }
+
+  RG_DEVICE Run<T, WIDTH> pack(const Cursor& at, Index column, Index row) const {
+    if constexpr (ACCESS == PACKED) return load_run<WIDTH>(place(at, column, row));
+    Run<T, WIDTH> run;
+    each<1, 1, WIDTH>([&](int, int, int v) RG_UNROLLED {
+      if constexpr (ACCESS == SCATTERED) run.v[v] = *place(at, column + v, row);
+      else run.v[v] = place(at, column, row)[ACCESS == STRIDED ? v * strides.x[0] : 0];
+    });
+    return run;
+  }
+};
+
+// An array that is written. Along Z, and along any axis that is not in SUMS, each position has its own element.
+//
+// A sum that blocks share goes to scratch instead, as one partial sum for each; `slots` then has the strides that
+// keep the blocks along X, Y and W apart.
+template <class T, class Sum, int SUMS, Access ACCESS>
+struct Output {
+  static constexpr int AXES = (X | Y | W) & ~SUMS;
+  static constexpr int J = SUMS & Y ? 1 : ROWS, I = SUMS & X ? 1 : PACKS, V = SUMS & X ? 1 : WIDTH;
+  static constexpr bool RUNNING = SUMS & LOOP;
+  static constexpr bool COMPENSATED = sizeof(T) == sizeof(Sum);  // a 16-bit result has bits to spare
+  static constexpr int TERMS = ROWS / J * (PACKS / I), CARRY_STEPS = TERMS < 8 ? 8 / TERMS : 1;
+  void* data;
+  Strides strides;
+  bool partial;
+  Run<Index, 3> slots;
+  Sum tile[ROWS][PACKS][WIDTH], recent[J][I][V], total[J][I][V];
+
+  RG_DEVICE Output(void* data, Strides strides, bool partial = false, Run<Index, 3> slots = {})
+      : data(data), strides(strides), partial(partial), slots(slots) {}
+  template <class Result> RG_DEVICE void put(int j, int i, int v, Result result) { tile[j][i][v] = convert<Sum>(result); }
+
+  RG_DEVICE void begin(const Cursor&) {
+    each<J, I, V>([&](int j, int i, int v) RG_UNROLLED { recent[j][i][v] = total[j][i][v] = Sum{}; });
+  }
+
+  RG_DEVICE void before(const Cursor&) {}
+  RG_DEVICE void ready() {}
+  RG_DEVICE void emit(const Cursor& at) { if (!RUNNING) flush(at); }
+  RG_DEVICE void before(const Cursor&, Tail) {}
+
+  // Where there is a tail, each output is either a running sum or no sum at all.
+  RG_DEVICE void after(const Cursor& at, Tail tail) {
+    each<1, 1, WIDTH>([&](int, int, int v) RG_UNROLLED {
+      if (v >= tail.count) return;
+      if (RUNNING) recent[0][0][v % V] = recent[0][0][v % V] + tile[0][0][v];
+      else store(offset(at, tail.column + v, tail.row), tile[0][0][v]);
+    });
+  }
+
+  RG_DEVICE void after(const Cursor& at) {
+    each<J, I, V>([&](int j, int i, int v) RG_UNROLLED {
+      Sum& sum = recent[j][i][v];
+      if (!RUNNING) sum = convert<Sum>(-0.0f);  // adding to it is free
+      each<ROWS / J, PACKS / I, 1>([&](int dj, int di, int) RG_UNROLLED {
+        const Sum more = sum + pairwise<WIDTH / V>([&](int dv) RG_UNROLLED { return tile[j + dj][i + di][v + dv]; });
+        if ((!(SUMS & X) || at.has_column(at.column(di))) && (!(SUMS & Y) || at.has_row(at.row(dj)))) sum = more;
+      });
+    });
+    if (RUNNING && COMPENSATED && (at.step + 1) % CARRY_STEPS == 0)
+      each<J, I, V>([&](int j, int i, int v) RG_UNROLLED { carry(total[j][i][v], recent[j][i][v]); });
+  }
+
+  RG_DEVICE void end(const Cursor& at) {
+    if (!RUNNING) return;
+    if (COMPENSATED) each<J, I, V>([&](int j, int i, int v) RG_UNROLLED { recent[j][i][v] = total[j][i][v] + recent[j][i][v]; });
+    flush(at);
+  }
+
+  // Sums `recent` over the threads that share each element, and stores it.
+  RG_DEVICE void flush(const Cursor& at) {
+    if constexpr (SUMS & X) flush_rows(at);
+    else if (SUMS & Y && blockDim.y > 1) flush_columns(at);
+    else if (partial) store_tile<Sum>(at);
+    else store_tile<T>(at);
+  }
+
+  RG_DEVICE Index offset(const Cursor& at, Index column, Index row) const {
+    return at.offset<AXES>(strides, column, row) + (SUMS & X ? at.chunk[0] * slots.v[0] : 0) +
+           (SUMS & Y ? at.chunk[1] * slots.v[1] : 0) + (SUMS & W ? at.chunk[2] * slots.v[2] : 0);
+  }
+
+  RG_DEVICE void store(Index offset, Sum sum) const {
+    if (partial) static_cast<Sum*>(data)[offset] = sum;
+    else static_cast<T*>(data)[offset] = convert<T>(sum);
+  }
+
+  template <class Stored>
+  RG_DEVICE void store_tile(const Cursor& at) const {
+    Stored* target = static_cast<Stored*>(data);
+    each<J, I, 1>([&](int j, int i, int) RG_UNROLLED {
+      const Index column = at.column(i), row = SUMS & Y ? 0 : at.row(j);
+      Run<Stored, V> run;
+      each<1, 1, V>([&](int, int, int v) RG_UNROLLED { run.v[v] = convert<Stored>(recent[j][i][v]); });
+      if (!at.has_row(row) || !at.has_column(column)) return;
+      if constexpr (ACCESS == PACKED) store_run(target + offset(at, column, row), run);
+      else each<1, 1, V>([&](int, int, int v) RG_UNROLLED { target[offset(at, column + v, row)] = run.v[v]; });
+    });
+  }
+
+  // Threads that share an element are neighbours, and a power of two of them: shuffles first, then shared memory.
+  RG_DEVICE void flush_rows(const Cursor& at) {
+    __shared__ Sum warps[J][MOST_THREADS / 32];
+    const int sharers = SUMS & Y ? blockDim.x * blockDim.y : blockDim.x;
+    const int thread = threadIdx.y * blockDim.x + threadIdx.x;
+    Sum sums[J];
+    each<J, 1, 1>([&](int j, int, int) RG_UNROLLED { sums[j] = recent[j][0][0]; });
+    sum_over_lanes(sums, sharers);
+    if (sharers > 32) {
+      if (thread % 32 == 0) each<J, 1, 1>([&](int j, int, int) RG_UNROLLED { warps[j][thread / 32] = sums[j]; });
+      __syncthreads();
+      if ((thread & (sharers - 1)) == 0)
+        each<J, 1, 1>([&](int j, int, int) RG_UNROLLED {
+          sums[j] = pairwise<MOST_THREADS / 32>([&](int n) { return n < sharers / 32 ? warps[j][thread / 32 + n] : Sum{}; });
+        });
+      __syncthreads();
+    }
+    if ((thread & (sharers - 1)) == 0)
+      each<J, 1, 1>([&](int j, int, int) RG_UNROLLED {
+        if (SUMS & Y || at.has_row(at.row(j))) store(offset(at, 0, at.row(j)), sums[j]);
+      });
+  }
+
+  // Each row of threads lays its sums in shared memory. Then neighbouring lanes add up each column, 2, 4 or 8
+  // terms to a lane.
+  RG_DEVICE void flush_columns(const Cursor& at) {
+    if constexpr (SUMS & Y) {
+      alignas(16) __shared__ Sum rows[MOST_THREADS * PACKS * WIDTH];
+      const int width = at.width(), shift = at.space.column_shift, lanes = 1 << shift;
+      const int thread = threadIdx.y * blockDim.x + threadIdx.x, lane = thread & (lanes - 1);
+      __syncthreads();
+      each<1, I, 1>([&](int, int i, int) RG_UNROLLED {
+        Run<Sum, V> run;
+        each<1, 1, V>([&](int, int, int v) RG_UNROLLED { run.v[v] = recent[0][i][v]; });
+        store_run(rows + threadIdx.y * width + (i * blockDim.x + threadIdx.x) * WIDTH, run);
+      });
+      __syncthreads();
+#pragma unroll 1
+      for (int first = 0; first < width; first += blockDim.x * blockDim.y >> shift) {
+        const int column = first + (thread >> shift), terms = blockDim.y >> shift;
+        const Sum* top = rows + lane * width + (column < width ? column : 0);
+        auto pair = [&](int n) RG_UNROLLED { return top[n * lanes * width] + top[(n + 1) * lanes * width]; };
+        Sum sum[] = {pair(0)};
+        if (terms > 2) sum[0] = sum[0] + pair(2);
+        if (terms > 4) sum[0] = sum[0] + (pair(4) + pair(6));
+        sum_over_lanes(sum, lanes);
+        if (lane == 0 && column < width && at.has_column(at.x + column)) store(offset(at, at.x + column, 0), sum[0]);
+      }
+    }
+  }
+};
+
+// `element(j, i, v)` takes a value from each input's tile, and puts one into each output's.
+template <class Element, class... Operands>
+RG_DEVICE void sweep(const Space& space, Element element, Operands&... operands) {
+  Cursor at(space);
+  (operands.begin(at), ...);
+  if (const Tail tail = at.tail(); TAIL && tail.count > 0) {
+    (operands.before(at, tail), ...);
+    each<1, 1, WIDTH>(element);
+    (operands.after(at, tail), ...);
+  }
+  if (!TAIL || space.x.size) {
+    constexpr int PIPE = 0;
+    if (PIPE) (operands.before(at), ...);
+#pragma unroll 1
+    do {
+      if (!PIPE) (operands.before(at), ...);
+      (operands.ready(), ...);
+      if (Cursor next = at; PIPE == 2 && next.advance()) (operands.before(next), ...);
+      each<ROWS, PACKS, WIDTH>(element);
+      (operands.after(at), ...);
+      if (Cursor next = at; PIPE == 1 && next.advance()) (operands.before(next), ...);
+      (operands.emit(at), ...);
+    } while (at.advance());
+  }
+  (operands.end(at), ...);
+}
