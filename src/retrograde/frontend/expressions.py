@@ -110,7 +110,9 @@ def place(f: Frame, node: Node) -> Place:
     if kind == Kind.CONDITIONAL:
         return Place(choose(f, node, lambda arm: [place(f, arm).address])[0], node.type)
     if kind == Kind.STRING:
-        data = codecs.escape_decode(node.name[node.name.index('"') + 1 : -1].encode())[0] + b"\0"
+        if not node.name.startswith('"'):
+            raise unsupported(f, node)
+        data = codecs.escape_decode(node.name[1:-1].encode())[0].ljust(node.type.size, b"\0")
         return Place(Buffer("text", Space.TABLE, I8, len(data), contents=data), node.type)
     if kind in CASTS:
         inner = place(f, node.operands[-1])

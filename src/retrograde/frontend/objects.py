@@ -116,12 +116,7 @@ def _through_cast(f: Frame, target: Place, operand: Node) -> None:
 
 def _from_object(f: Frame, target: Place, node: Node) -> None:
     source = f.place(node)
-    if node.bare.kind == Kind.STRING:
-        f.b.zero(target.address, f.layouts.of(target.type))
-        shorter = min(source.type, target.type, key=lambda type: type.size)
-        f.b.copy(target.address, source.address, f.layouts.of(shorter))
-    else:
-        copy_object(f, target, f.as_base(source, target.type) if target.type.is_record else source)
+    copy_object(f, target, f.as_base(source, target.type) if target.type.is_record else source)
 
 
 # Brace lists. libclang shows them as written: with no conversions, no zeros, and no braces put back.

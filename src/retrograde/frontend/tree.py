@@ -97,6 +97,8 @@ class Node:
     def __init__(self, tree: Tree, cursor: CXCursor) -> None:
         self.tree, self.cursor = tree, cursor
         self.kind: int = cursor.kind
+        if self.kind == Kind.UNEXPOSED_DECL and self.ask("Cursor_hasVarDeclGlobalStorage") == 1:
+            self.kind = Kind.VARIABLE  # an instance of a variable template
 
     def ask(self, question: str) -> int:
         """The answer of one of libclang's many functions from a cursor to a flag or a count."""
