@@ -9,6 +9,13 @@ import pytest
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # else JAX takes most of the GPU from the others
 
 
+def pytest_xdist_auto_num_workers(config):
+    """The whole suite runs on all cores, up to eight; files or tests that are named run in this process."""
+    if any(".py" in argument for argument in config.args):
+        return 0
+    return min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count())
+
+
 def pytest_configure(config):
     if not hasattr(config, "workerinput"):  # parallel workers inherit the folder, and so compile shared parts once
         folder = os.environ["RETROGRADE_CACHE"] = tempfile.mkdtemp(prefix="retrograde-tests-")

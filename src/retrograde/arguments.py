@@ -244,7 +244,10 @@ def _pointer_binder(label: str, pointee: CType | None, strided: bool = False) ->
         alignment = min(element.alignment, 16)  # no access is wider
 
     def bind(call: Call, value: Any) -> None:
-        array = view(value)
+        try:
+            array = view(value)
+        except ArgumentError as error:
+            raise ArgumentError(f"{label}: {error}") from None
         if array is None:
             if value is not None:
                 raise mismatch(label, f"{needs} or None", value)

@@ -13,6 +13,10 @@ _GRID_LIMITS, _BLOCK_LIMITS = (2**31 - 1, 65535, 65535), (1024, 1024, 64)
 
 
 def _triple(what: str, given: Any, lowest: int, limits: Triple) -> Triple:
+    if type(given) is tuple and 0 < len(given) < 4:  # the usual case, in a third of the time
+        x, y, z = (*given, 1, 1)[:3]
+        if type(x) is type(y) is type(z) is int and 0 < x <= limits[0] and 0 < y <= limits[1] and 0 < z <= limits[2]:
+            return x, y, z
     try:
         extents = [*given] if isinstance(given, tuple | list) or getattr(given, "ndim", 0) else [given]
         x, y, z = (*map(operator.index, extents), *[1] * (3 - len(extents))) if extents else ()
@@ -25,10 +29,7 @@ def _triple(what: str, given: Any, lowest: int, limits: Triple) -> Triple:
 
 def launch_shape(grid: Any, block: Any, shared_mem: Any = 0) -> tuple[Triple, Triple, int]:
     """`grid` and `block` as triples, and the bytes of shared memory. The grid is empty if it has a 0."""
-    if type(grid) is int and 0 <= grid < 0x80000000:
-        grid = grid, 1, 1
-    else:
-        grid = _triple("grid", grid, 0, _GRID_LIMITS)
+    grid = (grid, 1, 1) if type(grid) is int and 0 <= grid < 0x80000000 else _triple("grid", grid, 0, _GRID_LIMITS)
     if type(block) is int and 0 < block <= MOST_THREADS:
         block = block, 1, 1
     else:

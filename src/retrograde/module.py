@@ -88,35 +88,35 @@ def _macros(defines: Any) -> dict[str, str]:
 
 
 class Module:
-    """A source's functions, as `module.name` or `module["ns::name<float, 4>"]`. `module["name"] = x` sets a variable."""
+    """A source's functions, as `module.k` or `module["ns::k<float, 4>"]`. `module["name"] = x` sets a variable."""
 
     def __init__(self, library: Library) -> None:
-        self.__library = library
-        self.__routines: dict[str, Kernel | DeviceFunction] = {}
+        self._rg_library = library  # the prefix keeps these apart from the source's names
+        self._rg_routines: dict[str, Kernel | DeviceFunction] = {}
 
     def __getitem__(self, name: str) -> Any:
         if not isinstance(name, str):
             raise mismatch("module[...]", "a function's name", name)
-        if name not in self.__routines:
-            target = Target(self.__library, name)
-            self.__routines.setdefault(name, Kernel(target) if target.kind == "kernel" else DeviceFunction(target))
-        return self.__routines[name]
+        if name not in self._rg_routines:
+            target = Target(self._rg_library, name)
+            self._rg_routines.setdefault(name, Kernel(target) if target.kind == "kernel" else DeviceFunction(target))
+        return self._rg_routines[name]
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_Module__"):  # as while being copied
+        if name.startswith("_rg_"):  # as while being copied
             raise AttributeError(name)
         if name not in dir(self):
-            raise UnknownName(f"{self.__library.source.path} has no function '{name}'{suggestion(name, dir(self))}")
+            raise UnknownName(f"{self._rg_library.source.path} has no function '{name}'{suggestion(name, dir(self))}")
         self.__dict__[name] = routine = self[name]
         return routine
 
     def __setattr__(self, name: str, value: object) -> None:
-        if not name.startswith("_Module__"):
+        if not name.startswith("_rg_"):
             raise UnknownName(f'a module\'s attributes cannot be set; set a variable with module["{name}"] = value')
         self.__dict__[name] = value
 
     def __setitem__(self, name: str, value: object) -> None:
-        source, settings = self.__library.source, self.__library.settings
+        source, settings = self._rg_library.source, self._rg_library.settings
         matches = [one for one in source.variables if one.name == name]
         matches = matches or [one for one in source.variables if one.name.endswith(f"::{name}")]
         if len(matches) != 1:
@@ -128,10 +128,14 @@ class Module:
         settings[variable.name] = Setting(data + before[len(data) :])
 
     def __dir__(self) -> list[str]:
-        return sorted({name.rpartition("::")[2] for name in self.__library.source.names})
+        return sorted({name.rpartition("::")[2] for name in self._rg_library.source.names})
 
     def __repr__(self) -> str:
-        return f"<retrograde module {self.__library.source.path}: {', '.join(self.__library.source.names)}>"
+        return f"<retrograde module {self._rg_library.source.path}: {', '.join(self._rg_library.source.names)}>"
+
+
+def library_of(module: Module) -> Library:
+    return module._rg_library
 
 
 class Routine:
@@ -141,8 +145,8 @@ class Routine:
         self._target = target
 
     def __repr__(self) -> str:
-        target = self._target
-        return f"<{'kernel' if target.kind == 'kernel' else 'function'} {target.name}({', '.join(target.parameter_names)})>"
+        kind = "kernel" if self._target.kind == "kernel" else "function"
+        return f"<{kind} {self._target.name}({', '.join(self._target.parameter_names)})>"
 
 
 def target_of(routine: object, caller: str) -> Target:

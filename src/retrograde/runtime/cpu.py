@@ -96,7 +96,7 @@ class CpuKernel(CompiledKernel):
     def prepare(self, block: Triple, shared: int) -> None:
         if shared > MOST_SHARED:
             raise ArgumentError(
-                f"{self.code.name} needs {shared:,} bytes of dynamic shared memory, but there is room for {MOST_SHARED:,}"
+                f"{self.code.name} needs {shared:,} bytes of dynamic shared memory, but only {MOST_SHARED:,} fit"
             )
         if not 0 < block[0] * block[1] * block[2] <= 1024:
             raise ArgumentError(f"a block must have 1 to 1024 threads, got {block}")

@@ -154,7 +154,7 @@ class CudaKernel(CompiledKernel):
         if shared > self._most_shared:
             raise ArgumentError(
                 f"{self.code.name} needs {shared:,} bytes of dynamic shared memory, "
-                f"but this GPU has room for {self._most_shared:,}"
+                f"but only {self._most_shared:,} fit on this GPU"
             )
         attribute = driver.api().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         self._device.call("cuFuncSetAttribute", self._function, attribute, self._most_shared)
