@@ -72,7 +72,7 @@ class Plan:
     def launch(
         self, inputs: Sequence[Number], outputs: Sequence[int], stream: int, allocate: Callable[[int, int], Allocation]
     ) -> None:
-        """`inputs` has each one's address or value (two for a complex one). `allocate(nbytes, stream)` is for scratch."""
+        """`inputs` are addresses or values, two for a complex one. `allocate(nbytes, stream)` gives scratch."""
         sweep, finish = self._sweep, self._finish
         if finish is None:
             if sweep is not None:

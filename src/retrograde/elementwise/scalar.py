@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from retrograde.deduction import ArgumentKind, Candidate, Deduced
 from retrograde.elementwise import dtypes
-from retrograde.elementwise.arguments import Operand
+from retrograde.elementwise.operands import Operand
 from retrograde.elementwise.source import FUNCTION, Body
 from retrograde.errors import ArgumentError, SourceError
 from retrograde.functions import Function

@@ -172,7 +172,8 @@ class _SweepWriter:
         return self.parameters.varying(name, F64 if dtypes.is_inexact(dtype) else I64)
 
     def kernel(self, name: str) -> str:
-        declarations, operands, loads, stores, arguments = [self.space()], [], [], [], []
+        declarations, loads, stores, arguments = [self.space()], [], [], []
+        operands: list[str] = []
 
         def declare(variable: str, dtype: str, value: str) -> None:
             loads.append(f"{dtypes.spell(dtype)} {variable}{value};")

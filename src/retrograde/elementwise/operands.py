@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import sys
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -15,32 +17,58 @@ from retrograde.errors import ArgumentError
 from retrograde.runtime.arrays import Array, NumpyArray, dtype_name, view
 from retrograde.runtime.device import CPU, device_name
 
-# PyTorch's types for Python's numbers. NumPy's float64 and complex128 derive from these, so match the exact type first.
+# PyTorch's types for Python's numbers.
 _NUMBERS = {bool: "bool", int: "int64", float: "float32", complex: "complex64"}
 _OVERLAP_EFFORT = 1 << 20
 
 
-def read(values: Sequence[Any], key: list[object]) -> tuple[list[Any], list[Array]]:
-    """Each value's address, or the value if it is no array; and the arrays. Adds to `key` all that a plan depends on."""
-    arguments, arrays = [], []
+@functools.cache
+def is_plain_tensor(kind: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and kind in (torch.Tensor, torch.nn.Parameter)
+
+
+def read(values: Sequence[Any], key: list[object]) -> tuple[list[Any], list[Array | None]]:
+    """Each value's address, or itself if it is no array; and its adapter. Adds to `key` all that a plan depends on.
+
+    An ordinary tensor is read directly, and has no adapter here: that would be a quarter of a small call's time.
+    """
+    arguments: list[Any] = []
+    arrays: list[Array | None] = []
     for value in values:
-        array = view(value)
-        if array is None:
-            key.append(type(value))
-            arguments.append(value)
-            continue
-        try:
-            strides = None if array.contiguous else array.strides
-        except ArgumentError:  # a field of a packed NumPy record, whose strides are not whole elements
-            if not isinstance(array, NumpyArray):
-                raise
-            array, strides = NumpyArray(value.copy()), None
-            array.writable = False
-        address = array.address
-        key += (type(value), array.device, array.dtype, array.shape, strides, address % ALIGNMENT)
+        kind: Any = type(value)
+        array, address = None, 0
+        if is_plain_tensor(kind) and not value.is_neg() and not value.is_conj():
+            try:
+                address, strides = value.data_ptr(), value.stride()
+            except RuntimeError:  # it has no memory or no strides, which its adapter will explain
+                address = 0
+        if address:
+            key += (value.dtype, value.device, value.shape, strides, address % ALIGNMENT)
+        elif kind not in _NUMBERS and (array := _strided_view(value)):
+            address = array.address
+            key += (
+                kind,
+                array.device,
+                array.dtype,
+                array.shape,
+                array.contiguous or array.strides,
+                address % ALIGNMENT,
+            )
+        else:
+            address = value
+            key.append(kind)
         arguments.append(address)
         arrays.append(array)
     return arguments, arrays
+
+
+def _strided_view(value: Any) -> Array | None:
+    array = view(value)
+    if isinstance(array, NumpyArray) and any(stride % (value.itemsize or 1) for stride in value.strides):
+        array = NumpyArray(value.copy())  # a field of a packed record: its strides are not whole elements
+        array.writable = False
+    return array
 
 
 class Operand:
@@ -48,8 +76,7 @@ class Operand:
 
     def __init__(self, function: str, name: str, value: object) -> None:
         self.name = name
-        arrays = read([value], [])[1]
-        self.array = array = arrays[0] if arrays else None
+        self.array = array = _strided_view(value)
         self.is_number = type(value) in _NUMBERS  # Python's own, which has no precision to insist on
         if array is not None:
             self.layout = Layout(array.dtype, array.shape, array.strides, array.address % ALIGNMENT)
@@ -88,14 +115,14 @@ def promoted_type(function: str, operands: Sequence[Operand]) -> str:
     return dtype
 
 
-def leading_array(function: str, operands: Sequence[Operand]) -> int | None:
-    """Which of the arrays decides the device, the stream and the results' library: the first that is not empty."""
-    arrays = [(operand.name, operand.array) for operand in operands if operand.array is not None]
-    filled = [at for at, (_, array) in enumerate(arrays) if array.nbytes]
-    if len({arrays[at][1].device for at in filled}) > 1:
-        places = ", ".join(f"'{arrays[at][0]}' is on {device_name(arrays[at][1].device)}" for at in filled)
+def leading_operand(function: str, operands: Sequence[Operand]) -> int:
+    """Which decides the device, the stream and the results' library: the first array, if possible one not empty."""
+    arrays = {at: operand.array for at, operand in enumerate(operands) if operand.array}
+    devices = {at: array.device for at, array in arrays.items() if array.nbytes}
+    if len(set(devices.values())) > 1:
+        places = ", ".join(f"'{operands[at].name}' is on {device_name(device)}" for at, device in devices.items())
         raise ArgumentError(f"{function} needs its arrays on one device, but {places}")
-    return filled[0] if filled else 0 if arrays else None
+    return min(devices or arrays, default=0)
 
 
 def check_output_layout(function: str, out: Operand, dtype: str, shape: Shape) -> None:
@@ -105,17 +132,19 @@ def check_output_layout(function: str, out: Operand, dtype: str, shape: Shape) -
         raise ArgumentError(f"{function}: 'out' must be {dtype} of shape {shape}, got {out.dtype} of shape {out.shape}")
     if _repeats_elements(out.array):
         raise ArgumentError(
-            f"{function}: elements of 'out' overlap each other: its shape is {shape} and its strides {out.array.strides}"
+            f"{function}: elements of 'out' overlap each other: shape {shape}, strides {out.array.strides}"
         )
 
 
-def check_output_memory(function: str, out: Array, inputs: Sequence[Array], names: Sequence[str]) -> None:
+def check_output_memory(function: str, target: object, inputs: Sequence[object], names: Sequence[str]) -> None:
     """`out` may be exactly an input, as each element is read before it is written; it may not share only some."""
+    out = _strided_view(target)
+    assert out is not None
     if not out.writable:
         raise ArgumentError(f"{function}: 'out' cannot be written: it is read-only, or has no plain memory of its own")
     low, high = out.extent()
-    for name, array in zip(names, inputs, strict=False):
-        if array.object is out.object:
+    for name, value in zip(names, inputs, strict=True):
+        if value is target or not (array := _strided_view(value)):
             continue
         start, end = array.extent()
         if start < high and low < end and _places(array) != _places(out) and _share_memory(array, out):
