@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from ctypes import c_float
 from typing import Any
 
@@ -74,7 +74,7 @@ class Call:
         self.sizes.append(size)
         self.arrays.append(array)
 
-    def require_writable(self, positions: frozenset[int]) -> None:
+    def require_writable(self, positions: Container[int]) -> None:
         for position, label in self._read_only:
             if position in positions:
                 array = self.arrays[position]

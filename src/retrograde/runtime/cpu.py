@@ -36,6 +36,8 @@ def _load_scheduler() -> Any:
 
 
 class CpuDevice(Device):
+    most_shared = MOST_SHARED
+
     index = CPU
 
     def __init__(self) -> None:

@@ -58,6 +58,7 @@ class CompiledKernel(ABC):
 class Device(ABC):
     index: int
     processors: int  # multiprocessors, or cores
+    most_shared: int  # bytes for a block
 
     @abstractmethod
     def load(self, code: KernelCode) -> CompiledKernel:
