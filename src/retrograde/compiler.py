@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from retrograde.analysis.activity import Activity
 from retrograde.analysis.flow import read_by, written_by, written_in
+from retrograde.autodiff.formulas import differentiable_operands
+from retrograde.autodiff.refusals import refuse_the_undifferentiable, shared_between_blocks
 from retrograde.emit.cuda import device_function
 from retrograde.emit.host import program
 from retrograde.ir.builder import Builder
@@ -25,6 +28,7 @@ from retrograde.program import Program
 from retrograde.request import Request, Usage, Variant
 from retrograde.schedule.context import Context
 from retrograde.schedule.plan import plan_gradient
+from retrograde.schedule.prepare import prepare
 from retrograde.schedule.scalar import scalar_function
 
 
@@ -46,6 +50,17 @@ def find_usage(entry: Entry) -> Usage:
     launch = normalise(entry)
     _store_result(launch, entry)
     return _usage(launch)
+
+
+@deep_recursion
+def require_differentiable(entry: Entry, named: tuple[int, ...]) -> None:
+    """Raises the refusals that hold for every launch."""
+    launch = normalise(entry)
+    _store_result(launch, entry)
+    prepare(launch, Request(named))
+    arguments = [launch.arguments[position] for position in named]
+    outputs = [argument for argument in arguments if isinstance(argument, Buffer)]
+    refuse_the_undifferentiable(launch, Activity(launch.body, arguments, outputs, differentiable_operands))
 
 
 @deep_recursion
@@ -79,7 +94,8 @@ def _usage(launch: Launch) -> Usage:
     loaded = {buffer for op in ops if not isinstance(op, Atomic) for buffer in read_by(op)}
     floats = {op.buffer for op in ops if isinstance(op, Access) and op.type.is_float}
     sets = loaded, {buffer for op in ops for buffer in written_by(op)}, floats
-    return Usage(*(frozenset(at for at, value in enumerate(launch.arguments) if value in found) for found in sets))
+    loads, writes, as_floats = (frozenset(at for at, v in enumerate(launch.arguments) if v in found) for found in sets)
+    return Usage(loads, writes, as_floats, signals=shared_between_blocks(launch) is not None)
 
 
 def _store_result(launch: Launch, entry: Entry) -> None:

@@ -59,10 +59,11 @@ class Reach(NamedTuple):
 
 class Question(NamedTuple):
     """Whether each element is reached by: one thread ("owned"); one pass of one thread ("in step"); one execution of
-    one access ("once"); or exactly that, over all of argument `array` ("covered"). Or if `symbol` is "true".
+    one access ("once"); or exactly that, over all of argument `array` ("covered"). Or whether no
+    address wraps round ("plain"), or `symbol` is "true".
     """
 
-    kind: Literal["owned", "in step", "once", "covered", "true"]
+    kind: Literal["owned", "in step", "once", "covered", "plain", "true"]
     reaches: tuple[Reach, ...] = ()
     extents: tuple[int, ...] = ()  # the symbols of the grid and the block
     per_block: bool = False
@@ -96,7 +97,7 @@ def _answer(question: Question, numbers: list[int], sizes: Sequence[int]) -> boo
         space = _Space(reach, numbers, [numbers[at] for at in question.extents], question.per_block)
         if not space.known:
             return False
-        if not space.empty:
+        if not space.empty and question.kind != "plain":
             alike.setdefault((_moving(space.index), tuple(space.divisions)), []).append(space)
     spans = []
     for spaces in alike.values():

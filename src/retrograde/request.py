@@ -48,6 +48,7 @@ class Usage(NamedTuple):
     loaded: frozenset[int]
     written: frozenset[int]
     floats: frozenset[int]
+    signals: bool  # its blocks might talk to each other, which a launch of one block cannot
 
 
 class Variant(NamedTuple):

@@ -47,7 +47,7 @@ class Activity:
         self.varied = reachable(self.nodes(inputs, floats=True), self.after.__getitem__)
         self.useful = reachable(self.nodes(outputs, floats=True), self.before.__getitem__)
 
-    def __contains__(self, node: Node) -> bool:
+    def __contains__(self, node: object) -> bool:
         return node in self.varied and node in self.useful
 
     def nodes(self, values: Iterable[Value], floats: bool = False) -> list[Node]:

@@ -61,6 +61,18 @@ class Polynomial:
     def atoms(self) -> list[Value]:
         return list(dict.fromkeys(atom for monomial in self.terms for atom in monomial))
 
+    def replaced(self, atom: Value, meaning: Polynomial) -> Polynomial:
+        total = Polynomial()
+        for atoms, factor in self:
+            term = Polynomial({tuple(other for other in atoms if other is not atom): factor})
+            for _ in range(atoms.count(atom)):
+                term *= meaning
+            total += term
+        return total
+
+    def __bool__(self) -> bool:
+        return bool(self.terms)
+
     def where(self, wanted: Callable[[Monomial], bool]) -> Polynomial:
         return Polynomial({monomial: factor for monomial, factor in self if wanted(monomial)})
 

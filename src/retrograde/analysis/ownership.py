@@ -98,7 +98,7 @@ class Ownership:
         self.reaches: dict[Access, Reach | None] = {}
         self.steps: dict[Guard | Division, None] = {}  # of the access in hand
 
-    def holds(self, kind: Literal["owned", "in step", "once", "covered"], accesses: Sequence[Access]) -> bool:
+    def holds(self, kind: Literal["owned", "in step", "once", "covered", "plain"], accesses: Sequence[Access]) -> bool:
         """See `Question`. The accesses are of one type, to one buffer."""
         if not accesses:
             return kind != "covered"

@@ -24,7 +24,6 @@ def refuse_the_undifferentiable(launch: Launch, activity: Activity) -> None:
             _pullback_writes(op)
     for op in walk_outside_custom(body):
         _no_rule(op, activity)
-    _blocks_that_communicate(launch)
 
 
 def _custom_derivative(op: Op) -> str:
@@ -84,9 +83,14 @@ def _pullback_writes(op: Custom) -> None:
                 raise SourceError(inner.span, cause, "Work on a local copy.")
 
 
-def _blocks_that_communicate(launch: Launch) -> None:
-    if all(isinstance(extent, Const) for extent in launch.grid):
-        return
+def refuse_blocks_that_communicate(launch: Launch) -> None:
+    if not all(isinstance(extent, Const) for extent in launch.grid) and (load := shared_between_blocks(launch)):
+        cause = f"'{load.buffer.name}' is read here while other blocks of the same launch may write to it"
+        raise SourceError(load.span, cause, f"{_UNKNOWN_ORDER} Read it in a later launch.")
+
+
+def shared_between_blocks(launch: Launch) -> Load | None:
+    """A load that may see another block's write. Without a fence, an atomic or `volatile`, that would be a race."""
     fenced = any(op.function != "__threadfence_block" for op in launch.body.find(Fence))
     polynomials = Polynomials()
     for buffer, accesses in accesses_by_buffer(launch.body).items():
@@ -100,5 +104,5 @@ def _blocks_that_communicate(launch: Launch) -> None:
             polynomials.of(op.index).where(lambda atoms: bool({*atoms} & {*launch.block_index})) for op in accesses
         }
         if signals and (len(parts) > 1 or not parts.pop().terms):
-            cause = f"'{buffer.name}' is read here while other blocks of the same launch may write to it"
-            raise SourceError(loads[0].span, cause, f"{_UNKNOWN_ORDER} Read it in a later launch.")
+            return loads[0]
+    return None

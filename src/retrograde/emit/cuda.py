@@ -54,9 +54,10 @@ def kernel(blocks: Parallel, params: Sequence[Value], *, fast_math: bool, checke
 
     bounds = f"__launch_bounds__({blocks.bounds}) " if blocks.bounds else ""
     text = _function(f'extern "C" __global__ void {bounds}{kernel_name(blocks)}', declarations, out.lines)
+    includes = INCLUDE + '#include "retrograde_exact.cuh"\n' * ("rg::add_exactly" in text or "rg::exact_total" in text)
     return KernelCode(
         name=kernel_name(blocks),
-        text=f"{INCLUDE}\n{with_helpers(text)}",
+        text=f"{includes}\n{with_helpers(text)}",
         params=tuple(param.type for param in params),
         cooperative=bool(shared) or any(op.collective for op in body.walk()),
         fast_math=fast_math,

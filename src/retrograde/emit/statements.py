@@ -32,7 +32,7 @@ from retrograde.ir.ops import (
     WarpReduce,
     applied,
 )
-from retrograde.ir.types import BF16, BOOL, F16, U8, Scalar
+from retrograde.ir.types import BF16, BOOL, F16, F32, U8, Scalar
 from retrograde.program import Site
 
 _LONGEST_INLINE = 64  # characters of an unnamed expression before it gets a line of its own
@@ -169,10 +169,15 @@ class Statements:
         elif isinstance(op, Store):
             place = self.place(op, "WRITE")
             self.line(f"{call(hint, _address(place), *values)};" if hint else f"{place} = {values[0]};")
-        elif isinstance(op, Atomic | Take):
-            function = op.function if isinstance(op, Atomic) else "rg::atomic_take"
+        elif isinstance(op, Atomic):
             address = _address(self.place(op, "ATOMIC"))
-            self.define(op.result, call(function, f"({op.type.cuda}*){address}" if op.volatile else address, *values))
+            self.define(
+                op.result, call(op.function, f"({op.type.cuda}*){address}" if op.volatile else address, *values)
+            )
+        elif isinstance(op, Take):
+            address = _address(self.place(op, "ATOMIC"))
+            as_bits = f"__longlong_as_double(atomicExch((unsigned long long*){address}, 0ull))"
+            self.define(op.result, f"atomicExch({address}, 0.0f)" if op.type is F32 else as_bits)
         else:
             assert isinstance(op, Vector), op
             self.vector(op, f"{pack(op.type, op.length)}{{{{{', '.join(map(str, values))}}}}}")
@@ -248,7 +253,7 @@ class Statements:
 
     def passes(self, op: Loop) -> None:
         if op.unroll is not None:
-            self.line(f"#pragma unroll {op.unroll or ''}".rstrip())
+            self.line(f"#pragma unroll {max(op.unroll, 0) or ''}".rstrip())
         with self.names.scope():
             counter, count, type = self.name(op.counter, "pass"), self.of(op.count), op.count.type.cuda
             if op.descending:

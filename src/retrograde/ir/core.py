@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from enum import Enum
 from typing import ClassVar, Self, TypeVar
 from weakref import WeakValueDictionary
@@ -197,6 +197,11 @@ def substitute(region: Region, mapping: dict[Value, Value]) -> None:
         inner.yields = [mapping.get(value, value) for value in inner.yields]
         for op in inner.ops:
             op.operands = [_mapped(value, mapping) for value in op.operands]
+
+
+def remove(region: Region, ops: Container[Op]) -> None:
+    for inner in regions_in(region):
+        inner.ops = [op for op in inner.ops if op not in ops]
 
 
 def regions_in(region: Region) -> list[Region]:

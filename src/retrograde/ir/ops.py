@@ -314,6 +314,9 @@ class If(Op):
         return self.operands[0]
 
 
+WRITE_OUT = -1  # as a loop's `unroll`: the scheduler unrolls it, so that its passes share their work
+
+
 class Loop(Op):
     """Runs `body` at most `count` times, and only while it is told to go on.
 

@@ -109,6 +109,11 @@ def _into_cells(b: Builder, body: Region, movable: list[Accumulate]) -> list[tup
     return list(sums.values())
 
 
+def shares_addresses(blocks: Parallel) -> bool:
+    uniformity, sums = Uniformity(blocks), threads_of(blocks).body.find(Accumulate)
+    return any(op.how == "atomic" and uniformity.of(op.index) >= _SMALLEST_GROUP for op in sums)
+
+
 def sum_over_warps(blocks: Parallel, context: Context) -> None:
     """Lanes that add to one address sum first. Sums that stand together share their shuffles."""
     uniformity = Uniformity(blocks)

@@ -14,6 +14,7 @@ from retrograde.ir.ops import Access, Accumulate, Alloc, Barrier, Clear, Copy, L
 from retrograde.ir.types import I32, I64, U32, Scalar, computed_as
 from retrograde.request import Request, Usage
 from retrograde.schedule.context import Context
+from retrograde.schedule.determinism import Bins
 from retrograde.schedule.facts import ArrayFacts
 
 _THREADS = 256
@@ -43,6 +44,8 @@ class Arrays:
             self.named[request.named.index(position)].adjoint.restrict = False
         self.shadows = Shadows()
         self.placed: dict[Buffer, Buffer] = {}
+        self.covered: set[Buffer] = set()  # shadows that get every element stored to
+        self.unruly: set[Buffer] = set()  # shadows whose sums must stay atomic
         self.afterwards: list[Callable[[], None]] = []
 
     @property
@@ -55,6 +58,21 @@ class Arrays:
 
     def is_named(self, buffer: Buffer) -> bool:
         return isinstance(buffer, ShadowBuffer) and any(named.primal is buffer.primal for named in self.named)
+
+    def starts_empty(self, buffer: Buffer) -> bool:
+        """Whether a named array's fresh gradient has no seed in it."""
+        return isinstance(buffer, ShadowBuffer) and any(n.primal is buffer.primal and not n.seeded for n in self.named)
+
+    def whole(self, buffer: Buffer) -> bool:
+        """Whether a shadow stands for all of an array argument."""
+        return isinstance(buffer, ShadowBuffer) and buffer.primal.element is buffer.stored_as and not buffer.primal.size
+
+    def learn(self, facts: Mapping[Contents, ArrayFacts]) -> None:
+        for contents, shadow in self.shadows.items():
+            known = facts.get(contents, ArrayFacts())
+            self.covered |= {shadow} if known.covered else set()
+            contended = any(named.primal is shadow.primal and not named.adjoint.restrict for named in self.named)
+            self.unruly |= {shadow} if known.unruly or contended else set()
 
     def seeds(self, facts: Mapping[Contents, ArrayFacts]) -> set[Buffer]:
         """The shadows that the way back need only read: no element of theirs is taken twice, or added to."""
@@ -70,11 +88,11 @@ class Arrays:
     def size(self, primal: Buffer) -> Value:
         return const(I64, primal.size) if primal.size else self.context.host.add(SizeOf(primal)).result
 
-    def place(self, accesses: Mapping[Buffer, Sequence[Access]], covered: set[Buffer]) -> None:
-        """`accesses` are those of all the launches. The shadows in `covered` get every element stored to."""
+    def place(self, accesses: Mapping[Buffer, Sequence[Access]]) -> None:
+        """`accesses` are those of all the launches."""
         host = self.context.host
         for named in self.named:
-            self.place_named(named, [s for s in self.shadows_of(named.primal) if s in accesses], accesses, covered)
+            self.place_named(named, [s for s in self.shadows_of(named.primal) if s in accesses], accesses)
         for shadow in self.shadows.values():
             if shadow in accesses and shadow.space is Space.GLOBAL and not self.is_named(shadow):
                 size = host.apply("mul", self.size(shadow.primal), shadow.scale)
@@ -86,7 +104,6 @@ class Arrays:
         named: Named,
         shadows: list[ShadowBuffer],
         accesses: Mapping[Buffer, Sequence[Access]],
-        covered: set[Buffer],
     ) -> None:
         host, fresh, size = self.context.host, self.context.request.fresh, self.size(named.primal)
         ops = [op for shadow in shadows for op in accesses[shadow]]
@@ -111,7 +128,7 @@ class Arrays:
         self.placed |= dict.fromkeys(shadows, home)
         if takes_seed:
             host.add(Copy(home, named.seed, size))
-        elif fresh and not (shadows and covered.issuperset(shadows)):
+        elif fresh and not (shadows and self.covered.issuperset(shadows)):
             host.add(Clear(home, size))
 
     def widen(self, named: Named, shadow: ShadowBuffer, start: Buffer | None) -> None:
@@ -175,7 +192,7 @@ def for_each(context: Context, name: str, count: Value, build: Callable[[Builder
         build(b, index)
 
 
-def allocate_shadows(launch: Launch, shadows: Sequence[ShadowBuffer], context: Context) -> None:
+def allocate_shadows(launch: Launch, shadows: Sequence[ShadowBuffer | Bins], context: Context) -> None:
     """Declares and zeroes the shadows of local and shared arrays."""
     b, host = Builder(), context.host
     shared: list[Op] = []
@@ -188,7 +205,11 @@ def allocate_shadows(launch: Launch, shadows: Sequence[ShadowBuffer], context: C
             with b.repeat(const(I32, length), unroll=0 if length <= 64 else None) as index:
                 b.store(shadow, zero, index)
         elif shadow.space is Space.SHARED:
-            size = const(I64, shadow.size) if shadow.size else host.apply("mul", launch.shared_bytes, shadow.scale)
+            size = (
+                const(I64, shadow.size)
+                if shadow.size
+                else host.apply("mul", launch.shared_bytes, shadow.scale * getattr(shadow.primal, "scale", 1))
+            )
             shared.append(Alloc(shadow, None if shadow.size else size))
             rank, threads = linear_index(b, launch.thread_index, launch.block), volume(b, launch.block)
             with b.stride(rank, host.cast(host.apply("div", size, zero.type.size), U32), threads) as index:

@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 from retrograde.analysis.flow import merges, reachable
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import TRUE, Const, Op, Region, Value, const, free_in, substitute
-from retrograde.ir.ops import Loop
+from retrograde.ir.ops import WRITE_OUT, Loop
 from retrograde.schedule.bounds import Bounds
 from retrograde.schedule.context import Context
 
@@ -66,7 +66,7 @@ def _chunked(b: Builder, loop: Loop, limit: Value | None, context: Context) -> l
     with b.inside(_like(loop, "chunk")) as body:
         first = b.apply("mul", body.params[0], CHUNK)
         inner = b.add(_part(loop, first, const(first.type, CHUNK), TRUE, body.params[1:]))
-        inner.unroll = 0
+        inner.unroll = WRITE_OUT
         body.yields = [TRUE, *inner.results[1:]]
     outer = Loop(chunks, TRUE, loop.operands[2:], body)
     outer.span, outer.unroll = loop.span, 1

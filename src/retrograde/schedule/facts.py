@@ -22,6 +22,7 @@ class ArrayFacts(NamedTuple):
     stored_once: bool = False  # nothing overwrites what a write left, so its seed serves as it is
     loaded_once: bool = False
     covered: bool = False  # and every element is loaded
+    unruly: bool = False  # a custom derivative reaches its adjoint too
 
 
 def array_facts(launch: Launch, activity: Activity, context: Context) -> dict[Contents, ArrayFacts]:
@@ -61,6 +62,7 @@ def array_facts(launch: Launch, activity: Activity, context: Context) -> dict[Co
             loads_owned=local or (active and not custom and stores_owned and ownership.holds("owned", loads)),
             stored_once=active and buffer in named and not (atomics and stores) and ownership.holds("once", stores),
             loaded_once=loaded_once,
+            unruly=bool(custom),
             covered=loaded_once and buffer.element is contents[1] and ownership.holds("covered", loads),
         )
     return facts

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from retrograde.analysis.activity import Activity, Contents
-from retrograde.analysis.flow import accesses_by_buffer
+from retrograde.analysis.flow import accesses_by_buffer, written_in
 from retrograde.analysis.uniformity import Uniformity
 from retrograde.autodiff.formulas import differentiable_operands
-from retrograde.autodiff.refusals import refuse_the_undifferentiable
+from retrograde.autodiff.refusals import refuse_blocks_that_communicate, refuse_the_undifferentiable
 from retrograde.autodiff.reverse import Setting, reverse
 from retrograde.ir.builder import ZERO, Builder
 from retrograde.ir.core import Buffer, Const, Function, Op, Region, Space, Value, const, used_in
@@ -28,16 +28,19 @@ from retrograde.schedule.accumulation import (
     apply_ownership,
     keep_in_registers,
     lower_accumulations,
+    shares_addresses,
     sum_over_warps,
 )
-from retrograde.schedule.arrays import Arrays, allocate_shadows
+from retrograde.schedule.arrays import Arrays, allocate_shadows, for_each
 from retrograde.schedule.bounds import Bounds
 from retrograde.schedule.checkpoints import checkpoint
 from retrograde.schedule.context import Context
+from retrograde.schedule.determinism import Bins, add_exactly, racing_sums, total
 from retrograde.schedule.facts import ArrayFacts, array_facts
 from retrograde.schedule.memory import Memory, privatise
 from retrograde.schedule.prepare import prepare, tidy
 from retrograde.schedule.restructure import restructure
+from retrograde.schedule.rows import Rows
 from retrograde.schedule.storage import Storage
 from retrograde.schedule.sums import lower_warp_sums
 from retrograde.schedule.tapes import Tapes
@@ -64,7 +67,13 @@ class _Planner:
         prepare(launch, context.request)
         activity = self.activity()
         refuse_the_undifferentiable(launch, activity)
+        refuse_blocks_that_communicate(launch)
+        rows = Rows(launch, context) if context.uses("short loops") else None
+        activity = self.activity() if rows and rows.lengths else activity
         facts = array_facts(launch, activity, context)  # while loops are whole, and addresses simple
+        if rows and rows.lengths:
+            rows.fix_lengths()
+            activity = self.activity()
 
         memory = Memory(body, facts, context.uses("undo"))
         if context.uses("checkpoints"):
@@ -81,7 +90,9 @@ class _Planner:
         storage.materialise(backward)
         body.ops += backward.ops
         seeds = arrays.seeds(facts)
-        served = {shadow for named in arrays.named if named.seed_serves for shadow in arrays.shadows_of(named.primal)}
+        served: set[Buffer] = {
+            s for named in arrays.named if named.seed_serves for s in arrays.shadows_of(named.primal)
+        }
         apply_ownership(body, facts, served if context.request.fresh else set())
         tidy(body, arrays.is_named)
 
@@ -93,13 +104,13 @@ class _Planner:
         launch.blocks.name = f"{context.name}_backward"
         tidy(body)
 
-        covered: set[Buffer] = {arrays.shadows[contents] for contents, known in facts.items() if known.covered}
-        launches = [launch] if tapes.in_scratch else restructure(launch, seeds, covered, context)
+        arrays.learn(facts)
+        launches = restructure(launch, arrays, seeds, not tapes.in_scratch, context)
         accesses: dict[Buffer, list[Access]] = {}
         for each in launches:
             for buffer, ops in accesses_by_buffer(each.body).items():
                 accesses.setdefault(buffer, []).extend(ops)
-        arrays.place(accesses, covered)
+        arrays.place(accesses)
         self.copy_arguments(launches)
         for each in launches:
             self.finish(each, tapes if each is launch else None)
@@ -161,10 +172,14 @@ class _Planner:
         """Schedules one kernel's sums, and binds it to hardware."""
         context, body = self.context, launch.body
         slots = {tape: tapes.slots(tape) for tape in tapes.in_scratch} if tapes else {}
+        bins = {key: Bins(*key) for key in racing_sums(launch)} if context.request.deterministic else {}
+        allocate_shadows(launch, list(bins.values()), context)
+        lasting = [each for each in bins.values() if each.space is Space.GLOBAL]
         spilled = shape.spill_shared(launch, context)
         walking = bool(slots or spilled) or (context.uses("walking") and shape.shared_by_all_blocks(launch))
         # Lanes must be known to be whole before any sum is planned across them.
-        if walking or shape.has_warp_operations(launch) or any(op.how == "atomic" for op in body.find(Accumulate)):
+        sums = context.uses("warp sums") and (walking or shares_addresses(launch.blocks))
+        if sums or shape.has_warp_operations(launch):
             shape.pad_to_whole_warps(launch, context)
         walked = shape.walk(launch, spilled, context) if walking else None
         if context.uses("registers"):
@@ -172,9 +187,9 @@ class _Planner:
             simplify(body, distinct_buffers=True)
             keep_in_registers(body, context)
             promote(body)
-        if walked and context.uses("warp sums"):
+        if walked and sums:
             shape.sum_over_blocks(launch, context)
-        if context.uses("warp sums"):
+        if sums:
             sum_over_warps(launch.blocks, context)
         converge(launch.blocks)
         start = Builder()
@@ -183,6 +198,9 @@ class _Planner:
         lower_accumulations(body, context)
         tidy(body)
 
+        add_exactly(body, bins)
+        shape.relocate(launch, spilled, context)
+        folds = [self.bins_in_scratch(each) for each in lasting]
         self.arrays.bind(body)
         vectorise(body, distinct_buffers=True)
         prune(body)
@@ -194,5 +212,24 @@ class _Planner:
         launch.blocks.bounds = str(threads.value if isinstance(threads, Const) else 1024)
         if walked:
             shape.settle_walk(launch, walked, slots, context)
-        if any(op.writes for op in body.walk()):
+        if written_in(body.ops):
             context.host.add(launch.blocks)
+        for fold in folds:
+            fold()
+
+    def bins_in_scratch(self, bins: Bins) -> Callable[[], None]:
+        """Allocates them, and gives what adds them to their array once the kernel has run."""
+        context, host, summed = self.context, self.context.host, bins.primal
+        origin = self.copies.get(summed) or getattr(summed, "primal", summed)
+        count = host.apply("div", self.arrays.size(origin), getattr(summed, "stored_as", bins.summed).size)
+        size, bins.size = host.apply("mul", count, bins.scale * bins.summed.size), None
+        host.add(Clear(context.allocate(bins, size), size))
+        context.note(
+            summed.name, None, f"summed exactly, in {bins.scale * bins.summed.size} bytes of scratch an element"
+        )
+        array = self.arrays.placed.get(summed, summed)
+
+        def element(b: Builder, index: Value) -> None:
+            b.store(array, b.apply("add", b.load(array, bins.summed, index), total(b, bins, index)), index)
+
+        return lambda: for_each(context, f"total_{summed.name}_{len(host.region.ops)}", count, element)

@@ -1,2 +1,121 @@
-def restructure(launch, seeds, covered, context):
-    return [launch]
+"""Reshapes the way back, once it is whole: gathers, loops spread over threads, and short loops written out."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+
+from retrograde.analysis.flow import cooperates
+from retrograde.analysis.ownership import Ownership
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import Buffer, Const, Region, Space, regions_in, remove
+from retrograde.ir.launch import Launch
+from retrograde.ir.ops import WRITE_OUT, Access, Accumulate, If, Loop, Store, Take
+from retrograde.passes.ahead import add_interior_path, issue_loads_early
+from retrograde.passes.hoist import hoist_invariants
+from retrograde.passes.unroll import unroll
+from retrograde.schedule.accumulation import only_added_to
+from retrograde.schedule.arrays import Arrays
+from retrograde.schedule.context import Context
+from retrograde.schedule.gather import Gather, gather
+from retrograde.schedule.prepare import tidy
+from retrograde.schedule.split import split_loop
+from retrograde.schedule.tiles import gather_tiles
+
+_SHORT = 7  # passes of a loop over a filter's taps
+
+
+def restructure(launch: Launch, arrays: Arrays, seeds: set[Buffer], movable: bool, context: Context) -> list[Launch]:
+    """The launches that replace `launch`, in order. Unless `movable`, its threads must stay as they are."""
+    if context.oracle.inputs is None:
+        return [launch]
+    if unroll(launch.body, lambda loop: loop.unroll == WRITE_OUT or (context.uses("short loops") and _taps(loop))):
+        tidy(launch.body)
+        issue_loads_early(launch.body)
+    hoist_invariants(launch.body)
+    tidy(launch.body)
+    launches, gathers = [launch], list[Gather]()
+    if launch.shared or cooperates(launch.threads):
+        if context.uses("gather"):
+            gather_tiles(launch, context)
+            tidy(launch.body)
+    elif movable:
+        zeroing = launch.clone(f"{context.name}_zero_seeds", {})
+        gathers, fused = gather(launch, seeds, context) if context.uses("gather") else ([], False)
+        launches = [*(each.launch for each in gathers), *([] if fused else [launch])]
+        arrays.covered -= {total.buffer for each in gathers for total in each.sums}
+        split = False
+        for each in launches:
+            tidy(each.body)
+            hoist_invariants(each.body)
+            tidy(each.body)
+            split |= context.uses("split") and _split(each, arrays, seeds, context)
+        if fused or split:
+            launches = _zero_seeds_last(launches, zeroing, seeds)
+
+    for each in launches if context.uses("ownership") else ():
+        claim(each, launches, arrays, gathers, context)
+    for number, built in enumerate(gathers):
+        built.launch.blocks.name += f"_{number + 1}" * (len(gathers) > 1)
+        _skip_zeros(built, arrays.covered)
+        add_interior_path(built.launch.body)
+        tidy(built.launch.body)
+    return launches
+
+
+def _taps(loop: Loop) -> bool:
+    """A short loop of atomics. Written out, its addresses are plain enough for a gather or for registers."""
+    sums = [op for op in loop.body.find(Accumulate) if op.how == "atomic" and op.buffer.space is Space.GLOBAL]
+    return isinstance(loop.count, Const) and loop.count.value <= _SHORT and bool(sums) and not cooperates(loop)
+
+
+def _split(launch: Launch, arrays: Arrays, seeds: set[Buffer], context: Context) -> bool:
+    if not split_loop(launch, seeds, context):
+        return False
+    demoted = {op.buffer for op in launch.body.find(Accumulate) if op.how == "atomic"}
+    arrays.covered -= demoted
+    for op in launch.body.find(Accumulate):
+        op.how = "atomic" if op.buffer in demoted else op.how
+    return True
+
+
+def _zero_seeds_last(launches: list[Launch], zeroing: Launch, seeds: set[Buffer]) -> list[Launch]:
+    """Several threads now read each seed, so a launch of its own zeroes them afterwards."""
+    for each in launches:
+        remove(each.body, {op for op in each.body.find(Store) if op.buffer in seeds})
+    tidy(zeroing.body, seeds.__contains__)
+    return [*launches, zeroing]
+
+
+def claim(launch: Launch, launches: list[Launch], arrays: Arrays, gathers: list[Gather], context: Context) -> None:
+    """Asks again who owns what, now that sums have moved."""
+    ownership = Ownership(launch, context.oracle)
+    sums: dict[Buffer, list[Accumulate]] = defaultdict(list)
+    for op in launch.body.find(Accumulate):
+        sums[op.buffer].append(op)
+    contested = {op.buffer for op in launch.body.find(Take)} | arrays.unruly
+    writers = Counter(buffer for each in launches for buffer in {op.buffer for op in each.body.find(Access)})
+    gathered = {total.buffer for each in gathers for total in each.sums}
+    for buffer, ops in sums.items():
+        alone = context.request.fresh and writers[buffer] == 1 and arrays.starts_empty(buffer)
+        if buffer in contested or all(op.how != "atomic" for op in ops):
+            continue
+        if alone and buffer in gathered & only_added_to(launch.body) and ownership.holds("once", ops):
+            arrays.covered |= {buffer} if arrays.whole(buffer) and ownership.holds("covered", ops) else set()
+            for op in ops:
+                op.how = "store"
+        elif ownership.holds("owned", ops):
+            for op in ops:
+                op.how = "add"
+
+
+def _skip_zeros(each: Gather, covered: set[Buffer]) -> None:
+    """An owner that got no term may stand for an element that does not exist."""
+    doubtful = {total.buffer for total in each.sums} - covered
+    for region in regions_in(each.launch.body):
+        ops, region.ops = region.ops, []
+        for op in ops:
+            b = Builder(region, op.span)
+            if isinstance(op, Accumulate) and op.buffer in doubtful:
+                b.add(If(b.apply("ne", op.value, 0), Region(ops=[op])))
+            else:
+                b.add(op)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from retrograde.analysis.activity import Activity
+from retrograde.analysis.flow import written_by
 from retrograde.autodiff.formulas import differentiable_operands
 from retrograde.autodiff.refusals import refuse_the_undifferentiable
 from retrograde.autodiff.reverse import Setting, reverse
 from retrograde.errors import SourceError
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Buffer, Value, used_in
+from retrograde.ir.core import Space, Value, used_in
 from retrograde.ir.launch import Launch
 from retrograde.ir.types import computed_as
 from retrograde.passes.normalise import dissolve_custom_calls
@@ -69,8 +70,8 @@ def scalar_function(launch: Launch, need: Sequence[bool] | None) -> list[Value]:
 
 
 def _refuse_launch_state(launch: Launch) -> None:
-    scalars = {value for value in launch.arguments if not isinstance(value, Buffer)}
-    foreign = {*launch.params, *launch.block_index, *launch.thread_index, *launch.shared} - scalars
+    foreign = {*launch.params[:7], *launch.block_index, *launch.thread_index, *launch.shared}
     for op in launch.body.walk():
-        if op.collective or not foreign.isdisjoint(op.operands):
+        writes = any(buffer.space is Space.GLOBAL for buffer in written_by(op))
+        if op.collective or writes or not foreign.isdisjoint(op.operands):
             raise SourceError(op.span, "an elementwise function may use only its arguments and constants")

@@ -10,7 +10,20 @@ from retrograde.analysis.uniformity import BLOCK, Uniformity
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Buffer, Const, Region, Space, Tape, Value, const, regions_in, substitute, used_in
 from retrograde.ir.launch import UNIT, Launch, coordinates, linear_index, triple, volume
-from retrograde.ir.ops import WARP, Access, Accumulate, Alloc, Apply, Atomic, Barrier, If, Require, Resident, WarpOp
+from retrograde.ir.ops import (
+    WARP,
+    Access,
+    Accumulate,
+    Alloc,
+    Apply,
+    Atomic,
+    Barrier,
+    If,
+    Offset,
+    Require,
+    Resident,
+    WarpOp,
+)
 from retrograde.ir.types import I32, I64, U32
 from retrograde.schedule.accumulation import only_added_to
 from retrograde.schedule.context import Context
@@ -113,21 +126,24 @@ def walk(launch: Launch, spilled: dict[Buffer, Value], context: Context) -> Walk
     own = start.cast(linear_index(start, launch.thread_index, launch.block), I64)
     resident = start.apply("mul", start.cast(real, I64), threads, name="real_threads")
     interleave(b.region, start.apply("add", first, own, name="real_thread"), resident)
-    for region in regions_in(b.region):
-        ops, region.ops = region.ops, []
-        for op in ops:
-            if isinstance(op, Access) and op.buffer in spilled:
-                inner = Builder(region, op.span)
-                base = inner.apply(
-                    "mul", inner.cast(index[0], I64), host.apply("div", spilled[op.buffer], op.type.size)
-                )
-                op.operands[1] = inner.apply("add", base, inner.cast(op.index, I64))
-            region.ops.append(op)
-    for buffer in spilled:
-        buffer.space, buffer.size = Space.GLOBAL, None
     launch.body.ops = start.region.ops + b.region.ops
     launch.blocks.body.params, launch.blocks.operands = index, [real, UNIT, UNIT]
     return Walk(forward_blocks, spilled)
+
+
+def relocate(launch: Launch, spilled: Mapping[Buffer, Value], context: Context) -> None:
+    """Gives each real block its own part of the shared arrays that lie in scratch."""
+    for region in regions_in(launch.body) if spilled else ():
+        ops, region.ops = region.ops, []
+        for op in ops:
+            if isinstance(op, Access | Offset) and isinstance(buffer := op.operands[0], Buffer) and buffer in spilled:
+                b = Builder(region, op.span)
+                length = context.host.apply("div", spilled[buffer], op.type.size if isinstance(op, Access) else 1)
+                first = b.apply("mul", b.cast(launch.block_index[0], I64), length)
+                op.operands[1] = b.apply("add", first, b.cast(op.operands[1], I64))
+            region.ops.append(op)
+    for buffer in spilled:
+        buffer.space, buffer.size = Space.GLOBAL, None
 
 
 def sum_over_blocks(launch: Launch, context: Context) -> None:

@@ -55,7 +55,7 @@ class Storage:
         """Finds what cannot be replayed. Says whether the region has any."""
         found = False
         for op in region.ops:
-            inside = any([self.survey(inner) for inner in op.regions])
+            inside = sum(self.survey(inner) for inner in op.regions) > 0
             if op in self.memory.once_only or (inside and isinstance(op, Loop)):
                 self.run_once.add(op)
             found |= inside or op in self.run_once or op in self.memory.quiet_loops

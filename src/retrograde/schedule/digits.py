@@ -1,0 +1,212 @@
+"""An address as digits: `y * nx + x + 1` has the digits `y` and `x + 1`. An element's owner is a value of each."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from retrograde.analysis.affine import Monomial, Polynomial, Polynomials
+from retrograde.analysis.flow import Places, implied
+from retrograde.ir.core import Value, const
+from retrograde.ir.launch import UNIT, Launch
+from retrograde.ir.ops import Accumulate, Apply, If, Loop, applied
+from retrograde.ir.types import I64
+from retrograde.schedule.context import Context
+
+Range = tuple[Value, Value]  # the first and the last, on the host
+
+
+class Digit(NamedTuple):
+    """`pivot + shift`, plus each other variable times its scale. It counts `stride` elements."""
+
+    pivot: Value
+    stride: Polynomial
+    others: tuple[tuple[Value, Polynomial], ...]
+    shift: Polynomial
+
+
+class Site(NamedTuple):
+    """An `Accumulate` whose address is its digits and a residue.
+
+    The variables are the counters of the loops around it, and the launch's coordinates: for each axis, the
+    thread's index stands for `blockIdx * blockDim + threadIdx`.
+    """
+
+    op: Accumulate
+    loops: tuple[Loop, ...]
+    digits: tuple[Digit, ...]
+    residue: Polynomial
+    ranges: dict[Value, Range]  # of each variable
+    owners: dict[Value, Range]  # of each digit, by its pivot
+    certain: dict[Value, tuple[Value, bool]]  # conditions that hold whenever this variable is in its range
+
+
+def _divided(monomial: Monomial, factor: int, stride: Polynomial) -> Polynomial | None:
+    (atoms, size), *more = stride
+    rest = list(monomial)
+    for atom in atoms:
+        if atom not in rest:
+            return None
+        rest.remove(atom)
+    return None if more or factor % size else Polynomial({tuple(rest): factor // size})
+
+
+def _weight(stride: Polynomial) -> tuple[int, int]:
+    """Orders strides as their sizes most likely are."""
+    return max((len(atoms), abs(factor)) for atoms, factor in stride)
+
+
+class Addresses:
+    def __init__(self, launch: Launch, context: Context) -> None:
+        self.launch, self.context, self.host = launch, context, context.host
+        self.uniform = context.oracle.uniform
+        self.places = Places(launch.body)
+        self.polynomials = Polynomials(lambda v: v in self.uniform and not applied(v, "mul", "neg", "cast"))
+        self.quotients = {tuple(op.operands): op.result for op in launch.body.find(Apply) if op.function == "div"}
+        self.axes = {
+            thread: (block, blocks, threads)
+            for thread, block, blocks, threads in zip(
+                launch.thread_index, launch.block_index, launch.grid, launch.block, strict=True
+            )
+            if blocks is not UNIT or threads is not UNIT
+        }
+
+    def on_host(self, polynomial: Polynomial) -> Value:
+        host = self.host
+        total: Value = const(I64, 0)
+        for atoms, factor in polynomial:
+            term: Value = const(I64, factor)
+            for atom in atoms:
+                term = host.apply("mul", term, host.cast(self.context.on_host(atom), I64))
+            total = host.apply("add", total, term)
+        return total
+
+    def extent(self, variable: Value) -> Value:
+        _, blocks, threads = self.axes[variable]
+        return self.host.apply("mul", self.host.cast(blocks, I64), self.host.cast(threads, I64))
+
+    def expanded(self, value: Value) -> Polynomial:
+        """With `i % n` as `i - i / n * n`, so that a flat index taken apart and put together is itself again."""
+        polynomial = self.polynomials.of(value)
+        for atom in polynomial.atoms:
+            operands = None if atom in self.uniform else applied(atom, "rem")
+            if operands and (quotient := self.quotients.get(tuple(operands))):
+                meaning = self.expanded(operands[0]) - self.polynomials.of(operands[1]) * Polynomial.of(quotient)
+                polynomial = polynomial.replaced(atom, meaning)
+        return polynomial
+
+    def linear(self, polynomial: Polynomial, loops: tuple[Loop, ...]) -> dict[Value | None, Polynomial] | None:
+        """The coefficient of each variable, and under None the rest."""
+        terms: dict[Value | None, Polynomial] = {None: Polynomial()}
+        for atoms, factor in polynomial:
+            moving = [atom for atom in atoms if atom not in self.uniform]
+            if len(moving) > 1:
+                return None
+            key = moving[0] if moving else None
+            terms[key] = terms.get(key, Polynomial()) + Polynomial({tuple(a for a in atoms if a is not key): factor})
+        for thread, (block, blocks, threads) in self.axes.items():
+            of_block = terms.pop(block, Polynomial())
+            if threads is UNIT and of_block.terms:
+                terms[thread] = of_block
+            elif blocks is not UNIT and of_block != terms.get(thread, Polynomial()) * self.polynomials.of(threads):
+                return None
+        return terms if terms.keys() <= {None, *self.axes, *(loop.counter for loop in loops)} else None
+
+    def guards(
+        self, op: Accumulate, loops: tuple[Loop, ...]
+    ) -> list[tuple[dict[Value | None, Polynomial], Value, bool]]:
+        """Sums that are never negative where `op` runs, each with the condition that says so."""
+        found = []
+        for outer, arm in self.places.around[op]:
+            for value, truth in (
+                implied(outer.condition, arm is outer.regions[0]).items() if isinstance(outer, If) else ()
+            ):
+                operands = applied(value, "lt", "le")
+                if not operands or not all(map(self.never_wraps, operands)):
+                    continue
+                gap = self.polynomials.of(operands[1]) - self.polynomials.of(operands[0]) - bool(applied(value, "lt"))
+                if terms := self.linear(gap if truth else gap * -1 - 1, loops):
+                    found.append((terms, value, truth))
+        return found
+
+    def never_wraps(self, value: Value) -> bool:
+        """Given that the gather's own variables fit an int."""
+        terms = self.polynomials.of(value)
+        rising = all(f > 0 and not any(a in self.uniform and a.type.is_signed for a in atoms) for atoms, f in terms)
+        return value.type.is_integer and (value.type.is_signed or rising)
+
+    def site(self, op: Accumulate) -> Site | None:
+        host, loops = self.host, tuple(self.places.loops(op))
+        terms = self.linear(self.expanded(op.index), loops)
+        if terms is None or any(loop.exits_early or loop.count not in self.uniform for loop in loops):
+            return None
+        ends = {variable: self.extent(variable) for variable in self.axes}
+        ends |= {loop.counter: host.cast(self.context.on_host(loop.count), I64) for loop in loops}
+        ranges: dict[Value, Range] = {v: (const(I64, 0), host.apply("sub", end, 1)) for v, end in ends.items()}
+        guards, certain = self.guards(op, loops), {}
+        for variable in ranges:
+            for guard, condition, truth in guards:
+                narrowed = self.narrowed(ranges[variable], {variable: Polynomial.of(1)}, guard)
+                if narrowed:
+                    ranges[variable], certain[condition] = narrowed, (variable, truth)
+
+        constant = terms.pop(None)
+        digits = self.digits({v: terms[v] for v in ranges if v in terms and terms[v].terms}, ranges)
+        digits, residue = _shifted(digits, constant)
+        owners = {}
+        for digit in digits:
+            low, high = ranges[digit.pivot]
+            for variable, scale in digit.others:
+                both = [host.apply("mul", self.on_host(scale), end) for end in ranges[variable]]
+                low, high = (
+                    host.apply("add", low, host.apply("min", *both)),
+                    host.apply("add", high, host.apply("max", *both)),
+                )
+            for guard, _, _ in guards if digit.others else ():
+                form = {digit.pivot: Polynomial.of(1), **dict(digit.others)}
+                low, high = self.narrowed((low, high), form, guard) or (low, high)
+            shift = self.on_host(digit.shift)
+            owners[digit.pivot] = host.apply("add", low, shift), host.apply("add", high, shift)
+        return Site(op, loops, tuple(digits), residue, ranges, owners, certain)
+
+    def narrowed(
+        self, bounds: Range, form: dict[Value, Polynomial], guard: dict[Value | None, Polynomial]
+    ) -> Range | None:
+        """The range of the sum `form`, if `guard` is about just that."""
+        moving = {variable: scale for variable, scale in guard.items() if variable is not None}
+        if moving == form:
+            return self.host.apply("max", bounds[0], self.on_host(guard[None] * -1)), bounds[1]
+        if moving == {variable: scale * -1 for variable, scale in form.items()}:
+            return bounds[0], self.host.apply("min", bounds[1], self.on_host(guard[None]))
+        return None
+
+    def digits(self, strides: dict[Value, Polynomial], ranges: dict[Value, Range]) -> list[Digit]:
+        """A variable whose steps fall within an earlier one's range joins that one's digit."""
+        host, digits = self.host, list[Digit]()
+        for variable, stride in strides.items():
+            for position, digit in enumerate(digits):
+                scale = _divided(*next(iter(stride)), digit.stride) if len(stride.terms) == 1 else None
+                length = host.apply("sub", *ranges[digit.pivot][::-1])
+                if scale and self.context.oracle.holds(
+                    host.apply("le", host.apply("abs", self.on_host(scale)), length)
+                ):
+                    digits[position] = digit._replace(others=(*digit.others, (variable, scale)))
+                    break
+            else:
+                digits.append(Digit(variable, stride, (), Polynomial()))
+        return sorted(digits, key=lambda digit: _weight(digit.stride))
+
+
+def _shifted(digits: list[Digit], constant: Polynomial) -> tuple[list[Digit], Polynomial]:
+    """Shares the constant part of an address among its digits, the largest first. Gives what is left too."""
+    residue = Polynomial()
+    for atoms, factor in constant:
+        for position, digit in reversed(list(enumerate(digits))):
+            size = digit.stride.constant if digit.stride.terms.keys() == {()} and not atoms else 0
+            if size > 0:  # the nearest multiple, if a smaller digit can take the rest
+                steps = round(factor / size) if position else factor // size
+                shift, factor = Polynomial.of(steps), factor - steps * size
+            elif shift := _divided(atoms, factor, digit.stride) or Polynomial():
+                factor = 0
+            digits[position] = digit._replace(shift=digit.shift + shift)
+        residue += Polynomial({atoms: factor})
+    return digits, residue
