@@ -14,7 +14,7 @@ from retrograde.elementwise.layout import Dim, size
 X, Y, W = 1, 2, 4  # as bits, so that a set of axes is their sum
 
 # About how many positions a block covers along the axis of its loop, and along another.
-_LOOP_REACH = 1024
+_LOOP_REACH = {X: 1024, Y: 1024, W: 64}
 _TILE_REACH = {X: 128, Y: 64, W: 1}
 _FEWEST_ROWS = 16  # to be worth summing down columns that are only added to each other afterwards
 
@@ -41,6 +41,16 @@ class Axes(NamedTuple):
         axes = (Y, W) if self.mixed else (X, Y, W)
         return sum(axis for axis in axes if self.along(axis) and array in self.along(axis)[0].sums)
 
+    @property
+    def sums(self) -> frozenset[int]:
+        """The outputs that are sums."""
+        return frozenset().union(*(dim.sums for dim in self.dims))
+
+    @property
+    def shares_each_step(self) -> bool:
+        """Whether threads add up a sum together at every step, and not only after the last."""
+        return any(self.summed(output) and not self.summed(output) & self.loop for output in self.sums)
+
     def varied(self, array: int) -> int:
         return sum(axis for axis in (X, Y, W) if any(dim.strides[array] for dim in self.along(axis)))
 
@@ -60,7 +70,7 @@ def group(dims: Sequence[Dim]) -> Axes:
         return Axes(x, loop=X if x[0].sums else 0)
     if not any(dim.sums for dim in dims):
         return Axes(x, y, transposed=True)
-    return min(_groupings(x, y, rest), key=_cost_of_sums)
+    return min(_groupings(x, y, rest), key=lambda axes: (round(_cost_of_sums(axes), 6), size(axes.w)))
 
 
 def _turning_point(dims: Sequence[Dim]) -> int | None:
@@ -83,18 +93,21 @@ def _groupings(x: list[Dim], given_y: list[Dim], rest: list[Dim]) -> Iterator[Ax
 
 
 def _cost_of_sums(axes: Axes) -> float:
-    """Partial sums for each element read, and a little for each sum that threads must share at every step."""
+    """Partial sums for each element read; and a little for each sum that threads share at every step, or that takes
+    a whole tile of registers."""
     cost = 0.0
-    for output in frozenset().union(*(dim.sums for dim in axes.dims)):
+    for output in axes.sums:
         summed = axes.summed(output)
         terms = math.prod(
-            min(size(axes.along(axis)), _LOOP_REACH if axis == axes.loop else _TILE_REACH[axis])
+            min(size(axes.along(axis)), (_LOOP_REACH if axis == axes.loop else _TILE_REACH)[axis])
             for axis in (X, Y, W)
             if axis & summed
         )
-        cost += 1 / min(terms, _LOOP_REACH)
+        cost += 1 / min(terms, _LOOP_REACH[X])
         if not summed & axes.loop:
             cost += 0.002 if summed & X else 0.004
+        elif summed == W:
+            cost += 0.008
     return cost
 
 

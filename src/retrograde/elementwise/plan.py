@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from retrograde.elementwise import dtypes
 from retrograde.elementwise.layout import Layout, Shape, collapse
 from retrograde.elementwise.source import FINISH_THREADS, Body, finish_code, sweep_code
-from retrograde.elementwise.tiling import MOST_THREADS, choose_steps, tile_space
+from retrograde.elementwise.tiling import MOST_THREADS, choose_steps, slot_bytes, tile_space
 from retrograde.ir.numbers import Number
 from retrograde.runtime.device import CPU, Allocation, CompiledKernel, get_device
 
@@ -49,8 +48,7 @@ class Plan:
         self.tiling = tiling = choose_steps(tiling, arrays, self._sweep.resident_blocks(math.prod(tiling.block), 0))
         self._sweep_values = sweep_code(body, tiling, inputs, self.outputs)[1]
         self._grid, self._block = (tiling.blocks, 1, 1), (*tiling.block, 1)
-        sums = sorted(frozenset().union(*(dim.sums for dim in dims)))
-        return {array - len(in_memory): tiling.slots(array) for array in sums}
+        return {array - len(in_memory): tiling.slots(array) for array in sorted(tiling.axes.sums)}
 
     def _plan_finish(self, slots: dict[int, int], threads: int) -> None:
         # Loaded even if this size needs no finish, so that a larger one needs no compilation.
@@ -63,7 +61,7 @@ class Plan:
             shift = _columns_per_block(columns, count, threads, self.device.processors).bit_length() - 1
             values += [columns, count, shift, -(-columns >> shift)]
             self._sums.append((at, self.scratch_bytes if columns else None))
-            nbytes = count * columns * dtypes.size_of(dtypes.computed_as(output.dtype))
+            nbytes = count * slot_bytes(output) if columns else 0
             self.scratch_bytes += -(-nbytes // _SLOT_ALIGNMENT) * _SLOT_ALIGNMENT
         if blocks := sum(values[3::4]):
             self._finish, self._finish_values = kernel, tuple(values)

@@ -110,6 +110,7 @@ class _SweepWriter:
             f"constexpr int ROWS = {tile.rows}, PACKS = {tile.packs}, WIDTH = {tile.width};\n"
             f"constexpr int {ranks};\n"
             f"constexpr bool STACKED = {int(tile.stacked)}, TAIL = {int(self.tail is not None)};\n"
+            f"constexpr int PIPE = {int(axes.shares_each_step)};\n"
         )
 
     def space(self) -> str:
@@ -203,7 +204,9 @@ class _SweepWriter:
             "};",
             f"sweep(space, element, {', '.join(operands)});",
         ]
-        head = f'extern "C" __global__ void __launch_bounds__(MOST_THREADS) {name}({self.parameters}) {{'
+        # Such kernels are short of registers, and with only one block a multiprocessor would idle at its barriers.
+        bounds = "MOST_THREADS, 2" if self.tiling.axes.shares_each_step else "MOST_THREADS"
+        head = f'extern "C" __global__ void __launch_bounds__({bounds}) {name}({self.parameters}) {{'
         return "\n  ".join([head, *lines]) + "\n}\n"
 
 
@@ -215,7 +218,7 @@ def sweep_code(
     kernel = writer.kernel(name)
     parts = [_template("numbers.cuh"), body.text, writer.constants(), _template("space.cuh"), _template("sweep.cuh")]
     text = "\n".join(['#include "retrograde.cuh"\n', *parts, kernel])
-    cooperative = any(dim.sums for dim in tiling.axes.dims)
+    cooperative = bool(tiling.axes.sums)
     return KernelCode(name, text, writer.parameters.types, cooperative, body.fast_math), tuple(writer.parameters.values)
 
 

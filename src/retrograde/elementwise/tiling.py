@@ -25,7 +25,7 @@ _LINE = 128  # bytes
 # A rough model of a GPU, in bytes and microseconds. Only the ratios matter.
 _BANDWIDTH = 3e6
 _STEP_TIME = 0.7
-_LAUNCH_TIME = 2.5
+_LAUNCH_TIME = 4.0
 _SLOT_TIME = 2e-4
 
 
@@ -117,12 +117,10 @@ def _widest_pack(axes: Axes, arrays: Sequence[Layout], inputs: int, width: int) 
 
 def _choose_tile(axes: Axes, width: int, widest: int, streams: int) -> Tile:
     """Enough loads in flight to keep memory busy, and no more: registers limit the threads."""
+    if axes.transposed and width == 1:
+        return Tile(1, 1, 2, True) if widest == 1 else Tile(1, 4, 4, True)
     if axes.transposed:
-        return (
-            Tile(width, 1, width, True)
-            if width == widest > 1
-            else Tile(width, max(1, 4 // width), 4 if width == 1 else width, True)
-        )
+        return Tile(width, min(2, widest // width), width, True)
     loads = max(1, (4 if axes.loop else 2) // max(1, streams))
     narrowness = widest // width
     if axes.loop in (Y, W):
@@ -160,7 +158,8 @@ def _choose_block(axes: Axes, tile: Tile, itemsize: int, threads: int) -> tuple[
 def tile_space(dims: Sequence[Dim], arrays: Sequence[Layout], inputs: int, threads: int) -> Tiling:
     """A tiling for blocks of up to `threads`, each of which takes one step."""
     itemsize = max(dtypes.size_of(arrays[array].dtype) for array in streamed(dims) or range(len(arrays)))
-    widest = min(8, ALIGNMENT // itemsize)
+    sum_size = max(dtypes.size_of(dtypes.computed_as(layout.dtype)) for layout in arrays[inputs:])
+    widest = min(8, ALIGNMENT // itemsize, 2 * ALIGNMENT // sum_size)
     axes = group(dims)
     width = _widest_pack(axes, arrays, inputs, widest)
     if size(dims) >= LARGE and (width < widest or (len(axes.x) > 1 and dims[0].extent * itemsize < 2 * _LINE)):
@@ -171,32 +170,35 @@ def tile_space(dims: Sequence[Dim], arrays: Sequence[Layout], inputs: int, threa
     return Tiling(axes, tile, _choose_block(axes, tile, itemsize, threads))
 
 
+def _time(tiling: Tiling, arrays: Sequence[Layout], resident: int) -> float:
+    """An estimate in microseconds, on a device that holds `resident` blocks at once."""
+    dims, waves = tiling.axes.dims, -(-tiling.blocks // resident)
+    traffic = size(dims) * sum(dtypes.size_of(arrays[array].dtype) for array in streamed(dims))
+    time = max(traffic / _BANDWIDTH, waves * (tiling.steps + 1) * _STEP_TIME)
+    # Lost to a last wave that is not full, to long blocks that end unevenly, and to starting and ending short ones.
+    time *= 1 + 0.3 * (1 - tiling.blocks / (waves * resident)) + 0.1 / math.sqrt(waves) + 0.04 / tiling.steps
+    slots = {output: count for output in tiling.axes.sums if (count := tiling.slots(output)) > 1}
+    if not slots:
+        return time
+    partials = sum(count * slot_bytes(arrays[output]) for output, count in slots.items())
+    launch = _LAUNCH_TIME * (1 if size(dims) >= LARGE else 3)  # in a small call the host's time counts too
+    return time + launch + 3 * partials / _BANDWIDTH + max(slots.values()) * _SLOT_TIME
+
+
+def slot_bytes(output: Layout) -> int:
+    """The scratch for one partial sum of each element."""
+    return math.prod(output.shape) * dtypes.size_of(dtypes.computed_as(output.dtype))
+
+
 def choose_steps(tiling: Tiling, arrays: Sequence[Layout], resident: int) -> Tiling:
     """Few steps keep the device evenly busy to the end; many leave fewer partial sums, or none."""
     axes = tiling.axes
     if not axes.loop:
         return tiling
-    outputs = frozenset().union(*(dim.sums for dim in axes.dims))
-    traffic = size(axes.dims) * sum(dtypes.size_of(arrays[array].dtype) for array in streamed(axes.dims)) / _BANDWIDTH
-
-    def time(option: Tiling) -> float:
-        waves = -(-option.blocks // resident)
-        busy = max(traffic, waves * (option.steps + 1) * _STEP_TIME)
-        unfilled = 1 - option.blocks / (waves * resident)
-        time = busy * (1 + 0.3 * unfilled + 0.12 / math.sqrt(waves) + 0.04 / option.steps)
-        slots = {output: count for output in outputs if (count := option.slots(output)) > 1}
-        if slots:
-            layouts = [(arrays[output], count) for output, count in slots.items()]
-            partials = sum(
-                count * math.prod(layout.shape) * dtypes.size_of(dtypes.computed_as(layout.dtype))
-                for layout, count in layouts
-            )
-            time += _LAUNCH_TIME + 3 * partials / _BANDWIDTH + max(slots.values()) * _SLOT_TIME
-            time += 3 * _LAUNCH_TIME * (size(axes.dims) < LARGE)  # then the host's time is what counts
-        return time
-
     total = tiling.steps_along(axes.loop)
     others = tiling.blocks // total
     filling = (-(-total // max(1, waves * resident // others)) for waves in range(1, 9))
     counts = {min(steps, total, _MOST_STEPS) for steps in (*filling, *(1 << power for power in range(11)))}
-    return min((tiling._replace(steps=steps) for steps in sorted(counts)), key=time)
+    return min(
+        (tiling._replace(steps=steps) for steps in sorted(counts)), key=lambda option: _time(option, arrays, resident)
+    )

@@ -259,7 +259,6 @@ RG_DEVICE void sweep(const Space& space, Element element, Operands&... operands)
     (operands.after(at, tail), ...);
   }
   if (!TAIL || space.x.size) {
-    constexpr int PIPE = 0;
     if (PIPE) (operands.before(at), ...);
 #pragma unroll 1
     do {
