@@ -18,7 +18,9 @@ _INCLUDE = re.compile(r'#include "(retrograde\w*\.cuh)"\n')
 
 
 def kernels_text(program: Program) -> str:
-    return "\n".join(_INCLUDE.sub("", code.text).lstrip("\n") for code in program.kernels)
+    """The kernels without their includes, and each helper once."""
+    paragraphs = [part for code in program.kernels for part in _INCLUDE.sub("", code.text).strip().split("\n\n")]
+    return "\n\n".join(dict.fromkeys(paragraphs)) + "\n"
 
 
 def standalone_source(program: Program, name: str) -> str:
@@ -28,8 +30,12 @@ def standalone_source(program: Program, name: str) -> str:
     )
     headers = dict.fromkeys(header for code in program.kernels for header in _INCLUDE.findall(code.text))
     pasted = [_header(header) for header in headers if "rg::" in text]
-    steps = program.host[program.host.index("def run") :].splitlines()[1:]
-    comment = [f"// The gradient of {name}, for any launch. The host runs it so:", *(f"//{step}" for step in steps), ""]
+    steps = re.split(r"(?=def measure|def run)", program.host, maxsplit=1)[1].splitlines()
+    comment = [
+        f"// The gradient of {name}, for any launch. The host runs it so:",
+        *(f"//   {step}".rstrip() for step in steps),
+        "",
+    ]
     return "\n".join([*comment, *pasted, text])
 
 

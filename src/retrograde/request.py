@@ -16,7 +16,7 @@ OPTIMISATIONS = frozenset(
         "gather",  # the owner of an element collects its terms
         "split",  # an order-free loop spread over more threads
         "short loops",  # passes over a short row unrolled, and held in registers
-        "undo",  # shared tiles put back, rather than each value read from them saved
+        "tiles",  # shared tiles refilled or put back, rather than each value read from them saved
         "checkpoints",  # a loop's state saved once a chunk
     }
 )

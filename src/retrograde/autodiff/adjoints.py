@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import TRUE, Buffer, Const, Space, Value
-from retrograde.ir.types import Scalar, computed_as
+from retrograde.ir.types import BOOL, Scalar, computed_as
 
 
 class Adjoint(NamedTuple):
@@ -23,7 +23,7 @@ class Adjoint(NamedTuple):
     @staticmethod
     def of(b: Builder, value: Value, surely_alive: bool) -> Adjoint:
         """For an adjoint that came through memory or a merge, where being zero is all that shows that it is dead."""
-        return Adjoint(value, TRUE if surely_alive else b.apply("ne", value, 0))
+        return Adjoint(value, TRUE if surely_alive else b.apply("alive", value, type=BOOL))
 
     def read(self, b: Builder) -> Value:
         return self.value if self.masked or self.alive is TRUE else b.apply("select", self.alive, self.value, 0)

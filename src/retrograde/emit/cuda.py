@@ -16,6 +16,7 @@ from retrograde.ir.types import BF16, F16, UNSIGNED
 from retrograde.program import KernelCode
 
 INCLUDE = '#include "retrograde.cuh"\n'
+GUARDED_TRIPS = f"#ifndef RG_TRIPS\n#define RG_TRIPS\n{TRIPS}#endif\n\n"
 _WIDTH = 120
 
 
@@ -52,7 +53,8 @@ def kernel(blocks: Parallel, params: Sequence[Value], *, fast_math: bool, checke
     _tables(out, body)
     out.region(body)
 
-    bounds = f"__launch_bounds__({blocks.bounds}) " if blocks.bounds else ""
+    limits = [str(limit) for limit in (blocks.most_threads, min(blocks.least_resident, 16)) if limit]
+    bounds = f"__launch_bounds__({', '.join(limits)}) " if limits else ""
     text = _function(f'extern "C" __global__ void {bounds}{kernel_name(blocks)}', declarations, out.lines)
     includes = INCLUDE + '#include "retrograde_exact.cuh"\n' * ("rg::add_exactly" in text or "rg::exact_total" in text)
     return KernelCode(
@@ -81,7 +83,7 @@ def device_function(name: str, params: Sequence[Value], body: Region, divide: st
 
 def with_helpers(text: str) -> str:
     """Guarded, as several printed functions may share a file."""
-    return f"#ifndef RG_TRIPS\n#define RG_TRIPS\n{TRIPS}#endif\n\n{text}" if "rg_trips<" in text else text
+    return f"{GUARDED_TRIPS}{text}" if "rg_trips<" in text else text
 
 
 def _function(head: str, declarations: Sequence[str], lines: Sequence[str]) -> str:
@@ -95,7 +97,7 @@ def _function(head: str, declarations: Sequence[str], lines: Sequence[str]) -> s
 
 def _parameter(out: Statements, param: Value) -> str:
     if not isinstance(param, Buffer):
-        return f"{param.type.cuda} {out.name(param, 'argument')}"
+        return f"{param.type.cuda} {out.name(param, 'size')}"
     pointer = f"{'' if param in out.written else 'const '}{out.element(param).cuda}*"
     return f"{pointer}{' __restrict__' if param.restrict else ''} {out.name(param, 'array')}"
 

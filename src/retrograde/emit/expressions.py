@@ -98,6 +98,8 @@ def expression(op: Apply, operands: Sequence[Expression], divide: str = "") -> E
     function, type = op.function, op.result.type
     if function == "cast":
         return cast(operands[0], op.operands[0].type, type)
+    if function == "alive":
+        return Expression(f"{operands[0].within(SUM)} != 0", EQUALITY)
     if function == "select":
         return Expression("{} ? {} : {}".format(*(operand.within(LOGIC) for operand in operands)), CHOICE)
     if function == "bitcast":
@@ -112,6 +114,9 @@ def expression(op: Apply, operands: Sequence[Expression], divide: str = "") -> E
         if [getattr(value, "value", None) for value in op.operands[::2]] == [0, 1]:
             return call("max", operands[1], operands[0])
         return call(f"rg_trips<{UNSIGNED[type.size].cuda}>", *operands)
+    number = getattr(op.operands[-1], "value", 0) if op.operands else 0
+    if function == "add" and type in (I32, I64) and type.lowest < number < 0:
+        return Expression(f"{operands[0].within(SUM)} - {operands[1].text[1:]}", SUM)
     if op.pinned:
         return call(f"__{'f' if type is F32 else 'd'}{function}_rn", *operands)
     if divide and function == "div" and type is F32:

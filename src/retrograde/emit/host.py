@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import keyword
+import re
 from collections.abc import Iterable, Sequence
 
 from retrograde.emit.cuda import kernel, kernel_name, kernel_params
-from retrograde.emit.names import identifier
-from retrograde.ir.core import Const, Function, Op, Region, Value
+from retrograde.emit.names import Names
+from retrograde.ir.core import Buffer, Const, Function, Op, Region, Value, free_in
 from retrograde.ir.launch import threads_of
-from retrograde.ir.ops import Alloc, Apply, Clear, Copy, If, Load, Parallel, Require, Resident, SizeOf
+from retrograde.ir.ops import Alloc, Apply, Clear, Copy, Load, Parallel, Require, Resident, SizeOf
 from retrograde.ir.types import BOOL, I64
 from retrograde.program import Program
 
@@ -17,7 +19,17 @@ from retrograde.errors import ArgumentError
 from retrograde.ir.numbers import convert, evaluate, trips
 from retrograde.ir.types import Scalar
 
-def run(host, grid, block, shared_mem, values, sizes):"""
+known = {}
+
+def remembered(measure, host, key):
+    found = known.get(key)
+    if found is None:
+        if len(known) > 1024:
+            known.clear()
+        found = known[key] = measure(host, *key)
+    return found
+"""
+_OWN_NAMES = ("run", "grid", "block", "shared_mem", "values", "sizes", "tuple")
 _PLAIN = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "trips": "trips({}, {}, {})"}
 _ANY_TYPE = {
     "min": "min({}, {})",
@@ -39,20 +51,55 @@ def program(plan: Function, *, fast_math: bool, checked: bool = False, written: 
     return Program(kernels, _Host(plan, params).text, frozenset(written))
 
 
+def _partition(plan: Region) -> tuple[list[Op], list[Op]]:
+    """The operations that depend on no address and no count, and the others."""
+    fixed: list[Op] = []
+    steps: list[Op] = []
+    varying: set[Value] = set()
+    for op in plan.ops:
+        pure = isinstance(op, Apply | SizeOf | Resident | Require) and varying.isdisjoint(op.operands)
+        (fixed if pure else steps).append(op)
+        varying.update(() if pure else op.results)
+    return fixed, steps
+
+
 class _Host:
+    """What follows from a launch's sizes alone goes in a function of its own, whose answers are remembered."""
+
     def __init__(self, plan: Function, launches: dict[Parallel, list[Value]]) -> None:
         self.launches = launches
         self.numbers = {blocks.name: number for number, blocks in enumerate(launches)}
         self.names: dict[Value, str] = {}
+        self.taken = Names([*keyword.kwlist, *re.findall(r"\w+", _PRELUDE), *_OWN_NAMES])
         self.lines = [_PRELUDE]
-        self.depth = 1
+        self.depth = 0
         params = plan.body.params
         self.arguments = params[7:]
-        for targets, source in ((params[:3], "grid"), (params[3:6], "block"), (self.arguments, "values")):
-            if targets:
-                self.line(f"{self.tuple(targets)} = {source}")
         self.names[params[6]] = "shared_mem"
-        self.region(plan.body)
+        fixed, steps = _partition(plan.body)
+        inputs = [value for value in free_in(fixed) if value not in params[:7] and not isinstance(value, Buffer)]
+        outputs = [value for value in free_in(steps) if value.op in fixed]
+
+        def unpack(ops: Sequence[Op]) -> None:
+            for extents, source in ((params[:3], "grid"), (params[3:6], "block")):
+                if not set(extents).isdisjoint(free_in(ops)):
+                    self.line(f"{self.tuple(extents)} = {source}")
+
+        if fixed:
+            self.line(f"def measure(host, grid, block, shared_mem, sizes, {', '.join(map(self.of, inputs))}):")
+            self.depth = 1
+            unpack(fixed)
+            self.region(Region(ops=fixed))
+            self.line(f"return {self.tuple(outputs)}\n")
+        self.depth = 0
+        self.line("def run(host, grid, block, shared_mem, values, sizes):")
+        self.depth = 1
+        self.line(f"{self.tuple(self.arguments)} = values")
+        unpack(steps)
+        if fixed:
+            given = ", ".join(["grid", "block", "shared_mem", "tuple(sizes)", *map(self.of, inputs)])
+            self.line(f"{self.tuple(outputs)} = remembered(measure, host, ({given}))")
+        self.region(Region(ops=steps))
         self.text = "\n".join(self.lines) + "\n"
 
     def line(self, text: str) -> None:
@@ -61,22 +108,18 @@ class _Host:
     def of(self, value: Value) -> str:
         if isinstance(value, Const):
             return repr(value.value)
-        return self.names.setdefault(value, f"{identifier(value.name) or 't'}_{len(self.names)}")
+        if value not in self.names:
+            self.names[value] = self.taken.new(value.name)
+        return self.names[value]
 
     def tuple(self, values: Sequence[Value]) -> str:
         return f"({', '.join(map(self.of, values))}{',' * (len(values) == 1)})"
 
     def region(self, region: Region) -> None:
         for op in region.ops:
-            if isinstance(op, If | Require):
-                self.line(f"if {'not ' * isinstance(op, Require)}{self.of(op.operands[0])}:")
-                self.depth += 1
-                if isinstance(op, Require):
-                    self.line(f"raise ArgumentError({op.message!r}.format(*{self.tuple(op.operands[1:])}))")
-                else:
-                    assert not op.results and not op.regions[1].ops
-                    self.region(op.regions[0])
-                self.depth -= 1
+            if isinstance(op, Require):
+                self.line(f"if not {self.of(op.operands[0])}:")
+                self.line(f"    raise ArgumentError({op.message!r}.format(*{self.tuple(op.operands[1:])}))")
             else:
                 self.line(f"{self.of(op.result)} = {self.expression(op)}" if op.results else self.expression(op))
 

@@ -54,6 +54,7 @@ class Statements:
         self.uses: Counter[Value] = Counter()
         self.used_in: dict[Value, Region] = {}
         self.inlined: set[Value] = set()
+        self.yielded = {value for region in regions_in(body)[1:] for value in region.yields}
         for region in regions_in(body):
             counts = [op.count for op in region.ops if isinstance(op, Loop)]  # read on every pass
             for value in (*region.yields, *counts, *(value for op in region.ops for value in op.operands)):
@@ -81,14 +82,17 @@ class Statements:
         return name
 
     def define(self, value: Value, text: object) -> None:
-        self.line(f"const {value.type.cuda} {self.name(value)} = {text};" if self.uses[value] else f"{text};")
+        self.line(
+            f"const {value.type.cuda} {self.name(value, _hint(value))} = {text};" if self.uses[value] else f"{text};"
+        )
 
     def compute(self, value: Value, result: Expression, region: Region) -> None:
         """Binds a value that is the same wherever it is printed."""
         once = self.uses[value] == 1 and self.used_in[value] is region and len(result.text) <= _LONGEST_INLINE
         source = applied(value, "cast", "not")
         trivial = source and source[0] not in self.inlined and not value.type.is_float
-        if not value.name and (once or trivial):
+        assigned = once and value in self.yielded  # the variable that it goes to has its name
+        if assigned or (not value.name and (once or trivial)):
             self.bound[value] = result
             self.inlined.add(value)
         elif self.uses[value]:
@@ -297,3 +301,13 @@ class Statements:
 
 def _address(place: str) -> str:
     return place[1:] if place.startswith("*") else f"&{place}"
+
+
+def _hint(value: Value) -> str:
+    """A name for a value that the user did not name."""
+    op = value.op
+    if isinstance(op, Access):
+        return f"{op.buffer.name}_value"
+    if isinstance(op, Shuffle | Ballot):
+        return "other" if isinstance(op, Shuffle) else "lanes"
+    return "test" if value.type is BOOL else ""

@@ -92,7 +92,7 @@ class Launch:
 
 def linear_index(b: Builder, index: Sequence[Value], extents: Sequence[Value]) -> Value:
     """A thread's rank in its block, or a block's in its grid."""
-    x, y, z = index
+    x, y, z = (const(U32, 0) if extent is UNIT else each for each, extent in zip(index, extents, strict=True))
     return b.apply("add", b.apply("mul", b.apply("add", b.apply("mul", z, extents[1]), y), extents[0]), x)
 
 

@@ -82,7 +82,7 @@ _ANY_TYPE: _Table = {
     "cast": lambda a: a,
     "select": lambda condition, a, b: a if condition else b,
 }
-_FLOAT: _Table = _ANY_TYPE | {"div": operator.truediv}
+_FLOAT: _Table = _ANY_TYPE | {"div": operator.truediv, "alive": bool}
 _INTEGER: _Table = _ANY_TYPE | {
     "div": quotient,
     "rem": lambda a, b: a - quotient(a, b) * b,

@@ -22,7 +22,7 @@ class Apply(Op):
     on integers and bools `and or xor not`; `lt le eq ne`, on pointers too; `select(condition, a, b)`;
     `cast`, C++'s conversion (a pointer to an integer too); `bitcast`, between types of one size;
     `pack(low, ...)` and `part(value, position)`, which join and split bits; `trips(start, stop, step)`, the count
-    of a loop. 16-bit floats take no arithmetic.
+    of a loop; `alive(adjoint)`, the test for zero that masks what an untaken branch computes. 16-bit floats take no arithmetic.
     """
 
     def __init__(self, function: str, operands: Iterable[Value], type: Scalar) -> None:
@@ -288,6 +288,7 @@ class WarpAccumulate(WarpOp):
     def __init__(self, entries: Sequence[Accumulate], width: int) -> None:
         super().__init__([ALL_LANES, TRUE, *(operand for entry in entries for operand in entry.operands)])
         self.width, self.span = width, entries[0].span
+        self.occupied = False  # some lane of the warp takes part
         self.partial = [False] * len(entries)  # whether only the lanes that take part know each index
 
 
@@ -385,7 +386,7 @@ class Parallel(Op):
         super().__init__(extents, [], [body])
         self.level = level
         self.name = ""  # over blocks: the kernel's
-        self.bounds = ""  # over blocks: the arguments of its `__launch_bounds__`
+        self.most_threads = self.least_resident = 0  # over blocks: its `__launch_bounds__`, if any
 
     @property
     def body(self) -> Region:

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from retrograde.ir.core import FALSE, NULL, TRUE, Const, Value, const
 from retrograde.ir.numbers import Number, evaluate
-from retrograde.ir.ops import COMPARISONS, applied
+from retrograde.ir.ops import COMPARISONS, If, applied
 from retrograde.ir.types import BOOL, I32, POINTER, Scalar
 
 COMMUTATIVE = ("add", "mul", "and", "or", "xor", "eq", "ne", "min", "max")
@@ -41,6 +41,10 @@ def simpler(make: Make, function: str, operands: list[Value], type: Scalar) -> V
 def _float(make: Make, function: str, a: Value, b: Value) -> Value | None:
     if function in ("mul", "div", "pow", "powf") and literal(b) == 1:
         return a
+    if function in ("add", "sub") and (negated := applied(b, "neg")):
+        return make("sub" if function == "add" else "add", a, negated[0], type=a.type)
+    if function == "add" and (negated := applied(a, "neg")):
+        return make("sub", b, negated[0], type=a.type)
     return b if function == "mul" and literal(a) == 1 else None
 
 
@@ -106,6 +110,13 @@ def _select(make: Make, operands: list[Value], type: Scalar) -> Value | None:
         return b if condition is FALSE else a
     if inverse := applied(condition, "not"):
         return make("select", inverse[0], b, a, type=type)
+    for position, (value, other) in enumerate(((b, a), (a, b))):
+        branch = value.op
+        same = isinstance(branch, If) and branch.condition is condition
+        if branch and same and branch.regions[position].yields[branch.results.index(value)] is other:
+            return value
+    if (inner := applied(a, "select")) and inner[0] is condition:
+        return make("select", condition, inner[1], b, type=type)
     if type is BOOL and (isinstance(a, Const) or isinstance(b, Const)):
         if a is TRUE or b is FALSE:
             return make("or", condition, b, type=type) if a is TRUE else make("and", condition, a, type=type)
@@ -177,6 +188,8 @@ def _pack(make: Make, operands: list[Value], type: Scalar) -> Value | None:
 def _trips(make: Make, operands: list[Value], type: Scalar) -> Value | None:
     start, stop, step = operands
     beyond = applied(stop, "add")
+    if type.is_signed and literal(step) == 1 and literal(start) == 0 and (count := applied(stop, "trips")):
+        return make("trips", *count, type=type)
     if type.is_signed and beyond and beyond[0] is start and literal(start) != 0:
         return make("trips", const(type, 0), beyond[1], step, type=type)
     return None

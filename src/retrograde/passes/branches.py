@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from retrograde.analysis.flow import cooperates
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Op, Region, Value, const, substitute
-from retrograde.ir.ops import Apply, If, WarpOp
+from retrograde.ir.core import Op, Region, Value, clone_region, const, regions_in, substitute
+from retrograde.ir.ops import Apply, If, Store, WarpOp
+from retrograde.passes.simplify import simplify
 
 
 def merge_branches(body: Region) -> None:
@@ -90,3 +93,45 @@ def _pair(b: Builder, branch: If) -> None:
         choice = b.add(Apply("select", [branch.condition, *(outside.get(value, value) for value in two)], result.type))
         choice.results = []
         choice.add_result(result)
+
+
+def sink_into_branches(body: Region, costly: Callable[[Region], bool]) -> None:
+    """Moves the `costly` end of a region into both arms of its last branch, if in an empty arm it then folds away."""
+    for region in reversed(regions_in(body)):
+        last = max((at for at, op in enumerate(region.ops) if op.regions), default=None)
+        branch = None if last is None else region.ops[last]
+        if last is None or not isinstance(branch, If) or any(map(cooperates, region.ops[last:])):
+            continue
+        tail = Region(ops=region.ops[last + 1 :], yields=region.yields)
+        if not costly(tail):
+            continue
+        tails = [clone_region(tail, dict(zip(branch.results, arm.yields, strict=True))) for arm in branch.regions]
+        idle = [clone_region(copy, {}) for copy, arm in zip(tails, branch.regions, strict=True) if not arm.ops]
+        for copy in idle:
+            simplify(copy)
+        if all(map(costly, idle)):
+            continue
+        for arm, copy in zip(branch.regions, tails, strict=True):
+            arm.ops, arm.yields = arm.ops + copy.ops, copy.yields
+        branch.results = []
+        region.ops[last + 1 :] = []
+        region.yields = [branch.add_result(value.type, value.name) for value in region.yields]
+
+
+def join_stores(body: Region) -> None:
+    """Where both arms of a branch end by storing to one place, stores once after it."""
+    for region in reversed(regions_in(body)):
+        ops, region.ops = region.ops, []
+        for op in ops:
+            after: list[Op] = []
+            while isinstance(op, If) and all(arm.ops for arm in op.regions):
+                first, second = (arm.ops[-1] for arm in op.regions)
+                if not (isinstance(first, Store) and isinstance(second, Store) and first.type is second.type):
+                    break
+                if first.operands[:2] != second.operands[:2] or first.volatile or second.volatile:
+                    break
+                for arm in op.regions:
+                    arm.yields.append(arm.ops.pop().operands[2])
+                first.operands[2] = op.add_result(first.type)
+                after.insert(0, first)
+            region.ops += [op, *after]

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from retrograde.analysis.flow import controls, cooperates, is_cheap
+from retrograde.analysis.flow import controls, cooperates, is_cheap, written_in
 from retrograde.analysis.uniformity import BLOCK, Uniformity
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import FALSE, TRUE, Const, Op, Region, Value, const, regions_in, substitute
@@ -19,9 +19,11 @@ from retrograde.ir.ops import (
     ALL_LANES,
     WARP,
     Alloc,
+    Apply,
     Ballot,
     Barrier,
     If,
+    Load,
     Loop,
     Parallel,
     Shuffle,
@@ -59,6 +61,8 @@ class _Converger:
         self.uses = _uses(threads_of(blocks).body)
         self.partial: set[Value] = set()  # values that only live threads have
         self.replaced: dict[Value, Value] = {}
+        self.written = written_in(threads_of(blocks).body.ops)
+        self.occupied: set[Value] = set()  # predicates that hold in some lane of every warp that gets there
 
     def rewrite(self, region: Region, live: Value) -> None:
         ops, region.ops = region.ops, []
@@ -78,7 +82,7 @@ class _Converger:
                     self.loop(op, live)
                 else:
                     self.collective(op, live)
-            elif live is TRUE or isinstance(op, Alloc) or (is_cheap(op) and self.partial.isdisjoint(op.operands)):
+            elif live is TRUE or isinstance(op, Alloc) or self.harmless(op, live):
                 self.b.add(op)
                 if not self.partial.isdisjoint(op.operands):
                     self.partial.update(op.results)
@@ -86,6 +90,14 @@ class _Converger:
                 waiting.append(op)
                 self.partial.update(op.results)
         self.guard(waiting, live)
+
+    def harmless(self, op: Op, live: Value) -> bool:
+        """Whether threads that are not live may do this too. They then know the addresses that the warp shares."""
+        if not self.partial.isdisjoint(op.operands):
+            return False
+        if isinstance(op, Load) and live in self.occupied:
+            return op.buffer not in self.written and self.uniformity.of(op.result) >= WARP
+        return is_cheap(op) or (isinstance(op, Apply) and op.operands[-1].type.is_float and live in self.occupied)
 
     def guard(self, ops: list[Op], live: Value) -> None:
         """Runs `ops` in live threads only. Their results keep their identity outside."""
@@ -144,7 +156,9 @@ class _Converger:
         """A warp with no live lane skips an arm that has no barrier."""
         condition = self.b.apply("ne", self.b.add(Ballot(self.lanes, live)).result, 0)
         inner = Region(ops=arm.ops, yields=arm.yields)
+        self.occupied.add(live)
         self.rewrite(inner, live)
+        self.occupied.remove(live)
         zeros = Region(yields=[const(value.type, 0) for value in arm.yields])
         arm.yields = list(self.b.add(If(condition, inner, zeros)).results)
 
@@ -160,10 +174,13 @@ class _Converger:
         if op.exits_early:
             self.vote_on_each_pass(op, live)
             return
-        op.operands[0] = count if self.agreed([count], op) else self.most(b.apply("select", live, count, 0), op)
+        agreed = self.agreed([count], op)
+        op.operands[0] = count if agreed else self.most(b.apply("select", live, count, 0), op)
         ops, op.body.ops = op.body.ops, []
         with b.inside(op.body):
-            self.run_passes(op, ops, b.apply("and", live, b.apply("lt", counter, count)))
+            alive = b.apply("and", live, b.apply("lt", counter, count))
+            self.occupied |= set() if agreed or _has_barrier(Region(ops=ops)) else {alive}
+            self.run_passes(op, ops, alive)
         b.add(op)
         self.replace(op.result, count, FALSE)
         op.results[0] = op.result.fresh()
@@ -222,6 +239,7 @@ class _Converger:
         if isinstance(op, Shuffle) and not isinstance(op.operands[3], Const):
             op.operands[3] = b.apply("select", live, op.operands[3], WARP)
         if isinstance(op, WarpAccumulate):
+            op.occupied = live in self.occupied
             op.partial = [index in self.partial for index in op.operands[3::3]]
         b.add(op)
         if isinstance(op, Ballot | WarpReduce):

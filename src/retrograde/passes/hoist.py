@@ -28,7 +28,7 @@ def _hoist(b: Builder, loop: Loop, region: Region, varying: set[Value], written:
     staying: list[Op] = []
     for op in region.ops:
         invariant = varying.isdisjoint(op.operands)
-        harmless = is_cheap(op) or (every_pass and isinstance(op, Apply) and op.result.type.is_float)
+        harmless = is_cheap(op) or (every_pass and isinstance(op, Apply) and _on_floats(op))
         unchanged = isinstance(op, Load) and op.buffer not in written and not isinstance(op.buffer, AdjointOf)
         if invariant and harmless:
             b.add(op)
@@ -52,3 +52,7 @@ def _only_if_it_runs(b: Builder, loop: Loop, op: Op) -> None:
     branch = b.add(If(runs, Region(ops=[copy]), Region(yields=[const(op.result.type, 0)])))
     branch.regions[0].yields.append(copy.result)
     branch.add_result(op.result)
+
+
+def _on_floats(op: Op) -> bool:
+    return any(value.type.is_float for value in (*op.operands, op.result))

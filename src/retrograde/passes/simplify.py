@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
-from retrograde.analysis.flow import implied, is_cheap, written_by, written_in
+from retrograde.analysis.flow import implied, is_cheap, pointed_at, written_by, written_in
 from retrograde.ir.core import FALSE, AdjointOf, Buffer, Const, Op, Region, Space, Value, const
-from retrograde.ir.ops import Access, Apply, Fence, If, Load, Loop, Opaque, Store, applied
+from retrograde.ir.ops import Access, Apply, Barrier, Fence, If, Load, Loop, Opaque, Store, applied
 from retrograde.ir.types import BOOL, Scalar
 from retrograde.passes.algebra import COMMUTATIVE, literal, simpler
 
@@ -88,11 +88,20 @@ class _Simplifier:
             self.loop(op)
         elif isinstance(op, Load) and self.remembers and not op.volatile:
             self.load(op)
-        else:
+        elif not (self.remembers and isinstance(op, Barrier) and not op.vote and self.just_synchronised()):
             for region in op.regions:
                 self.region(region)
             self.out.append(op)
             self.forget(op)
+
+    def just_synchronised(self) -> bool:
+        """Whether nothing that is ever written has been touched since the last barrier."""
+        for op in reversed(self.out[-_MOST_REMEMBERED:]):
+            if isinstance(op, Barrier):
+                return True
+            if any(self.written.intersection(pointed_at(inner)) or inner.collective for inner in op.walk()):
+                return False
+        return False
 
     def make(self, function: str, *operands: Value, type: Scalar) -> Value:
         op = Apply(function, operands, type)
@@ -101,7 +110,9 @@ class _Simplifier:
 
     def apply(self, op: Apply) -> Value:
         type = op.result.type
-        if (result := simpler(self.make, op.function, op.operands, type)) is not None:
+        if self.remembers and op.function == "add" and not op.pinned and const(type, 0) in op.operands:
+            return op.operands[op.operands[0] is const(type, 0)]  # a gradient does not mind the sign of a zero
+        if not op.pinned and (result := simpler(self.make, op.function, op.operands, type)) is not None:
             return self.value(result)
         operands = frozenset(op.operands) if op.function in COMMUTATIVE else tuple(op.operands)
         key = (op.function, type, op.pinned, operands)
@@ -176,7 +187,12 @@ class _Simplifier:
         self.drop_unchanging(op)
         self.forget(op)
         self.region(op.body)
-        self.out.append(op)
+        only_waits = op.body.ops and all(isinstance(inner, Barrier) and not inner.vote for inner in op.body.ops)
+        if only_waits and self.remembers and not op.exits_early and not op.carried():
+            self.current = op
+            self.out.append(If(self.make("lt", const(op.count.type, 0), op.count, type=BOOL), Region(ops=op.body.ops)))
+        else:
+            self.out.append(op)
         if not op.exits_early:
             self.replace(op.result, op.count)
 

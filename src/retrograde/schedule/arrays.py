@@ -8,7 +8,7 @@ from retrograde.analysis.activity import Contents
 from retrograde.autodiff.adjoints import ShadowBuffer, Shadows
 from retrograde.errors import SourceError
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Buffer, Op, Region, Space, Value, const, regions_in, substitute
+from retrograde.ir.core import TRUE, Buffer, Const, Op, Region, Space, Value, const, regions_in, substitute
 from retrograde.ir.launch import UNIT, Launch, linear_index, parallel, threads_of, volume
 from retrograde.ir.ops import Access, Accumulate, Alloc, Barrier, Clear, Copy, Load, SizeOf, Wide
 from retrograde.ir.types import I32, I64, U32, Scalar, computed_as
@@ -212,7 +212,12 @@ def allocate_shadows(launch: Launch, shadows: Sequence[ShadowBuffer | Bins], con
             )
             shared.append(Alloc(shadow, None if shadow.size else size))
             rank, threads = linear_index(b, launch.thread_index, launch.block), volume(b, launch.block)
-            with b.stride(rank, host.cast(host.apply("div", size, zero.type.size), U32), threads) as index:
+            count = host.apply("cast", host.apply("div", size, zero.type.size), type=U32, name=f"{shadow.name}_length")
+            if isinstance(count, Const) and isinstance(threads, Const) and count.value <= threads.value:
+                with b.when(b.apply("lt", rank, count) if count is not threads else TRUE):
+                    b.store(shadow, zero, rank)
+                continue
+            with b.stride(rank, count, threads) as index:
                 b.store(shadow, zero, index)
     if shared:
         b.add(Barrier())

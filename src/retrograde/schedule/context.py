@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from retrograde.analysis.ownership import Oracle
 from retrograde.errors import Span
-from retrograde.ir.builder import Builder
-from retrograde.ir.core import Buffer, Const, Region, Value, const
+from retrograde.ir.core import Buffer, Value, const
 from retrograde.ir.launch import Launch
 from retrograde.ir.numbers import Number
-from retrograde.ir.ops import Alloc, Require
+from retrograde.ir.ops import Alloc, Apply, Require
 from retrograde.ir.types import I64
+from retrograde.passes.folding import FoldingBuilder
 from retrograde.request import Request
 
 
@@ -21,7 +21,7 @@ class Context:
         self.name = launch.blocks.name
         self.params = list(launch.params)
         self.oracle = Oracle(self.params, inputs, sizes)
-        self.host = Builder(Region())  # the plan, so far
+        self.host = FoldingBuilder()  # the plan, so far
         self.scratch_limit = Value(I64, "scratch_limit")  # negative for none
         self.limited = self.host.apply("le", 0, self.scratch_limit)
         self.scratch_used: Value = const(I64, 0)
@@ -52,9 +52,8 @@ class Context:
 
     def on_host(self, symbol: Value) -> Value:
         """The host's copy of a value that is the same for the whole launch."""
-        if symbol.op is None or isinstance(symbol, Const):
-            return symbol
-        if symbol not in self._on_host:
-            operands = {operand: self.on_host(operand) for operand in symbol.op.operands}
-            self._on_host[symbol] = self.host.add(symbol.op.clone(operands)).result
-        return self._on_host[symbol]
+        op = symbol.op
+        if isinstance(op, Apply) and symbol not in self._on_host:
+            operands = map(self.on_host, op.operands)
+            self._on_host[symbol] = self.host.apply(op.function, *operands, type=symbol.type, name=symbol.name)
+        return self._on_host.get(symbol, symbol)

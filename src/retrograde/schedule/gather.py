@@ -18,10 +18,9 @@ from retrograde.analysis.ownership import Ownership
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import TRUE, Buffer, Op, Region, Space, Value, clone_region, const, remove, substitute
 from retrograde.ir.launch import UNIT, Launch, parallel
-from retrograde.ir.ops import Accumulate, Alloc, If, Loop
+from retrograde.ir.ops import Access, Accumulate, Alloc, If, Loop
 from retrograde.ir.types import I32, I64, U32
 from retrograde.passes.prune import prune
-from retrograde.schedule.accumulation import only_added_to
 from retrograde.schedule.context import Context
 from retrograde.schedule.digits import Addresses, Digit, Range, Site
 
@@ -63,9 +62,9 @@ class _Gatherer:
 
     def run(self) -> tuple[list[Gather], bool]:
         by_buffer: dict[Buffer, list[Accumulate]] = defaultdict(list)
-        unordered = only_added_to(self.launch.body)
+        ordered = {op.buffer for op in self.launch.body.find(Access) if not isinstance(op, Accumulate)}
         for op in self.launch.body.find(Accumulate):
-            by_buffer[op.buffer] += [op] if op.buffer in unordered and op.buffer.space is Space.GLOBAL else []
+            by_buffer[op.buffer] += [op] if op.buffer not in ordered and op.buffer.space is Space.GLOBAL else []
         coordinates = frozenset(self.addresses.axes)
         kernels: dict[frozenset[Value], list[Site]] = defaultdict(list)
         owned: list[Site] = []
@@ -209,7 +208,10 @@ class _Gatherer:
         return launch, offsets
 
     def within(self, b: Builder, value: Value, bounds: Range) -> Value:
-        low, high = (self.host.cast(end, I32) for end in bounds)
+        low, high = (
+            self.host.apply("cast", end, type=I32, name=name)
+            for end, name in zip(bounds, ("first", "last"), strict=True)
+        )
         return b.apply("and", b.apply("le", low, value), b.apply("le", value, high))
 
     def integer(self, polynomial: Polynomial) -> Value:

@@ -6,9 +6,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from retrograde.analysis.activity import Contents
-from retrograde.analysis.flow import Places, cooperates, read_by, written_by, written_in
+from retrograde.analysis.flow import Places, accesses_by_buffer, controls, cooperates, read_by, written_by, written_in
+from retrograde.analysis.uniformity import BLOCK, Uniformity
 from retrograde.errors import SourceError
-from retrograde.ir.core import AdjointOf, Buffer, Op, Region, Space, Value, regions_in
+from retrograde.ir.core import AdjointOf, Buffer, Op, Region, Space, Value, defined_in, regions_in
+from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Alloc, Apply, Custom, Load, Loop, Offset, Opaque, Store
 from retrograde.schedule.facts import ArrayFacts
 
@@ -16,12 +18,14 @@ from retrograde.schedule.facts import ArrayFacts
 class Memory:
     """A load can be repeated at any time if nothing wrote there before it, or nothing writes there after it.
 
-    A quiet loop is one that only reads a tile. Its loads can be repeated at the loop's mirrored place, if the way
+    A tile that each pass of a loop fills afresh is filled again on the way back. For any other tile:
+    a quiet loop is one that only reads a tile. Its loads can be repeated at the loop's mirrored place, if the way
     back undoes the later stores to the tile. That saves each element once, rather than each time that it is read.
     """
 
-    def __init__(self, body: Region, facts: Mapping[Contents, ArrayFacts], undo_tiles: bool) -> None:
-        self.body, self.facts = body, facts
+    def __init__(self, launch: Launch, facts: Mapping[Contents, ArrayFacts], keep_tiles: bool) -> None:
+        body = self.body = launch.body
+        self.facts = facts
         self.places = Places(body)
         self.writes: dict[Buffer, list[Op]] = defaultdict(list)
         for op in body.walk():
@@ -33,7 +37,10 @@ class Memory:
         self.quiet_loops: set[Op] = set()
         self.reloadable: set[Op] = set()
         self.restore_for_custom_derivatives()
-        if undo_tiles:
+        self.refills: dict[Op, list[Store]] = defaultdict(list)  # by loop
+        self.refilled: set[Buffer] = set()
+        if keep_tiles:
+            self.refill_tiles(Uniformity(launch.blocks))
             self.restore_tiles()
         self.once_only = {op for op in body.walk() if op.results and not op.regions and not self.repeatable(op)}
 
@@ -74,8 +81,28 @@ class Memory:
         in_loop = outermost is not call and outermost in self.loops_that_write[buffer]
         return buffer.space is Space.GLOBAL and first > self.places.order[call] and not in_loop
 
+    def refill_tiles(self, uniformity: Uniformity) -> None:
+        accesses = accesses_by_buffer(self.body)
+        for tile, writes in list(self.writes.items()):
+            stores = [op for op in writes if isinstance(op, Store)]
+            if tile.space is not Space.SHARED or tile in self.restored or not stores or stores != writes:
+                continue
+            loop = next((outer for outer, _ in self.places.around[stores[0]][-1:]), None)
+            if not isinstance(loop, Loop) or any(uniformity.of(value) < BLOCK for value in controls(loop)):
+                continue
+            inside, varying = set(loop.walk()), defined_in([loop])
+            afresh = all(op in loop.body.ops and op.index not in varying for op in stores)
+            written_first = accesses[tile][: len(stores)] == stores and inside.issuperset(accesses[tile])
+            if afresh and written_first and not any(isinstance(op, Custom | Opaque) for op in inside):
+                self.refills[loop] += stores
+                self.refilled.add(tile)
+
     def restore_tiles(self) -> None:
-        tiles = {b for b, ops in self.writes.items() if b.space is Space.SHARED and all(map(self.can_undo, ops))}
+        tiles = {
+            b
+            for b, ops in self.writes.items()
+            if b not in self.refilled and b.space is Space.SHARED and all(map(self.can_undo, ops))
+        }
         quiet = {loop for loop in self.body.find(Loop) if not cooperates(loop) and tiles.isdisjoint(written_in([loop]))}
         readers: dict[tuple[Loop, Buffer], list[Load]] = defaultdict(list)
         for load in self.body.find(Load):
@@ -92,7 +119,7 @@ class Memory:
 
     def repeatable(self, op: Op) -> bool:
         if isinstance(op, Load):
-            if op.original or op in self.reloadable or not self.writes[op.buffer]:
+            if op.original or op in self.reloadable or op.buffer in self.refilled or not self.writes[op.buffer]:
                 return True
             last = self.places.order[self.writes[op.buffer][-1]] < self.places.order[op]
             looped = self.places.outermost(op) in self.loops_that_write[op.buffer]

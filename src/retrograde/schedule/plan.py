@@ -75,16 +75,21 @@ class _Planner:
             rows.fix_lengths()
             activity = self.activity()
 
-        memory = Memory(body, facts, context.uses("undo"))
+        memory = Memory(launch, facts, context.uses("tiles"))
         if context.uses("checkpoints"):
             trial = self.reverse(activity, facts, {})
             if checkpoint(body, trial, memory.once_only | memory.reloadable, Bounds(launch, context), context):
-                activity, memory = self.activity(), Memory(body, facts, context.uses("undo"))
+                activity, memory = self.activity(), Memory(launch, facts, context.uses("tiles"))
         backward = self.reverse(activity, facts, memory.remember_overwritten())
         dissolve_custom_calls(body, backward)
         self.copies = privatise([body, backward], launch.arguments)
 
         storage = Storage(launch, memory, Bounds(launch, context))
+        for loop, stores in memory.refills.items():
+            for store in stores:
+                context.note(store.buffer.name, loop.span, "refilled on the way back, by its own loads")
+        for buffer in sorted(memory.restored, key=lambda buffer: buffer.serial):
+            context.note(buffer.name, None, "its stores are undone on the way back, so that it can be read again")
         to_counting: dict[Value, Value] = {}
         counting = launch.clone(f"{context.name}_count", to_counting)  # the forward alone, should passes need counting
         storage.materialise(backward)
@@ -209,7 +214,7 @@ class _Planner:
                 op.buffer.restrict &= not op.writes
         shape.size_shared(launch, context)
         threads = volume(Builder(), launch.block)
-        launch.blocks.bounds = str(threads.value if isinstance(threads, Const) else 1024)
+        launch.blocks.most_threads = int(threads.value) if isinstance(threads, Const) else 1024
         if walked:
             shape.settle_walk(launch, walked, slots, context)
         if written_in(body.ops):

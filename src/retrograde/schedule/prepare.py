@@ -9,7 +9,7 @@ from retrograde.ir.core import FALSE, Buffer, Region, Space, Value, const, subst
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Apply
 from retrograde.ir.types import U32, U64
-from retrograde.passes.branches import merge_branches, pair_warp_operations
+from retrograde.passes.branches import join_stores, merge_branches, pair_warp_operations
 from retrograde.passes.counting import count_loops
 from retrograde.passes.hoist import hoist_invariants
 from retrograde.passes.lockstep import synchronise_volatile
@@ -54,6 +54,7 @@ def _find_loops(body: Region, outputs: set[Value]) -> None:
         tidy(body, outputs.__contains__)
     hoist_invariants(body)
     tidy(body, outputs.__contains__)
+    join_stores(body)
 
 
 def _specialise(launch: Launch, request: Request) -> None:

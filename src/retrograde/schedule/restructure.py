@@ -11,6 +11,8 @@ from retrograde.ir.core import Buffer, Const, Region, Space, regions_in, remove
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import WRITE_OUT, Access, Accumulate, If, Loop, Store, Take
 from retrograde.passes.ahead import add_interior_path, issue_loads_early
+from retrograde.passes.algebra import literal
+from retrograde.passes.branches import sink_into_branches
 from retrograde.passes.hoist import hoist_invariants
 from retrograde.passes.unroll import unroll
 from retrograde.schedule.accumulation import only_added_to
@@ -31,6 +33,10 @@ def restructure(launch: Launch, arrays: Arrays, seeds: set[Buffer], movable: boo
     if unroll(launch.body, lambda loop: loop.unroll == WRITE_OUT or (context.uses("short loops") and _taps(loop))):
         tidy(launch.body)
         issue_loads_early(launch.body)
+    if context.uses("warp sums"):
+        sink_into_branches(launch.body, _has_atomics)
+        tidy(launch.body)
+        remove(launch.body, {op for op in launch.body.find(Accumulate) if op.how != "store" and literal(op.value) == 0})
     hoist_invariants(launch.body)
     tidy(launch.body)
     launches, gathers = [launch], list[Gather]()
@@ -60,6 +66,12 @@ def restructure(launch: Launch, arrays: Arrays, seeds: set[Buffer], movable: boo
         add_interior_path(built.launch.body)
         tidy(built.launch.body)
     return launches
+
+
+def _has_atomics(region: Region) -> bool:
+    """Atomics at addresses that vary. Within the branch that makes their terms, a warp can skip them together."""
+    sums = [op for op in region.find(Accumulate) if op.how == "atomic" and not isinstance(op.index, Const)]
+    return any(literal(op.value) != 0 for op in sums)
 
 
 def _taps(loop: Loop) -> bool:

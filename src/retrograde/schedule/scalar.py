@@ -43,7 +43,7 @@ def scalar_function(launch: Launch, need: Sequence[bool] | None) -> list[Value]:
     activity = Activity(body, wanted, results, differentiable_operands)
     refuse_the_undifferentiable(launch, activity)
     facts = array_facts(launch, activity, context)
-    memory = Memory(body, facts, undo_tiles=False)
+    memory = Memory(launch, facts, keep_tiles=False)
 
     seeds, b = [Value(result.type, "d_result") for result in results], Builder(body)
     widened = [b.cast(seed, computed_as(seed.type)) for seed in seeds]

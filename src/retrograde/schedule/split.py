@@ -181,7 +181,7 @@ def _shares(body: Region, loop: Loop) -> set[Value] | None:
                 continue
             if not isinstance(op, Apply):
                 return False
-            if op.function == "ne" and op.operands[1] is const(op.operands[0].type, 0):
+            if op.function == "alive" or (op.function == "ne" and op.operands[1] is const(op.operands[0].type, 0)):
                 continue
             linear = set(held) <= set(_LINEAR.get(op.function, ())) and (op.function, held) != ("mul", [0, 1])
             if not linear or not op.result.type.is_float:

@@ -14,7 +14,7 @@ from retrograde.analysis.uniformity import Uniformity
 from retrograde.ir.builder import ZERO, Builder
 from retrograde.ir.core import Op, Region, Tape, Value, regions_in
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import Alloc, If, Loop, Store
+from retrograde.ir.ops import Alloc, Barrier, If, Loop, Store, WarpOp
 from retrograde.ir.types import I32
 from retrograde.schedule.bounds import Bounds
 from retrograde.schedule.memory import Memory
@@ -47,6 +47,8 @@ class Storage:
         self.run_once: set[Op] = set()  # operations whose results can only come from the forward's one run
         self.saves: dict[Op, list[Op]] = defaultdict(list)  # what to add after an operation of the forward
         self.cursors: list[Op] = []
+        self.refills = {store for stores in memory.refills.values() for store in stores}
+        self.shared = launch.blocks.body
         self.survey(self.forward)
         self.number(self.forward, None)
         self.forward.ops[:0] = self.cursors
@@ -56,7 +58,7 @@ class Storage:
         found = False
         for op in region.ops:
             inside = sum(self.survey(inner) for inner in op.regions) > 0
-            if op in self.memory.once_only or (inside and isinstance(op, Loop)):
+            if op in self.memory.once_only or op in self.memory.refills or (inside and isinstance(op, Loop)):
                 self.run_once.add(op)
             found |= inside or op in self.run_once or op in self.memory.quiet_loops
         return found
@@ -102,6 +104,9 @@ class Storage:
         for op in self.forward.find(Loop):
             if op in self.run_once:
                 self.save_carried(op, op)
+        # The way back has tiles of its own, so that the forward's are pruned if nothing else needs them.
+        for op in [op for op in self.shared.ops if isinstance(op, Alloc) and op.buffer in self.memory.refilled]:
+            self.shared.ops.insert(0, op.clone(self.available))
         self.scope(backward, None, [])
         for region in regions_in(self.forward):
             region.ops = [item for op in region.ops for item in (op, *self.saves.get(op, ()))]
@@ -159,9 +164,16 @@ class Storage:
 
     def replay(self, ops: Sequence[Op], track: Track | None, saving: bool) -> None:
         """With `saving`, the loops among `ops` fill their tapes, as their reverse comes next."""
+        filling = False
         for op in ops:
             self.b.span = op.span
-            if op in self.run_once or op in self.memory.quiet_loops:
+            if filling and any(isinstance(inner, Barrier | WarpOp) for inner in op.walk()):
+                self.b.add(Barrier())
+                filling = False
+            if op in self.refills:
+                self.b.add(op.clone(self.available))
+                filling = True
+            elif op in self.run_once or op in self.memory.quiet_loops:
                 for result in op.results:
                     if result not in self.tapes:
                         self.saves[op].append(Store(self.tape(result, track), track.slot if track else ZERO, result))

@@ -59,7 +59,7 @@ def _accumulate(b: Builder, op: WarpAccumulate, lane: Value) -> None:
         if width < WARP:
             group = b.apply("shl", const(U32, (1 << width) - 1), b.apply("and", lane, -width))
             present = b.apply("and", present, group)
-        anyone = b.apply("ne", present, 0)
+        anyone = TRUE if op.occupied and width == WARP else b.apply("ne", present, 0)
         leader = b.apply("sub", b.apply("__ffs", b.cast(present, I32), type=I32), 1, name="leader")
         known: dict[Value, Value] = {}
         indices = [

@@ -12,14 +12,29 @@ from retrograde.analysis.affine import Polynomials
 from retrograde.analysis.flow import Places, controls, cooperates, is_cheap, reachable, read_by, written_in
 from retrograde.analysis.uniformity import BLOCK, Uniformity
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import TRUE, Buffer, Const, Op, Region, Space, Value, const, defined_in, free_in, regions_in
+from retrograde.ir.core import (
+    FALSE,
+    TRUE,
+    Buffer,
+    Const,
+    Op,
+    Region,
+    Space,
+    Value,
+    const,
+    defined_in,
+    free_in,
+    regions_in,
+    substitute,
+)
 from retrograde.ir.launch import Launch, linear_index, volume
-from retrograde.ir.ops import Accumulate, Alloc, Barrier, Load, Loop
+from retrograde.ir.ops import Accumulate, Alloc, Apply, Barrier, If, Load, Loop, applied
 from retrograde.ir.types import I32, U32
 from retrograde.passes.prune import prune
 from retrograde.schedule.context import Context
 
 _MOST_STAGED = 12
+_RESIDENT_THREADS = 1024  # on each processor, to hide the barriers, however many values are held
 _MOST_HELD = 32  # other threads' values that a thread keeps in registers
 
 
@@ -90,32 +105,56 @@ class _Swapper:
             return index, linear_index(b, moved, launch.block)
 
         site = self.earliest(loop, staged)
-        sources = {value: self.stage(site, value) for value in staged}
+        in_shared = {value: self.stage(site, value) for value in staged}
+        in_registers: dict[Value, Buffer] = {}
         early = Builder(span=loop.span)
-        held = site is not loop and len(staged) * extent.value <= _MOST_HELD
-        for value in staged if held else ():
-            registers = early.local(f"{value.name or 'value'}_of_row", value.type, int(extent.value))
+        for value in staged if site is not loop and len(staged) * extent.value <= _MOST_HELD else ():
+            in_registers[value] = early.local(f"{value.name or 'value'}_of_row", value.type, int(extent.value))
             with early.repeat(count, unroll=0) as step:
-                early.store(registers, early.load(sources[value], value.type, other(early, step)[1]), step)
-            sources[value] = registers
+                early.store(in_registers[value], early.load(in_shared[value], value.type, other(early, step)[1]), step)
+            self.launch.blocks.least_resident = _RESIDENT_THREADS // self.threads
         self.before[site] += early.region.ops
 
         b = Builder(span=loop.span)
         here = b.cast(own, loop.counter.type)
-        with b.when(b.apply("lt", here, loop.count) if loop.count.value < extent.value else TRUE):
+
+        def collect(masked: bool) -> list[Value]:
             cells = [b.cell(f"{op.buffer.name}_sum", const(op.type, 0)) for op in sums]
-            with b.repeat(count, "other", unroll=0 if extent.value <= _MOST_HELD else None) as step:
+            with b.repeat(count, "other", unroll=1 if masked else 0 if count.value <= _MOST_HELD else None) as step:
                 index, rank = other(b, step)
-                theirs = {value: b.load(sources[value], value.type, step if held else rank) for value in staged}
-                theirs |= {own: index, loop.counter: here}
-                b.region.ops += [op.clone(theirs) for op in (*recomputed, *term.ops)]
-                for cell, value in zip(cells, term.yields, strict=True):
-                    b.store(cell, b.apply("add", b.load(cell, value.type), theirs.get(value, value)))
+                theirs: dict[Value, Value] = {own: index, loop.counter: here}
+                for value in staged:
+                    held = value in in_registers and not masked
+                    theirs[value] = b.load(
+                        (in_registers if held else in_shared)[value], value.type, step if held else rank
+                    )
+                code = Region(ops=[op.clone(theirs) for op in (*recomputed, *term.ops)])
+                code.yields = [theirs.get(value, value) for value in term.yields]
+                substitute(
+                    code, {} if masked else {op.result: TRUE for op in code.find(Apply) if op.function == "alive"}
+                )
+                b.region.ops += code.ops
+                for cell, value in zip(cells, code.yields, strict=True):
+                    b.store(cell, b.apply("add", b.load(cell, value.type), value))
+            return [b.load(cell, op.type) for cell, op in zip(cells, sums, strict=True)]
+
+        with b.when(b.apply("lt", here, loop.count) if loop.count.value < extent.value else TRUE):
+            # A dead term that is not masked is zero or NaN, so the masks are needed only if a sum is NaN.
+            totals = collect(masked=False)
+            if any(
+                isinstance(op, Apply) and op.function == "alive" for op in Region(ops=[*recomputed, *term.ops]).walk()
+            ):
+                doubtful: Value = FALSE
+                for total in totals:
+                    doubtful = b.apply("or", doubtful, b.apply("ne", total, total))
+                with b.inside() as again:
+                    again.yields = collect(masked=True)
+                totals = b.add(If(doubtful, again, Region(yields=totals))).results
             mine: dict[Value, Value] = {loop.counter: here}
             addressing = reachable([op.index for op in sums], lambda value: value.op.operands if value.op else ())
             b.region.ops += [op.clone(mine) for op in loop.body.ops if op.results and op.result in addressing]
-            for op, cell in zip(sums, cells, strict=True):
-                b.add(Accumulate(op.buffer, mine.get(op.index, op.index), b.load(cell, op.type))).span = op.span
+            for op, total in zip(sums, totals, strict=True):
+                b.add(Accumulate(op.buffer, mine.get(op.index, op.index), total)).span = op.span
         self.before[loop] += b.region.ops
         return True
 
@@ -126,9 +165,12 @@ class _Swapper:
         def differs(value: Value) -> bool:
             return not isinstance(value, Buffer) and self.uniformity.of(value) < BLOCK and value not in indices
 
-        found = reachable(needed, lambda v: v.op.operands if differs(v) and v.op and is_cheap(v.op) else ())
+        def repeatable(value: Value) -> bool:
+            return value.op is not None and (is_cheap(value.op) or applied(value, "alive") is not None)
+
+        found = reachable(needed, lambda v: v.op.operands if differs(v) and v.op and repeatable(v) else ())
         values = sorted(filter(differs, found), key=lambda value: value.serial)
-        ops = [value.op for value in values if value.op and is_cheap(value.op)]
+        ops = [value.op for value in values if value.op and repeatable(value)]
         return sorted(ops, key=self.places.order.__getitem__), [value for value in values if value.op not in ops]
 
     def strides_across_banks(self, term: Region, loop: Loop, extent: int) -> bool:

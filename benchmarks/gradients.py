@@ -1,0 +1,138 @@
+"""Times each workload's gradient beside the expert's backward kernel, on one GPU in one run.
+
+    python benchmarks/gradients.py [--quick] [workload ...]
+
+A time is the median of 30 calls at the full size, by CUDA events, with allocation and zero fills included. An error
+is the largest relative 2-norm among the gradients: against the float64 oracle at the small size, and against the
+reference kernel at the full size. `--quick` leaves out the slow comparisons.
+"""
+
+import argparse
+import functools
+import math
+import re
+import statistics
+import sys
+from pathlib import Path
+
+import torch
+import torch._functorch.config
+
+import retrograde as rg
+from retrograde.gradients import Gradient
+from retrograde.module import target_of
+from retrograde.request import Request
+
+sys.path.insert(0, str(Path(__file__).parent / "workloads"))
+import cases
+import run_reference as reference
+
+TARGETS = {
+    "black_scholes": 1.1,
+    "heat": 1.25,
+    "nbody": 2.5,
+    "matmul": 1.75,
+    "layernorm": 1.75,
+    "recurrence": 1.25,
+    "bilinear": 1.75,
+    "splat": 2.5,
+}
+# The other oracles loop in Python over steps or tiles, which takes torch.compile far longer than this whole run.
+COMPILED_BY_TORCH = ("black_scholes", "heat", "nbody", "matmul", "layernorm", "bilinear")
+
+
+def milliseconds(run):
+    """Fewer calls of what is slow."""
+    run()
+    once = reference.milliseconds(run, warm_up=0, repeats=1)
+    return reference.milliseconds(run) if once < 15 else reference.milliseconds(run, warm_up=0, repeats=3)
+
+
+def error(found, expected):
+    return max(((found[name] - value).norm() / value.norm()).item() for name, value in expected.items())
+
+
+class Workload:
+    def __init__(self, name, size):
+        self.case = case = cases.load(name, size, "cuda")
+        self.kernel, self.names = rg.compile(case.source)[name], [*case.outputs, *case.wrt]
+        outputs = [torch.zeros(shape, device="cuda") for shape in case.outputs.values()]
+        self.call, self.seeds = (case.grid, case.block, *outputs, *case.inputs.values()), case.cotangents()
+
+    def pullback(self, gradient):
+        return functools.partial(gradient.pullback, *self.call, seeds=self.seeds)
+
+    def execute_kernel(self, gradient):
+        inputs = [torch.zeros(torch.as_tensor(self.case.inputs[name]).shape, device="cuda") for name in self.case.wrt]
+        seeds = [seed.clone() for seed in self.seeds.values()]
+
+        def refill():
+            for copy, seed in zip(seeds, self.seeds.values(), strict=True):
+                copy.copy_(seed)
+
+        def both():
+            refill()
+            gradient.execute_kernel(*self.call, *seeds, *inputs)
+
+        return milliseconds(both) - milliseconds(refill)  # each call zeroes its seeds
+
+    def torch_compile(self):
+        case = self.case
+        leaves = {name: torch.as_tensor(case.inputs[name], device="cuda").clone().requires_grad_() for name in case.wrt}
+        outputs = torch.compile(case.function)(*(case.inputs | leaves).values())
+        inputs, seeds = list(leaves.values()), list(self.seeds.values())
+        return milliseconds(lambda: torch.autograd.grad(outputs, inputs, seeds, retain_graph=True))
+
+
+def measure(name, quick):
+    small, full = Workload(name, "small"), Workload(name, "full")
+    gradient = rg.gradient(full.kernel, full.names)
+    expert, expected = reference.backward(full.case, reference.launches(full.case)[-1], full.seeds)
+    row = {
+        "source": milliseconds(reference.forward(full.case)[0]),
+        "launch": milliseconds(lambda: full.kernel.launch(*full.call)),
+        "reference": milliseconds(expert),
+        "pullback": milliseconds(full.pullback(gradient)),
+    }
+    row |= {
+        "ratio": row["pullback"] / row["reference"],
+        "target": TARGETS[name],
+        "error, small": error(small.pullback(gradient)(), small.case.oracle(small.seeds)[1]),
+        "error, full": error(full.pullback(gradient)(), expected),
+        "scratch, MB": int(re.search(r"scratch in all: ([\d,]+)", gradient.explain(*full.call))[1].replace(",", ""))
+        / 1e6,
+        "execute_kernel": full.execute_kernel(gradient),
+    }
+    if not quick:
+        plain = Gradient(target_of(full.kernel, name), frozenset(full.names), Request((), optimisations=frozenset()))
+        row["plain"] = milliseconds(full.pullback(plain))
+        row["deterministic"] = milliseconds(full.pullback(rg.gradient(full.kernel, full.names, deterministic=True)))
+        row["torch.compile"] = full.torch_compile() if name in COMPILED_BY_TORCH else math.nan
+    return row
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("workloads", nargs="*", default=list(TARGETS))
+    parser.add_argument("--quick", action="store_true")
+    options = parser.parse_args()
+    torch._functorch.config.donated_buffer = False  # the backward graph runs many times
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; times in ms")
+    ratios = []
+    for name in options.workloads:
+        row = measure(name, options.quick)
+        if not ratios:
+            print("| workload |", " | ".join(row), "|")
+        print(
+            f"| {name} |",
+            " | ".join(f"{v:.0e}" if "error" in key else f"{v:.3f}" for key, v in row.items()),
+            "|",
+            flush=True,
+        )
+        ratios.append(row["ratio"])
+        torch.cuda.empty_cache()
+    print(f"geometric mean of pullback over reference: {statistics.geometric_mean(ratios):.2f}")
+
+
+if __name__ == "__main__":
+    main()
