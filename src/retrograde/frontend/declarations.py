@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
 from typing import Literal
 
 from retrograde.frontend.kinds import RECORDS, Kind
-from retrograde.frontend.parsing import Parse
+from retrograde.frontend.parsing import Diagnostic, Parse
 from retrograde.frontend.tree import Node
 
 _CUSTOM_NAMESPACES = (("clad", "custom_derivatives"), ("retrograde", "custom_derivatives"))
+_KERNEL_OR_UNINDENTED_FUNCTION = re.compile(
+    r"(?:__global__|^(?=\S)[^\n;]*?__device__)\b[^;{}=]*?\b(?!__)(\w+)\s*\((?!\s*\*)", re.MULTILINE
+)
 
 
 def kind_of(function: Node) -> Literal["kernel", "device", "host"]:
@@ -67,3 +72,21 @@ class Declarations:
             overloads = self.functions.setdefault(function.qualified_name, [])
         overloads[:] = [other for other in overloads if other.first_declaration is not function.first_declaration]
         overloads.append(function.definition or function)
+
+
+def lost_functions(declarations: Declarations, defines: Mapping[str, str]) -> dict[str, Diagnostic]:
+    """Functions that are in the text but that an error has kept from the tree, each with the error nearest to it."""
+    parse, sources = declarations.parse, declarations.parse.sources
+    errors = [(span.line, e) for e in parse.errors if (span := parse.span_at(e.position)) and span.file == sources.path]
+    if not errors:
+        return {}
+    text = re.sub(r"//.*|/\*[\s\S]*?\*/", lambda match: "\n" * match[0].count("\n"), sources.texts[sources.path])
+    known = {name.rpartition("::")[2] for name in (*declarations.functions, *declarations.custom)}
+    matches = (match for match in _KERNEL_OR_UNINDENTED_FUNCTION.finditer(text) if match[1] not in known)
+    lines = [(match[1], text.count("\n", 0, match.start(1)) + 1) for match in matches]
+    skipped = Parse(sources, defines, records_macros=True).skipped_lines() if lines else []
+    return {
+        name: min(errors, key=lambda pair: abs(pair[0] - line))[1]
+        for name, line in lines
+        if not any(line in lines_skipped for lines_skipped in skipped)
+    }

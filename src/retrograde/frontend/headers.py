@@ -36,14 +36,14 @@ _IN_THE_PRELUDE = (
     "sys/types.h sys/stat.h fcntl.h omp.h wchar.h"
 )
 _FOR_THE_HOST = (
-    "algorithm functional numeric iostream istream ostream fstream sstream iomanip string string_view vector map set "
+    "algorithm numeric iostream istream ostream fstream sstream iomanip string string_view vector map set "
     "unordered_map unordered_set list deque queue stack memory chrono random thread mutex atomic stdexcept exception "
     "filesystem regex future condition_variable iterator typeinfo bitset locale valarray cwchar"
 )
 # Files often rely on another header to bring these in.
 _NAMED = {
-    "rg_half.h": r"\b(?:__half2?|__nv_bfloat162?|nv_bfloat162?|half2|half\s*\*)",
-    "rg_std.h": r"\bstd::(?:numeric_limits|is_\w+|enable_if|conditional|integral_constant|remove_|decay|move|forward)",
+    "rg_half.h": r"\b(?:__half|__nv_bfloat16)",
+    "rg_std.h": r"\bstd::(?:numeric_limits|is_\w+|enable_if|conditional|integral_constant|remove_|decay|move|forward|plus)",
     "array": r"\bstd::array\b",
     "initializer_list": r"\bfor\s*\([^;()]*:\s*\{",
     "tuple": r"\bstd::(?:tuple|tie|make_tuple)\b",
@@ -51,13 +51,14 @@ _NAMED = {
 }
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*([<"])([^>"\n]+)[>"]', re.MULTILINE)
 _SPACED_LAUNCH = re.compile(r"<<[ \t]+<(?=[^;]*?>>[ \t]*>)|>>[ \t]+>(?=\s*\()")
+_SPECIAL_REGISTER = re.compile(r'("mov\.\w+\s+%\d+\s*,\s*%)(?=[a-z])')
 
 
-def _closed_up(text: str) -> str:
-    """Editors turn `<<<` into `<< <`, which nvcc takes and clang does not. Columns stay as they are."""
-    if not re.search(r"<<[ \t]+<", text):
-        return text
-    return _SPACED_LAUNCH.sub(lambda match: (match[0][0] * 3).ljust(len(match[0])), text)
+def _for_clang(text: str) -> str:
+    """Mend what nvcc takes and clang does not: the `<< <` that editors make, and PTX's `%laneid` with one `%`."""
+    if re.search(r"<<[ \t]+<", text):
+        text = _SPACED_LAUNCH.sub(lambda match: (match[0][0] * 3).ljust(len(match[0])), text)
+    return _SPECIAL_REGISTER.sub(r"\1%", text)
 
 
 class Sources:
@@ -65,9 +66,10 @@ class Sources:
 
     def __init__(self, text: str, path: str, include_dirs: Sequence[str]) -> None:
         self.path, self.include_dirs = path, list(include_dirs)
-        self.texts = {path: _closed_up(text)}
+        self.texts = {path: _for_clang(text)}
         self.stand_ins = {str(STANDARD / name): "" for name in _IN_THE_PRELUDE.split()}
         self.stand_ins |= {str(STANDARD / name): "#include <rg_host.h>\n" for name in _FOR_THE_HOST.split()}
+        self.stand_ins[str(STANDARD / "functional")] = "#include <rg_host.h>\n#include <rg_std.h>\n"
         self.stand_ins[str(STANDARD / "complex")] = "#include <rg_complex.h>\n"
         pending = [path]
         while pending:
@@ -90,7 +92,7 @@ class Sources:
             header = next(filter(os.path.isfile, places), None)
             if header and header not in self.texts:
                 try:
-                    self.texts[header] = _closed_up(read_source(header))
+                    self.texts[header] = _for_clang(read_source(header))
                 except Error:
                     continue  # clang reports it, if the line is not under a false `#if`
                 found.append(header)

@@ -39,6 +39,10 @@ class CXRange(Structure):
     _fields_ = (("manager", c_void_p), ("options", c_void_p), ("start", c_uint), ("end", c_uint))
 
 
+class CXRangeList(Structure):
+    _fields_ = (("count", c_uint), ("ranges", POINTER(CXRange)))
+
+
 class CXUnsavedFile(Structure):
     _fields_ = (("name", c_char_p), ("contents", c_char_p), ("length", c_ulong))
 
@@ -62,6 +66,7 @@ _SIGNATURES: list[tuple[Any, tuple[Any, ...], str]] = [
     (None, (CXString,), "disposeString"),
     (c_void_p, (c_void_p, c_void_p, c_void_p), "getFileContents"),
     (None, (c_void_p, InclusionVisitor, ctypes.py_object), "getInclusions"),
+    (POINTER(CXRangeList), (c_void_p, c_void_p), "getSkippedRanges"),
     (CXCursor, (c_void_p,), "getTranslationUnitCursor"),
     (c_int, (CXCursor, ChildVisitor, ctypes.py_object), "visitChildren"),
     (c_int, (CXType, MemberVisitor, ctypes.py_object), "Type_visitFields visitCXXBaseClasses visitCXXMethods"),

@@ -90,14 +90,12 @@ def candidate(function: Node, name: Name, is_overloaded: bool) -> Candidate | No
 
 
 def _positions_made_of(parameter: Node, template: Node) -> tuple[int, ...]:
-    """The function's parameters that are a `T`, point to one, or are an accessor of them."""
+    """The function's parameters that are a `T`, point to one, or are a `complex<T>`, an accessor or the like."""
 
     def is_made_of(type: Type) -> bool:
         type = type.referent
         type = (type.pointee if type.is_pointer else type).innermost.plain
-        if type is parameter.type:
-            return True
-        return "Accessor" in str(type) and type.template_arguments[0].plain is parameter.type
+        return any(part.plain is parameter.type for part in (type, *type.template_arguments[:1]))
 
     if parameter.kind != Kind.TYPE_PARAMETER:
         return ()

@@ -25,6 +25,7 @@ _FLAGS = (
     "-D_LIBCPP_REMOVE_TRANSITIVE_INCLUDES"
 )
 _NEEDS_CXX20 = r"\bconcept\s+\w+\s*=|\bconsteval\b|\brequires\s*(?:\(|std::)|#\s*include\s*<(?:concepts|numbers|bit)>"
+_OWN_INT64 = r"\blong\s+long(?:\s+int)?\s+u?int64_t\s*;"  # as in code for NVRTC, which has no <stdint.h>
 _KEEP_GOING = 0x200
 _ERROR = 3
 _TOKEN = re.compile(rb"""//[^\n]*|/\*.*?\*/|\\\n|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'|\w+|\S""", re.DOTALL)
@@ -56,7 +57,9 @@ class _File:
 class Parse:
     """One run of clang. `probes` is C++ that follows the user's text, to make clang instantiate templates."""
 
-    def __init__(self, sources: headers.Sources, defines: Mapping[str, str], probes: str = "") -> None:
+    def __init__(
+        self, sources: headers.Sources, defines: Mapping[str, str], probes: str = "", records_macros: bool = False
+    ) -> None:
         self.sources = sources
         index, unit = clang.createIndex(0, 0), c_void_p()
         weakref.finalize(self, _dispose, index, unit).atexit = False
@@ -66,7 +69,7 @@ class Parse:
         flags = [os.fsencode(flag) for flag in _flags(sources, defines)]
         path = os.fsencode(sources.path)
         failed = clang.parseTranslationUnit2(
-            index, path, pointers_to(flags), len(flags), files, len(files), _KEEP_GOING, byref(unit)
+            index, path, pointers_to(flags), len(flags), files, len(files), _KEEP_GOING | records_macros, byref(unit)
         )
         if failed:
             raise SourceError(Span(sources.path, 1, 1), "clang could not parse this file")
@@ -133,6 +136,14 @@ class Parse:
             depth += token in b"([{"
         return present
 
+    def skipped_lines(self) -> list[range]:
+        """The main file's lines under a false `#if`. Known only if the parse records macros."""
+        found = clang.getSkippedRanges(self.tree.handle, self.tree.root.extent[1].file)
+        extents = found.contents.ranges[: found.contents.count]
+        lines = [range(position(clang.getRangeStart(e)).line, position(clang.getRangeEnd(e)).line) for e in extents]
+        clang.disposeSourceRangeList(found)
+        return lines
+
     def included(self) -> list[str]:
         """The user's headers."""
         handles: list[int] = []
@@ -144,6 +155,8 @@ class Parse:
 
 def _flags(sources: headers.Sources, defines: Mapping[str, str]) -> list[str]:
     flags = [*_FLAGS.split(), "-std=c++20" if sources.mention(_NEEDS_CXX20) else "-std=c++17"]
+    if sources.mention(_OWN_INT64):
+        flags.append("-DRG_INT64=long long")
     flags += [f"-I{folder}" for folder in (headers.TOOLKIT, *sources.include_dirs)]
     for folder in (headers.FOLDER, headers.STANDARD, native_folder() / "libcxx", native_folder() / "resource/include"):
         flags += ["-isystem", str(folder)]

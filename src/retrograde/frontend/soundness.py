@@ -17,6 +17,7 @@ _CODE = (*FUNCTIONS, Kind.FUNCTION_TEMPLATE)
 _CLASSES = (*RECORDS, Kind.CLASS_TEMPLATE, Kind.PARTIAL_SPECIALIZATION)
 _JUDGED_WHEN_USED = (*_CODE, *_CLASSES, Kind.FRIEND, Kind.TYPEDEF, Kind.ALIAS, Kind.ALIAS_TEMPLATE, Kind.VARIABLE)
 _REFERENCES = (Kind.TYPE_REF, Kind.TEMPLATE_REF, Kind.NAME, Kind.MEMBER)
+_UNSUPPORTED_HEADERS = ("mma.h", "cuda/barrier", "cuda/pipeline", "cuda/atomic", "cuda_pipeline.h", "cuda_fp8.h")
 
 
 def lies_in(place: Position, node: Node) -> bool:
@@ -100,7 +101,10 @@ class Soundness:
         if "bracket nesting level" in error.message:
             advice = [f"Brackets may nest {MAX_BRACKET_DEPTH} deep. Give some of the inner parts a name."]
         missing = [match[1] for e in self.parse.errors if (match := re.match(r"('.*') file not found", e.message))]
-        if missing:
+        unsupported = [name for name in missing if name.strip("'") in _UNSUPPORTED_HEADERS]
+        if unsupported:
+            advice.append(f"What these headers declare is not supported: {', '.join(unsupported)}.")
+        if missing := [name for name in missing if name not in unsupported]:
             advice.append(f"Headers not found: {', '.join(missing[:5])}. If it needs one, add to include_dirs.")
         return SourceError(next(filter(None, spans), None), error.message, "\n".join(advice))
 

@@ -327,6 +327,8 @@ class Type:
             return U64 if self.pointee.is_function else POINTER
         if self.kind == TypeKind.ENUM:
             return self.tree.type(clang.getEnumDeclIntegerType(self.declaration.cursor)).scalar
+        if self.kind == TypeKind.UNEXPOSED and str(self.plain) == "__bf16":
+            return BF16
         return U64 if self.is_function else _SCALARS.get(self.kind)
 
     @cached_property

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import difflib
-import re
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 
 from retrograde.deduction import Deduced, Open
 from retrograde.errors import Error, SourceError
 from retrograde.frontend import names
-from retrograde.frontend.declarations import Declarations, kind_of
+from retrograde.frontend.declarations import Declarations, kind_of, lost_functions
 from retrograde.frontend.headers import Sources
 from retrograde.frontend.kinds import FUNCTIONS, Kind
 from retrograde.frontend.parsing import MAX_BRACKET_DEPTH, Diagnostic, Parse
@@ -24,7 +24,6 @@ from retrograde.ir.types import VariableInfo
 from retrograde.source_file import normalise_text
 
 _FRAMES_PER_BRACKET = 24
-_DEFINITION = re.compile(r"__(?:global|device)__\b[^;{}=]*?\b(?!__)(\w+)\s*\(")
 _lock = threading.RLock()
 
 
@@ -53,25 +52,11 @@ class Unit:
 
     def names(self) -> list[str]:
         """The qualified names of the user's functions, kernels and templates, and of those that an error has hidden."""
-        return [*self._declarations.functions, *self._lost()]
+        return [*self._declarations.functions, *self._lost]
 
+    @cached_property
     def _lost(self) -> dict[str, Diagnostic]:
-        """Device functions that are in the text but not in the tree, each with the error nearest to it."""
-        parse, path = self._parse, self._sources.path
-        errors = [(span.line, e) for e in parse.errors if (span := parse.span_at(e.position)) and span.file == path]
-        if not errors:
-            return {}
-        text = re.sub(r"//.*|/\*[\s\S]*?\*/", lambda match: "\n" * match[0].count("\n"), self._sources.texts[path])
-        declarations = self._declarations
-        known = {name.rpartition("::")[2] for name in (*declarations.functions, *declarations.custom)}
-        lost = {}
-        for match in _DEFINITION.finditer(text):
-            if match[1] not in known and (
-                "__global__" in match[0] or re.match(r"\S", text[text.rfind("\n", 0, match.start()) + 1 :])
-            ):
-                line = text.count("\n", 0, match.start()) + 1
-                lost[match[1]] = min(errors, key=lambda pair: abs(pair[0] - line))[1]
-        return lost
+        return lost_functions(self._declarations, self._defines)
 
     def variables(self) -> list[VariableInfo]:
         """Those that Python can set. One that cannot be read is refused only in a function that uses it."""
@@ -118,7 +103,7 @@ class Unit:
         return fitting
 
     def _unknown(self, name: str, within: list[str]) -> Error:
-        lost = self._lost().get(name.rpartition("::")[2])
+        lost = self._lost.get(name.rpartition("::")[2])
         if lost:
             return Soundness(self._parse).explain(lost)
         close = within or difflib.get_close_matches(name, self.names(), n=1, cutoff=0.5)

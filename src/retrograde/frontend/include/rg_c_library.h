@@ -4,14 +4,19 @@
 #include <limits.h>
 #include <stddef.h>
 
+#ifndef RG_INT64
+#define RG_INT64 long
+#endif
+typedef RG_INT64 int64_t;
+typedef unsigned RG_INT64 uint64_t;
 typedef signed char int8_t, int_least8_t, int_fast8_t;
 typedef short int16_t, int_least16_t;
 typedef int int32_t, int_least32_t;
-typedef long int64_t, int_least64_t, int_fast16_t, int_fast32_t, int_fast64_t, intptr_t, intmax_t, ssize_t, clock_t;
+typedef long int_least64_t, int_fast16_t, int_fast32_t, int_fast64_t, intptr_t, intmax_t, ssize_t, clock_t;
 typedef unsigned char uint8_t, uint_least8_t, uint_fast8_t;
 typedef unsigned short uint16_t, uint_least16_t, ushort;
 typedef unsigned uint32_t, uint_least32_t, uint;
-typedef unsigned long uint64_t, uint_least64_t, uint_fast16_t, uint_fast32_t, uint_fast64_t, uintptr_t, uintmax_t, ulong;
+typedef unsigned long uint_least64_t, uint_fast16_t, uint_fast32_t, uint_fast64_t, uintptr_t, uintmax_t, ulong;
 
 #define INT8_MAX 127
 #define INT16_MAX 32767

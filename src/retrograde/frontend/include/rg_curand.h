@@ -167,20 +167,25 @@ RG_FUNCTION double2 curand_normal2_double(curandState* state) {
   return __rg_curand::normals(uint4{curand(state), curand(state), curand(state), curand(state)});
 }
 
-// A pair is drawn at a time, and its second is kept for the next call.
-#define RG_NORMAL(T, suffix)                                                      \
-  template <class State> RG_FUNCTION T curand_normal##suffix(State* state) {      \
-    T result = state->boxmuller_extra##suffix;                                    \
-    if (!state->boxmuller_flag##suffix) {                                         \
-      T##2 pair = curand_normal2##suffix(state);                                  \
-      result = pair.x, state->boxmuller_extra##suffix = pair.y;                   \
-    }                                                                             \
-    state->boxmuller_flag##suffix ^= 1;                                           \
-    return result;                                                                \
-  }                                                                               \
-  template <class State> RG_FUNCTION T curand_log_normal##suffix(State* state, T mean, T deviation) { \
-    return exp(mean + deviation * curand_normal##suffix(state));                  \
+// A pair is drawn at a time. Its second is kept for the next call of the same kind, which the flag names.
+#define RG_PAIRWISE(T, suffix, kind, transform)                     \
+  T result = state->boxmuller_extra##suffix;                        \
+  bool is_kept = state->boxmuller_flag##suffix == kind;             \
+  if (!is_kept) {                                                   \
+    T##2 pair = curand_normal2##suffix(state);                      \
+    result = transform(pair.x);                                     \
+    state->boxmuller_extra##suffix = transform(pair.y);             \
+  }                                                                 \
+  state->boxmuller_flag##suffix = is_kept ? 0 : kind;               \
+  return result;
+#define RG_LOG_NORMAL(z) exp(mean + deviation * z)
+#define RG_NORMALS(T, suffix)                                                                               \
+  template <class State> RG_FUNCTION T curand_normal##suffix(State* state) { RG_PAIRWISE(T, suffix, 1, +) } \
+  template <class State> RG_FUNCTION T curand_log_normal##suffix(State* state, T mean, T deviation) {       \
+    RG_PAIRWISE(T, suffix, 2, RG_LOG_NORMAL)                                                                \
   }
-RG_NORMAL(float, )
-RG_NORMAL(double, _double)
-#undef RG_NORMAL
+RG_NORMALS(float, )
+RG_NORMALS(double, _double)
+#undef RG_PAIRWISE
+#undef RG_LOG_NORMAL
+#undef RG_NORMALS

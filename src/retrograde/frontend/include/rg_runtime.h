@@ -22,5 +22,5 @@ const char* cudaGetErrorString(cudaError_t);
 
 #define RG_TEXTURE(name) \
   template <class T, class... Coordinates> RG_REFUSED("textures cannot be passed; read from an array") T name(cudaTextureObject_t, Coordinates...);
-RG_TEXTURE(tex1Dfetch) RG_TEXTURE(tex1D) RG_TEXTURE(tex2D) RG_TEXTURE(tex3D)
+RG_TEXTURE(tex1Dfetch) RG_TEXTURE(tex1D) RG_TEXTURE(tex2D) RG_TEXTURE(tex3D) RG_TEXTURE(tex2DLod) RG_TEXTURE(tex2DLayered)
 #undef RG_TEXTURE

@@ -3,6 +3,7 @@
 #pragma clang system_header
 #include <limits>
 #include <type_traits>
+#include <__functional/operations.h>
 #include <__utility/declval.h>
 #include <__utility/forward.h>
 #include <__utility/move.h>
@@ -19,7 +20,6 @@ namespace cuda {
 RG_FUNCTOR(maximum, a < b ? b : a) RG_FUNCTOR(minimum, b < a ? b : a)
 namespace std {
 using namespace ::std;
-RG_FUNCTOR(plus, a + b) RG_FUNCTOR(multiplies, a * b)
 template <class T> RG_FUNCTION void swap(T& a, T& b) {
   T first = a;
   a = b, b = first;
@@ -27,8 +27,31 @@ template <class T> RG_FUNCTION void swap(T& a, T& b) {
 }
 }
 namespace thrust {
-using cuda::maximum, cuda::minimum, cuda::std::multiplies, cuda::std::plus, cuda::std::swap, std::max, std::min;
+using cuda::maximum, cuda::minimum, cuda::std::swap, std::max, std::min, std::multiplies, std::plus;
 template <class T> class device_vector;
 template <class T> class host_vector;
+
+// Within a kernel, these run on the calling thread.
+struct execution_policy {};
+constexpr execution_policy seq, device;
+template <class T, class Sum = std::remove_const_t<T>, class Op = plus<Sum>>
+RG_FUNCTION Sum reduce(execution_policy, T* first, T* last, Sum sum = Sum(), Op op = Op()) {
+  for (ptrdiff_t i = 0; i < last - first; ++i) sum = op(sum, first[i]);
+  return sum;
+}
+template <class T, class Sum, class Op = plus<Sum>>
+RG_FUNCTION Sum* inclusive_scan(execution_policy, T* first, T* last, Sum* out, Op op = Op()) {
+  Sum sum = Sum();
+  for (ptrdiff_t i = 0; i < last - first; ++i) out[i] = sum = i ? op(sum, first[i]) : Sum(first[i]);
+  return out + (last - first);
+}
+template <class T, class Sum, class Op = plus<Sum>>
+RG_FUNCTION Sum* exclusive_scan(execution_policy, T* first, T* last, Sum* out, std::remove_cv_t<Sum> sum = Sum(), Op op = Op()) {
+  for (ptrdiff_t i = 0; i < last - first; ++i) {
+    Sum next = op(sum, first[i]);
+    out[i] = sum, sum = next;
+  }
+  return out + (last - first);
+}
 }
 #undef RG_FUNCTOR

@@ -1,0 +1,283 @@
+"""The stand-ins for CUDA's and PyTorch's headers, against PyTorch in float64 and against cuRAND's own draws."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import retrograde as rg
+
+
+def random(*shape, device, dtype=torch.float32, seed=0):
+    wide = torch.complex128 if dtype.is_complex else torch.float64
+    return torch.randn(shape, dtype=wide, generator=torch.Generator().manual_seed(seed)).to(device, dtype)
+
+
+def agrees(kernel, block, x, truth, tolerance=1e-5):
+    """`kernel(y, x)` must give `truth(x)` and its gradient."""
+    wide = x.to(torch.complex128 if x.is_complex() else torch.float64).requires_grad_()
+    expected = truth(wide)
+    y = torch.zeros(expected.shape, dtype=x.dtype, device=x.device)
+    seed = random(*y.shape, device=x.device, dtype=x.dtype, seed=1)
+    slope = rg.gradient(kernel, "y, x").pullback(1, block, y, x, seeds={"y": seed})["x"]
+    kernel.launch(1, block, y, x)
+    (true_slope,) = torch.autograd.grad(expected, wide, seed.to(wide.dtype))
+    assert (y - expected).norm() <= tolerance * expected.norm()
+    assert (slope - true_slope).norm() <= tolerance * true_slope.norm()
+
+
+def test_vectors_with_the_users_operators_stay_wide(device):
+    kernel = rg.compile("""
+        __device__ float4 operator*(float4 a, float s) { return make_float4(a.x * s, a.y * s, a.z * s, a.w * s); }
+        __global__ void k(float* y, const float* x) {
+          float4 v = __ldg(reinterpret_cast<const float4*>(x) + threadIdx.x);
+          reinterpret_cast<float4&>(y[4 * threadIdx.x]) = v * v.w;
+        }""").k
+    agrees(kernel, 8, random(8, 4, device=device), lambda x: x * x[:, 3:])
+    assert "Pack<float, 4>" in rg.gradient(kernel).source
+
+
+def test_floats_that_travel_as_integers_keep_their_derivative(device):
+    kernel = rg.compile("""
+        #include <cuda_bf16.h>
+        struct alignas(16) Eight { __nv_bfloat16 v[8]; };
+        __global__ void k(__nv_bfloat16* y, const __nv_bfloat16* x) {
+          int4 bits = __ldcs(reinterpret_cast<const int4*>(x) + threadIdx.x);
+          Eight eight;
+          memcpy(&eight, &bits, sizeof bits);
+          for (auto& v : eight.v) v = sinf(v);
+          memcpy(&bits, &eight, sizeof bits);
+          __stcs(reinterpret_cast<int4*>(y) + threadIdx.x, bits);
+        }""").k
+    agrees(kernel, 4, random(32, device=device, dtype=torch.bfloat16), torch.sin, 1e-2)
+
+
+@pytest.mark.parametrize(
+    ("header", "one", "two", "dtype"),
+    [("cuda_fp16.h", "half", "half2", torch.half), ("cuda_bf16.h", "nv_bfloat16", "nv_bfloat162", torch.bfloat16)],
+)
+def test_sixteen_bit_floats_and_their_pairs(header, one, two, dtype, device):
+    kernel = rg.compile(f"""
+        #include <{header}>
+        __global__ void k({two}* y, const {two}* x) {{
+          {two} v = x[threadIdx.x], other = __shfl_xor_sync(~0u, v, 1);
+          {one} factors[2] = {{2.0f, 0.5}};
+          {two} sum = __hfma2(v, other, -v) + h2sin(v);
+          sum.x *= factors[0], sum.y = __hmax(sum.y * factors[1], {one}(-9));
+          atomicAdd(y + threadIdx.x, sum);
+        }}""").k
+
+    def truth(x):
+        other = x.view(16, 2, 2).flip(1).view(32, 2)
+        return (x * other - x + x.sin()) * x.new_tensor([2, 0.5])
+
+    agrees(kernel, 32, random(32, 2, device=device, dtype=dtype), truth, 2 * torch.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(("header", "space"), [("cuda/std/complex", "cuda::std"), ("thrust/complex.h", "thrust")])
+def test_complex_numbers(header, space, device):
+    kernel = rg.compile(f"""
+        #include <{header}>
+        template <class T> __global__ void k({space}::complex<T>* y, const {space}::complex<T>* x) {{
+          auto z = x[threadIdx.x];
+          auto w = exp(z) / (conj(z) + T(2)) + sqrt(z) * abs(z) - {space}::log(z) + tanh(z) * sin(z) + T(1) / cos(z);
+          w *= pow(z, T(1.5)) + {space}::polar(norm(z), arg(z)) + tan(z);
+          y[threadIdx.x] = w;
+        }}""").k
+
+    def truth(z):
+        w = z.exp() / (z.conj() + 2) + z.sqrt() * z.abs() - z.log() + z.tanh() * z.sin() + 1 / z.cos()
+        return w * (z**1.5 + z * z.abs() + z.tan())
+
+    agrees(kernel, 16, random(16, device=device, dtype=torch.complex128), truth, 1e-12)
+
+
+@pytest.mark.parametrize("scale", [2.0**-80, 2.0**70])
+def test_complex_division_never_squares_the_divisor(scale, device):
+    kernel = rg.compile("""
+        #include <thrust/complex.h>
+        __global__ void k(thrust::complex<float>* y, const thrust::complex<float>* x) { *y = x[0] / x[1]; }""").k
+    x = torch.tensor([3 + 1j, 1 - 2j], device=device) * scale
+    y, seed = torch.zeros_like(x[:1]), torch.ones_like(x[:1])
+    slopes = rg.gradient(kernel).pullback(1, 1, y, x, seeds={"y": seed})["x"]
+    kernel.launch(1, 1, y, x)
+    assert y.item() == pytest.approx(0.2 + 1.4j)
+    assert (slopes * scale).tolist() == pytest.approx([1 / (1 + 2j), -(3 - 1j) / (1 + 2j) ** 2])
+
+
+def test_cooperative_groups(device):
+    kernel = rg.compile("""
+        #include <cooperative_groups.h>
+        #include <cooperative_groups/reduce.h>
+        namespace cg = cooperative_groups;
+        __device__ float mirrored(cg::thread_group group, float* room, float v) {
+          room[group.thread_rank()] = v;
+          group.sync();
+          return room[group.size() - 1 - group.thread_rank()];
+        }
+        __global__ void k(float* y, const float* x) {
+          __shared__ float room[64];
+          cg::thread_block block = cg::this_thread_block();
+          cg::thread_block_tile<32> warp = cg::tiled_partition<32>(block);
+          auto tile = cg::tiled_partition<8>(warp);
+          float v = x[cg::this_grid().thread_rank()], *out = y + block.thread_rank();
+          out[0] = cg::reduce(warp, v * v, cg::plus<float>()) * warp.meta_group_rank();
+          out[64] = cg::reduce(tile, v, cg::greater<float>()) * tile.meta_group_rank();
+          out[128] = cg::inclusive_scan(tile, v) * cg::exclusive_scan(warp, v);
+          out[192] = tile.shfl(make_float2(v, 2 * v), 3).y * mirrored(block, room, v);
+        }""").k
+
+    def truth(x):
+        warps, tiles, rank = x.view(2, 32), x.view(8, 8), torch.arange(64, device=x.device)
+        rows = [
+            (warps**2).sum(1).repeat_interleave(32) * (rank // 32),
+            tiles.amax(1).repeat_interleave(8) * (rank // 8 % 4),
+            tiles.cumsum(1).flatten() * (warps.cumsum(1) - warps).flatten(),
+            2 * tiles[:, 3].repeat_interleave(8) * x.flip(0),
+        ]
+        return torch.stack(rows)
+
+    agrees(kernel, (16, 4), random(64, device=device), truth)
+
+
+def test_cub_on_a_block_that_is_not_whole_warps(device):
+    kernel = rg.compile("""
+        #include <cub/cub.cuh>
+        struct Line { float slope, shift; };
+        __global__ void k(float* y, const float* x) {
+          using Reduce = cub::BlockReduce<float, 80>;
+          using Scan = cub::BlockScan<float, 80>;
+          __shared__ typename Reduce::TempStorage first, second;
+          __shared__ typename Scan::TempStorage third;
+          __shared__ cub::WarpReduce<float, 16>::TempStorage fourth[5];
+          int i = threadIdx.x;
+          float v = x[i], both[2] = {v, v * v};
+          float sum = Reduce(first).Sum(both), largest = Reduce(second).Reduce(v, cub::Max(), 50);
+          float part = cub::WarpReduce<float, 16>(fourth[i / 16]).Sum(v);
+          Line line = cub::BlockReduce<Line, 80>().Reduce(
+              Line{0.9f, v}, [](Line a, Line b) { return Line{a.slope * b.slope, a.shift * b.slope + b.shift}; });
+          Scan(third).InclusiveSum(v, y[8 + i]);
+          if (i == 0) y[0] = sum, y[1] = largest, y[2] = line.shift;
+          if (i % 16 == 0) y[3 + i / 16] = part;
+        }""").k
+
+    def truth(x):
+        decayed = x * 0.9 ** torch.arange(79, -1, -1, device=x.device)
+        return torch.cat(
+            [torch.stack([(x + x * x).sum(), x[:50].max(), decayed.sum()]), x.view(5, 16).sum(1), x.cumsum(0)]
+        )
+
+    agrees(kernel, 80, random(80, device=device), truth)
+
+
+def test_algorithms_of_thrust_and_functors_of_the_standard_library(device):
+    kernel = rg.compile("""
+        #include <functional>
+        #include <thrust/scan.h>
+        __global__ void k(float* y, const float* x) {
+          thrust::inclusive_scan(thrust::device, x, x + 5, y, std::multiplies<float>());
+          thrust::exclusive_scan(thrust::seq, x, x + 5, y + 5);
+          y[10] = thrust::reduce(thrust::device, x, x + 5);
+        }""").k
+    agrees(kernel, 1, random(5, device=device), lambda x: torch.cat([x.cumprod(0), x.cumsum(0) - x, x.sum()[None]]))
+
+
+EXTENSION = """
+    #include <torch/extension.h>
+    #include <ATen/AccumulateType.h>
+    #include <vector>
+    namespace {
+    template <typename scalar_t>
+    __global__ void scale(torch::PackedTensorAccessor32<scalar_t, 2, torch::RestrictPtrTraits> y,
+                          const torch::PackedTensorAccessor64<scalar_t, 2> x) {
+      CUDA_KERNEL_LOOP(row, x.size(0)) {
+        at::acc_type<scalar_t, true> sum = 0;
+        for (int j = 0; j < x.size(1); ++j) sum += x[row][j];
+        for (int j = 0; j < x.size(1); ++j) y[row][j] = x[row][j] * sum + x[row][j] * 2;
+      }
+    }
+    }
+    std::vector<torch::Tensor> forward(torch::Tensor x) {
+      TORCH_CHECK(x.is_cuda(), "x must be on a GPU");
+      auto y = torch::zeros_like(x);
+      AT_DISPATCH_FLOATING_TYPES(x.type(), "scale", ([&] {
+        scale<scalar_t><<<1, 4>>>(y.packed_accessor32<scalar_t, 2, torch::RestrictPtrTraits>(), x.packed_accessor64<scalar_t, 2>());
+      }));
+      return {y};
+    }
+    PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("forward", &forward); }
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("scale", torch.double), ("scale", torch.half), ("scale<at::Half>", torch.half)]
+)
+def test_a_pytorch_extension_with_accessors(name, dtype, device):
+    x = random(6, 5, device=device, dtype=dtype)
+    agrees(rg.compile(EXTENSION)[name], 4, x, lambda x: x * x.sum(1, keepdim=True) + 2 * x, 4 * torch.finfo(dtype).eps)
+
+
+# What cuRAND's own header gives for `draw`, compiled for the host.
+XORWOW_DRAWS = [
+    *(3359751357, 3021383253, 3054888480, 0.3574744760990143, 0.64592560223269, 1.6590802669525146),
+    *(1.2582969665527344, 2.1717138290405273, -0.9467392605673617, 1.687631689154883, -0.2832314194222069),
+    *(-0.17550180852413177, 1.060937523841858, 3896651951),
+]
+PHILOX_DRAWS = [
+    *(455814519, 778798942, 4288184777, 0.286630779504776, 0.5962337520904839, 0.1798863708972931),
+    *(-0.42803502082824707, -1.5273609161376953, -0.8489724904806228, 1.8497677585181864, -0.09828621426562893),
+    *(0.8422344326972961, 1.4419020414352417, 4256804365),
+    *(3715108132, 0.015511778183281422, -1.4740140438079834, 0.627115491174359),
+]
+
+
+def test_random_numbers_are_curands(device):
+    kernel = rg.compile("""
+        #include <curand_kernel.h>
+        template <class State> __device__ void draw(double* out, State* s) {
+          curand_init(0x123456789abc, (1ull << 40) + 12345, 4099, s);
+          for (int i = 0; i < 3; ++i) *out++ = curand(s);
+          *out++ = curand_uniform(s), *out++ = curand_uniform_double(s);
+          for (int i = 0; i < 3; ++i) *out++ = curand_normal(s);
+          for (int i = 0; i < 3; ++i) *out++ = curand_normal_double(s);
+          *out++ = curand_normal2(s).y, *out++ = curand_log_normal(s, 0.5f, 0.25f);
+          skipahead(1001, s), skipahead_sequence(3, s);
+          *out++ = curand(s);
+        }
+        __global__ void k(double* out) {
+          curandState xorwow;
+          curandStatePhilox4_32_10_t philox;
+          draw(out, &xorwow), draw(out + 14, &philox);
+          out[28] = curand4(&philox).w, out[29] = curand_uniform4(&philox).y;
+          out[30] = curand_normal4(&philox).z, out[31] = curand_uniform2_double(&philox).y;
+        }""").k
+    out = torch.zeros(32, dtype=torch.float64, device=device)
+    kernel.launch(1, 1, out)
+    np.testing.assert_allclose(out.cpu(), XORWOW_DRAWS + PHILOX_DRAWS, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("state", ["curandStatePhilox4_32_10_t", "curandState"])
+def test_a_monte_carlo_price_has_its_greeks(state, device):
+    kernel = rg.compile(f"""
+        #include <curand_kernel.h>
+        __global__ void k(double* price, double spot, double volatility, int paths) {{
+          {state} state;
+          curand_init(7, threadIdx.x, 0, &state);
+          double sum = 0;
+          for (int path = 0; path < paths; ++path)
+            sum += fmax(spot * exp(volatility * (curand_normal(&state) - volatility / 2)) - 100, 0.0);
+          atomicAdd(price, sum / paths / blockDim.x);
+        }}""").k
+
+    def price(spot, volatility):
+        out = torch.zeros(1, dtype=torch.float64, device=device)
+        kernel.launch(1, 32, out, spot, volatility, 1000)
+        return out.item()
+
+    out = torch.zeros(1, dtype=torch.float64, device=device)
+    greeks = rg.gradient(kernel).pullback(1, 32, out, 100.0, 0.2, 1000, seeds={"price": out + 1})
+    assert greeks["spot"].item() == pytest.approx((1 + math.erf(0.1 / math.sqrt(2))) / 2, rel=0.03)
+    assert greeks["volatility"].item() == pytest.approx(
+        (price(100.0, 0.200001) - price(100.0, 0.199999)) / 2e-6, rel=1e-5
+    )

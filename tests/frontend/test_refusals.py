@@ -1,0 +1,116 @@
+"""What cannot be read is refused at its line. What is not reached does not matter."""
+
+import numpy as np
+import pytest
+
+import retrograde as rg
+
+KERNEL = "__global__ void k(float* y, const float* x)"
+
+# The source, with HERE on the line to blame, and words of the cause.
+REFUSED = {
+    "dropped statement": (f"{KERNEL} {{\n y[0] = x[0];\n y[0] += x[1] * ; // HERE\n}}", "expected expression"),
+    "unknown name": (f"{KERNEL} {{\n y[0] = gain * x[0]; // HERE\n}}", "undeclared identifier 'gain'"),
+    "error in a callee": (
+        f"__device__ float f(float v) {{\n return v v; // HERE\n}}\n{KERNEL} {{ *y = f(*x); }}",
+        "expected",
+    ),
+    "bad typedef behind another": (
+        f"typedef real_t inner; // HERE\ntypedef inner real;\n{KERNEL} {{ real v = x[0]; y[0] = v; }}",
+        "real_t",
+    ),
+    "lost field": (
+        f"struct S {{ float a;\n unknown b; // HERE\n}};\n{KERNEL} {{ *y = ((const S*)x)[1].a; }}",
+        "unknown",
+    ),
+    "bad constant": (f"constexpr int N = SIZE; // HERE\n{KERNEL} {{ y[0] = x[N]; }}", "SIZE"),
+    "bad enumerator before": (f"enum {{ A = FIRST, // HERE\n B }};\n{KERNEL} {{ y[0] = x[B]; }}", "FIRST"),
+    "missing header": (f'#include "mine.h"\n{KERNEL} {{ *y = mine(*x); }} // HERE', "Headers not found: 'mine.h'"),
+    "tensor cores": (f"#include <mma.h>\n{KERNEL} {{ nvcuda::wmma::f(); }} // HERE", "not supported: 'mma.h'"),
+    "brace too many": (f"{KERNEL} {{\n if (x[0] > 0) y[0] = 1; }}\n y[1] = x[1];\n}} // HERE", "closing brace"),
+    "brace too few": (f"{KERNEL} {{\n if (x[0] > 0) {{ y[0] = 1;\n}} // HERE", "expected '}'"),
+    "kernel lost": (
+        "__device__ void f() {}\n__global__ void k(float* y, const float* x { *y = *x; } // HERE",
+        "expected",
+    ),
+    "kernel swallowed": (f"__device__ void f() {{\n{KERNEL} {{ *y = *x; }} // HERE", "not allowed here"),
+    "error in an instance": (
+        f"template <class T> __device__ T f(T v) {{\n return v.x; // HERE\n}}\n{KERNEL} {{ *y = f(*x); }}",
+        "not a structure",
+    ),
+    "no body": (f"__device__ float f(float v);\n{KERNEL} {{ *y = f(*x); }} // HERE", "has no body"),
+    "destructor": (
+        f"struct S {{ float* p; __device__ ~S() {{ *p = 0; }} }};\n{KERNEL} {{ S s{{y}}; }} // HERE",
+        "destructor",
+    ),
+    "destructor of a member of a template": (
+        "template <class T> struct S { T* p; __device__ ~S() { *p = 0; } };\nstruct O { S<float> s; };\n"
+        f"{KERNEL} {{ O{{{{y}}}}; }} // HERE",
+        "destructor",
+    ),
+    "virtual": (f"struct S {{ __device__ virtual void f() {{}} }};\n{KERNEL} {{ S s; s.f(); }} // HERE", "virtual"),
+    "bit-field": (f"struct S {{ int a : 3; }};\n{KERNEL} {{ S s; s.a = 9; }} // HERE", "bit-fields"),
+    "heap": (f"{KERNEL} {{\n float* p = (float*)malloc(8); // HERE\n}}", "scratch array"),
+    "integer to pointer": (f"{KERNEL} {{\n *y = *(float*)((size_t)x + 4); // HERE\n}}", "turned into a pointer"),
+    "backward goto": (f"{KERNEL} {{\n again: *y += *x;\n if (*y < 9) goto again; // HERE\n}}", "forwards"),
+    "statement in a switch": (f"{KERNEL} {{\n switch (*y = 1; int(*x)) {{}} // HERE\n}}", "switch"),
+    "static variable": (f"{KERNEL} {{ static float sum;\n sum += *x; // HERE\n}}", "static variable 'sum'"),
+    "texture": (f"{KERNEL} {{\n *y = tex1Dfetch<float>(0, 1); // HERE\n}}", "textures"),
+    "grid barrier": (
+        f"#include <cooperative_groups.h>\n{KERNEL} {{ cooperative_groups::sync(cooperative_groups::this_grid()); }} // HERE",
+        "split the kernel",
+    ),
+    "barrier in PTX": (f'{KERNEL} {{\n asm volatile("bar.sync 0;"); // HERE\n}}', "cooperate"),
+    "lambda to pointer": (
+        f"{KERNEL} {{\n float (*f)(float) = [](float v) {{ return v; }}; // HERE\n *y = f(*x); }}",
+        "cannot be read",
+    ),
+    "endless recursion": (
+        f"__device__ float f(float v) {{ return v > 1 ? f(v / 2) : v; }} // HERE\n{KERNEL} {{ *y = f(*x); }}",
+        "recurs|calls itself",
+    ),
+    "deep branches": (f"{KERNEL} {{ {'if (*x > 1) *y = 1; else ' * 300} ; }} // HERE", "256 deep"),
+    "deep brackets": (f"{KERNEL} {{ *y = {'(' * 1100}*x{')' * 1100}; }} // HERE", "1024"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_refused_at_its_line(case):
+    source, cause = REFUSED[case]
+    y = np.zeros(4, np.float32)
+    with pytest.raises(rg.SourceError, match=cause) as caught:
+        rg.compile(source).k.launch(1, 1, y, y + 2)
+    assert "HERE" in caught.value.span.text
+    assert not y.any()
+
+
+def test_a_file_with_no_usable_function_fails_to_load():
+    with pytest.raises(rg.SourceError, match="<source>:1:"):
+        rg.compile("import numpy as np\nprint(np.zeros(3))\n")
+
+
+def test_errors_that_are_not_reached_do_not_matter():
+    module = rg.compile(f"""
+        #include <not_installed.h>
+        #include <vector>
+        struct S {{ float v; __device__ float broken() {{ return nothing; }} }};
+        __device__ float also_broken(float v) {{ return v +; }}
+        template <class T> __device__ T twice(T v) {{ static_assert(sizeof(T) == 4); return 2 * v; }}
+        __global__ void other(double* y) {{ *y = twice(*y); }}
+        {KERNEL} {{ *y = twice(S{{*x}}.v); }}
+        #if 0
+        __global__ void left_out() {{}}
+        #endif
+        int main() {{ std::vector<float> v(3); Library::start(); k << <1, 1 >> > (0, 0); }}""")
+    y = np.zeros(1, np.float32)
+    module.k.launch(1, 1, y, y + 3)
+    assert y[0] == 6
+    assert "left_out" not in dir(module)
+    with pytest.raises(rg.SourceError, match="expected expression"):
+        module.also_broken(1.0)
+
+
+@pytest.mark.parametrize(("call", "cause"), [("k<<<1, 1>>>(0, 0)", "launches"), ("cudaFree(0)", "cudaFree")])
+def test_a_host_function_may_not_use_the_gpu(call, cause):
+    with pytest.raises(rg.SourceError, match=cause):
+        rg.compile(f"{KERNEL} {{}}\nvoid run() {{ {call}; }}").run()
