@@ -42,14 +42,20 @@ COMPILED_BY_TORCH = ("black_scholes", "heat", "nbody", "matmul", "layernorm", "b
 
 
 def milliseconds(run):
-    """Fewer calls of what is slow."""
-    run()
+    """Fewer calls of what is slow. The first also compiles, so it counts only if it takes seconds."""
+    first = reference.milliseconds(run, warm_up=0, repeats=1)
+    if first > 5000:
+        return first
     once = reference.milliseconds(run, warm_up=0, repeats=1)
-    return reference.milliseconds(run) if once < 15 else reference.milliseconds(run, warm_up=0, repeats=3)
+    return reference.milliseconds(run) if once < 15 else once
 
 
 def error(found, expected):
     return max(((found[name] - value).norm() / value.norm()).item() for name, value in expected.items())
+
+
+def scratch_bytes(gradient, call):
+    return int(re.search(r"scratch in all: ([\d,]+)", gradient.explain(*call))[1].replace(",", ""))
 
 
 class Workload:
@@ -99,8 +105,7 @@ def measure(name, quick):
         "target": TARGETS[name],
         "error, small": error(small.pullback(gradient)(), small.case.oracle(small.seeds)[1]),
         "error, full": error(full.pullback(gradient)(), expected),
-        "scratch, MB": int(re.search(r"scratch in all: ([\d,]+)", gradient.explain(*full.call))[1].replace(",", ""))
-        / 1e6,
+        "scratch, MB": scratch_bytes(gradient, full.call) / 1e6,
         "execute_kernel": full.execute_kernel(gradient),
     }
     if not quick:

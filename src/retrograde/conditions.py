@@ -135,7 +135,7 @@ class _Space:
             else:
                 self.whole = False
         self.index = self.form(reach.element)
-        self.known = self.defined(self.index) and self.holds(reach.provided)
+        self.known &= self.defined(self.index) and self.holds(reach.provided)
         self.empty = any(low > high for low, high in self.ranges.values())
 
     def form(self, linear: Linear) -> _Form:
@@ -176,7 +176,9 @@ class _Space:
     def divide(self, step: Division) -> None:
         dividend, divisor = self.form(step.dividend), self.form(step.divisor)[ONE]
         low, high = self.interval(dividend)
-        if divisor > 0 and low >= 0 and self.defined(dividend) and self.holds(step.provided):
+        if step.quotient in self.ranges:  # the same division, written another way
+            self.known &= self.holds(step.provided)
+        elif divisor > 0 and low >= 0 and self.defined(dividend) and self.holds(step.provided):
             self.ranges[step.quotient] = (low // divisor, high // divisor)
             self.ranges[step.remainder] = (0, divisor - 1) if _moving(dividend) else (low % divisor, low % divisor)
             self.divisions.append((step.quotient, step.remainder, _moving(dividend), dividend[ONE], divisor))

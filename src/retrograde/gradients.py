@@ -204,11 +204,7 @@ class Instance:
         if loaded is None:
             adjoint_of = {} if fresh else {count + at: position for at, position in enumerate(named)}
             contended = check_overlaps(call, self.labels, self.usage, adjoint_of)
-            aligned = not any(
-                int(address) % 16
-                for address, size in zip(values[count:], call.sizes[count:], strict=True)
-                if size >= 16
-            )
+            aligned = not any(at % 16 for at, size in zip(values, call.sizes, strict=True) if size > 4)
             loaded = self.remembered.get((key, contended, aligned))
             if loaded is None:
                 request = self.options._replace(

@@ -17,6 +17,7 @@ OPTIMISATIONS = frozenset(
         "split",  # an order-free loop spread over more threads
         "short loops",  # passes over a short row unrolled, and held in registers
         "tiles",  # shared tiles refilled or put back, rather than each value read from them saved
+        "wide",  # neighbouring elements moved 16 bytes at a time
         "checkpoints",  # a loop's state saved once a chunk
     }
 )
@@ -33,7 +34,7 @@ class Request(NamedTuple):
     unseeded: tuple[int, ...] = ()
     null: tuple[int, ...] = ()
     contended: tuple[int, ...] = ()  # their adjoints overlap each other
-    aligned: bool = False  # every adjoint and seed starts on a multiple of 16 bytes
+    aligned: bool = False  # every array, adjoint and seed starts on a multiple of 16 bytes
     grid: tuple[int, ...] = (0, 0, 0)  # each extent, or 0 for any
     block: tuple[int, ...] = (0, 0, 0)
     shared_limit: int = 48 * 1024  # the bytes of shared memory that a block can have

@@ -178,6 +178,8 @@ class Ownership:
         return tuple((self.linear(polynomial), type.lowest, type.highest) for polynomial, type in claims)
 
     def linear(self, polynomial: Polynomial) -> Linear:
+        for atom in polynomial.atoms:
+            polynomial = polynomial.replaced(atom, self.whole_multiples(atom) + Polynomial.of(atom))
         terms = []
         for atoms, factor in polynomial:
             moving = [atom for atom in atoms if atom not in self.uniform]
@@ -187,26 +189,51 @@ class Ownership:
             terms.append((self.variable(moving[0]) if moving else ONE, factor, symbols))
         return tuple(terms)
 
-    def variable(self, atom: Value) -> int:
-        if atom in self.variables:
-            return self.variables[atom]
+    def division(self, atom: Value) -> tuple[Value, Polynomial, bool] | None:
+        """The dividend and divisor, if `atom` is a quotient or a remainder, and whether it is the remainder."""
         op = atom.op
-        if not isinstance(op, Apply) or len(op.operands) != 2 or op.operands[1] not in self.uniform:
-            raise _NotAffineError
+        if (
+            not isinstance(op, Apply)
+            or len(op.operands) != 2
+            or atom in self.uniform
+            or op.operands[1] not in self.uniform
+        ):
+            return None
         dividend, by = op.operands
         number = int(by.value) if isinstance(by, Const) else -1
         if op.function in ("div", "rem"):
-            divisor = self.polynomials.of(by)
-        elif op.function == "shr" and 0 <= number < 62:
-            divisor = Polynomial.of(1 << number)
-        elif op.function == "and" and number > 0 and number & (number + 1) == 0:
-            divisor = Polynomial.of(number + 1)
-        else:
+            return dividend, self.polynomials.of(by), op.function == "rem"
+        if op.function == "shr" and 0 <= number < 62:
+            return dividend, Polynomial.of(1 << number), False
+        if op.function == "and" and number > 0 and number & (number + 1) == 0:
+            return dividend, Polynomial.of(number + 1), True
+        return None
+
+    def multiples(self, dividend: Value, divisor: Polynomial) -> Polynomial:
+        """The block's part of a dividend, where it divides exactly. Without it, all ways to write a warp's number agree."""
+        size, blocks = 0 if divisor.atoms else divisor.constant, self.launch.block_index
+        terms = self.polynomials.of(dividend)
+        return Polynomial(
+            {a: f for a, f in terms if size > 0 and f > 0 and f % size == 0 and len(a) == 1 and a[0] in blocks}
+        )
+
+    def whole_multiples(self, atom: Value) -> Polynomial:
+        found = self.division(atom)
+        if found is None or found[2]:
+            return Polynomial()
+        return Polynomial({atoms: factor // found[1].constant for atoms, factor in self.multiples(*found[:2])})
+
+    def variable(self, atom: Value) -> int:
+        if atom in self.variables:
+            return self.variables[atom]
+        found = self.division(atom)
+        if found is None:
             raise _NotAffineError
-        key = self.linear(self.polynomials.of(dividend)), self.linear(divisor)
+        dividend, divisor, is_remainder = found
+        key = self.linear(self.polynomials.of(dividend) - self.multiples(dividend, divisor)), self.linear(divisor)
         quotient = self.divisions.setdefault(key, 1000 + 2 * len(self.divisions))
-        if not any(isinstance(step, Division) and step.quotient == quotient for step in self.steps):
-            self.steps[Division(quotient, quotient + 1, *key, self.within(self.polynomials.conditions(dividend)))] = (
-                None
-            )
-        return quotient + (op.function in ("rem", "and"))
+        provided = self.within(self.polynomials.conditions(dividend))
+        earlier = [step for step in self.steps if isinstance(step, Division) and step.quotient == quotient]
+        if not earlier or not set(provided) <= set(earlier[0].provided):
+            self.steps[Division(quotient, quotient + 1, *key, provided)] = None
+        return quotient + is_remainder

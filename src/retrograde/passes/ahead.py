@@ -23,6 +23,8 @@ def issue_loads_early(body: Region) -> None:
             if (is_cheap(op) or (stable and loads < _MOST_IN_FLIGHT)) and late.isdisjoint(op.operands):
                 early.append(op)
                 loads += stable
+                if isinstance(op, Load):  # a named value is printed where it stands
+                    op.result.name = op.result.name or f"{op.buffer.name}_value"
             else:
                 rest.append(op)
                 late.update(op.results)

@@ -93,6 +93,10 @@ def _comparison(make: Make, function: str, a: Value, b: Value) -> Value | None:
         return None
     if a is b:
         return const(BOOL, function in ("eq", "le"))
+    for step in ("add", "mul") if function in ("eq", "ne") and a.type.is_signed else ():
+        left, right = applied(a, step), applied(b, step)
+        if left and right and left[1] is right[1] and literal(left[1]):
+            return make(function, left[0], right[0], type=BOOL)
     if function in ("eq", "ne") and isinstance(b, Const) and b is not NULL:
         source = applied(a, "cast")
         flag = a if a.type is BOOL else source[0] if source and source[0].type is BOOL else None

@@ -73,11 +73,13 @@ class Inliner:
         body = Region(ops=[op.clone(mapping) for op in function.body.ops])
         body.yields = [mapping.get(value, value) for value in function.body.yields]
         for op in body.walk():
-            op.span = _at_call(op.span, call.span)
+            op.span = _at_call(
+                op.span, call.span, wrapper=bool(function.span and call.span and call.span[:3] == function.span[:3])
+            )
         self.inline(body, (*active, function))
         return body
 
 
-def _at_call(span: Span | None, call: Span | None) -> Span | None:
-    """Library code has no span, and takes its call's."""
-    return span._replace(caller=call) if span else call
+def _at_call(span: Span | None, call: Span | None, wrapper: bool) -> Span | None:
+    """Library code has no span, and takes its call's. A wrapper's call is not one that the user wrote."""
+    return span._replace(caller=call and call.caller if wrapper else call) if span else call

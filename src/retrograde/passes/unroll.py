@@ -38,6 +38,8 @@ def _passes(loop: Loop) -> int | None:
     if loop.operands[1] is not TRUE or not isinstance(loop.count, Const):
         return None
     carried: list[Value | None] = list(loop.operands[2:])
+    if not loop.exits_early:
+        return int(loop.count.value)
     for passes in range(1, _MOST_PASSES + 1):
         if passes >= loop.count.value:
             return int(loop.count.value)

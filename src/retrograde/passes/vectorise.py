@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Literal
 
-from retrograde.analysis.affine import Polynomials
+from retrograde.analysis.affine import Polynomial, Polynomials
 from retrograde.analysis.flow import pointed_at, written_by
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Buffer, Op, Region, Space, Value, regions_in, used_in
-from retrograde.ir.ops import Access, Atomic, Load, Store, Vector
+from retrograde.ir.core import Op, Region, Space, Value, regions_in, used_in
+from retrograde.ir.ops import Access, Apply, Atomic, Load, Store, Vector
 from retrograde.ir.types import F32
 
 _WIDEST = 16
@@ -45,32 +45,51 @@ def _joinable(op: Op, used: set[Value]) -> bool:
     return isinstance(op, Load | Store)
 
 
+class _Run:
+    """The parts of one wide access that have been seen so far, by position."""
+
+    def __init__(self, first: Access, start: Polynomial) -> None:
+        self.first, self.start = first, start
+        self.members: dict[int, Access] = {}
+
+    def blocked_by(self, op: Op, polynomials: Polynomials, distinct: bool) -> bool:
+        """Whether `op` keeps later loads from moving up to the first, or earlier writes down to the last."""
+        own, loads = self.first.buffer, isinstance(self.first, Load)
+        if isinstance(op, Access) and op.buffer is own and op.type is self.first.type:
+            distance = polynomials.of(op.index) - self.start
+            if isinstance(op, Atomic) and isinstance(self.first, Atomic) and op.adds:
+                return False
+            if not distance.atoms and loads:
+                return (
+                    op.writes
+                    and distance.constant in range(_position(self.first)[1])
+                    and distance.constant not in self.members
+                )
+            if not distance.atoms:
+                return distance.constant in self.members
+        return op.collective or any(
+            other is own
+            or (other.space is own.space is Space.GLOBAL and not (distinct or other.restrict or own.restrict))
+            for other in (written_by(op) if loads else pointed_at(op))
+        )
+
+
 def _groups(region: Region, polynomials: Polynomials, used: set[Value], distinct: bool) -> dict[Op, list[Access]]:
     """The whole groups, in program order, under each of their members."""
     whole: dict[Op, list[Access]] = {}
-    unfinished: dict[object, dict[int, Access]] = {}
-
-    def overlap(a: Buffer, b: Buffer) -> bool:
-        return a is b or (a.space is b.space is Space.GLOBAL and not (distinct or a.restrict or b.restrict))
-
+    runs: dict[object, _Run] = {}
     for op in region.ops:
-        key: object = None
-        if _joinable(op, used) and isinstance(op, Access):
+        for inner in op.walk() if runs and not isinstance(op, Apply) else ():
+            runs = {key: run for key, run in runs.items() if not run.blocked_by(inner, polynomials, distinct)}
+        if isinstance(op, Access) and _joinable(op, used) and _position(op)[1] > 1:
             position, length = _position(op)
-            key = (type(op), op.buffer, op.type, length, polynomials.of(op.index) - position)
-        for inner in op.walk() if unfinished else ():
-            for other, members in list(unfinished.items()):
-                first = next(iter(members.values()))
-                touched = written_by(inner) if isinstance(first, Load) else pointed_at(inner)
-                if other != key and (inner.collective or any(overlap(first.buffer, buffer) for buffer in touched)):
-                    del unfinished[other]
-        if key and isinstance(op, Access) and length > 1:
-            members = unfinished.setdefault(key, {})
-            if position in members:
-                members.clear()
-            members[position] = op
-            if len(members) == length:
-                group = list(unfinished.pop(key).values())
+            start = polynomials.of(op.index) - position
+            key = (type(op), op.buffer, op.type, length, start)
+            if key not in runs or position in runs[key].members:
+                runs[key] = _Run(op, start)
+            runs[key].members[position] = op
+            if len(runs[key].members) == length:
+                group = list(runs.pop(key).members.values())
                 whole |= dict.fromkeys(group, group)
     return whole
 

@@ -156,5 +156,5 @@ def lower_accumulations(body: Region, context: Context) -> None:
 _EXPLANATIONS = {
     "store": "one thread owns each element and has one term for it: a plain store",
     "add": "one thread owns each element: a plain add",
-    "atomic": "atomic, as threads may meet at an element and no gather applies",
+    "atomic": "atomic: no one thread is proved to own each element",
 }

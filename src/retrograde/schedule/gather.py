@@ -16,7 +16,7 @@ from retrograde.analysis.affine import Polynomial
 from retrograde.analysis.flow import read_by, written_in
 from retrograde.analysis.ownership import Ownership
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import TRUE, Buffer, Op, Region, Space, Value, clone_region, const, remove, substitute
+from retrograde.ir.core import TRUE, Buffer, Const, Op, Region, Space, Value, clone_region, const, remove, substitute
 from retrograde.ir.launch import UNIT, Launch, parallel
 from retrograde.ir.ops import Access, Accumulate, Alloc, If, Loop
 from retrograde.ir.types import I32, I64, U32
@@ -70,6 +70,10 @@ class _Gatherer:
         owned: list[Site] = []
         for ops in by_buffer.values():
             sites = [site for op in ops[:_MOST_SITES] if (site := self.site(op))]
+            for op in ops if len(sites) < len(ops) and ops[0].how == "atomic" else ():
+                if not isinstance(op.index, Const) and all(site.op is not op for site in sites):
+                    reason = "its address is not affine in the threads and in loops of a known length"
+                    self.context.note(op.buffer.name, op.span, f"no gather: {reason}")
             for pivots in dict.fromkeys(_pivots(site) for site in sites):
                 alike = [site for site in sites if _pivots(site) == pivots]
                 if alike[0].op.how == "atomic" and self.gains(alike):
@@ -86,6 +90,9 @@ class _Gatherer:
                 found.append(built)
                 if fused:
                     return found, True
+            else:
+                first = sites[0].op
+                self.context.note(first.buffer.name, first.span, "no gather: a term is costly, or needs earlier passes")
         return found, False
 
     def site(self, op: Accumulate) -> Site | None:
@@ -114,8 +121,6 @@ class _Gatherer:
             term = self.term(group)
             size += sum(1 for _ in term.code.walk()) if term else _MOST_OPERATIONS + 1
             if term is None or size > _MOST_OPERATIONS:
-                first = group[0].op
-                self.context.note(first.buffer.name, first.span, "no gather: a term is costly, or needs earlier passes")
                 return None
             terms.append(term)
         return terms

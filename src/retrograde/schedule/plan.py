@@ -44,6 +44,7 @@ from retrograde.schedule.rows import Rows
 from retrograde.schedule.storage import Storage
 from retrograde.schedule.sums import lower_warp_sums
 from retrograde.schedule.tapes import Tapes
+from retrograde.schedule.widths import mark_wide
 
 
 def plan_gradient(launch: Launch, usage: Usage, context: Context) -> Function:
@@ -181,12 +182,12 @@ class _Planner:
         allocate_shadows(launch, list(bins.values()), context)
         lasting = [each for each in bins.values() if each.space is Space.GLOBAL]
         spilled = shape.spill_shared(launch, context)
-        walking = bool(slots or spilled) or (context.uses("walking") and shape.shared_by_all_blocks(launch))
+        walking = [0, 1, 2] if slots or spilled else shape.axes_to_walk(launch) if context.uses("walking") else []
         # Lanes must be known to be whole before any sum is planned across them.
-        sums = context.uses("warp sums") and (walking or shares_addresses(launch.blocks))
+        sums = context.uses("warp sums") and (bool(walking) or shares_addresses(launch.blocks))
         if sums or shape.has_warp_operations(launch):
             shape.pad_to_whole_warps(launch, context)
-        walked = shape.walk(launch, spilled, context) if walking else None
+        walked = shape.walk(launch, walking, spilled, context) if walking else None
         if context.uses("registers"):
             hoist_invariants(body)
             simplify(body, distinct_buffers=True)
@@ -207,6 +208,7 @@ class _Planner:
         shape.relocate(launch, spilled, context)
         folds = [self.bins_in_scratch(each) for each in lasting]
         self.arrays.bind(body)
+        mark_wide(body, context)
         vectorise(body, distinct_buffers=True)
         prune(body)
         if body.find(Barrier):  # `__restrict__` would let the compiler hold other threads' writes in registers

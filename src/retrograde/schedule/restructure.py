@@ -30,7 +30,8 @@ def restructure(launch: Launch, arrays: Arrays, seeds: set[Buffer], movable: boo
     """The launches that replace `launch`, in order. Unless `movable`, its threads must stay as they are."""
     if context.oracle.inputs is None:
         return [launch]
-    if unroll(launch.body, lambda loop: loop.unroll == WRITE_OUT or (context.uses("short loops") and _taps(loop))):
+    taps = context.uses("short loops") and any(map(_taps, launch.body.find(Loop)))
+    if unroll(launch.body, lambda loop: loop.unroll == WRITE_OUT or (taps and _short(loop))):
         tidy(launch.body)
         issue_loads_early(launch.body)
     if context.uses("warp sums"):
@@ -77,7 +78,11 @@ def _has_atomics(region: Region) -> bool:
 def _taps(loop: Loop) -> bool:
     """A short loop of atomics. Written out, its addresses are plain enough for a gather or for registers."""
     sums = [op for op in loop.body.find(Accumulate) if op.how == "atomic" and op.buffer.space is Space.GLOBAL]
-    return isinstance(loop.count, Const) and loop.count.value <= _SHORT and bool(sums) and not cooperates(loop)
+    return bool(sums) and _short(loop)
+
+
+def _short(loop: Loop) -> bool:
+    return isinstance(loop.count, Const) and loop.count.value <= _SHORT and not cooperates(loop)
 
 
 def _split(launch: Launch, arrays: Arrays, seeds: set[Buffer], context: Context) -> bool:

@@ -13,7 +13,7 @@ from retrograde.ir.ops import WRITE_OUT, If, Load, Loop, applied
 from retrograde.schedule.bounds import Bounds
 from retrograde.schedule.context import Context
 
-_LENGTHS = (1, 2, 4, 8, 16)  # few, as each is a compilation
+_LENGTHS = (1, 2, 4, 8, 16, 32)  # few, as each is a compilation
 _LARGEST_PASS = 60  # operations
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -39,19 +40,25 @@ _WAVES = 4  # real blocks for each resident one, where they need no scratch: a s
 class Walk(NamedTuple):
     """A launch whose grid is chosen once its kernel is final."""
 
-    blocks: Value  # how many real ones; stands in until then
+    axis: int
+    blocks: Value  # the forward's, which the real ones along that axis share
     spilled: dict[Buffer, Value]  # shared arrays that lie in scratch, and the bytes of each for one block
 
 
-def shared_by_all_blocks(launch: Launch) -> bool:
-    """Whether some atomic sum goes to the same address from every block."""
-    unordered = only_added_to(launch.body)
+def axes_to_walk(launch: Launch) -> list[int]:
+    """The axes of the grid along which blocks add to the same addresses, if there are any."""
+    unordered, votes = only_added_to(launch.body), Counter[tuple[int, ...]]()
+    moving = [axis for axis, extent in enumerate(launch.grid) if extent is not UNIT]
     for op in launch.body.find(Accumulate):
         parts = reachable([op.index], lambda value: value.op.operands if isinstance(value.op, Apply) else ())
         leaves = {value for value in parts if not isinstance(value, Const) and not isinstance(value.op, Apply)}
-        if op.how == "atomic" and op.buffer in unordered and leaves <= {*launch.thread_index, *launch.params}:
-            return True
-    return False
+        plain = leaves <= {*launch.thread_index, *launch.block_index, *launch.params}
+        free = tuple(axis for axis in moving if launch.block_index[axis] not in leaves)
+        # Threads with addresses of their own gain only if very many blocks share them.
+        shared = len(free) == len(moving) or leaves.isdisjoint(launch.thread_index)
+        if op.how == "atomic" and op.buffer in unordered and plain and free and shared:
+            votes[free] += 1
+    return list(votes.most_common(1)[0][0]) if votes else []
 
 
 def pad_to_whole_warps(launch: Launch, context: Context) -> None:
@@ -105,17 +112,20 @@ def size_shared(launch: Launch, context: Context) -> None:
     launch.blocks.body.ops[:-1] = allocations
 
 
-def walk(launch: Launch, spilled: dict[Buffer, Value], context: Context) -> Walk:
-    """Each real block takes one forward block after another."""
+def walk(launch: Launch, axes: list[int], spilled: dict[Buffer, Value], context: Context) -> Walk:
+    """Each real block takes one forward block after another, along `axes`."""
     host, b = context.host, Builder()
-    total = volume(host, [host.cast(extent, I64) for extent in launch.grid])
-    if any(extent is not UNIT for extent in launch.grid[1:]):
+    walked = [extent if axis in axes else UNIT for axis, extent in enumerate(launch.grid)]
+    total = volume(host, [host.cast(extent, I64) for extent in walked])
+    if sum(extent is not UNIT for extent in walked) > 1:
         message = "this gradient takes a grid of at most 2**31 - 1 blocks in all, and got {}"
         host.add(Require(host.apply("le", total, I32.highest), message, [total]))
-    real, index = Value(U32, "real_blocks"), triple("block")
+    real, index, along = Value(U32, "real_blocks"), list(launch.block_index), axes[0]
+    index[along] = index[along].fresh()
     forward_blocks = host.apply("cast", total, type=U32, name="forward_blocks")
-    with b.stride(index[0], forward_blocks, real, "block") as rank:
-        substitute(launch.body, dict(zip(launch.block_index, coordinates(b, rank, launch.grid), strict=True)))
+    with b.stride(index[along], forward_blocks, real, "block") as rank:
+        found = coordinates(b, rank, walked)
+        substitute(launch.body, {launch.block_index[axis]: found[axis] for axis in axes})
         b.region.ops += launch.body.ops
         if launch.shared or spilled:
             b.add(Barrier())
@@ -127,8 +137,9 @@ def walk(launch: Launch, spilled: dict[Buffer, Value], context: Context) -> Walk
     resident = start.apply("mul", start.cast(real, I64), threads, name="real_threads")
     interleave(b.region, start.apply("add", first, own, name="real_thread"), resident)
     launch.body.ops = start.region.ops + b.region.ops
-    launch.blocks.body.params, launch.blocks.operands = index, [real, UNIT, UNIT]
-    return Walk(forward_blocks, spilled)
+    launch.blocks.body.params = index
+    launch.blocks.operands = [real if at == along else UNIT if at in axes else e for at, e in enumerate(launch.grid)]
+    return Walk(along, forward_blocks, spilled)
 
 
 def relocate(launch: Launch, spilled: Mapping[Buffer, Value], context: Context) -> None:
@@ -189,9 +200,12 @@ def settle_walk(launch: Launch, walked: Walk, slots: Mapping[Tape, Value], conte
         budget = host.apply("select", context.limited, limit, _USUAL_SCRATCH)
         blocks = host.apply("min", blocks, host.apply("div", budget, each))
     else:
-        blocks = host.apply("mul", blocks, _WAVES)
+        others = [UNIT if axis == walked.axis else extent for axis, extent in enumerate(launch.grid)]
+        blocks = host.apply(
+            "trips", 0, host.apply("mul", blocks, _WAVES), volume(host, [host.cast(e, I64) for e in others])
+        )
     blocks = host.apply("min", host.apply("max", blocks, 1), host.cast(walked.blocks, I64))
     real = host.apply("cast", blocks, type=U32, name="real_blocks")
-    substitute(launch.function.body, {launch.grid[0]: real})
+    substitute(launch.function.body, {launch.grid[walked.axis]: real})
     for buffer, size in sizes.items():
         context.allocate(buffer, host.apply("mul", size, blocks))

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from retrograde.analysis.affine import Polynomials
+from retrograde.analysis.affine import Polynomial, Polynomials
 from retrograde.analysis.flow import Places, merges, read_by, written_in
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Buffer, Const, Op, Region, Value, const, regions_in, substitute
 from retrograde.ir.launch import UNIT, Launch, volume
 from retrograde.ir.ops import WARP, Access, Accumulate, Alloc, Apply, If, Loop, WarpSum
-from retrograde.ir.types import I64, U32
+from retrograde.ir.types import I32, I64, U32
 from retrograde.schedule.context import Context
+from retrograde.schedule.widths import WIDEST, divisible
 
 _ENOUGH_THREADS = 1 << 18  # about as many as a large GPU holds
 _WANTED_THREADS = 1 << 21
@@ -81,6 +82,18 @@ def _take_part(b: Builder, loop: Loop, count: Value, first: Value, step: Value, 
         op.how = "atomic" if op.how == "add" else op.how
 
 
+def _in_runs(loop: Loop, length: int) -> None:
+    """Makes each pass do `length` of them."""
+    b, carried = Builder(span=loop.span), loop.body.params[1:]
+    first = b.apply("mul", loop.counter, length)
+    for offset in range(length):
+        counter = b.apply("add", first, offset, name=loop.counter.name)
+        mapping = dict(zip(loop.body.params, [counter, *carried], strict=True))
+        b.region.ops += [op.clone(mapping) for op in loop.body.ops]
+        carried = [mapping.get(value, value) for value in loop.body.yields[1:]]
+    loop.body.ops, loop.body.yields[1:] = b.region.ops, carried
+
+
 def _only_when(body: Region, ops: set[Op], leads: Value) -> None:
     for region in regions_in(body):
         region.ops = [If(leads, Region(ops=[op])) if op in ops else op for op in region.ops]
@@ -89,16 +102,23 @@ def _only_when(body: Region, ops: set[Op], leads: Value) -> None:
 def _over_lanes(launch: Launch, loop: Loop, context: Context) -> bool:
     """Where each thread walks along memory, lanes that walk together coalesce."""
     host, oracle, polynomials = context.host, context.oracle, Polynomials()
-    indices = [polynomials.of(op.index).terms for op in loop.body.find(Access)]
-    walking = [terms for terms in indices if terms.get((loop.counter,)) == 1 and len(terms) > 1]
-    walking = [terms for terms in walking if terms.get((launch.thread_index[0],)) != 1]
-    threads = launch.block[0]
+    accesses, threads = loop.body.find(Access), launch.block[0]
+    indices = [polynomials.of(op.index) for op in accesses]
+    walking = [index for index in indices if index.terms.get((loop.counter,)) == 1 and len(index.terms) > 1]
+    walking = [index for index in walking if index.terms.get((launch.thread_index[0],)) != 1]
     if 2 * len(walking) <= len(indices) or not isinstance(threads, Const) or not loop.body.find(Accumulate):
         return False
-    sizes = (size for size in (WARP, 16, 8, 4) if threads.value % size == 0)
-    parts = next((size for size in sizes if not oracle.at_most(loop.count, size - 1)), 0)
+    # Each lane takes a run of passes, if their accesses can then be joined.
+    run = WIDEST // min(op.type.size for op in accesses)
+    starts = [index - Polynomial.of(loop.counter) for index in walking]
+    wide = context.uses("wide") and context.request.aligned and run <= 4 and not loop.body.find(If)
+    wide = wide and oracle.holds(host.apply("eq", host.apply("rem", context.on_host(loop.count), run), 0))
+    if not wide or oracle.at_most(loop.count, run) or not all(divisible(start, run, context) for start in starts):
+        run = 1
+    sizes = (size for size in (WARP, 16, 8, 4, 2) if threads.value % size == 0 and size * run >= 4)
+    parts = next((size for size in sizes if not oracle.at_most(loop.count, size * run - 1)), 0)
     blocks = host.apply("mul", host.cast(launch.grid[0], I64), parts)
-    if not parts or not oracle.at_most(host.apply("mul", blocks, int(threads.value)), U32.highest // 2 * parts):
+    if not parts or not oracle.at_most(blocks, I32.highest):
         return False
     context.note("loop", loop.span, f"its passes are independent: {parts} neighbouring lanes share them")
 
@@ -115,7 +135,10 @@ def _over_lanes(launch: Launch, loop: Loop, context: Context) -> bool:
     _only_when(launch.body, {op for op in launch.body.find(Accumulate) if op not in inside}, leads)
     region, before, after = _place(launch, loop)
     b, step = Builder(Region(ops=before), loop.span), const(part.type, parts)
-    _take_part(b, loop, b.apply("trips", part, loop.count, step), part, step, leads)
+    runs = b.apply("div", loop.count, run)
+    if run > 1:
+        _in_runs(loop, run)
+    _take_part(b, loop, b.apply("trips", part, runs, step), part, step, leads)
     totals = {row.result: b.add(WarpSum(row.result, parts)).result for row in loop.carried()}
     rest = Region(ops=after, yields=region.yields)
     substitute(rest, totals)

@@ -1,0 +1,126 @@
+"""Checks that the speed is general: kernels of other kinds, the workloads rewritten, and a very long loop.
+
+    python benchmarks/other_kernels.py
+
+Needs a GPU. Times are taken as in gradients.py. An error is the largest relative 2-norm against float64 PyTorch.
+"""
+
+import functools
+import sys
+from pathlib import Path
+
+import torch
+from torch.nn import functional
+
+import retrograde as rg
+
+KERNELS = Path(__file__).parent / "others"
+
+
+def wave(device, full):
+    n = 384 if full else 11
+
+    def function(now, before, speed, dt, _):
+        laplacian = -7.5 * now
+        for r, weight in ((1, 4 / 3), (2, -1 / 12)):
+            laplacian = laplacian + weight * sum(now.roll(sign * r, axis) for sign in (1, -1) for axis in range(3))
+        step = 2 * now - before + (speed * dt) ** 2 * laplacian
+        return functional.pad(step[2:-2, 2:-2, 2:-2], [2] * 6)
+
+    now, before, speed = torch.rand(3, n, n, n, device=device).unbind()
+    inputs = {"now": now.clone(), "before": before.clone(), "speed": speed.clone(), "dt": 0.3, "n": n}
+    return (-(-n // 32), -(-n // 4), -(-n // 2)), (32, 4, 2), ("next", (n, n, n)), inputs, function
+
+
+def depthwise(device, full):
+    batch, channels, height, width = (16, 64, 256, 256) if full else (2, 3, 9, 37)
+
+    def function(image, filters, *_):
+        return functional.conv2d(image, filters, padding=1, groups=channels)
+
+    image, filters = torch.randn(batch, channels, height, width, device=device), torch.randn(channels, 1, 3, 3)
+    inputs = {"in": image, "filters": filters.to(device), "channels": channels, "height": height, "width": width}
+    return (-(-width // 32), -(-height // 8), batch * channels), (32, 8), ("out", image.shape), inputs, function
+
+
+def cross_entropy(device, full):
+    rows, classes = (65536, 1000) if full else (13, 70)
+
+    def function(logits, labels, *_):
+        return functional.cross_entropy(logits, labels.long(), reduction="none")
+
+    labels = torch.randint(classes, (rows,), dtype=torch.int32, device=device)
+    inputs = {"logits": torch.randn(rows, classes, device=device), "labels": labels, "rows": rows, "classes": classes}
+    return -(-rows // 8), 256, ("loss", (rows,)), inputs, function
+
+
+def particles(device, full):
+    side, n = (2048, 1 << 23) if full else (12, 300)
+
+    def function(position, mass, *_):
+        base = (position - 0.5).long()
+        f = position - base
+        weights = 0.5 * (1.5 - f) ** 2, 0.75 - (f - 1) ** 2, 0.5 * (f - 0.5) ** 2
+        grid = mass.new_zeros(side * side)
+        for i in range(3):
+            for j in range(3):
+                cells = (base[:, 0] + i) * side + base[:, 1] + j
+                grid = grid.index_add(0, cells, mass * weights[i][:, 0] * weights[j][:, 1])
+        return grid
+
+    position = 1 + (side - 3) * torch.rand(n, 2, device=device)
+    inputs = {"position": position, "mass": torch.rand(n, device=device), "side": side, "n": n}
+    return -(-n // 256), 256, ("grid", (side * side,)), inputs, function
+
+
+OTHER_KINDS = {case.__name__: case for case in (wave, depthwise, cross_entropy, particles)}
+
+
+def prepare(name, device, full):
+    """The forward call, the gradient call, and a function that gives the gradient's error."""
+    torch.manual_seed(0)
+    grid, block, (output, shape), inputs, function = OTHER_KINDS[name](device, full)
+    kernel, seed = rg.load(KERNELS / f"{name}.cu")[name], torch.randn(shape, device=device)
+    call = (grid, block, torch.zeros(shape, device=device), *inputs.values())
+    pullback = functools.partial(rg.gradient(kernel).pullback, *call, seeds={output: seed})
+
+    def error():
+        found = pullback()
+        leaves = {key: torch.as_tensor(inputs[key], device=device).double().requires_grad_() for key in found}
+        expected = torch.autograd.grad(function(*(inputs | leaves).values()), list(leaves.values()), seed.double())
+        return max(((a - b).norm() / b.norm()).item() for a, b in zip(found.values(), expected, strict=True))
+
+    return functools.partial(kernel.launch, *call), pullback, error
+
+
+def main():
+    from gradients import Workload, milliseconds, scratch_bytes
+
+    print(f"{torch.cuda.get_device_name()}; times in ms\n| kernel | forward | pullback | ratio | error |")
+    for name in OTHER_KINDS:
+        forward, pullback, error = prepare(name, "cuda", full=True)
+        there, back = milliseconds(forward), milliseconds(pullback)
+        print(f"| {name} | {there:.3f} | {back:.3f} | {back / there:.2f} | {error():.0e} |", flush=True)
+
+    print("| workload | pullback | rewritten | ratio |")
+    for path in sorted(KERNELS.glob("*_refactored.cu")):
+        name = path.stem.removesuffix("_refactored")
+        workload, rewritten = Workload(name, "full"), rg.gradient(rg.load(path)[name])
+        output = {"heat": "result", "nbody": "force", "recurrence": "states"}[name]
+        seeds = dict(zip([output], workload.seeds.values(), strict=True))
+        before = milliseconds(workload.pullback(rg.gradient(workload.kernel, workload.names)))
+        after = milliseconds(functools.partial(rewritten.pullback, *workload.call, seeds=seeds))
+        print(f"| {name} | {before:.3f} | {after:.3f} | {after / before:.2f} |", flush=True)
+
+    n, steps = 10**5, 10**6
+    x, gradient = torch.rand(n, device="cuda"), rg.gradient(rg.load(KERNELS / "long_loop.cu").long_loop)
+    call = (-(-n // 256), 256, torch.empty_like(x), x, steps, n)
+    found, exact = gradient.pullback(*call, seeds={"y": torch.ones_like(x)})["x"], 1 / (1 + x) ** 2
+    error = (found - exact).norm() / exact.norm()
+    print(
+        f"long loop: {scratch_bytes(gradient, call) / 1e6:.0f} MB of scratch; {error:.0e} from the limit 1 / (1 + x)²"
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(main())
