@@ -210,7 +210,7 @@ class Ownership:
         return None
 
     def multiples(self, dividend: Value, divisor: Polynomial) -> Polynomial:
-        """The block's part of a dividend, where it divides exactly. Without it, all ways to write a warp's number agree."""
+        """The block's part of a dividend, if it divides exactly. The rest is the same however a warp is numbered."""
         size, blocks = 0 if divisor.atoms else divisor.constant, self.launch.block_index
         terms = self.polynomials.of(dividend)
         return Polynomial(

@@ -4,13 +4,33 @@ from __future__ import annotations
 
 from retrograde.analysis.flow import is_cheap, written_in
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import TRUE, AdjointOf, Buffer, Op, Region, Value, const, defined_in
+from retrograde.ir.core import TRUE, AdjointOf, Buffer, Op, Region, Value, const, defined_in, regions_in, remove
 from retrograde.ir.ops import Apply, If, Load, Loop
 
 
 def hoist_invariants(body: Region) -> None:
     """No two buffers may overlap."""
     _visit(body, written_in(body.ops))
+
+
+def hoist_divisions(body: Region) -> None:
+    """Also moves a division out of the branch that guards it. That hides it from the affine analyses, so comes last."""
+    for region in regions_in(body):
+        ops, region.ops = region.ops, []
+        for op in ops:
+            if not isinstance(op, Loop):
+                region.ops.append(op)
+                continue
+            b, varying = Builder(region, op.span), defined_in([op])
+            moved = [
+                inner
+                for inner in op.body.find(Apply)
+                if inner.function in ("div", "rem") and not _on_floats(inner) and varying.isdisjoint(inner.operands)
+            ]
+            remove(op.body, set(moved))
+            for division in moved:
+                _only_if(b, b.apply("ne", division.operands[1], 0), division)
+            b.add(op)
 
 
 def _visit(region: Region, written: set[Buffer]) -> None:
@@ -33,7 +53,7 @@ def _hoist(b: Builder, loop: Loop, region: Region, varying: set[Value], written:
         if invariant and harmless:
             b.add(op)
         elif invariant and every_pass and (isinstance(op, Apply) or (unchanged and not getattr(op, "volatile", 0))):
-            _only_if_it_runs(b, loop, op)
+            _only_if(b, b.apply("and", loop.operands[1], b.apply("lt", 0, loop.count)), op)
         else:
             staying.append(op)
             for arm in op.regions if isinstance(op, If) else ():
@@ -43,8 +63,7 @@ def _hoist(b: Builder, loop: Loop, region: Region, varying: set[Value], written:
     region.ops = staying
 
 
-def _only_if_it_runs(b: Builder, loop: Loop, op: Op) -> None:
-    runs = b.apply("and", loop.operands[1], b.apply("lt", 0, loop.count))
+def _only_if(b: Builder, runs: Value, op: Op) -> None:
     if runs is TRUE:
         b.add(op)
         return

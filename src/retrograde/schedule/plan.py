@@ -16,7 +16,7 @@ from retrograde.ir.launch import Launch, linear_index, volume
 from retrograde.ir.ops import WARP, Access, Accumulate, Barrier, Clear, Copy
 from retrograde.ir.types import I32, I64
 from retrograde.passes.converge import converge
-from retrograde.passes.hoist import hoist_invariants
+from retrograde.passes.hoist import hoist_divisions, hoist_invariants
 from retrograde.passes.normalise import dissolve_custom_calls
 from retrograde.passes.promote import promote
 from retrograde.passes.prune import prune
@@ -190,6 +190,9 @@ class _Planner:
         walked = shape.walk(launch, walking, spilled, context) if walking else None
         if context.uses("registers"):
             hoist_invariants(body)
+            if walked:
+                hoist_divisions(body)
+                hoist_invariants(body)
             simplify(body, distinct_buffers=True)
             keep_in_registers(body, context)
             promote(body)
