@@ -79,16 +79,16 @@ class Launch:
 
     def _draw_seeds(self, outputs):
         given = self.arguments
-        self.seeds = {name: normal(*given[name].shape, seed=99 + at).to(given[name]) for at, name in enumerate(outputs)}
+        return {name: normal(*given[name].shape, seed=99 + at).to(given[name]) for at, name in enumerate(outputs)}
 
-    def expect(self, function):
+    def expect(self, function, seeds=None):
         """`function` takes the arguments in float64, and gives the contents of each named output after the launch."""
         given = {name: _in_double(value) for name, value in self.arguments.items()}
         leaves = {
             name: torch.as_tensor(given[name], dtype=torch.float64).clone().requires_grad_() for name in self.named
         }
         self.outputs = function(SimpleNamespace(**given | leaves))
-        self._draw_seeds(self.outputs)
+        self.seeds = seeds or self._draw_seeds(self.outputs)
         loss = sum((self.outputs[name].flatten() * seed.flatten()).sum() for name, seed in self.seeds.items())
         self.truth = dict(
             zip(leaves, torch.autograd.grad(loss, [*leaves.values()], materialize_grads=True), strict=True)
@@ -97,7 +97,7 @@ class Launch:
 
     def differences(self, twin, outputs, step=1e-6):
         """Central differences of `twin`, the same kernel in double, on the CPU."""
-        self._draw_seeds(outputs.split(", "))
+        self.seeds = self._draw_seeds(outputs.split(", "))
         given = {name: _in_double(value) for name, value in self.arguments.items()}
         given |= {name: torch.as_tensor(given[name], dtype=torch.float64).clone() for name in self.named}
         given = {name: value.numpy() if torch.is_tensor(value) else value for name, value in given.items()}

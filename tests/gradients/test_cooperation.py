@@ -118,7 +118,9 @@ def test_variables_are_constants_that_python_sets(device):
     module = rg.compile("""
         __constant__ float weights[3] = {1, 2, 3};
         __device__ float scale = 2;
-        __global__ void k(float* y, const float* x) { y[threadIdx.x] = scale * weights[threadIdx.x] * x[threadIdx.x]; }""")
+        __global__ void k(float* y, const float* x) {
+          y[threadIdx.x] = scale * weights[threadIdx.x] * x[threadIdx.x];
+        }""")
     grad, ones = gradient(module.k, "y, x", device), torch.ones(3, device=device)
     assert_near(grad.pullback(1, 3, ones.clone(), ones, seeds={"y": ones})["x"], [2, 4, 6])
     module["weights"], module["scale"] = torch.tensor([5.0, 6.0, 7.0], device=device), -1.0

@@ -25,7 +25,7 @@ def workload(name):
             outputs["next"] = outputs["next"] + a.next - torch.nn.functional.pad(a.next[1:-1, 1:-1], (1, 1, 1, 1))
         return outputs
 
-    return launch.expect(truth)
+    return launch.expect(truth, case.cotangents())
 
 
 @pytest.mark.parametrize("name", cases.WORKLOADS)
