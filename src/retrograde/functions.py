@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from retrograde.arguments import Binding, Call
 from retrograde.deduction import ArgumentKind, Open
-from retrograde.ir.types import BOOL, F64, I32, I64, Signature
+from retrograde.ir.types import BOOL, F64, I32, I64, Signature, size_of
+from retrograde.objects import decode
 from retrograde.program import Program
+from retrograde.request import Usage
 from retrograde.runtime import cache
 from retrograde.runtime.arrays import SCALARS, dtype_name, view
+from retrograde.runtime.device import Triple
 from retrograde.runtime.host import Executable
 from retrograde.source import Source
 from retrograde.variables import Setting
@@ -24,12 +28,13 @@ T = TypeVar("T")
 class Function:
     """One function, with all its template arguments known."""
 
-    def __init__(self, library: Library, name: str) -> None:
-        self._library, self._name = library, name
+    def __init__(self, library: Library, name: str, derived: tuple[object, ...] = ()) -> None:
+        """`derived` tells apart the functions that a subclass makes from the one in the source."""
+        self.library, self.name = library, name
         self._unused: list[Entry] = []  # IR that was lowered only for its signature
         self._executables: dict[tuple[int, bool], Executable] = {}
         self.fast_math = library.fast_math
-        self.digest = cache.digest(library.source.digest, name, self.fast_math)
+        self.digest = cache.digest(library.source.digest, name, self.fast_math, *derived)
         self.signature = cache.cached(("signature", self.digest), self._find_signature)
         self.bind = Binding(self.signature).bind
 
@@ -43,15 +48,20 @@ class Function:
         try:
             return self._unused.pop()
         except IndexError:
-            return self._library.source.ask(lambda unit: unit.lower(self._name))
+            return self.library.source.ask(lambda unit: unit.lower(self.name))
 
     def cached(self, parts: tuple[object, ...], build: Callable[[Entry], T]) -> T:
         """What `build` makes of this function's IR, from the disk cache if it was made before for these `parts`."""
         return cache.cached((self.digest, parts), lambda: build(self.lower()))
 
+    @functools.cached_property
+    def usage(self) -> Usage:
+        """Which arguments it reads and writes."""
+        return self.cached(("usage",), _find_usage)
+
     def settings(self) -> list[Setting]:
         """The present value of each of `signature.variables`. Later changes do not reach it."""
-        settings = self._library.settings
+        settings = self.library.settings
         return [
             settings.get(v.name) or settings.setdefault(v.name, Setting(v.initial)) for v in self.signature.variables
         ]
@@ -76,12 +86,39 @@ class Function:
             executable = self._executables[device, checked] = Executable(program, device)
         return executable
 
+    def launch(self, grid: Triple, block: Triple, shared_mem: int, call: Call, checked: bool = False) -> None:
+        executable = self.forward(call.device, checked)
+        call.require_writable(executable.program.written)
+        _settings = self.add_variables(call)
+        executable.run(grid, block, shared_mem, call.values, call.sizes, call.stream, call.like)
+
+    def call(self, call: Call) -> Any:
+        """Run a function that is not a kernel, and give its result."""
+        executable, result, stream = self.forward(call.device), self.signature.result, call.stream
+        call.require_writable(executable.program.written)
+        _settings = self.add_variables(call)
+        size = 0 if result is None else size_of(result)
+        address, free = (call.like or executable.device).allocate(size or 1, stream)
+        try:
+            if result is not None:
+                call.add(address, size)
+            executable.run((1, 1, 1), (1, 1, 1), 0, call.values, call.sizes, stream, call.like)
+            return None if result is None else decode(result, executable.device.read(address, size, stream))
+        finally:
+            free(address)
+
     def _compile(self, entry: Entry, checked: bool) -> Program:
         from retrograde.compiler import compile_call, compile_launch
 
         if self.signature.kind == "kernel":
             return compile_launch(entry, fast_math=self.fast_math, checked=checked)
         return compile_call(entry, fast_math=self.fast_math)
+
+
+def _find_usage(entry: Entry) -> Usage:
+    from retrograde.compiler import find_usage
+
+    return find_usage(entry)
 
 
 class Target:

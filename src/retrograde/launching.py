@@ -18,7 +18,7 @@ def _triple(what: str, given: Any, lowest: int, limits: Triple) -> Triple:
         if type(x) is type(y) is type(z) is int and 0 < x <= limits[0] and 0 < y <= limits[1] and 0 < z <= limits[2]:
             return x, y, z
     try:
-        extents = [*given] if isinstance(given, tuple | list) or getattr(given, "ndim", 0) else [given]
+        extents = [*given] if isinstance(given, tuple | list) or getattr(given, "ndim", None) else [given]
         x, y, z = (*map(operator.index, extents), *[1] * (3 - len(extents))) if extents else ()
     except (TypeError, ValueError):
         raise ArgumentError(f"{what} needs an integer, or a tuple of up to three, got {given!r:.80}") from None

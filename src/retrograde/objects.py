@@ -40,7 +40,7 @@ def encode(name: str, ctype: CType, value: object) -> bytes:
         raise ArgumentError(f"'{name}' holds a pointer, so it cannot be set: pass the array as a kernel's argument")
     call, size = Call(), size_of(ctype)
     if not isinstance(ctype, Scalar) and view(value) is not None:
-        element = ctype
+        element: CType = ctype
         while isinstance(element, ArrayType):
             element = element.element
         binder(name, PointerType(element))(call, value)

@@ -22,7 +22,7 @@ class Setting:
         if index not in self._addresses:
             device.require_no_capture(stream)
             address, free = device.allocate_lasting(len(self.data) or 1)
-            weakref.finalize(self, free, address).atexit = False  # type: ignore[misc]
+            weakref.finalize(self, free, address).atexit = False
             device.write(address, self.data, stream)
             self._addresses.setdefault(index, address)
         elif device.is_capturing(stream):

@@ -12,8 +12,11 @@ SOURCE = """
 #include <torch/extension.h>
 struct Item { char tag; double weight; int count[2]; };
 struct Options { float scale; const float* bias; int2 shift; };
-__global__ void axpy(float* y, const float* x, float a, short n) { if (threadIdx.x < n) y[threadIdx.x] += a * (x ? x[threadIdx.x] : 1); }
-__global__ void mixed(double* y, const Item* items, Options options, const float4* v, const void* raw, __nv_bfloat16 b, bool flag) {
+__global__ void axpy(float* y, const float* x, float a, short n) {
+    if (threadIdx.x < n) y[threadIdx.x] += a * (x ? x[threadIdx.x] : 1);
+}
+__global__ void mixed(double* y, const Item* items, Options options, const float4* v, const void* raw,
+                      __nv_bfloat16 b, bool flag) {
     y[0] = items[1].weight * items[1].count[1];
     y[1] = options.scale * options.bias[0] + options.shift.y;
     y[2] = v[1].y + ((const int*)raw)[1] + __bfloat162float(b) + flag;

@@ -29,7 +29,7 @@ HEADER_USES = code(
     atomicAdd(h, __shfl_sync(~0u, rg::half(float(t)), 2));
     atomicAdd(b, __shfl_xor_sync(~0u, rg::bfloat16(1.0), 1));
     if (__shfl_sync(~0u, t == 5, 5)) atomicAdd(y + 6, float(__shfl_sync(~0u, (signed char)-t, 3)));
-    atomicAdd(d + 1, rg::atomic_take(d));
+    atomicAdd(d + 1, d[0]);
     if (t == 0) __stcs(h + 1, __ldg(h + 2));
     assert(t < 32);
     if (t > 99) { printf("never"); rg::trap(); }
@@ -43,7 +43,7 @@ def test_the_headers_own_names(device):
     b = torch.zeros(1, dtype=torch.bfloat16, device=device)
     run(HEADER_USES, 1, 32, y, h, b, d)
     assert y.tolist() == [32, 64, 96, 128, 32, 64, -96, 0]
-    assert (h.tolist(), b.tolist(), d.tolist()) == ([64, 9, 9], [32], [0, 7])
+    assert (h.tolist(), b.tolist(), d.tolist()) == ([64, 9, 9], [32], [7, 224])
 
 
 def test_the_header_compiles_for_old_and_new_gpus(tmp_path):
@@ -58,7 +58,8 @@ def test_the_header_compiles_for_old_and_new_gpus(tmp_path):
 
 def test_parameters_of_every_size_arrive(device):
     kernel = code(
-        "double* y, bool a, double b, signed char c, rg::half d, long long e, rg::bfloat16 f, float g, unsigned short h",
+        "double* y, bool a, double b, signed char c, rg::half d, long long e, rg::bfloat16 f, float g, "
+        "unsigned short h",
         "y[0] = a, y[1] = b, y[2] = c, y[3] = float(d), y[4] = e, y[5] = float(f), y[6] = g, y[7] = h;",
         [POINTER, BOOL, F64, I8, F16, I64, BF16, F32, U16],
     )
@@ -130,7 +131,8 @@ def test_lanes_that_exited_or_branched_away(device):
 
 
 def test_16_bit_floats_round_once_to_nearest_even(device):
-    body = "h[i] = rg::half(x[i]), b[i] = rg::bfloat16(x[i]), hf[i] = rg::half(float(x[i])), bf[i] = rg::bfloat16(float(x[i]));"
+    body = "h[i] = rg::half(x[i]), b[i] = rg::bfloat16(x[i]);"
+    body += "hf[i] = rg::half(float(x[i])), bf[i] = rg::bfloat16(float(x[i]));"
     kernel = code("double* x, rg::half* h, rg::bfloat16* b, rg::half* hf, rg::bfloat16* bf", body)
     for which, dtype in enumerate((torch.float16, torch.bfloat16)):
         finite = torch.tensor(math.inf, dtype=dtype).view(torch.int16).item()

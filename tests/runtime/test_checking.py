@@ -25,7 +25,10 @@ __global__ void faulty(float* y, const float* x, int how) {
         else { __syncthreads(); y[i] = tile[2]; }  // another
     }
     if (how == 10) { if (t < 3) y[i] = __shfl_sync(~0u, x[i], 5); __syncthreads(); }  // stuck
-    if (how == 11) { __syncthreads(); y[i] = tile[0]; if (t == 0) tile[0] = -1; __syncthreads(); y[i] += tile[0]; }  // early
+    if (how == 11) {
+        __syncthreads(); y[i] = tile[0]; if (t == 0) tile[0] = -1;  // early
+        __syncthreads(); y[i] += tile[0];
+    }
 }
 
 __global__ void sound(float* y, unsigned char* bytes, float* total, const float* x) {

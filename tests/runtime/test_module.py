@@ -124,7 +124,8 @@ def test_a_warm_start_imports_no_compiler_and_no_framework():
 import sys, retrograde as rg
 assert "numpy" not in sys.modules
 assert rg.compile("template <class T> T f(T x) { return x + 1; }").f(2) == 3
-print([name for name in ("retrograde.frontend", "retrograde.compiler", "torch", "jax", "cuda.bindings") if name in sys.modules])
+heavy = "retrograde.frontend", "retrograde.compiler", "torch", "jax", "cuda.bindings"
+print([name for name in heavy if name in sys.modules])
 import retrograde.elementwise
 assert callable(rg.elementwise)
 """

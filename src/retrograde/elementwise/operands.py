@@ -28,6 +28,19 @@ def is_plain_tensor(kind: object) -> bool:
     return torch is not None and kind in (torch.Tensor, torch.nn.Parameter)
 
 
+def is_tracked(values: Sequence[Any]) -> bool:
+    """Whether PyTorch's autograd follows any of these."""
+    forward_ad = sys.modules.get("torch.autograd.forward_ad")
+    if forward_ad is None:
+        return False
+    for value in values:
+        if getattr(value, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
+            return True
+    return forward_ad._current_level >= 0 and any(
+        hasattr(value, "requires_grad") and forward_ad.unpack_dual(value).tangent is not None for value in values
+    )
+
+
 def read(values: Sequence[Any], key: list[object]) -> tuple[list[Any], list[Array | None]]:
     """Each value's address, or itself if it is no array; and its adapter. Adds to `key` all that a plan depends on.
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from retrograde.elementwise.operands import (
     broadcast_shape,
     check_output_layout,
     check_output_memory,
+    is_tracked,
     promoted_type,
     read,
 )
@@ -26,8 +28,9 @@ _MOST_CALLS = 4096  # layouts remembered by one operator
 class Operator:
     """A scalar function applied to each element of arrays that broadcast together."""
 
-    def __init__(self, function: ScalarFunction, seed_name: str = "seed") -> None:
+    def __init__(self, function: ScalarFunction, seed_name: str = "seed", reverse_pullback: Any = None) -> None:
         self._function, self._seed_name = function, seed_name
+        self._reverse_pullback = reverse_pullback  # for autograd, where the second derivative is known
         self._calls: dict[tuple[object, ...], Call] = {}
 
     def __repr__(self) -> str:
@@ -35,6 +38,8 @@ class Operator:
 
     def __call__(self, /, *operands: Any, out: Any = None) -> Any:
         """The function's value at each position. It is written to `out` if given, which may be exactly an operand."""
+        if is_tracked(operands if out is None else (*operands, out)):
+            return self._record(operands, out)
         key: list[object] = [out is None]
         arguments, arrays = read(operands if out is None else (*operands, out), key)
         call = self._calls.get(tuple(key)) or self._remember(key, self._plan_value(operands, out))
@@ -56,6 +61,11 @@ class Operator:
             valid = False
         if not valid:
             raise ArgumentError(f"{self._function.name}: need must be {len(operands)} booleans, got {need!r}")
+        if is_tracked((seed, *operands)):
+            from retrograde.elementwise.autograd import record
+
+            pullback = functools.partial(self.pullback, need=wanted)
+            return record(self._function.name, pullback, self._reverse_pullback, (seed, *operands))
         key: list[object] = [wanted]
         arguments, arrays = read((*operands, seed), key)
         call = self._calls.get(tuple(key)) or self._remember(key, self._plan_pullback(seed, operands, wanted))
@@ -63,6 +73,17 @@ class Operator:
         if len(results) == len(operands):
             return tuple(results)
         return tuple([results.pop(0) if given else None for given in call.given])
+
+    def _record(self, operands: Sequence[Any], out: Any) -> Any:
+        from retrograde.elementwise.autograd import record
+
+        def reverse(seeds: Sequence[Any], values: Sequence[Any], need: Sequence[bool]) -> Sequence[Any]:
+            return self.pullback(seeds[0], *values, need=need)
+
+        if out is not None:
+            name = self._function.name
+            raise ArgumentError(f"{name}: autograd cannot follow 'out': leave it out, or call under torch.no_grad()")
+        return record(self._function.name, lambda *values: (self(*values),), reverse, operands)[0]
 
     def _remember(self, key: list[object], call: Call) -> Call:
         if len(self._calls) >= _MOST_CALLS:

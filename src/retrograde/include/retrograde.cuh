@@ -97,12 +97,6 @@ __device__ __forceinline__ T add_by_swapping(T* address, T value) {
     return bit_cast<T>(seen);
 }
 
-// Gives the value and leaves zero.
-__device__ __forceinline__ float atomic_take(float* address) { return atomicExch(address, 0.0f); }
-__device__ __forceinline__ double atomic_take(double* address) {
-    return bit_cast<double>(atomicExch(reinterpret_cast<unsigned long long*>(address), 0ull));
-}
-
 template <int N>
 __device__ __forceinline__ void atomic_add(Pack<float, N>* address, Pack<float, N> value) {
 #if __CUDA_ARCH__ >= 900

@@ -22,7 +22,15 @@ def _operator(name: str, function: str = "") -> Operator:
     from retrograde.module import load
 
     module = load(_os.path.join(_os.path.dirname(__file__), "operators.cu"))
-    return Operator(ScalarFunction(module[function or name], name), seed_name="dy")
+    return Operator(
+        ScalarFunction(module[function or name], name), "dy", _reverse_div_grad if name == "div_grad" else None
+    )
+
+
+def _reverse_div_grad(*arguments: Any) -> Any:
+    from retrograde.elementwise.autograd import reverse_div_grad
+
+    return reverse_div_grad(*arguments)
 
 
 def div_grad(dy: Any, a: Any, b: Any, *, need: Sequence[bool] = (True, True)) -> tuple[Any, ...]:

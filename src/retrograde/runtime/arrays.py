@@ -240,6 +240,8 @@ def _find_adapter(kind: type) -> Callable[[Any], Array] | None:
             base = getattr(base, name, None)
         return base is not None and issubclass(kind, base)
 
+    if issubclass(kind, Array):
+        return lambda array: array
     if is_a("numpy", "ndarray"):
         return NumpyArray
     if is_a("torch", "Tensor"):

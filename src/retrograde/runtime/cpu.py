@@ -93,7 +93,7 @@ class CpuKernel(CompiledKernel):
         self.code, self._scheduler, self._fibres, self._cores = code, scheduler, fibres, cores
         self._entry = ctypes.addressof(ctypes.c_char.in_dll(library, "rg_kernel"))
         self._pack = struct.Struct("@" + layout(code.params)).pack
-        weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False  # type: ignore[misc]
+        weakref.finalize(self, _ctypes.dlclose, library._handle).atexit = False
 
     def prepare(self, block: Triple, shared: int) -> None:
         if shared > MOST_SHARED:

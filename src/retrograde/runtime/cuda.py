@@ -180,14 +180,12 @@ class CudaKernel(CompiledKernel):
                 self._pack(memory, 0, *grid, *block, shared, stream, self._size, *values)
             except (struct.error, OverflowError):
                 self._pack(memory, 0, *grid, *block, shared, stream, self._size, *packable(self.code.params, values))
-        if not values:
-            extra = None
         device = self._device
         device.get_context(context_pointer)
         if context.value == device.context:
-            result = device.launch_kernel(config, self._handle, None, extra)
+            result = device.launch_kernel(config, self._handle, None, extra if values else None)
         else:
-            result = device.in_context(device.launch_kernel, config, self._handle, None, extra)
+            result = device.in_context(device.launch_kernel, config, self._handle, None, extra if values else None)
         if result:
             self.prepare(block, shared)
             raise driver.failure(result, f"to launch {self.code.name} on a grid of {grid} and blocks of {block}")

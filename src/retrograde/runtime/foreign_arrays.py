@@ -53,13 +53,19 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
+def dlpack_place(capsule: object) -> tuple[int, int]:
+    """The device and the address of the array in a capsule from before DLPack 1.0."""
+    tensor = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+    return CPU if tensor.device_type in _DLPACK_HOST else tensor.device_id, tensor.data + tensor.byte_offset
+
+
 class GpuArray:
     """A result for a caller whose library offers no way to make one. It has the CUDA array interface."""
 
     def __init__(self, shape: Shape, dtype: Any, device: int, stream: int) -> None:
         self.shape, self.dtype = shape, dtype
         address, free = get_device(device).allocate_lasting(max(1, math.prod(shape) * dtype.itemsize))
-        weakref.finalize(self, free, address).atexit = False  # type: ignore[misc]
+        weakref.finalize(self, free, address).atexit = False
         self.__cuda_array_interface__ = {
             "version": 3,
             "shape": shape,
@@ -73,6 +79,7 @@ class GpuArray:
 class ForeignArray(Array):
     __slots__ = ("_capsule", "_itemsize", "_shape", "_stream", "_strides")
     synchronous = True
+    _itemsize: int
 
     def __init__(self, array: Any) -> None:
         self.object, self._stream = array, 0

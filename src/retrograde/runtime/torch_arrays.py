@@ -11,8 +11,8 @@ from retrograde.errors import ArgumentError
 from retrograde.runtime.arrays import Array, Shape
 from retrograde.runtime.device import CPU, Allocation, get_device
 
-_NAMES = {dtype: str(dtype).removeprefix("torch.") for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)}
-DTYPES = {name: dtype for dtype, name in _NAMES.items()}
+NAMES = {dtype: str(dtype).removeprefix("torch.") for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)}
+DTYPES = {name: dtype for dtype, name in NAMES.items()}
 _native: Any = torch._C
 
 
@@ -22,7 +22,7 @@ class TorchArray(Array):
     __slots__ = ()
 
     def __init__(self, tensor: torch.Tensor) -> None:
-        self.dtype = dtype = _NAMES[tensor.dtype]
+        self.dtype = dtype = NAMES[tensor.dtype]
         self.writable = True
         if tensor.is_neg() or (dtype[0] == "c" and tensor.is_conj()):
             tensor, self.writable = tensor.detach().resolve_conj().resolve_neg(), False
@@ -49,7 +49,7 @@ class TorchArray(Array):
         return strides
 
     def stream(self) -> int:
-        return 0 if self.device == CPU else _native._cuda_getCurrentRawStream(self.device)  # type: ignore[no-any-return]
+        return 0 if self.device == CPU else _native._cuda_getCurrentRawStream(self.device)
 
     def empty(
         self, shape: Shape, dtype: str | None = None, strides: Shape | None = None, stream: int | None = None
@@ -80,7 +80,7 @@ class TorchArray(Array):
         fresh = object.__new__(TorchArray)
         fresh.object, fresh.address, fresh.nbytes = tensor, tensor.data_ptr(), tensor.nbytes
         fresh.dtype, fresh.device, fresh.contiguous, fresh.writable = (
-            _NAMES[tensor.dtype],
+            NAMES[tensor.dtype],
             self.device,
             contiguous,
             True,

@@ -1,0 +1,100 @@
+"""The `retrograde` command. It exits with 0 on success, 1 on an error, and 2 on a bad command line."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Sequence
+
+from retrograde.cli import doctor, inspecting
+from retrograde.errors import Error
+from retrograde.runtime import cache
+
+_BOLD, _RED, _GREEN = "1", "1;31", "1;32"
+
+
+def _extents(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"\d+(,\d+){0,2}", text):
+        raise argparse.ArgumentTypeError(f"needs up to three integers, such as 16,16, got '{text}'")
+    return tuple(map(int, text.split(",")))
+
+
+def _show_cache(options: argparse.Namespace) -> int:
+    if options.clear:
+        cache.shrink(0)
+    sizes = [size for _, size, _ in cache.entries()]
+    print(f"{cache.folder()}: {len(sizes)} entries, {sum(sizes) / 2**20:.1f} of {cache.SIZE_LIMIT >> 20} MiB")
+    if options.clear and sizes:
+        raise Error("some entries could not be deleted: check the folder's permissions")
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="retrograde", description="Gradient kernels from unmodified CUDA C++.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    source = argparse.ArgumentParser(add_help=False)
+    source.add_argument("file", help="a CUDA source file")
+    source.add_argument(
+        "-I", dest="include_dirs", action="append", default=[], metavar="DIR", help="search for headers"
+    )
+    source.add_argument(
+        "-D", dest="defines", action="append", default=[], metavar="NAME[=VALUE]", help="define a macro"
+    )
+    source.add_argument("--fast-math", action="store_true", help="as nvcc's --use_fast_math")
+
+    command = commands.add_parser("list", parents=[source], help="show a file's kernels, functions and variables")
+    command.set_defaults(run=inspecting.list_functions)
+
+    command = commands.add_parser("explain", parents=[source], help="show a launch's gradient code, and why it is so")
+    command.add_argument("kernel", help="its name, with template arguments if it has any")
+    command.add_argument("--names", help="the outputs and inputs to differentiate, such as y,x (default: all)")
+    command.add_argument("--grid", type=_extents, required=True, metavar="X[,Y[,Z]]")
+    command.add_argument("--block", type=_extents, required=True, metavar="X[,Y[,Z]]")
+    command.add_argument("--shared-mem", type=int, default=0, metavar="BYTES")
+    command.add_argument("--deterministic", action="store_true")
+    command.add_argument(
+        "--with",
+        dest="values",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a scalar's value, which each integer needs, or an array's length (0 for a null pointer)",
+    )
+    command.set_defaults(run=inspecting.explain)
+
+    command = commands.add_parser("doctor", help="show what is installed, what is missing, and how to get it")
+    command.set_defaults(run=doctor.examine)
+
+    command = commands.add_parser("cache", help="show the disk cache's place and size")
+    command.add_argument("--clear", action="store_true", help="delete its entries")
+    command.set_defaults(run=_show_cache)
+    return parser
+
+
+def _report(error: Error) -> None:
+    def paint(style: str, text: str) -> str:
+        return f"\x1b[{style}m{text}\x1b[0m" if sys.stderr.isatty() and not os.environ.get("NO_COLOR") else text
+
+    first, *rest = str(error).split("\n")
+    lines = [paint(_GREEN, line) if line.strip() == "^" else line for line in rest]
+    print(f"{paint(_RED, 'error:')} {paint(_BOLD, first)}", *lines, sep="\n", file=sys.stderr)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        status: int = options.run(options)
+        sys.stdout.flush()
+    except Error as error:
+        _report(error)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as under `| head`; Python would complain again when it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status

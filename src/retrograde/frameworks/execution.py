@@ -1,0 +1,143 @@
+"""Matches a flattened call with the kernel's parameters: which function it means, and what its results are."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from retrograde.arguments import mismatch
+from retrograde.errors import ArgumentError
+from retrograde.frameworks.interface import Flat, Interface
+from retrograde.frameworks.script import Buffer
+from retrograde.functions import Function, Target
+from retrograde.gradients import Instance, gradient
+from retrograde.ir.types import CType, PointerType, Scalar, StructType, leaves, size_of, sole_scalar
+from retrograde.module import Kernel
+from retrograde.runtime.arrays import Array, Shape
+from retrograde.runtime.device import CPU
+
+_ALIGNMENT = 16
+
+
+def _output_dtype(name: str, ctype: CType) -> str:
+    pointer = ctype.fields[0].type if isinstance(ctype, StructType) and ctype.kind == "accessor" else ctype
+    scalar = sole_scalar(pointer.pointee) if isinstance(pointer, PointerType) else None
+    if not isinstance(pointer, PointerType) or scalar is None:
+        raise ArgumentError(f"'{name}' cannot be an output: that must be a pointer to numbers of one type")
+    is_complex = isinstance(pointer.pointee, StructType) and pointer.pointee.kind == "complex"
+    return f"complex{16 * scalar.size}" if is_complex else scalar.dtype
+
+
+def is_inexact(dtype: str) -> bool:
+    return "float" in dtype or "complex" in dtype
+
+
+class Execution:
+    """One kernel with its outputs chosen. It makes a `Form` for each kind of call."""
+
+    def __init__(self, target: Target, interface: Interface, deterministic: bool, scratch_limit: int | None) -> None:
+        self.target, self.interface = target, interface
+        self._options: dict[str, Any] = {"deterministic": deterministic, "scratch_limit": scratch_limit}
+        if not isinstance(deterministic, bool):
+            raise mismatch("deterministic", "True or False", deterministic)
+        if scratch_limit is not None and not (hasattr(scratch_limit, "__index__") and scratch_limit >= 0):
+            raise mismatch("scratch_limit", "a count of bytes or None", scratch_limit)
+        self._forms: dict[tuple[object, ...], Form] = {}
+        self.memory: dict[object, Any] = {}  # for the framework to remember calls in
+        if target.fixed:
+            self.outputs_of(target.fixed)
+
+    def outputs_of(self, function: Function) -> dict[int, str]:
+        """The dtype of each output, by its position among the flattened arguments."""
+        dtypes, position, written = {}, 0, function.usage.written
+        signature = function.signature
+        for name, ctype in signature.parameters:
+            count = len([*leaves(ctype)])
+            if name in self.interface.output_names:
+                dtypes[position] = _output_dtype(name, ctype)
+            elif not written.isdisjoint(range(position, position + count)):
+                raise ArgumentError(
+                    f"{signature.name} writes to '{name}', which is not among the outputs. Give outputs['{name}'] "
+                    'a function for its shape, or "inout" to get an updated copy'
+                )
+            position += count
+        for at, variable in enumerate(signature.variables, position):
+            if at in written:
+                raise ArgumentError(f"{signature.name} writes to the variable '{variable.name}': make it an output")
+        return dtypes
+
+    def differentiate(self, function: Function, names: set[str]) -> Instance:
+        return gradient(Kernel(self.target), names, **self._options)._instance(function)
+
+    def form(self, flat: Flat, dtypes: Sequence[str]) -> Form:
+        key = (flat.layout, *dtypes, *[0 in array.shape for array in flat.arrays])
+        return self._forms.get(key) or self._forms.setdefault(key, Form(self, flat, dtypes))
+
+
+class Form:
+    """What calls with one layout and one set of dtypes share. It needs no sizes, which may be symbolic.
+
+    A forward call has a result for each output that is not null. If the kernel has variables there is one more, a
+    copy of their bytes, which the way back takes as its last seed.
+    """
+
+    def __init__(self, execution: Execution, flat: Flat, dtypes: Sequence[str]) -> None:
+        self._execution, interface, names = execution, execution.interface, execution.target.parameter_names
+        self._instances: dict[frozenset[int], Instance] = {}
+        self._fresh = [at for at, name in enumerate(names) if name in interface.shapes]
+        shapes = [[1 if extent else 0 for extent in array.shape] for array in flat.arrays]
+        arrays = [Buffer(shape, dtype, CPU) for shape, dtype in zip(shapes, dtypes, strict=True)]
+        blank = Flat(flat.layout, arrays, [1] * len(flat.integers), [1.0] * len(flat.floats))
+        self.function = execution.target.resolve(self.arguments(blank, arrays, lambda *_: None)[0])
+        signature, found = self.function.signature, execution.outputs_of(self.function)
+        outputs = dict(zip(map(names.index, interface.output_names), found, strict=True))
+        arguments = self.arguments(blank, arrays, lambda at, shape: Buffer(shape, found[outputs[at]], CPU))[0]
+        bound, self._leaves = self.function.bind(arguments).arrays, signature.leaves()
+
+        # For each array: its position among the flattened arguments, unless it is an integer or complex scalar.
+        self.places = [bound.index(array) if array in bound else None for array in arrays]
+        types = [None if place is None else self._leaves[place].type for place in self.places]
+        self.pointers = [index for index, ctype in enumerate(types) if isinstance(ctype, PointerType)]
+        self.scalars = [index for index in range(len(arrays)) if index not in self.pointers]
+        self.gradient_dtypes = [t.dtype if isinstance(t, Scalar) else own for t, own in zip(types, dtypes, strict=True)]
+
+        # For each output that is not null: its parameter's index, its position, and for "inout" its array's index.
+        self.results = [at for at in outputs if arguments[at] is not None]
+        self.positions = [outputs[at] for at in self.results]
+        self.sources = [None if at in self._fresh else arrays.index(arguments[at]) for at in self.results]
+        self.dtypes = [arguments[at].dtype for at in self.results] + ["uint8"] * bool(signature.variables)
+        self.variables: list[tuple[int, int]] = []  # the offset and size of each in their copy
+        self._variable_bytes = 0
+        for variable in signature.variables:
+            self.variables.append((self._variable_bytes, size := size_of(variable.type)))
+            self._variable_bytes += size + -size % _ALIGNMENT
+
+    def arguments(
+        self, flat: Flat, arrays: Sequence[Array], output: Callable[[int, Shape], Array | None]
+    ) -> tuple[list[Any], list[Any]]:
+        """The kernel's arguments, and its launch as it was given. `output` makes one from its index and shape."""
+        arguments, shapes, launch = flat.rebuild(arrays)
+        for at, shape in zip(self._fresh, shapes, strict=True):
+            arguments.insert(at, None if shape is None else output(at, shape))
+        return arguments, launch
+
+    def shapes(self, flat: Flat) -> list[Any]:
+        """Of each result."""
+        given = dict(zip(self._fresh, flat.rebuild(flat.arrays)[1], strict=True))
+        pairs = zip(self.results, self.sources, strict=True)
+        shapes = [given[at] if source is None else flat.arrays[source].shape for at, source in pairs]
+        return shapes + [(self._variable_bytes,)] * bool(self.variables)
+
+    def instance(self, seeded: Sequence[int], needed: Sequence[int]) -> Instance | None:
+        """The gradient from these results to these arrays; None if the kernel writes none of those results."""
+        places = [place for index in needed if (place := self.places[index]) is not None]
+        if len(places) < len(needed):
+            raise ArgumentError("a complex or integer scalar has no gradient here: pass its parts as a tuple of floats")
+        outputs = [self.positions[index] for index in seeded if index < len(self.results)]
+        if self.function.usage.written.isdisjoint(outputs):
+            return None
+        key = frozenset((*outputs, *places))
+        if key not in self._instances:
+            names = {self._leaves[position].path.replace("[", ".").partition(".")[0] for position in key}
+            self._instances[key] = self._execution.differentiate(self.function, names)
+        return self._instances[key]

@@ -1,0 +1,168 @@
+"""The caller's side of a kernel that is used as a function. TorchDynamo traces this file, so it stays plain."""
+
+from __future__ import annotations
+
+import functools
+import json
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from retrograde.errors import ArgumentError
+from retrograde.functions import Target
+from retrograde.suggestions import suggestion
+
+Callback = Callable[[Any], Any]
+Outputs = Mapping[str, Callback | str]
+
+
+class UnknownInput(ArgumentError, AttributeError):
+    """Also an AttributeError, so that `hasattr` works on the inputs."""
+
+
+class Inputs:
+    """What a callback gets: each input by name, as `a.u` or `a["in"]`."""
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        self._rg_values = values
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._rg_values:
+            raise UnknownInput(
+                f"a callback asked for '{name}', which is not an input{suggestion(name, self._rg_values)}"
+            )
+        return self._rg_values[name]
+
+    def __getattr__(self, name: str) -> Any:
+        return self[name]
+
+
+class Flat:
+    """A call as flat lists. `layout` is JSON for its inputs, output shapes and launch, with a letter for each item."""
+
+    def __init__(self, layout: str, arrays: Sequence[Any], integers: Sequence[Any], floats: Sequence[Any]) -> None:
+        self.layout, self.arrays, self.integers, self.floats = layout, list(arrays), list(integers), list(floats)
+        self.present: list[bool] = []  # for each output, whether it is not null
+
+    def rebuild(self, arrays: Sequence[Any]) -> Any:
+        """The inputs, the output shapes and the launch, with these in place of the arrays."""
+        integers = iter(self.integers)
+        sources = {"a": iter(arrays), "i": integers, "b": map(bool, integers), "f": iter(self.floats)}
+        return _fill(_parse(self.layout), sources)
+
+    def arrange(self, results: Sequence[Any]) -> Any:
+        """What the caller gets: the one output or a tuple of them, with None for each that is null."""
+        outputs = [results[sum(self.present[:at])] if present else None for at, present in enumerate(self.present)]
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+_parse = functools.lru_cache(1024)(json.loads)
+
+
+def _fill(node: Any, sources: Mapping[str, Iterator[Any]]) -> Any:
+    if type(node) is list:
+        return [next(sources[item]) if type(item) is str else _fill(item, sources) for item in node]
+    return node and dict(zip(node, _fill(list(node.values()), sources), strict=True))
+
+
+class Interface:
+    """`integers` and `arrays` are the framework's types: those that stand for an int, and those of its arrays."""
+
+    def __init__(
+        self, target: Target, outputs: Outputs, launch: Callback, integers: tuple[type, ...], arrays: tuple[type, ...]
+    ) -> None:
+        self.name, names = target.name, target.parameter_names
+        if target.kind != "kernel":
+            raise ArgumentError(f"{self.name} is not a kernel: for a function of scalars, use rg.elementwise")
+        if not isinstance(outputs, Mapping) or not outputs:
+            raise ArgumentError(f'outputs needs a dict such as {{"y": lambda a: a.x.shape}}, got {outputs!r:.80}')
+        for name, how in outputs.items():
+            if name not in names:
+                raise ArgumentError(f"{self.name} has no parameter '{name}'{suggestion(str(name), names)}")
+            if not (callable(how) or (isinstance(how, str) and how == "inout")):
+                raise ArgumentError(
+                    f"outputs['{name}'] needs a function that gives a shape, or \"inout\", got {how!r:.80}"
+                )
+        if not callable(launch):
+            raise ArgumentError(f"launch needs a function such as lambda a: (grid, block), got {launch!r:.80}")
+        self.output_names = [name for name in names if name in outputs]
+        self.shapes = {name: how for name in self.output_names if callable(how := outputs[name])}
+        self.input_names = [name for name in names if name not in self.shapes]
+        self.launch, self.integer_types, self.array_types = launch, integers, arrays
+
+    def flatten(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Flat:
+        names = self.input_names
+        values = {names[at]: args[at] for at in range(min(len(args), len(names)))}
+        for name in keywords:
+            if name in names:
+                values[name] = keywords[name]
+        if not len(values) == len(names) == len(args) + len(keywords):
+            given = f"{len(args)}{''.join(f' and {name}=' for name in keywords)}"
+            raise ArgumentError(f"{self.name} takes {len(names)} inputs ({', '.join(names)}), got {given}")
+        flat, inputs = Flat("", (), (), ()), Inputs(values)
+        given = ",".join([self._add(flat, name, values[name]) for name in names])
+        found = {name: callback(inputs) for name, callback in self.shapes.items()}
+        shapes = ",".join([self._add_shape(flat, name, shape) for name, shape in found.items()])
+        flat.present = [(found if name in found else values)[name] is not None for name in self.output_names]
+        flat.layout = f"[[{given}],[{shapes}],{self._add_launch(flat, self.launch(inputs))}]"
+        return flat
+
+    def _add(self, flat: Flat, name: str, value: Any) -> str:
+        if isinstance(value, self.array_types):
+            flat.arrays.append(value)
+            return '"a"'
+        if isinstance(value, bool):
+            flat.integers.append(int(value))
+            return '"b"'
+        if isinstance(value, self.integer_types):
+            flat.integers.append(value)
+            return '"i"'
+        if isinstance(value, float):
+            flat.floats.append(float(value))
+            return '"f"'
+        if value is None:
+            return "null"
+        if isinstance(value, complex):
+            return self._add(flat, name, (value.real, value.imag))
+        if isinstance(value, (tuple, list)):
+            return "[" + ",".join([self._add(flat, name, item) for item in value]) + "]"
+        if isinstance(value, dict) and all(isinstance(key, str) and key.isidentifier() for key in value):
+            return "{" + ",".join([f'"{key}":{self._add(flat, name, item)}' for key, item in value.items()]) + "}"
+        if getattr(value, "shape", None) == () and hasattr(value, "item"):
+            return self._add(flat, name, value.item())
+        raise ArgumentError(
+            f"'{name}' needs a {self.array_types[0].__name__}, a number, None, or a tuple or dict of them, "
+            f"got a {type(value).__name__}"
+        )
+
+    def _add_extents(self, flat: Flat, given: Any) -> str:
+        """Empty unless `given` is one count or several."""
+        extents = given if isinstance(given, (tuple, list)) else [given]
+        for extent in extents:
+            try:
+                count = extent if isinstance(extent, self.integer_types) else operator.index(extent)
+            except TypeError:
+                return ""
+            if isinstance(count, bool) or count < 0:  # type: ignore[operator]
+                return ""
+            flat.integers.append(count)
+        return "[" + ",".join(['"i"'] * len(extents)) + "]"
+
+    def _add_shape(self, flat: Flat, name: str, shape: Any) -> str:
+        layout = "null" if shape is None else self._add_extents(flat, shape)
+        if not layout:
+            raise ArgumentError(f"the callback of outputs['{name}'] must give a shape or None, {_got(shape)}")
+        return layout
+
+    def _add_launch(self, flat: Flat, launch: Any) -> str:
+        if isinstance(launch, (tuple, list)) and len(launch) in (2, 3):
+            parts = [self._add_extents(flat, part) for part in (*launch, 0)[:3]]
+            if all(parts) and parts[2] == '["i"]':
+                return "[" + ",".join(parts) + "]"
+        raise ArgumentError(f"the launch callback must give (grid, block) or (grid, block, shared_mem), {_got(launch)}")
+
+
+def _got(value: object) -> str:
+    text = repr(value)
+    advice = ". Under jax.jit, make the integers that it uses static" if "Tracer" in text else ""
+    return f"of integers that are not negative, got {text:.120}{advice}"

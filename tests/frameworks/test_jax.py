@@ -1,0 +1,100 @@
+"""`rg.jax.function`, against the same computations in plain JAX."""
+
+import os
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import retrograde as rg
+
+X, W = np.linspace(-2, 3, 12, dtype=np.float32).reshape(3, 4), np.float32([2, -3])
+
+
+@pytest.fixture(autouse=True)
+def place(device):
+    if device == "cuda" and jax.default_backend() != "gpu":
+        pytest.skip("this JAX has no GPU")
+    with jax.default_device(jax.devices(device)[0]):
+        yield
+
+
+@pytest.fixture(scope="module")
+def wave(module):
+    return rg.jax.function(module.wave, outputs={"y": lambda a: a.x.shape}, launch=lambda a: ((a.n + 31) // 32, 32))
+
+
+def plain_wave(x, w, scale, n):
+    return scale * jnp.sin(x) * w[jnp.arange(n) % 2].reshape(x.shape)
+
+
+def assert_close(ours, plain):
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-5), ours, plain)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda loss: loss,
+        lambda loss: jax.grad(loss, 1),
+        lambda loss: jax.jit(jax.value_and_grad(loss, (0, 1, 2))),
+        lambda loss: jax.vmap(jax.grad(loss, (0, 1)), (0, None, None)),
+        lambda loss: jax.grad(lambda *args: jax.vmap(jax.checkpoint(loss), (0, None, None))(*args).sum(), (0, 1, 2)),
+    ],
+)
+def test_transformations(wave, transform):
+    ours, plain = (
+        transform(lambda x, w, scale, f=f: jnp.cos(f(x, w, scale, x.size)).sum())(jnp.asarray(X), jnp.asarray(W), 0.5)
+        for f in (wave, plain_wave)
+    )
+    assert_close(ours, plain)
+
+
+def test_several_outputs_and_inout(module):
+    outputs = {"total": "inout", "sign": lambda a: a.x.shape, "squares": lambda a: None}
+    several = rg.jax.function(module.several, outputs=outputs, launch=lambda a: (1, 4, 16))
+    x, start = jnp.asarray(X[1]), jnp.ones(())
+    total, sign, squares = several(x, start)
+    assert (sign.tolist(), squares, start) == ((X[1] > 0).tolist(), None, 1)
+    assert_close(total, 1 + x @ jnp.roll(x, 1))
+    assert_close(jax.grad(lambda *a: 2 * several(*a)[0], (0, 1))(x, start), (2 * (jnp.roll(x, 1) + jnp.roll(x, -1)), 2))
+
+
+def test_the_backward_pass_sees_the_constants_of_the_forward(source):
+    module = rg.load(source)
+    amplify = rg.jax.function(module.amplify, outputs={"y": lambda a: 4}, launch=lambda a: (1, 4))
+    module["gain"] = 2
+    _, pullback = jax.vjp(amplify, jnp.asarray(X[0]))
+    module["gain"] = 100
+    assert_close((pullback(jnp.ones(4))[0], amplify(X[0])), (4 * X[0], 100 * X[0] ** 2))
+
+
+def test_what_is_refused(wave):
+    with pytest.raises(rg.ArgumentError, match="make the integers that it uses static"):
+        jax.jit(wave)(X, W, 1.0, 12)
+    with pytest.raises(rg.ArgumentError, match="'n' needs an integer that fits"):
+        wave(X, W, 1.0, 2**32)
+    with pytest.raises(rg.Error, match="no second"):
+        jax.grad(jax.grad(lambda x: wave(x, W, 1.0, 1)))(1.0)
+
+
+SHARDED = """
+import sys, jax, jax.numpy as jnp, numpy as np, retrograde as rg
+from jax.sharding import Mesh, PartitionSpec as P
+wave = rg.jax.function(rg.load(sys.argv[1]).wave, outputs={"y": lambda a: a.x.shape}, launch=lambda a: (1, a.n))
+mesh = Mesh(np.array(jax.devices(sys.argv[2])[:2]), ["i"])
+sharded = jax.shard_map(lambda x, w: wave(x, w, 2.0, x.size), mesh=mesh, in_specs=(P("i"), P()), out_specs=P("i"))
+x, w = jnp.arange(8.0), jnp.array([2.0, -3.0])
+ours = jax.jit(jax.grad(lambda x, w: (sharded(x, w) ** 2).sum(), (0, 1)))(x, w)
+plain = jax.grad(lambda x, w: ((2 * jnp.sin(x) * jnp.tile(w, 4)) ** 2).sum(), (0, 1))(x, w)
+print(mesh.size, all(np.allclose(a, b, rtol=1e-5) for a, b in zip(ours, plain)))
+"""
+
+
+def test_shard_map_sums_the_gradient_of_a_shared_input(source, device):
+    environment = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+    output = subprocess.check_output([sys.executable, "-c", SHARDED, source, device], env=environment, text=True)
+    assert output.split() == ["2" if device == "cpu" else str(min(2, jax.device_count())), "True"]
