@@ -12,14 +12,34 @@ if TYPE_CHECKING:
     from retrograde import onnx as onnx
     from retrograde import ops
     from retrograde import torch as torch
+    from retrograde.checks import check
     from retrograde.elementwise import elementwise
     from retrograde.gradients import gradient
     from retrograde.module import compile, load
+    from retrograde.tangents import differentiate
 
 # The frameworks' front doors are left out, so that `from retrograde import *` needs none of them.
-__all__ = ["ArgumentError", "Error", "SourceError", "compile", "elementwise", "gradient", "load", "ops"]
+__all__ = [
+    "ArgumentError",
+    "Error",
+    "SourceError",
+    "check",
+    "compile",
+    "differentiate",
+    "elementwise",
+    "gradient",
+    "load",
+    "ops",
+]
 
-_FUNCTIONS = {"compile": "module", "load": "module", "gradient": "gradients", "elementwise": "elementwise"}
+_FUNCTIONS = {
+    "compile": "module",
+    "load": "module",
+    "gradient": "gradients",
+    "elementwise": "elementwise",
+    "differentiate": "tangents",
+    "check": "checks",
+}
 _MODULES = ("jax", "onnx", "ops", "torch")
 
 

@@ -10,9 +10,8 @@ from typing import Any
 from retrograde.arguments import mismatch
 from retrograde.errors import ArgumentError, Error
 from retrograde.functions import Library, Target
-from retrograde.ir.types import size_of
 from retrograde.launching import launch_shape, stream_handle
-from retrograde.objects import decode, encode
+from retrograde.objects import encode
 from retrograde.runtime.device import CPU, device_name
 from retrograde.source import Source
 from retrograde.source_file import normalise_text, read_source
@@ -169,12 +168,8 @@ class Kernel(Routine):
             raise ArgumentError(
                 f"check=True runs on the CPU, but the arrays are on {device_name(call.device)}: pass host arrays"
             )
-        if 0 in grid:
-            return
-        executable = function.forward(call.device, bool(check))
-        call.require_writable(executable.program.written)
-        _settings = function.add_variables(call)
-        executable.run(grid, block, shared_mem, call.values, call.sizes, call.stream, call.like)
+        if 0 not in grid:
+            function.launch(grid, block, shared_mem, call, bool(check))
 
     def __call__(self, *args: Any, **options: Any) -> None:
         name = self._target.name
@@ -187,19 +182,7 @@ class DeviceFunction(Routine):
     def __call__(self, *args: Any) -> Any:
         """Call it on one thread, where its arrays are, or on the CPU if it has none."""
         function = self._target.resolve(args)
-        call = function.bind(args)
-        executable, result, stream = function.forward(call.device), function.signature.result, call.stream
-        call.require_writable(executable.program.written)
-        _settings = function.add_variables(call)
-        size = 0 if result is None else size_of(result)
-        address, free = (call.like or executable.device).allocate(size or 1, stream)
-        try:
-            if result is not None:
-                call.add(address, size)
-            executable.run((1, 1, 1), (1, 1, 1), 0, call.values, call.sizes, stream, call.like)
-            return None if result is None else decode(result, executable.device.read(address, size, stream))
-        finally:
-            free(address)
+        return function.call(function.bind(args))
 
     def __getattr__(self, name: str) -> Any:
         if name == "launch":
