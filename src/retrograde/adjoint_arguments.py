@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from retrograde.arguments import Binder, Call, binder, mismatch
 from retrograde.errors import ArgumentError
+from retrograde.functions import Target
 from retrograde.ir.types import (
     ArrayType,
     CType,
@@ -16,8 +18,10 @@ from retrograde.ir.types import (
     StructType,
     leaves,
     scalars_in,
+    size_of,
     sole_scalar,
 )
+from retrograde.launching import stream_handle
 from retrograde.request import Usage
 from retrograde.runtime.arrays import Array, NumpyArray, is_dense, view
 from retrograde.suggestions import suggestion
@@ -36,6 +40,42 @@ def parse_names(names: str | Iterable[str] | None, function: str, parameters: Se
         if found.count(name) > 1:
             raise ArgumentError(f"'{name}' is named twice")
     return frozenset(found)
+
+
+def miscounted(method: str, target: Target, named: Sequence[str], role: str, given: int) -> ArgumentError:
+    names, kernel = target.parameter_names, target.kind == "kernel"
+    wanted = f"{len(names)} arguments ({', '.join(names)}) and {len(named)} {role} ({', '.join(named)})"
+    one_more = kernel and given == len(names) + len(named) + 1
+    return ArgumentError(
+        f"{method} of {target.name} takes {'grid and block, then ' * kernel}{wanted}, got {given}"
+        + ". shared_mem and stream come both or neither" * one_more
+    )
+
+
+def split_launch_options(
+    args: tuple[Any, ...],
+    target: Target,
+    names: frozenset[str] | None,
+    named: Callable[[Sequence[Any]], Sequence[str]],
+    role: str,
+) -> tuple[Any, int | None, tuple[Any, ...]]:
+    """`execute_kernel`'s `shared_mem` and stream, and the rest. `named` gives the named parameters for arguments."""
+    count = len(target.parameter_names)
+    if target.fixed or names is not None:
+        expected: Sequence[str] = (
+            named(args) if target.fixed else [n for n in target.parameter_names if n in (names or ())]
+        )
+    else:  # which parameters of a template hold floats depends on the arguments
+        expected = ()
+        with contextlib.suppress(ArgumentError):
+            expected = named(args[2:]) if len(args) > count + 2 and type(args[0]) is int else ()
+        if len(args) != count + len(expected) + 2 or not expected:
+            expected = named(args)
+    if len(args) == count + len(expected) + 2:
+        return args[0], stream_handle(args[1]), args[2:]
+    if len(args) != count + len(expected):
+        raise miscounted("execute_kernel", target, expected, role, len(args))
+    return 0, None, args
 
 
 class Slot(NamedTuple):
@@ -58,6 +98,13 @@ class Slot(NamedTuple):
     @property
     def positions(self) -> range:
         return range(self.position, self.position + self.length)
+
+    def layout(self, type: Scalar) -> tuple[int, list[int]]:
+        """The size of an array's elements, and the offsets within one of its scalars of `type`."""
+        pointer = _data_pointer(self.type)
+        pointee = pointer and pointer.pointee
+        offsets = [leaf.offset for leaf in leaves(pointee) if leaf.type is type] if pointee else []
+        return (size_of(pointee), offsets) if pointee and offsets else (type.size, [0])
 
 
 def _data_pointer(ctype: CType) -> PointerType | None:
@@ -93,6 +140,17 @@ def find_slots(signature: Signature, names: frozenset[str] | None, used_as_float
         slots += own
         position += len([*leaves(ctype)])
     return slots
+
+
+def returns_floats(signature: Signature) -> bool:
+    return any(scalar.is_float for scalar in scalars_in(signature.result))
+
+
+def require_an_output(signature: Signature, slots: Sequence[Slot], usage: Usage) -> None:
+    if not returns_floats(signature) and usage.written.isdisjoint(slot.position for slot in slots):
+        written = [leaf.path for position, leaf in enumerate(signature.leaves()) if position in usage.written]
+        advice = f"It writes {', '.join(written)}" if written else "It writes to none of its arguments"
+        raise ArgumentError(f"the names must include an output of {signature.name}. {advice}")
 
 
 def pick(slot: Slot, given: Any, role: str, optional: bool) -> Any:
@@ -210,12 +268,14 @@ def _any_array() -> Array:
     return NumpyArray(numpy.empty(0))
 
 
-def check_overlaps(call: Call, labels: Sequence[str], usage: Usage, adjoint_of: Mapping[int, int]) -> tuple[int, ...]:
+def check_overlaps(
+    call: Call, labels: Sequence[str], usage: Usage, adjoint_of: Mapping[int, int], role: str = "adjoint"
+) -> tuple[int, ...]:
     """Refuses the overlaps that would change a gradient. Gives the arguments whose adjoints overlap harmlessly.
 
     `adjoint_of` has the argument of each value that is an adjoint. Seeds are only read, and need no check.
     """
-    count, sizes = len(labels), call.sizes
+    count, sizes, owner = len(labels), call.sizes, f"the {role} of "
     spans = sorted(
         [(start, at) for at, start in enumerate(call.values) if sizes[at] and (at < count or at in adjoint_of)]
     )
@@ -226,19 +286,15 @@ def check_overlaps(call: Call, labels: Sequence[str], usage: Usage, adjoint_of: 
                 break
             pair = sorted((first, second))
             arguments = [adjoint_of.get(at, at) for at in pair]
-            a, b = (
-                f"{'the adjoint of ' * (at in adjoint_of)}'{labels[own]}'"
-                for at, own in zip(pair, arguments, strict=True)
-            )
+            a, b = (f"{owner * (at in adjoint_of)}'{labels[own]}'" for at, own in zip(pair, arguments, strict=True))
             written, adjoints = usage.written.intersection(arguments), [at in adjoint_of for at in pair]
             narrow = any((array := call.arrays[at]) and array.dtype.endswith("float16") for at in pair)
             if adjoints == [True, True] and not written and not narrow:
                 contended.update(arguments)
-            elif any(adjoints):
-                raise ArgumentError(f"{b} overlaps {a}: give each adjoint memory of its own")
+            elif any(adjoints) and (written or role == "adjoint"):
+                raise ArgumentError(f"{b} overlaps {a}: give each {role} memory of its own")
             elif written:
                 raise ArgumentError(
-                    f"{a} overlaps {b}, and '{labels[min(written)]}' is written. For the gradient, pass it memory of "
-                    "its own: nothing is stored there"
+                    f"{a} overlaps {b}, and '{labels[min(written)]}' is written: to differentiate, pass them apart"
                 )
     return tuple(sorted(contended))

@@ -7,20 +7,23 @@ from collections.abc import Sequence
 from retrograde.analysis.activity import Activity
 from retrograde.analysis.flow import read_by, written_by, written_in
 from retrograde.autodiff.formulas import differentiable_operands
-from retrograde.autodiff.refusals import refuse_the_undifferentiable, shared_between_blocks
+from retrograde.autodiff.forward import push_forward
+from retrograde.autodiff.partials import in_double
+from retrograde.autodiff.refusals import refuse_in_forward_mode, refuse_the_undifferentiable, shared_between_blocks
 from retrograde.emit.cuda import device_function
 from retrograde.emit.host import program
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Buffer, Entry, Space, const
+from retrograde.ir.core import Buffer, Entry, Region, Space, const
 from retrograde.ir.launch import Launch
 from retrograde.ir.numbers import Number
-from retrograde.ir.ops import Access, Atomic, Custom
-from retrograde.ir.types import I32, leaves
+from retrograde.ir.ops import COMPARISONS, Access, Apply, Atomic, Custom
+from retrograde.ir.types import I32, Scalar, leaves
 from retrograde.ir.verify import verify
 from retrograde.limits import deep_recursion
 from retrograde.passes.converge import converge
 from retrograde.passes.lockstep import existing_lanes, synchronise_volatile
 from retrograde.passes.normalise import dissolve_custom_calls, normalise
+from retrograde.passes.precision import promote_to_double
 from retrograde.passes.prune import prune
 from retrograde.passes.simplify import simplify
 from retrograde.passes.vectorise import vectorise
@@ -30,24 +33,25 @@ from retrograde.schedule.context import Context
 from retrograde.schedule.plan import plan_gradient
 from retrograde.schedule.prepare import prepare
 from retrograde.schedule.scalar import scalar_function
+from retrograde.schedule.shape import size_shared
 
 
 @deep_recursion
 def compile_launch(entry: Entry, *, fast_math: bool, checked: bool = False) -> Program:
-    return _forward(normalise(entry), fast_math, checked)
+    return _forward(_launch(entry), fast_math, checked)
 
 
 @deep_recursion
 def compile_call(entry: Entry, *, fast_math: bool) -> Program:
     """A function, as a kernel for one thread that stores the result at one more address."""
-    launch = normalise(entry)
+    launch = _launch(entry)
     _store_result(launch, entry)
     return _forward(launch, fast_math, checked=False)
 
 
 @deep_recursion
 def find_usage(entry: Entry) -> Usage:
-    launch = normalise(entry)
+    launch = _launch(entry)
     _store_result(launch, entry)
     return _usage(launch)
 
@@ -55,7 +59,7 @@ def find_usage(entry: Entry) -> Usage:
 @deep_recursion
 def require_differentiable(entry: Entry, named: tuple[int, ...]) -> None:
     """Raises the refusals that hold for every launch."""
-    launch = normalise(entry)
+    launch = _launch(entry)
     _store_result(launch, entry)
     prepare(launch, Request(named))
     arguments = [launch.arguments[position] for position in named]
@@ -68,7 +72,7 @@ def compile_gradient(
     entry: Entry, request: Request, inputs: Sequence[Number] | None, sizes: Sequence[int], *, fast_math: bool
 ) -> Variant:
     """The variant for a launch with these `inputs`: its grid, block, shared bytes and arguments. None means any."""
-    launch = normalise(entry)
+    launch = _launch(entry)
     _store_result(launch, entry)
     context = Context(launch, request, inputs, sizes)
     plan = plan_gradient(launch, _usage(launch), context)
@@ -83,9 +87,40 @@ def scalar_source(entry: Entry, name: str, *, need: Sequence[bool] | None = None
 
     With `need`, its pullback: that takes a seed for each float result too, and gives each gradient that is needed.
     """
-    launch = normalise(entry)
+    launch = _launch(entry)
     params = scalar_function(launch, need)
     return device_function(name, params, launch.body, divide)
+
+
+@deep_recursion
+def compile_in_double(entry: Entry) -> tuple[Program, list[tuple[int, Scalar]]]:
+    """The kernel promoted to double, and what each of its added arguments stands for (see `promote_to_double`)."""
+
+    def name(op: Apply) -> str | None:
+        return op.function if op.function in (*COMPARISONS, "alive") else in_double(op.function)
+
+    launch = _launch(entry)
+    dissolve_custom_calls(launch.body)
+    twins = promote_to_double(launch, name)
+    return _forward(launch, fast_math=False, checked=False), twins
+
+
+def _launch(entry: Entry) -> Launch:
+    launch = normalise(entry)
+    if entry.in_forward_mode:
+        arguments = launch.arguments
+        tangents = {arguments[position]: arguments[position].fresh() for position in entry.tangents}
+        for tangent in tangents.values():
+            tangent.name = f"d_{tangent.name}"
+        end = len(launch.params) - len(entry.variables)
+        launch.params[end:end] = tangents.values()
+        named = [arguments[position] for position in entry.differentiated]
+        outputs = [*(argument for argument in named if isinstance(argument, Buffer)), *launch.body.yields]
+        activity = Activity(launch.body, named, outputs, differentiable_operands)
+        refuse_in_forward_mode(launch, activity)
+        push_forward(launch, activity, {a: t for a, t in tangents.items() if a in named or isinstance(a, Buffer)})
+        prune(launch.body)
+    return launch
 
 
 def _usage(launch: Launch) -> Usage:
@@ -121,6 +156,10 @@ def _forward(launch: Launch, fast_math: bool, checked: bool) -> Program:
     prune(body)
     vectorise(body, distinct_buffers=False)
     prune(body)
+    if len(launch.shared) > 1:
+        host = Builder(Region(ops=launch.function.body.ops[:-1]))
+        size_shared(launch, host)
+        launch.function.body.ops[:-1] = host.region.ops
     verify(launch.function)
     launch.blocks.name += "_forward"
     written = written_in(body.ops)

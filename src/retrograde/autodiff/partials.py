@@ -35,11 +35,10 @@ PARTIALS = {
     "cbrt": "d / (3 * r * r)",
     "rcbrt": "-d * r / (3 * x)",
     "pow": "d * y * pow(x, y - 1) if y != 0 else 0, d * r * log(x) if x != 0 else 0",
-    # An exponential that overflowed and was then divided away, as in a sigmoid, has no slope.
-    "exp": "d * r if d != 0 else 0",
-    "exp2": "d * r * LN2 if d != 0 else 0",
-    "exp10": "d * r * LN10 if d != 0 else 0",
-    "expm1": "d * exp(x) if d != 0 else 0",
+    "exp": "d * r",
+    "exp2": "d * r * LN2",
+    "exp10": "d * r * LN10",
+    "expm1": "d * exp(x)",
     "log": "d / x",
     "log2": "d * (1 / LN2) / x",
     "log10": "d * (1 / LN10) / x",
@@ -53,8 +52,8 @@ PARTIALS = {
     "acos": "-d * rsqrt((1 - x) * (1 + x))",
     "atan": "d / (1 + x * x)",
     "atan2": "d * (y * rhypot(x, y)) * rhypot(x, y), -d * (x * rhypot(x, y)) * rhypot(x, y)",
-    "sinh": "d * cosh(x) if d != 0 else 0",
-    "cosh": "d * sinh(x) if d != 0 else 0",
+    "sinh": "d * cosh(x)",
+    "cosh": "d * sinh(x)",
     "tanh": "d * (1 - r * r)",
     "asinh": "d * rhypot(x, 1)",
     "acosh": "d * rsqrt(x - 1) * rsqrt(x + 1)",
@@ -85,6 +84,9 @@ PARTIALS = {
     **dict.fromkeys(["floor", "ceil", "trunc", "rint", "nearbyint", "round", "logb"], "0"),
 }
 
+# One that overflowed and was then divided away, as in a sigmoid, must give a zero adjoint no slope rather than NaN.
+OVERFLOWING = ("exp", "exp2", "exp10", "expm1", "sinh", "cosh")
+
 # Functions of `x` that CUDA lacks.
 HELPERS = {
     "digamma": "digamma_right(1 - x if x < 0.5 else x) - (PI * cospi(x) / sinpi(x) if x < 0.5 else 0)",
@@ -107,3 +109,9 @@ def rule_name(function: str) -> str | None:
         if (found := _ALIASES.get(spelling, spelling)) in PARTIALS:
             return found
     return None
+
+
+def in_double(function: str) -> str | None:
+    """The double form of a function that has a rule."""
+    name = rule_name(function)
+    return None if name in ("rcp", "saturate") else name

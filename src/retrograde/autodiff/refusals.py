@@ -26,6 +26,15 @@ def refuse_the_undifferentiable(launch: Launch, activity: Activity) -> None:
         _no_rule(op, activity)
 
 
+def refuse_in_forward_mode(launch: Launch, activity: Activity) -> None:
+    """Tangents run beside their values, so the order of threads matters only where a float's value depends on it."""
+    used = {*used_in(launch.body.ops), *launch.body.yields}
+    for op in walk_outside_custom(launch.body):
+        _no_rule(op, activity)
+        if isinstance(op, Atomic) and (op.buffer, op.type) in activity.varied and op.result in activity.useful:
+            _order_dependent(op, used)
+
+
 def _custom_derivative(op: Op) -> str:
     advice = getattr(op, "advice", "") or (op.span.advice if op.span else "")
     return advice or "Move it into a __device__ function, and give that a custom derivative."

@@ -14,6 +14,7 @@ from retrograde.analysis.affine import Polynomials
 from retrograde.analysis.flow import read_by
 from retrograde.autodiff.adjoints import Adjoint, Adjoints, Shadows
 from retrograde.autodiff.formulas import differentiable_operands, term
+from retrograde.autodiff.partials import OVERFLOWING, rule_name
 from retrograde.autodiff.shuffles import transpose_shuffle
 from retrograde.ir.builder import ZERO, Builder
 from retrograde.ir.core import TRUE, AdjointOf, Op, Region, Value, clone_region, const, regions_in, substitute
@@ -109,6 +110,8 @@ class _Reverser:
         b, adjoint = self.b, adjoints.take(op.result)
         if adjoint is None:
             return
+        if rule_name(op.function) in OVERFLOWING:
+            adjoint = Adjoint(adjoint.value, b.apply("and", adjoint.alive, b.apply("ne", adjoint.value, 0)), False)
         if op.function == "sub" and (distinct := self.distinct_elements(op)):
             adjoint = Adjoint(adjoint.value, b.apply("and", adjoint.alive, distinct), masked=False)
         for position in differentiable_operands(op) or ():

@@ -237,11 +237,14 @@ class Function:
 
     `pullback`, a custom derivative, takes the same parameters and then an adjoint for each floating-point result,
     and yields an adjoint for each floating-point parameter. It reaches pointers' adjoints through `Shadow`.
+    `pushforward` takes the same parameters and then a tangent for each floating-point one, does all that the function
+    does, and yields its results and then a tangent for each floating-point one. `Shadow` gives pointers' tangents.
     """
 
     def __init__(self, name: str, body: Region, span: Span | None = None) -> None:
         self.name, self.body, self.span = name, body, span
         self.pullback: Function | None = None
+        self.pushforward: Function | None = None
         self.advice = ""  # the custom derivative to write, should something in the body have none
 
 
@@ -254,3 +257,7 @@ class Entry:
 
     def __init__(self, signature: Signature, function: Function, variables: Sequence[Buffer] = ()) -> None:
         self.signature, self.function, self.variables = signature, function, list(variables)
+        # For forward mode: the leaves whose tangents the signature has after the function's own, and those named.
+        self.tangents: Sequence[int] = ()
+        self.differentiated: Sequence[int] = ()
+        self.in_forward_mode = False

@@ -398,12 +398,13 @@ class Custom(Op):
     """An inlined call of a function with a custom derivative. The operands are its floating-point arguments.
 
     `forward` yields the results. `backward` takes an adjoint for each floating-point result that the function
-    returns, which come first among the results, and yields an adjoint for each operand.
+    returns, which come first among the results, and yields an adjoint for each operand. If it `pushes`, the second
+    region is the function's pushforward instead.
     """
 
     def __init__(self, name: str, operands: Iterable[Value], forward: Region, backward: Region) -> None:
         super().__init__(operands, [value.type for value in forward.yields], [forward, backward])
-        self.name = name
+        self.name, self.pushes = name, False
 
 
 # As the front end gives them

@@ -68,7 +68,7 @@ def _well_typed(op: Op) -> bool:
         params, yields = _types(op.body.params), _types(op.body.yields)
         return params == results == [operands[0], *operands[2:]] and yields == operands[1:] and yields[0] is BOOL
     if isinstance(op, Custom):
-        return _types(op.regions[0].yields) == results and len(op.regions[1].yields) == len(operands)
+        return _types(op.regions[0].yields) == results and (op.pushes or len(op.regions[1].yields) == len(operands))
     if isinstance(op, Call):
         return operands == _types(op.callee.body.params) and results == _types(op.callee.body.yields)
     return True

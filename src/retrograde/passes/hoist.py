@@ -4,7 +4,19 @@ from __future__ import annotations
 
 from retrograde.analysis.flow import is_cheap, written_in
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import TRUE, AdjointOf, Buffer, Op, Region, Value, const, defined_in, regions_in, remove
+from retrograde.ir.core import (
+    TRUE,
+    AdjointOf,
+    Buffer,
+    Op,
+    Region,
+    Value,
+    const,
+    defined_in,
+    regions_in,
+    remove,
+    substitute,
+)
 from retrograde.ir.ops import Apply, If, Load, Loop
 
 
@@ -28,8 +40,13 @@ def hoist_divisions(body: Region) -> None:
                 if inner.function in ("div", "rem") and not _on_floats(inner) and varying.isdisjoint(inner.operands)
             ]
             remove(op.body, set(moved))
+            first: dict[object, Value] = {}
             for division in moved:
-                _only_if(b, b.apply("ne", division.operands[1], 0), division)
+                same = first.setdefault((division.function, *division.operands), division.result)
+                if same is division.result:
+                    _only_if(b, b.apply("ne", division.operands[1], 0), division)
+                else:
+                    substitute(op.body, {division.result: same})
             b.add(op)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from retrograde.errors import SourceError, Span
 from retrograde.ir.core import Function, Op, Region, Value
 from retrograde.ir.ops import Call, Custom
+from retrograde.passes.counterparts import counterpart
 from retrograde.passes.jumps import remove_jumps
 from retrograde.passes.promote import promote
 
@@ -15,7 +16,9 @@ MOST_CALL_DEPTH = 200
 class Inliner:
     """Leaves recursive calls standing, so that the caller can fold the test that ends them and ask again."""
 
-    def __init__(self) -> None:
+    def __init__(self, forward_mode: bool) -> None:
+        self.forward_mode = forward_mode
+        self.counterparts: dict[Function, Function | None] = {}
         self.prepared: dict[Function, int] = {}  # and its size
         self.size = 0
 
@@ -48,14 +51,25 @@ class Inliner:
     def call(self, op: Call, active: tuple[Function, ...]) -> Region:
         callee = op.callee
         forward = self.instance(callee, op.operands, op, active)
-        if callee.pullback is None or callee.pullback in active:
+        rule = self.rule(callee)
+        if rule is None or any(own in active for own in (rule, callee.pullback, callee.pushforward)):
             return forward
-        seeds = [param.fresh() for param in callee.pullback.body.params[len(op.operands) :]]
-        backward = self.instance(callee.pullback, [*op.operands, *seeds], op, active)
+        seeds = [param.fresh() for param in rule.body.params[len(op.operands) :]]
+        backward = self.instance(rule, [*op.operands, *seeds], op, active)
         backward.params = seeds
         custom = Custom(callee.name, [value for value in op.operands if value.type.is_float], forward, backward)
+        custom.pushes = self.forward_mode and rule is not callee.pullback
         custom.span = op.span
         return Region(ops=[custom], yields=custom.results)
+
+    def rule(self, callee: Function) -> Function | None:
+        """The custom derivative for this mode. In forward mode a pullback stands in, to be refused if it is needed."""
+        own = callee.pushforward if self.forward_mode else callee.pullback
+        if own or not (callee.pullback or callee.pushforward):
+            return own
+        if callee not in self.counterparts:
+            self.counterparts[callee] = counterpart(callee)
+        return self.counterparts[callee] or callee.pullback
 
     def instance(self, function: Function, arguments: list[Value], call: Op, active: tuple[Function, ...]) -> Region:
         self.prepare(function)

@@ -22,7 +22,7 @@ _MOST_RECURSIVE_CALLS = 2000
 
 def normalise(entry: Entry) -> Launch:
     """The launch's arguments are the entry's parameters and then its variables. Each thread yields its results."""
-    body = _inlined(entry.function)
+    body = _inlined(entry.function, entry.in_forward_mode)
     if any(value.type.kind == "pointer" for value in body.yields):
         raise SourceError(entry.function.span, f"'{entry.signature.name}' returns a pointer, which Python cannot take")
     resolve_pointers(body)
@@ -39,8 +39,8 @@ def normalise(entry: Entry) -> Launch:
     return _as_launch(entry, body)
 
 
-def _inlined(function: Function) -> Region:
-    inliner = Inliner()
+def _inlined(function: Function, forward_mode: bool) -> Region:
+    inliner = Inliner(forward_mode)
     params = function.body.params
     call = Call(function, params, [value.type for value in function.body.yields])
     body = Region(params, [call], call.results)

@@ -18,7 +18,7 @@ from retrograde.analysis.ownership import Ownership
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import TRUE, Buffer, Const, Op, Region, Space, Value, clone_region, const, remove, substitute
 from retrograde.ir.launch import UNIT, Launch, parallel
-from retrograde.ir.ops import Access, Accumulate, Alloc, If, Loop
+from retrograde.ir.ops import Access, Accumulate, Alloc, If, Loop, Take
 from retrograde.ir.types import I32, I64, U32
 from retrograde.passes.prune import prune
 from retrograde.schedule.context import Context
@@ -130,14 +130,14 @@ class _Gatherer:
         mapping: dict[Value, Value] = {}
         code = clone_region(body, mapping)
         copies = dict(zip(body.walk(), code.walk(), strict=True))
-        remove(code, {copy for op, copy in copies.items() if op.writes and op not in wanted})
+        remove(code, {copy for op, copy in copies.items() if op.writes and not op.results and op not in wanted})
         swept = {variable for variable in sites[0].ranges if variable not in _pivots(sites[0])}
         certain = {mapping.get(value, value): truth for value, (v, truth) in sites[0].certain.items() if v in swept}
         substitute(code, {value: const(TRUE.type, truth) for value, truth in certain.items()})
-        prune(code, reports=False)
+        prune(code, {op.buffer for op in wanted}.__contains__, reports=False)
         loops = code.find(Loop)
         straight = loops == [copies[loop] for loop in sites[0].loops] and not any(loop.carried() for loop in loops)
-        stale = any(isinstance(op, Alloc) or not self.changing.isdisjoint(read_by(op)) for op in code.walk())
+        stale = any(isinstance(op, Alloc | Take) or not self.changing.isdisjoint(read_by(op)) for op in code.walk())
         return _Term(sites, code, [copies[site.op] for site in sites]) if straight and not stale else None
 
     def hull(self, ranges: Sequence[Range]) -> Range:

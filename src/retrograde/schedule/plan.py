@@ -217,7 +217,7 @@ class _Planner:
         if body.find(Barrier):  # `__restrict__` would let the compiler hold other threads' writes in registers
             for op in body.find(Access):
                 op.buffer.restrict &= not op.writes
-        shape.size_shared(launch, context)
+        shape.size_shared(launch, host=context.host)
         threads = volume(Builder(), launch.block)
         launch.blocks.most_threads = int(threads.value) if isinstance(threads, Const) else 1024
         if walked:

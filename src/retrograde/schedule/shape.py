@@ -101,14 +101,14 @@ def spill_shared(launch: Launch, context: Context) -> dict[Buffer, Value]:
     return spilled
 
 
-def size_shared(launch: Launch, context: Context) -> None:
+def size_shared(launch: Launch, host: Builder) -> None:
     """Past the limit for static arrays, all become dynamic. Dynamic ones keep the next one aligned."""
     used = set(used_in(launch.body.ops))
     allocations = [op for op in launch.blocks.body.ops if isinstance(op, Alloc) and op.buffer in used]
     static = sum(-(-(op.buffer.size or 0) // 16) * 16 for op in allocations)
     for op in allocations:
         if op.operands or static > _MOST_STATIC_SHARED:
-            op.operands = [_bytes(op, context.host)]
+            op.operands = [_bytes(op, host)]
     launch.blocks.body.ops[:-1] = allocations
 
 

@@ -79,7 +79,7 @@ class _Swapper:
     def swap_axis(self, loop: Loop, sums: list[Accumulate], axis: int) -> bool:
         launch, own = self.launch, self.launch.thread_index[axis]
         mapping: dict[Value, Value] = {}
-        term = Region(ops=[op.clone(mapping) for op in loop.body.ops if not op.writes])
+        term = Region(ops=[op.clone(mapping) for op in loop.body.ops if op.results])
         term.yields = [mapping.get(op.value, op.value) for op in sums]
         prune(term, lambda buffer: False, reports=False)
         changing = written_in([loop])
