@@ -131,8 +131,9 @@ def operations(source, kind):
         (f"return v{' + v' * 5000};", 5000),
         (f"{'v = v + 1;' * 5000} return v;", 5000),
         (f"return {'1 + v * (' * 1000}v{')' * 1000};", 2000),
+        (f"return {'- ' * 5000}v;", 5000),
     ],
-    ids=["terms", "statements", "brackets"],
+    ids=["terms", "statements", "brackets", "signs"],
 )
 def test_generated_code(body, count):
     assert len(operations(f"__device__ float f(float v) {{ {body} }}", Apply)) == count

@@ -24,6 +24,8 @@ REFUSED = {
         "unknown",
     ),
     "bad constant": (f"constexpr int N = SIZE; // HERE\n{KERNEL} {{ y[0] = x[N]; }}", "SIZE"),
+    "dropped initial value": (f"__constant__ float gain = GAIN; // HERE\n{KERNEL} {{ *y = gain; }}", "GAIN"),
+    "long expression": (f"{KERNEL} {{ *y = 1{' + *x' * 30_000}; }} // HERE", "25,000 operations deep"),
     "bad enumerator before": (f"enum {{ A = FIRST, // HERE\n B }};\n{KERNEL} {{ y[0] = x[B]; }}", "FIRST"),
     "missing header": (f'#include "mine.h"\n{KERNEL} {{ *y = mine(*x); }} // HERE', "Headers not found: 'mine.h'"),
     "tensor cores": (f"#include <mma.h>\n{KERNEL} {{ nvcuda::wmma::f(); }} // HERE", "not supported: 'mma.h'"),
@@ -38,6 +40,7 @@ REFUSED = {
         f"template <class T> __device__ T f(T v) {{\n return v.x; // HERE\n}}\n{KERNEL} {{ *y = f(*x); }}",
         "not a structure",
     ),
+    "deep choices": (f"{KERNEL} {{ *y = {'*x > 1 ? 1 : ' * 300} 0; }} // HERE", "256 deep"),
     "no body": (f"__device__ float f(float v);\n{KERNEL} {{ *y = f(*x); }} // HERE", "has no body"),
     "destructor": (
         f"struct S {{ float* p; __device__ ~S() {{ *p = 0; }} }};\n{KERNEL} {{ S s{{y}}; }} // HERE",
@@ -114,3 +117,54 @@ def test_errors_that_are_not_reached_do_not_matter():
 def test_a_host_function_may_not_use_the_gpu(call, cause):
     with pytest.raises(rg.SourceError, match=cause):
         rg.compile(f"{KERNEL} {{}}\nvoid run() {{ {call}; }}").run()
+
+
+def test_an_error_in_a_file_included_within_a_function(tmp_path):
+    (tmp_path / "body.inc").write_text("*y = *x;\n*y *= ;\n")
+    with pytest.raises(rg.SourceError, match=r"body\.inc:2:"):
+        rg.compile(f'{KERNEL} {{\n#include "body.inc"\n}}', include_dirs=[tmp_path]).k.launch(1, 1, None, None)
+
+
+def test_what_nvcc_only_warns_of():
+    module = rg.compile("""
+        __device__ int f(int n) {
+        #pragma unroll
+          n += 1;
+        #pragma unroll 0
+          for (int i = 0; i < 3; ++i) n *= 2;
+          switch (n) { case 0: int k = 3; n += k; break; case 16: k = 4; n += k; }
+          return n;
+        }""")
+    assert module.f(1) == 20
+
+
+BROKEN = """
+    struct Bad { unknown_t u; float v; static __device__ void bump(float* y) { *y += 1; } using type = float; };
+    typedef Bad Alias;
+    __device__ Bad& get();
+    __device__ unknown_t variable;
+    __device__ void procedure(float* y, unknown_t extra = {}) { *y += 1; }
+    __device__ void nullary(unknown_t extra = {}) {}
+    __device__ float defaulted(float v = 1 + nothing);
+    __device__ float defaulted(float v) { return v; }
+    template <class T> __device__ void generic(T* y, unknown_t extra = {}) { *y += 1; }
+    #define BUMP(y) Alias::bump(y)
+"""
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        *("Bad::bump(y);", "Alias::bump(y);", "BUMP(y);", "Bad b; b.v = 1;", "Bad::type t = *y = 1;"),
+        *("get().v = *y = 1;", "*y = variable;", "if (variable) *y = 1;", "procedure(y);", "nullary();"),
+        *("*y = defaulted();", "generic(y);", "generic<float>(y);", "for (int i = 0; i < variable; ++i) *y = 1;"),
+    ],
+)
+def test_a_use_of_a_broken_declaration_is_never_dropped(statement):
+    with pytest.raises(rg.SourceError, match=r"unknown_t|nothing|no matching function"):
+        rg.compile(f"{BROKEN}{KERNEL} {{ {statement} }}").k.launch(1, 1, np.zeros(1, np.float32), None)
+
+
+def test_a_statement_that_would_overrun_clangs_stack():
+    with pytest.raises(rg.SourceError, match=r"<source>:2:.*100,000 operators"):
+        rg.compile(f"{KERNEL} {{\n *y = {'- ' * 100_001}1; }}")

@@ -26,6 +26,8 @@ def call(f: Frame, node: Node, into: Value | None) -> Value | None:
         return _through_pointer(f, node, into)
     if function.kind == Kind.DESTRUCTOR:
         raise refusal("calling a destructor is not supported")
+    if function.ask("CXXMethod_isVirtual"):
+        raise refusal(f"'{function.name}' is virtual, which is not supported", "Use a template or a switch.")
     if intrinsics.covers(f, function):
         return intrinsics.lower(f, function, node, into)
     arguments = list(node.arguments)

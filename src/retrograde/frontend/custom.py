@@ -13,7 +13,6 @@ from retrograde.frontend.flattening import Slot, call, flattened
 from retrograde.frontend.kinds import Kind
 from retrograde.frontend.layout import Layouts, count_leaves
 from retrograde.frontend.memory import MAX_UNROLLED_LEAVES, Memory, held_as
-from retrograde.frontend.soundness import lies_in
 from retrograde.frontend.tree import Node, Type
 from retrograde.ir.core import Function, Region, Value, const
 from retrograde.ir.ops import Shadow
@@ -150,7 +149,7 @@ class Finder:
     def _require_none_lost(self, name: str, candidates: list[Node]) -> None:
         """An error can make a declaration vanish from the tree."""
         for namespace in self.declarations.custom_namespaces if self.parse.errors and not candidates else ():
-            errors = [error for error in self.parse.errors if lies_in(error.position, namespace)]
+            errors = [error for error in self.parse.errors if self.parse.holds(namespace, error.position)]
             if errors and re.search(rf"\b{re.escape(name)}\b", self.parse.text(namespace)):
                 raise self.soundness.explain(errors[0])
 

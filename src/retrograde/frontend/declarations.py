@@ -8,6 +8,7 @@ from typing import Literal
 
 from retrograde.frontend.kinds import RECORDS, Kind
 from retrograde.frontend.parsing import Diagnostic, Parse
+from retrograde.frontend.soundness import without_comments
 from retrograde.frontend.tree import Node
 
 _CUSTOM_NAMESPACES = (("clad", "custom_derivatives"), ("retrograde", "custom_derivatives"))
@@ -80,7 +81,7 @@ def lost_functions(declarations: Declarations, defines: Mapping[str, str]) -> di
     errors = [(span.line, e) for e in parse.errors if (span := parse.span_at(e.position)) and span.file == sources.path]
     if not errors:
         return {}
-    text = re.sub(r"//.*|/\*[\s\S]*?\*/", lambda match: "\n" * match[0].count("\n"), sources.texts[sources.path])
+    text = without_comments(sources.texts[sources.path])
     known = {name.rpartition("::")[2] for name in (*declarations.functions, *declarations.custom)}
     matches = (match for match in _KERNEL_OR_UNINDENTED_FUNCTION.finditer(text) if match[1] not in known)
     lines = [(match[1], text.count("\n", 0, match.start(1)) + 1) for match in matches]

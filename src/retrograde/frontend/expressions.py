@@ -6,7 +6,7 @@ import codecs
 from collections.abc import Callable
 
 from retrograde.frontend.frame import Frame, Place
-from retrograde.frontend.kinds import CASTS, FUNCTIONS, Kind
+from retrograde.frontend.kinds import CASTS, FUNCTIONS, Kind, TypeKind
 from retrograde.frontend.layout import offset_within, refusal, scalar_of, stride_of
 from retrograde.frontend.operators import binary, convert, promoted, updated
 from retrograde.frontend.tree import Node
@@ -27,6 +27,7 @@ _NAMES_OF_UNSUPPORTED = {
     Kind.IMAGINARY: "an imaginary literal",
 }
 _LAUNCH_VALUES = ("threadIdx", "blockIdx", "blockDim", "gridDim")
+_MAY_HAVE_EFFECTS = (Kind.CALL, Kind.UNARY, Kind.BINARY, Kind.COMPOUND_ASSIGNMENT)
 _LONG_CHAIN = 32
 
 
@@ -135,11 +136,11 @@ def discard(f: Frame, node: Node) -> None:
     elif kind == Kind.STATEMENT_EXPRESSION:
         f.statement(run_all_but_last(f, node))
     elif kind == Kind.PARENTHESES or (node.type.is_void and kind in (Kind.UNEXPOSED, *CASTS)):
-        if len(node.operands) > 1 and kind == Kind.UNEXPOSED:
+        if kind == Kind.UNEXPOSED and len(node.operands) != 1 and any(one.is_expression for one in node.children):
             raise unsupported(f, node)
         for operand in node.operands[-1:]:
             discard(f, operand)
-    elif kind == Kind.NAME:
+    elif kind == Kind.NAME and node.type.kind != TypeKind.DEPENDENT:
         return
     elif node.type.is_aggregate or is_lvalue(node):
         place(f, node)
@@ -183,11 +184,9 @@ def is_lvalue(node: Node) -> bool:
 
 def callee_of(call: Node) -> Node | None:
     """What a call calls; None if it constructs an object."""
+    if call.referenced and call.referenced.kind == Kind.CONSTRUCTOR:
+        return None
     arguments = {argument.cursor.stmt for argument in call.arguments}
-    if call.referenced and call.referenced.kind == Kind.CONSTRUCTOR and call.type.is_aggregate:
-        first = call.operands[0] if call.operands else None
-        if first is None or first.cursor.stmt in arguments or first.bare.kind != Kind.CALL:
-            return None
     callee = next((operand for operand in call.operands if operand.cursor.stmt not in arguments), None)
     return callee and callee.bare
 
@@ -240,6 +239,8 @@ def _implicit(f: Frame, node: Node) -> Value:
             otherwise.yields = [value(f, operands[3])]
         then = Region(yields=[convert(f, first, operands[0].type, node.type)])
         return f.b.add(If(condition, then, otherwise)).result
+    if any(inner.kind in _MAY_HAVE_EFFECTS for operand in operands for inner in operand.walk()):
+        raise unsupported(f, node)
     if node.type.scalar is POINTER and not operands:
         return NULL
     return _literal(f, node)  # `float()`, `offsetof`, `__is_same` and the like
@@ -329,7 +330,7 @@ def _chain(f: Frame, node: Node) -> Value:
 def _short_circuit(f: Frame, where: Node, is_and: bool, left: Value, right: Node) -> Value:
     if isinstance(left, Const):
         return value(f, right) if bool(left.value) == is_and else left
-    with f.b.inside() as rest:
+    with f.nested() as rest:
         rest.yields = [value(f, right)]
     f.at(where)
     arms = (rest, Region(yields=[FALSE])) if is_and else (Region(yields=[TRUE]), rest)
@@ -344,7 +345,7 @@ def choose(f: Frame, node: Node, lower: Callable[[Node], list[Value]]) -> list[V
         return lower(arms[0 if condition.value else 1])
     regions = []
     for arm in arms:
-        with f.b.inside() as region:
+        with f.nested() as region:
             region.yields = lower(arm)
         regions.append(region)
     f.at(node)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
 from retrograde.errors import Span
@@ -16,6 +17,8 @@ from retrograde.ir.builder import ZERO
 from retrograde.ir.core import Buffer, Const, Function, Region, Value
 from retrograde.ir.ops import Call, Label, Load, Store
 from retrograde.ir.types import POINTER
+
+MAX_NESTING = 256
 
 
 class Place(NamedTuple):
@@ -108,6 +111,18 @@ class Frame(ABC):
     def here(self) -> Span | None:
         return self.b.span._replace(caller=self.caller) if self.b.span else self.caller
 
+    @contextmanager
+    def nested(self) -> Iterator[Region]:
+        """A branch's or a loop's region."""
+        self.depth += 1
+        if self.depth > MAX_NESTING:
+            raise refusal(f"branches and loops nest more than {MAX_NESTING} deep here", "Use a switch or a table.")
+        span = self.b.span
+        with self.b.inside() as region:
+            yield region
+        self.b.span = span
+        self.depth -= 1
+
     def allocate(self, type: Type, name: str = "", alignment: int = 1) -> Place:
         _require_no_destructor(type.innermost)
         return Place(self.b.allocate(name, self.layouts.of(type), alignment), type)
@@ -136,7 +151,7 @@ class Frame(ABC):
     def field(self, record: Place, field: Node) -> Place:
         """The field itself, even if it is a reference."""
         assert field.parent
-        if any(sibling.ask("Cursor_isBitField") for sibling in field.parent.type.fields):
+        if field.parent.type.has_bit_fields:
             raise refusal(f"'{field.parent.type}' has bit-fields, which are not supported", "Use shifts and masks.")
         self.layouts.of(record.type)
         owner = self.as_base(record, field.parent.type)

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from retrograde.errors import Error
+from retrograde.frontend.depth import is_deep
 from retrograde.frontend.xorwow import jump_table
 from retrograde.source_file import read_source
 
@@ -76,6 +77,7 @@ class Sources:
             pending += self._follow_includes(pending.pop())
         if self.mention("curand"):
             self.stand_ins[str(STANDARD / "rg_xorwow_jumps.h")] = jump_table()
+        self.is_deep = is_deep(self.texts)
         self.implied = [header for header, pattern in _NAMED.items() if self.mention(pattern)]
 
     def mention(self, pattern: str) -> bool:

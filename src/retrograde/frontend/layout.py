@@ -134,7 +134,7 @@ class Layouts:
             inherited = ctype.fields if isinstance(ctype, StructType) and not name else (Field(name, 0, ctype),)
             members.append([field._replace(offset=offset + field.offset) for field in inherited])
         fields = _widest(members) if is_union(type) else [field for member in members for field in member]
-        if any(field.ask("Cursor_isBitField") for field in type.fields):
+        if type.has_bit_fields:
             fields = [Field("bits", 0, ArrayType(U8, type.size))]
         if declaration.annotation == "scalar":
             return fields[0].type

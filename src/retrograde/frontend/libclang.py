@@ -49,7 +49,7 @@ class CXUnsavedFile(Structure):
 
 ChildVisitor = CFUNCTYPE(c_int, CXCursor, CXCursor, ctypes.py_object)
 MemberVisitor = CFUNCTYPE(c_int, CXCursor, ctypes.py_object)
-InclusionVisitor = CFUNCTYPE(None, c_void_p, c_void_p, c_uint, ctypes.py_object)
+InclusionVisitor = CFUNCTYPE(None, c_void_p, POINTER(CXLocation), c_uint, ctypes.py_object)
 
 # By result type, then argument types. Integer results and pointers to results need no declaration.
 _SIGNATURES: list[tuple[Any, tuple[Any, ...], str]] = [

@@ -39,7 +39,7 @@ def _variable(f: Frame, node: Node) -> None:
         return
     if _is_left_as_it_is(node, initializer):
         default_initialize(f, variable)
-    elif type.const and type.scalar and not type.is_pointer and (number := _constexpr_value(node)) is not None:
+    elif type.const and type.scalar and not type.is_pointer and (number := _constexpr_value(f, node)) is not None:
         f.store(variable, const(scalar_of(type), number))
     else:
         f.initialize(variable, initializer)
@@ -48,9 +48,8 @@ def _variable(f: Frame, node: Node) -> None:
         f.constants[node] = last.value
 
 
-def _constexpr_value(variable: Node) -> float | None:
-    value = variable.evaluate()
-    return value if value is not None and re.match(r"[^=({]*\bconstexpr\b", variable.printed) else None
+def _constexpr_value(f: Frame, variable: Node) -> float | None:
+    return variable.evaluate() if re.match(r"[^=({]*\bconstexpr\b", f.parse.text(variable)) else None
 
 
 def _is_left_as_it_is(variable: Node, initializer: Node) -> bool:

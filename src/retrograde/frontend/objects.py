@@ -143,13 +143,15 @@ def _makes_whole(type: Type, item: Node) -> bool:
     return not type.is_record or is_same_class
 
 
+def _has_constructor_template(record: Type) -> bool:
+    members = record.declaration.children or (record.declaration.template or record.declaration).children
+    templates = (member for member in members if member.kind == Kind.FUNCTION_TEMPLATE)
+    return any(template.ask("getTemplateCursorKind") == Kind.CONSTRUCTOR for template in templates)
+
+
 def _is_aggregate(record: Type) -> bool:
-    written = [method for method in record.methods if not method.ask("CXXMethod_isDefaulted")]
-    pattern = record.declaration.children or (record.declaration.template or record.declaration).children
-    templates = [member for member in pattern if member.kind == Kind.FUNCTION_TEMPLATE]
-    return not any(method.kind == Kind.CONSTRUCTOR for method in written) and not any(
-        template.ask("getTemplateCursorKind") == Kind.CONSTRUCTOR for template in templates
-    )
+    written = (method for method in record.methods if not method.ask("CXXMethod_isDefaulted"))
+    return not any(method.kind == Kind.CONSTRUCTOR for method in written) and not _has_constructor_template(record)
 
 
 def _designator(item: Node) -> Node | None:
@@ -209,7 +211,8 @@ def _construct_from(f: Frame, target: Place, arguments: list[Node]) -> None:
     costs = {method: cost for method in constructors if (cost := mismatches(method)) is not None}
     best = [method for method, cost in costs.items() if cost == min(costs.values())]
     f.at(arguments[0])
-    if len(best) != 1 or not (best[0].definition or best[0].ask("CXXMethod_isDefaulted")):
+    is_sure = len(best) == 1 and not any("initializer_list" in str(method.type) for method in constructors)
+    if not is_sure or not best[0].definition or (costs[best[0]] and _has_constructor_template(target.type)):
         name = target.type.plain
         raise refusal(f"cannot tell which constructor of '{name}' these braces call", f"Write `{name}(...)`.")
     construct(f, target, best[0], arguments)
@@ -385,6 +388,8 @@ def _capture(f: Frame, target: Place, node: Node) -> None:
         variable = next((one for one in mentions.get(field.location.identity, ()) if one not in variables), None)
         if variable is None:
             this, source = field, f.this()
+            if (field.type.pointee if field.type.is_pointer else field.type).plain is not source.type.plain:
+                raise refusal("cannot tell what this lambda captures", "Name each capture.")
         elif variable.location.identity == field.location.identity and variable.initializer:  # `[y = x + 1]`
             variables[variable] = field
             initialize(f, kept, variable.initializer)

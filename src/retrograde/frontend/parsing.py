@@ -7,11 +7,13 @@ import re
 import weakref
 from collections.abc import Mapping
 from ctypes import byref, c_size_t, c_void_p, string_at
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 from retrograde.errors import SourceError, Span
 from retrograde.frontend import headers
+from retrograde.frontend.depth import on_large_stack
+from retrograde.frontend.kinds import Kind
 from retrograde.frontend.libclang import CXUnsavedFile, InclusionVisitor, clang, native_folder, pointers_to, text_of
 from retrograde.frontend.tree import Node, Position, Tree, position
 
@@ -26,8 +28,11 @@ _FLAGS = (
 )
 _NEEDS_CXX20 = r"\bconcept\s+\w+\s*=|\bconsteval\b|\brequires\s*(?:\(|std::)|#\s*include\s*<(?:concepts|numbers|bit)>"
 _OWN_INT64 = r"\blong\s+long(?:\s+int)?\s+u?int64_t\s*;"  # as in code for NVRTC, which has no <stdint.h>
+# nvcc only warns of these, and they leave the tree whole.
+_HARMLESS = re.compile(r"to follow '#pragma (no)?unroll|cannot jump from (switch|this goto) statement")
 _KEEP_GOING = 0x200
 _ERROR = 3
+_HEADER = re.compile(rb"\w+(?:[\s\\]|constexpr|/\*.*?\*/|//.*\n)*\(")
 _TOKEN = re.compile(rb"""//[^\n]*|/\*.*?\*/|\\\n|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'|\w+|\S""", re.DOTALL)
 
 
@@ -68,10 +73,10 @@ class Parse:
         files = (CXUnsavedFile * len(encoded))(*((path, data, len(data)) for path, data in encoded))
         flags = [os.fsencode(flag) for flag in _flags(sources, defines)]
         path = os.fsencode(sources.path)
-        failed = clang.parseTranslationUnit2(
-            index, path, pointers_to(flags), len(flags), files, len(files), _KEEP_GOING | records_macros, byref(unit)
-        )
-        if failed:
+        options = _KEEP_GOING | records_macros
+        arguments = (index, path, pointers_to(flags), len(flags), files, len(files), options, byref(unit))
+        parse = partial(clang.parseTranslationUnit2, *arguments)
+        if on_large_stack(parse) if sources.is_deep else parse():
             raise SourceError(Span(sources.path, 1, 1), "clang could not parse this file")
         self.tree = Tree(unit)
         self.last_line = sources.texts[sources.path].count("\n") + 1
@@ -83,7 +88,7 @@ class Parse:
         handle = clang.getDiagnostic(self.tree.handle, at)
         error = _diagnostic(handle) if clang.getDiagnosticSeverity(handle) >= _ERROR else None
         clang.disposeDiagnostic(handle)
-        return error
+        return None if error and _HARMLESS.search(error.message) else error
 
     def _file(self, handle: int) -> _File:
         return self._files.get(handle) or self._files.setdefault(handle, _File(self.tree.handle, handle))
@@ -115,6 +120,15 @@ class Parse:
         start, end = node.extent
         return self._file(start.file).data[start.offset : end.offset].decode(errors="replace") if start.file else ""
 
+    def holds(self, declaration: Node, place: Position) -> bool:
+        """Whether `place` lies in a declaration. Its extent leaves out an initialiser that clang has dropped."""
+        start, end = declaration.extent
+        if place.file != start.file or place.offset < start.offset:
+            return False
+        if declaration.kind in (Kind.VARIABLE, Kind.TYPEDEF, Kind.ALIAS) and end.file:
+            return b";" not in self._file(end.file).data[end.offset : place.offset]
+        return place.offset <= end.offset
+
     def rest_of_line(self, node: Node) -> str:
         """The text from where a node was written, be that in a macro."""
         start = position(node.location, spelled=True)
@@ -123,8 +137,11 @@ class Parse:
     def clauses(self, statement: Node) -> list[bool]:
         """For each clause in the parentheses after `for`, `if` or `switch`, whether it is there."""
         start = position(statement.location, spelled=True)
+        data = self._file(start.file).data if start.file else b""
+        if not _HEADER.match(data, start.offset):
+            return []  # a macro holds only the keyword
         present, depth = [False], 0
-        for match in _TOKEN.finditer(self._file(start.file).data if start.file else b"", start.offset):
+        for match in _TOKEN.finditer(data, start.offset):
             token = match[0]
             depth -= token in b")]}"
             if token == b")" and depth == 0:
@@ -144,13 +161,20 @@ class Parse:
         clang.disposeSourceRangeList(found)
         return lines
 
-    def included(self) -> list[str]:
-        """The user's headers."""
-        handles: list[int] = []
-        clang.getInclusions(self.tree.handle, InclusionVisitor(lambda file, *_: handles.append(file)), None)
-        files = [self._file(handle) for handle in handles]
-        paths = [os.path.abspath(file.path) for file in files if not file.is_ours and file.path != self.sources.path]
-        return list(dict.fromkeys(paths))
+    @cached_property
+    def inclusions(self) -> dict[int, list[Position]]:
+        """For each file, every `#include` through which it came in."""
+        found: dict[int, list[Position]] = {}
+
+        def note(file: int, stack: Any, depth: int, _: None) -> None:
+            found.setdefault(file, []).extend(map(position, stack[:depth]))
+
+        clang.getInclusions(self.tree.handle, InclusionVisitor(note), None)
+        return found
+
+    def user_headers(self) -> list[str]:
+        files = [self._file(handle) for handle in self.inclusions]
+        return [os.path.abspath(file.path) for file in files if not file.is_ours and file.path != self.sources.path]
 
 
 def _flags(sources: headers.Sources, defines: Mapping[str, str]) -> list[str]:

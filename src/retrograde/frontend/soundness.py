@@ -7,6 +7,7 @@ a declaration is sound only if no error lies within it, nor within any type or c
 from __future__ import annotations
 
 import re
+from functools import cached_property
 
 from retrograde.errors import SourceError
 from retrograde.frontend.kinds import FUNCTIONS, RECORDS, Kind
@@ -17,33 +18,38 @@ _CODE = (*FUNCTIONS, Kind.FUNCTION_TEMPLATE)
 _CLASSES = (*RECORDS, Kind.CLASS_TEMPLATE, Kind.PARTIAL_SPECIALIZATION)
 _JUDGED_WHEN_USED = (*_CODE, *_CLASSES, Kind.FRIEND, Kind.TYPEDEF, Kind.ALIAS, Kind.ALIAS_TEMPLATE, Kind.VARIABLE)
 _REFERENCES = (Kind.TYPE_REF, Kind.TEMPLATE_REF, Kind.NAME, Kind.MEMBER)
+_COMMENT_OR_STRING = re.compile(r'//.*|/\*[\s\S]*?\*/|"(?:\\.|[^"\\\n])*"')
+_WORD = re.compile(r"[A-Za-z_]\w*")
+_MACRO = re.compile(r"#[ \t]*define[ \t]+(\w+)((?:\\\n|.)*)")
 _UNSUPPORTED_HEADERS = ("mma.h", "cuda/barrier", "cuda/pipeline", "cuda/atomic", "cuda_pipeline.h", "cuda_fp8.h")
 
 
-def lies_in(place: Position, node: Node) -> bool:
-    start, end = node.extent
-    return place.file == start.file and start.offset <= place.offset <= end.offset
+def without_comments(text: str) -> str:
+    """Without string literals too. Lines keep their numbers."""
+    return _COMMENT_OR_STRING.sub(lambda match: " " + "\n" * match[0].count("\n"), text)
 
 
 class Soundness:
     def __init__(self, parse: Parse) -> None:
         self.parse = parse
-        self._checked: set[Node] = set()
+        self._sound: set[Node] = set()
 
     def require(self, declaration: Node) -> None:
         """Raise for an error that may have changed what `declaration` means. Its callees are not looked at."""
         pending = [declaration] if self.parse.errors else []
+        seen: set[Node] = set()
+        errors = []
         while pending:
             node = pending.pop()
-            if node in self._checked:
-                continue
-            self._checked.add(node)
-            error = self.error_in(node)
-            if error:
-                raise self.explain(error)
-            if node.ask("isInvalidDeclaration"):
-                raise self.explain(self.nearest_error(node.extent[1]))
-            pending += self._named_by(node)
+            if node not in self._sound and node not in seen:
+                seen.add(node)
+                error = self.error_in(node)
+                if error or node.ask("isInvalidDeclaration"):
+                    errors.append(error or self.nearest_error(node.extent[1]))
+                pending += self._named_by(node)
+        if errors:
+            raise self.explain(min(errors, key=self.parse.errors.index))  # the later ones often follow from it
+        self._sound |= seen
 
     def _named_by(self, declaration: Node) -> list[Node]:
         if declaration.kind in _CLASSES:
@@ -51,8 +57,48 @@ class Soundness:
             return [*record.fields, *(base.type.declaration for base, _ in record.bases)] if record.is_record else []
         named = [node.referenced for node in declaration.walk() if node.kind in _REFERENCES]
         found = [node for node in named if node and node.kind not in _CODE]
+        found += [node for node in declaration.walk() if node.kind == Kind.VARIABLE]
+        if declaration.kind in _CODE and not self.parse.is_ours(declaration):
+            found += self._dropped_from(declaration)
         if declaration.kind == Kind.ENUM_CONSTANT and declaration.parent:
             found.append(declaration.parent)  # its value follows from those before it
+        return found
+
+    def _dropped_from(self, function: Node) -> list[Node]:
+        """What its text names and its tree does not. Clang drops a use of an invalid declaration without a word."""
+        words, pending = set(), [without_comments(self.parse.text(function))]
+        while pending:
+            fresh = set(_WORD.findall(pending.pop())) - words
+            words |= fresh
+            pending += [self._macros[word] for word in fresh if word in self._macros]
+        words &= self._at_file_scope.keys()
+        pattern = function.template and function.template.definition
+        for node in (*function.walk(), *(pattern.walk() if pattern else ())) if words else ():
+            if node.kind < Kind.UNEXPOSED or node.kind in _REFERENCES:
+                words -= {node.name, (node.referenced or node).name}
+        suspects = [node for word in sorted(words) for node in self._at_file_scope[word]]
+        return [
+            *suspects,
+            *(member for node in suspects if node.kind == Kind.CLASS_TEMPLATE for member in node.children),
+        ]
+
+    @cached_property
+    def _macros(self) -> dict[str, str]:
+        bodies: dict[str, str] = {}
+        for text in self.parse.sources.texts.values():
+            for name, body in _MACRO.findall(without_comments(text)):
+                bodies[name] = f"{bodies.get(name, '')} {body}"
+        return bodies
+
+    @cached_property
+    def _at_file_scope(self) -> dict[str, list[Node]]:
+        found: dict[str, list[Node]] = {}
+        scopes = [self.parse.tree.root]
+        for scope in scopes:
+            for node in scope.children:
+                if not self.parse.is_ours(node):
+                    is_scope = node.kind in (Kind.NAMESPACE, Kind.LINKAGE)
+                    (scopes if is_scope else found.setdefault(node.name, [])).append(node)
         return found
 
     def error_in(self, node: Node) -> Diagnostic | None:
@@ -60,7 +106,8 @@ class Soundness:
             return None  # each of its instances is judged by itself
         for error in self.parse.errors:
             places = [error.position, *(note.position for note in error.notes if note.message == "to match this '{'")]
-            if not any(lies_in(place, node) for place in places) or _is_of_another_instance(error, node):
+            places += self.parse.inclusions.get(error.position.file, ())
+            if not any(self.parse.holds(node, place) for place in places) or _is_of_another_instance(error, node):
                 continue
             if node.kind not in _CLASSES or not self._is_in_a_member(error, node):
                 return error
@@ -68,7 +115,7 @@ class Soundness:
 
     def _is_in_a_member(self, error: Diagnostic, record: Node) -> bool:
         members = record.children or (record.template.children if record.template else [])
-        return any(member.kind in _JUDGED_WHEN_USED and lies_in(error.position, member) for member in members)
+        return any(member.kind in _JUDGED_WHEN_USED and self.parse.holds(member, error.position) for member in members)
 
     def _stray_brace_after(self, function: Node) -> Diagnostic | None:
         """One `}` too many ends a function early, and leaves no error within it."""

@@ -17,9 +17,8 @@ from retrograde.frontend.locals import declare
 from retrograde.frontend.tree import Node, Type
 from retrograde.ir.core import FALSE, TRUE, Const, Region, Value, const
 from retrograde.ir.ops import Alloc, If, Jump, Scope, While
-from retrograde.ir.types import I32, POINTER
+from retrograde.ir.types import BOOL, I32, POINTER
 
-MAX_NESTING = 256
 _MAX_CHAINED_CASES = 16
 _JUMPS = {Kind.BREAK: "break", Kind.CONTINUE: "continue"}
 
@@ -114,18 +113,6 @@ def _hoist(f: Frame, region: Region) -> None:
     region.ops = [op for op in region.ops if not isinstance(op, Alloc)]
 
 
-@contextmanager
-def _nested(f: Frame) -> Iterator[Region]:
-    f.depth += 1
-    if f.depth > MAX_NESTING:
-        raise refusal(f"branches and loops nest more than {MAX_NESTING} deep here", "Use a switch or a table.")
-    span = f.b.span
-    with f.b.inside() as region:
-        yield region
-    f.b.span = span
-    f.depth -= 1
-
-
 def _jump(f: Frame, name: str) -> None:
     if name not in f.targets:
         raise refusal("this jump is not supported: it may only go forwards, and out of statements", "Write a loop.")
@@ -145,7 +132,10 @@ def _if(f: Frame, node: Node) -> None:
     children = node.children
     variable = children[:1] if children[0].kind == Kind.VARIABLE else []
     rest = children[len(variable) :]
-    if len(rest) > 2 and (not rest[0].is_expression or (rest[1].is_expression and len(f.parse.clauses(node)) > 1)):
+    if len(rest) > 2 and (
+        not rest[0].is_expression
+        or (rest[1].is_expression and rest[1].type.scalar is BOOL and len(f.parse.clauses(node)) > 1)
+    ):
         statement(f, rest[0])
         rest = rest[1:]
     test, *arms = _declare_condition(f, variable + rest)
@@ -156,7 +146,7 @@ def _if(f: Frame, node: Node) -> None:
     f.at(node)
     regions = []
     for arm in arms:
-        with _nested(f) as region:
+        with f.nested() as region:
             statement(f, arm)
         regions.append(region)
     f.b.add(If(condition, *regions))
@@ -184,10 +174,10 @@ def _loop(
     unroll: int | None = None,
 ) -> None:
     with scope(f, "break"):
-        with _nested(f) as condition:
+        with f.nested() as condition:
             condition.yields = [test()]
         _hoist(f, condition)
-        with _nested(f) as repeated:
+        with f.nested() as repeated:
             with scope(f, "continue"):
                 body()
             if not _has_jumped(repeated):
@@ -337,7 +327,7 @@ def _switch(f: Frame, node: Node) -> None:
     with scope(f, "break"):
         runs: list[list[tuple[list[Node], Region]]] = [[]]  # cases that fall through to one another
         for case in cases:
-            with _nested(f) as region:
+            with f.nested() as region:
                 block(f, case.statements)
             _hoist(f, region)
             if case.labels:

@@ -94,6 +94,7 @@ class Translation:
         declaration = declaration.definition or declaration
         if declaration not in self._functions:
             self.soundness.require(declaration)
+            self.soundness.require(declaration.first_declaration)  # it has the default arguments
             inner = outer = self._functions[declaration] = self._declare(declaration)
             pullback = self.finder.pullback_of(declaration)
             if pullback:
@@ -147,8 +148,6 @@ class Translation:
                 job.run()
             except SourceError as error:
                 raise _placed(error, job.body.here) from None
-            except RecursionError:
-                raise SourceError(job.body.here, "this nests too deeply", "Give the inner parts a name.") from None
         for signature, dispatcher in self._dispatchers.items():
             self._dispatch(signature, dispatcher.body)
         for buffer in list(self._initializers):

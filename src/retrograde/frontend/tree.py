@@ -8,6 +8,8 @@ from ctypes import byref, c_uint, c_void_p
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from retrograde.errors import SourceError
+from retrograde.frontend.depth import MAX_DEPTH, SHORTEN
 from retrograde.frontend.kinds import ARRAYS, BINARY_OPERATORS, RECORDS, UNARY_OPERATORS, Kind, TypeKind
 from retrograde.frontend.libclang import (
     ChildVisitor,
@@ -97,6 +99,7 @@ class Node:
     def __init__(self, tree: Tree, cursor: CXCursor) -> None:
         self.tree, self.cursor = tree, cursor
         self.kind: int = cursor.kind
+        self.depth = 0  # within its declaration
         if self.kind == Kind.UNEXPOSED_DECL and self.ask("Cursor_hasVarDeclGlobalStorage") == 1:
             self.kind = Kind.VARIABLE  # an instance of a variable template
 
@@ -108,7 +111,14 @@ class Node:
     def children(self) -> list[Node]:
         found: list[CXCursor] = []
         clang.visitChildren(self.cursor, _child_visitor, found)
-        return [self.tree.node(cursor) for cursor in found]
+        return [self._below(cursor) for cursor in found]
+
+    def _below(self, cursor: CXCursor) -> Node:
+        if self.depth > MAX_DEPTH:
+            raise SourceError(None, f"an expression here is more than {MAX_DEPTH:,} operations deep", SHORTEN)
+        node = self.tree.node(cursor)
+        node.depth = self.depth + 1
+        return node
 
     def walk(self) -> Iterator[Node]:
         stack = [self]
@@ -126,7 +136,13 @@ class Node:
 
     @cached_property
     def operands(self) -> list[Node]:
-        return [child for child in self.children if child.is_expression]
+        found = [child for child in self.children if child.is_expression]
+        if self.kind == Kind.UNEXPOSED and len(self.children) == len(found) == 1:
+            is_wrapper = self.location.identity == found[0].location.identity or self.extent == found[0].extent
+            return found if is_wrapper else []  # the `x` of `decltype(x)()` is no operand
+        if self.kind == Kind.MEMBER:  # template arguments are children too
+            return [one for one in found if (one.type.pointee if one.type.is_pointer else one.type).is_record][:1]
+        return found
 
     @cached_property
     def arguments(self) -> list[Node]:
@@ -134,7 +150,7 @@ class Node:
         if self.kind == Kind.FUNCTION_TEMPLATE:
             return [child for child in self.children if child.kind == Kind.PARAMETER]
         count = self.ask("Cursor_getNumArguments")
-        return [self.tree.node(clang.Cursor_getArgument(self.cursor, at)) for at in range(count)]
+        return [self._below(clang.Cursor_getArgument(self.cursor, at)) for at in range(count)]
 
     @cached_property
     def name(self) -> str:
@@ -400,6 +416,10 @@ class Type:
     @cached_property
     def fields(self) -> list[Node]:
         return self._members(clang.Type_visitFields)
+
+    @cached_property
+    def has_bit_fields(self) -> bool:
+        return any(field.ask("Cursor_isBitField") for field in self.fields)
 
     @cached_property
     def methods(self) -> list[Node]:

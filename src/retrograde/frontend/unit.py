@@ -3,40 +3,25 @@
 from __future__ import annotations
 
 import difflib
-import sys
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from retrograde.deduction import Deduced, Open
 from retrograde.errors import Error, SourceError
 from retrograde.frontend import names
 from retrograde.frontend.declarations import Declarations, kind_of, lost_functions
+from retrograde.frontend.depth import room_to_recurse
 from retrograde.frontend.headers import Sources
 from retrograde.frontend.kinds import FUNCTIONS, Kind
-from retrograde.frontend.parsing import MAX_BRACKET_DEPTH, Diagnostic, Parse
-from retrograde.frontend.soundness import Soundness, lies_in
+from retrograde.frontend.parsing import Diagnostic, Parse
+from retrograde.frontend.soundness import Soundness
 from retrograde.frontend.translation import Translation
 from retrograde.frontend.tree import Node
 from retrograde.ir.core import Entry
 from retrograde.ir.types import VariableInfo
+from retrograde.limits import deep_recursion
 from retrograde.source_file import normalise_text
-
-_FRAMES_PER_BRACKET = 24
-_lock = threading.RLock()
-
-
-@contextmanager
-def _room_to_recurse() -> Iterator[None]:
-    """Lowering recurses as deep as brackets nest. The limit is the process's, so threads take turns."""
-    with _lock:
-        limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(limit + _FRAMES_PER_BRACKET * MAX_BRACKET_DEPTH)
-        try:
-            yield
-        finally:
-            sys.setrecursionlimit(limit)
 
 
 class Unit:
@@ -44,7 +29,7 @@ class Unit:
         self._sources, self._defines = Sources(normalise_text(text), path, include_dirs), dict(defines)
         self._parse = Parse(self._sources, defines)
         self._declarations = Declarations(self._parse)
-        self.dependencies = self._parse.included()
+        self.dependencies = self._parse.user_headers()
         errors = self._parse.errors
         in_options = [error for error in errors if not error.position.file]
         if in_options or (errors and not self._declarations.functions):
@@ -58,11 +43,12 @@ class Unit:
     def _lost(self) -> dict[str, Diagnostic]:
         return lost_functions(self._declarations, self._defines)
 
+    @deep_recursion
     def variables(self) -> list[VariableInfo]:
         """Those that Python can set. One that cannot be read is refused only in a function that uses it."""
         found = []
         for variable in self._declarations.variables.values():
-            with _room_to_recurse(), suppress(SourceError):
+            with room_to_recurse(), suppress(SourceError):
                 found.append(Translation(self._declarations, {}).describe_variable(variable))
         return found
 
@@ -114,6 +100,7 @@ class Unit:
         )
         return Error(f"{self._sources.path} has no function '{name}'; {hint}")
 
+    @deep_recursion
     def lower(self, name: str) -> Entry:
         parsed = names.parse_name(name)
         overloads = self._overloads(parsed)
@@ -122,7 +109,7 @@ class Unit:
         overloads = [function for function in overloads if names.candidate(function, parsed, False)]
         is_instance = not overloads or overloads[0].kind == Kind.FUNCTION_TEMPLATE
         probes = {self._entry_probe(parsed, overloads): "__rg_entry"} if is_instance else {}
-        with _room_to_recurse():
+        with room_to_recurse():
             while True:
                 declarations = self._declared_with(probes)
                 translation = Translation(declarations, probes)
@@ -179,7 +166,7 @@ class Unit:
         probe = declarations.probes.get("__rg_entry")
         if probe is None:  # the user's text leaves a bracket or a comment open
             raise Soundness(self._parse).explain((self._parse.errors or parse.errors)[-1])
-        errors = [error for error in parse.errors if lies_in(error.position, probe)]
+        errors = [error for error in parse.errors if parse.holds(probe, error.position)]
         named = [node.referenced for node in probe.walk() if node.kind == Kind.NAME]
         found = [node for node in named if node and node.kind in FUNCTIONS and not parse.is_probe(node.position)]
         if found and not errors:

@@ -92,3 +92,13 @@ CASE(index_sequences) {
   double v[3] = {x, y, x * y};
   return weighted(v, std::make_integer_sequence<int, 3>{});
 }
+template <int N> struct Base { double v; template <int M> __device__ double times() const { return v * N * M; } };
+constexpr int two() { return 2; }
+template <int N> struct Derived : Base<N> {
+  __device__ Derived(double v) : Base<N>{v} {}
+  template <int M> __device__ double plus() const { return this->v + M; }
+  __device__ double both() const { return plus<3>() * Base<N>::template times<5>(); }
+};
+CASE(template_arguments_are_not_operands) {
+  return Derived<two()>(x).both() + Derived<1>(y).Base<1>::times<4>() + decltype(y)() + __is_same(decltype(x), int);
+}

@@ -1,0 +1,63 @@
+"""Room on the stack for generated code, whose trees are deep: for clang while it parses, and for Python afterwards."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from retrograde.errors import Error, SourceError, Span
+
+MAX_DEPTH = 25_000
+MAX_OPERATORS = 100_000
+SHORTEN = "Split it into several statements."
+
+_FRAMES_PER_LEVEL = 12
+_SAFE_ON_ANY_STACK = 500
+_LARGE_STACK = 1 << 30  # only what is used takes memory
+_LONG_STATEMENT = re.compile(rf"(?<![^;{{}}])[^;{{}}]{{{_SAFE_ON_ANY_STACK},}}+(?!}})")  # and not a list in braces
+_lock = threading.RLock()  # all these settings are the whole process's
+
+
+def is_deep(texts: Mapping[str, str]) -> bool:
+    """Whether clang, which recurses for each operator and each `else`, might overrun its stack and end the process."""
+    most = 0
+    for path, text in texts.items():
+        most = max(most, text.count("else"))
+        for match in _LONG_STATEMENT.finditer(text):
+            operators = sum(map(match[0].count, "+-*/(?=!~&|,"))
+            if operators > MAX_OPERATORS:
+                line = text.count("\n", 0, match.end()) + 1
+                raise SourceError(
+                    Span(path, line, 1), f"a statement has more than {MAX_OPERATORS:,} operators", SHORTEN
+                )
+            most = max(most, operators)
+    return most > _SAFE_ON_ANY_STACK
+
+
+def on_large_stack(parse: Callable[[], int]) -> int:
+    with _lock, ThreadPoolExecutor(1) as pool:
+        usual = threading.stack_size(_LARGE_STACK)
+        os.environ["LIBCLANG_NOTHREADS"] = "1"  # else libclang moves to a thread of its own, with 8 MiB
+        try:
+            return pool.submit(parse).result()
+        except RuntimeError:
+            raise Error("there is not enough memory for the stack that parsing such long statements needs") from None
+        finally:
+            threading.stack_size(usual)
+            del os.environ["LIBCLANG_NOTHREADS"]
+
+
+@contextmanager
+def room_to_recurse() -> Iterator[None]:
+    with _lock:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + _FRAMES_PER_LEVEL * MAX_DEPTH)
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
