@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+from workloads import cases
 
 import retrograde as rg
 from retrograde.gradients import Gradient
@@ -173,3 +174,21 @@ def by_differences(file, name, names, grid, block, arguments, *, outputs="y", sh
     """A launch of a kernel that is written in `real`, with its truth from the same kernel in double."""
     launch = Launch(kernels(file)[name], names, grid, block, arguments, shared_mem)
     return launch.differences(kernels(file, "double")[name], outputs)
+
+
+@functools.cache
+def workload(name):
+    """One of the benchmark kernels, at its small size."""
+    case = cases.load(name, "small")
+    arguments = {name: torch.zeros(shape) for name, shape in case.outputs.items()} | case.inputs
+    launch = Launch(
+        rg.compile(case.source)[name], ", ".join([*case.outputs, *case.wrt]), case.grid, case.block, arguments
+    )
+
+    def truth(a):
+        outputs = dict(zip(case.outputs, case.function(*(getattr(a, name) for name in case.inputs)), strict=True))
+        if name == "heat":  # it leaves the border as it was
+            outputs["next"] = outputs["next"] + a.next - torch.nn.functional.pad(a.next[1:-1, 1:-1], (1, 1, 1, 1))
+        return outputs
+
+    return launch.expect(truth, case.cotangents())

@@ -1,31 +1,12 @@
 """The eight benchmark kernels at their small sizes, against float64 PyTorch."""
 
-import functools
-
 import pytest
 import torch
 from workloads import cases
 
 import retrograde as rg
 
-from .harness import DETERMINISTIC, PLAIN, TUNED, Launch
-
-
-@functools.cache
-def workload(name):
-    case = cases.load(name, "small")
-    arguments = {name: torch.zeros(shape) for name, shape in case.outputs.items()} | case.inputs
-    launch = Launch(
-        rg.compile(case.source)[name], ", ".join([*case.outputs, *case.wrt]), case.grid, case.block, arguments
-    )
-
-    def truth(a):
-        outputs = dict(zip(case.outputs, case.function(*(getattr(a, name) for name in case.inputs)), strict=True))
-        if name == "heat":  # it leaves the border as it was
-            outputs["next"] = outputs["next"] + a.next - torch.nn.functional.pad(a.next[1:-1, 1:-1], (1, 1, 1, 1))
-        return outputs
-
-    return launch.expect(truth, case.cotangents())
+from .harness import DETERMINISTIC, PLAIN, TUNED, workload
 
 
 @pytest.mark.parametrize("name", cases.WORKLOADS)

@@ -1,0 +1,86 @@
+#define KERNEL(name) __global__ void name(float* y, const float* x, const float* w, int n, int m, int stride)
+#define THREAD                                         \
+  const int i = blockIdx.x * blockDim.x + threadIdx.x; \
+  if (i >= n) return
+
+KERNEL(pointwise) {
+  THREAD;
+  y[i] = x[i] * x[i] * w[0];
+}
+
+KERNEL(rows) {
+  int column = blockIdx.x * blockDim.x + threadIdx.x, row = blockIdx.y * blockDim.y + threadIdx.y;
+  if (column < n && row < m) y[row * n + column] = x[row * stride + column] * w[row * n + column];
+}
+
+KERNEL(stencil) {
+  int column = blockIdx.x * blockDim.x + threadIdx.x, row = blockIdx.y * blockDim.y + threadIdx.y;
+  if (column >= n - 1 || row >= m - 1) return;
+  int at = row * stride + column;
+  y[row * n + column] = x[at] * x[at + 1] + x[at + stride] * w[row * n + column];
+}
+
+KERNEL(scattered) {
+  THREAD;
+  y[i] = x[i * i % n] * x[(i * i + 1) % n] * w[i % m];
+}
+
+KERNEL(all_pairs) {
+  THREAD;
+  float sum = 0;
+  for (int j = 0; j < m; ++j) sum += sinf(w[i] * x[j]);
+  y[i] = sum;
+}
+
+KERNEL(chain) {
+  THREAD;
+  float v = w[i];
+  for (int j = 0; j < m; ++j) v += sinf(v) * x[j] / 64;
+  y[i] = v;
+}
+
+KERNEL(channels) {
+  THREAD;
+  for (int c = 0; c < m; ++c) y[i * m + c] = x[i * i % n * stride + c] * w[i];
+}
+
+KERNEL(quads) {
+  THREAD;
+  const float* quad = x + i * stride;
+  y[i] = (quad[0] * quad[1] + quad[2] * quad[3]) * w[i];
+}
+
+KERNEL(normalise_rows) {
+  const float* row = x + blockIdx.x * stride;
+  float sum = 0;
+  for (int j = threadIdx.x; j < m; j += 32) sum += row[j] * row[j];
+  for (int by = 16; by > 0; by /= 2) sum += __shfl_xor_sync(~0u, sum, by);
+  for (int j = threadIdx.x; j < m; j += 32) y[blockIdx.x * m + j] = row[j] * rsqrtf(sum) * w[j];
+}
+
+KERNEL(tiles) {
+  __shared__ float tile[32];
+  int i = blockIdx.x * 32 + threadIdx.x;
+  float sum = 0;
+  for (int first = 0; first < m; first += 32) {
+    tile[threadIdx.x] = x[first + threadIdx.x];
+    __syncthreads();
+    for (int j = 0; j < 32; ++j) sum += sinf(w[i] * tile[j]);
+    __syncthreads();
+  }
+  y[i] = sum;
+}
+
+// Half of the tile stays from the pass before, so a pass's own loads cannot refill it.
+KERNEL(tiles_that_linger) {
+  __shared__ float tile[32];
+  int i = blockIdx.x * 32 + threadIdx.x;
+  float sum = 0;
+  for (int first = 0; first < m; first += 32) {
+    if (first == 0 || threadIdx.x < 16) tile[threadIdx.x] = x[first + threadIdx.x];
+    __syncthreads();
+    for (int j = 0; j < 32; ++j) sum += sinf(w[i] * tile[j]);
+    __syncthreads();
+  }
+  y[i] = sum;
+}

@@ -1,0 +1,95 @@
+"""That the emitted text is CUDA, and that nothing is compiled twice."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+import torch
+from workloads import cases
+
+import retrograde as rg
+from retrograde import compiler
+from retrograde.program import KernelCode
+from retrograde.runtime import nvrtc
+
+from .harness import assert_near, normal, workload
+
+
+@pytest.fixture
+def programs(monkeypatch):
+    """Each gradient that the test compiles."""
+    compiled, compile_gradient = [], compiler.compile_gradient
+
+    def recording(*args, **options):
+        variant = compile_gradient(*args, **options)
+        compiled.append(variant.program)
+        return variant
+
+    monkeypatch.setattr(compiler, "compile_gradient", recording)
+    return compiled
+
+
+def fresh_kernel(name, tag):
+    """The comment makes it new to the cache."""
+    return rg.compile(f"{cases.load(name, 'small').source}// {tag}")[name]
+
+
+@pytest.mark.parametrize("name", cases.WORKLOADS)
+def test_nvrtc_compiles_the_source_and_the_tuned_kernels(name, programs):
+    pytest.importorskip("cuda.bindings")
+    launch = workload(name)
+    grad = rg.gradient(fresh_kernel(name, "for NVRTC"), launch.names)
+    grad.explain(launch.grid, launch.block, *launch.on("cpu"))
+    (tuned,) = programs
+    assert "__global__" in grad.source and "#include" not in grad.source
+    for architecture in (nvrtc.architectures()[0], "sm_90"):
+        for code in (*tuned.kernels, KernelCode(name, grad.source, (), cooperative=False)):
+            assert nvrtc.compile_cubin(code, architecture).startswith(b"\x7fELF")
+
+
+def test_the_source_is_the_gradient_for_any_launch(device):
+    """It is loaded back as a kernel of its own, and launched with a dimension that the forward does not use."""
+    module = rg.compile("""
+        __global__ void squares(float* y, const float* x, int n) {
+          int i = blockIdx.x * blockDim.x + threadIdx.x;
+          if (i < n) y[i] = x[i] * x[0];
+        }""")
+    source = rg.gradient(module.squares).source
+    x, seed = normal(2, 50).to(device)
+    given = {"x": x, "n": 50, "d_y": seed.clone(), "d_x": torch.zeros_like(x)}
+    backward = rg.compile(source).squares_backward
+    backward.launch((2, 3), 32, *(given[name] for name in re.findall(r"(\w+)[,)]", repr(backward))))
+    assert_near(given["d_x"], seed * x[0] + (torch.arange(50, device=device) == 0) * (seed @ x))
+    assert not given["d_y"].any()
+
+
+@pytest.mark.parametrize("name", ["black_scholes", "heat", "matmul"])
+def test_a_new_size_is_no_new_compilation(name, programs, device):
+    launch = workload(name)
+    grad = rg.gradient(fresh_kernel(name, f"for sizes on {device}"), launch.names)
+    for side in (41, 57, 63, 101, 203):
+        count = side if name == "black_scholes" else side * side
+        replace = {torch.Tensor: torch.ones(count, device=device), int: side}
+        values = [replace.get(type(value), value) for value in launch.arguments.values()]
+        values[: len(launch.seeds)] = [value.clone() for value in values[: len(launch.seeds)]]
+        grid = tuple(cases.blocks(side, threads) for threads in launch.block)
+        grad.pullback(grid, launch.block, *values, seeds=dict.fromkeys(launch.seeds, replace[torch.Tensor]))
+    assert len(programs) == 1
+
+
+def test_a_cache_hit_needs_no_clang_and_sees_a_changed_header(tmp_path):
+    (tmp_path / "k.cu").write_text('#include "factor.h"\n__global__ void k(float* y, float* x) { *y = FACTOR * *x; }')
+    script = """if True:
+        import sys, numpy as np, retrograde as rg
+        y, x = np.ones((2, 1), np.float32)
+        found = rg.gradient(rg.load("k.cu").k).pullback(1, 1, y, x, seeds={"y": x})
+        print(found["x"][0], "clang" in sys.modules or "retrograde.compiler" in sys.modules)"""
+
+    def run():
+        return subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split()
+
+    (tmp_path / "factor.h").write_text("#define FACTOR 2")
+    assert [run(), run()] == [["2.0", "True"], ["2.0", "False"]]
+    (tmp_path / "factor.h").write_text("#define FACTOR 3")
+    assert run() == ["3.0", "True"]

@@ -1,0 +1,200 @@
+"""Where each optimisation must fire and where it must not, by what `explain` says. The gradient is right either way."""
+
+import re
+
+import pytest
+import torch
+
+from retrograde.request import OPTIMISATIONS
+
+from .harness import PLAIN, Launch, assert_near, gradient, kernels, normal
+
+NOTES = {
+    "ownership": r"d_x .*one thread owns",
+    "registers": r"d_[wx] .*summed in a register",
+    "warp sums": r"d_[wx] .*(lanes share an address|each real block sums)",
+    "walking": r"d_w .*each real block sums",
+    "gather": r"d_x .*a gather|a gather within",
+    "split": r"passes are independent",
+    "short loops": r"part of the row in registers",
+    "tiles": r"refilled",
+    "wide": r"x .*moved 16 bytes",
+    "checkpoints": r"saved once in",
+}
+
+
+# Each kernel's truth: which elements of y it writes, and with what. `threads` is the launch's extent along x and y.
+def pointwise(a, threads):
+    i = torch.arange(min(a.n, threads[0]))
+    return i, a.x[i] ** 2 * a.w[0]
+
+
+def plane(width, height, threads):
+    return torch.cartesian_prod(torch.arange(min(width, threads[0])), torch.arange(min(height, threads[1]))).T
+
+
+def rows(a, threads):
+    column, row = plane(a.n, a.m, threads)
+    return row * a.n + column, a.x[row * a.stride + column] * a.w[row * a.n + column]
+
+
+def stencil(a, threads):
+    column, row = plane(a.n - 1, a.m - 1, threads)
+    at, own = row * a.stride + column, row * a.n + column
+    return own, a.x[at] * a.x[at + 1] + a.x[at + a.stride] * a.w[own]
+
+
+def scattered(a, _):
+    i = torch.arange(a.n)
+    return i, a.x[i * i % a.n] * a.x[(i * i + 1) % a.n] * a.w[i % a.m]
+
+
+def all_pairs(a, threads):
+    i = torch.arange(min(a.n, threads[0]))
+    return i, (a.w[i, None] * a.x[: a.m]).sin().sum(1)
+
+
+def chain(a, _):
+    v = a.w[: a.n]
+    for x in a.x[: a.m]:
+        v = v + v.sin() * x / 64
+    return torch.arange(a.n), v
+
+
+def channels(a, threads):
+    c, i = plane(a.m, a.n, (a.m, threads[0]))
+    return i * a.m + c, a.x[i * i % a.n * a.stride + c] * a.w[i]
+
+
+def quads(a, _):
+    x = a.x.as_strided((4, a.n), (1, a.stride))
+    return torch.arange(a.n), (x[0] * x[1] + x[2] * x[3]) * a.w[: a.n]
+
+
+def normalise_rows(a, _):
+    x = a.x.as_strided((a.n, a.m), (a.stride, 1))
+    return torch.arange(a.n * a.m), (x / x.norm(dim=1, keepdim=True) * a.w[: a.m]).flatten()
+
+
+tiles = all_pairs
+
+
+def tiles_that_linger(a, _):
+    x = a.x[: a.m].view(-1, 32)
+    return torch.arange(a.n), (
+        a.w[: a.n, None] * torch.cat([x[:, :16], x[:1, 16:].expand(len(x), 16)]).flatten()
+    ).sin().sum(1)
+
+
+def case(name, grid, block, length, n, m=1, stride=0, *, fires="", stays="", note):
+    """All three arrays have `length` elements."""
+    sizes = {"n": n, "m": m, "stride": stride}
+    return pytest.param(name, grid, block, length, sizes, fires, stays, id=f"{name}, {note}")
+
+
+CASES = [
+    case("pointwise", 4, 64, 250, 250, fires="ownership, registers, warp sums, walking", stays="gather", note="whole"),
+    case("pointwise", 2, 64, 250, 250, fires="ownership", note="the grid covers a part"),
+    case("pointwise", 4, 50, 250, 170, fires="ownership, walking", note="the arrays are longer"),
+    case("pointwise", (4, 3), 64, 250, 250, stays="ownership", note="an unused dimension of the grid"),
+    case("pointwise", 4, (64, 2), 250, 250, stays="ownership", note="an unused dimension of the block"),
+    case("rows", (2, 3), (16, 4), 270, 27, 10, 27, fires="ownership", note="dense"),
+    case("rows", (2, 3), (16, 4), 300, 27, 10, 30, fires="ownership", note="padded"),
+    case("rows", (2, 3), (16, 4), 270, 27, 10, 26, stays="ownership", note="a stride below the extent"),
+    case("rows", (2, 3), (16, 4), 270, 27, 10, 0, stays="ownership", note="a stride of zero"),
+    case("stencil", (2, 3), (16, 4), 270, 27, 10, 27, fires="gather", stays="walking", note="dense"),
+    case("stencil", (1, 2), (16, 4), 270, 27, 10, 27, fires="gather", note="the grid covers a part"),
+    case("stencil", (2, 3), (16, 4), 270, 27, 10, 11, stays="ownership", note="a stride below the extent"),
+    case("stencil", (2, 3, 2), (16, 4), 270, 27, 10, 27, stays="gather", note="an unused dimension"),
+    case("scattered", 4, 64, 250, 250, 7, stays="ownership, gather, warp sums, walking", note="not affine"),
+    case("all_pairs", 3, 32, 300, 70, 300, fires="gather, split", stays="checkpoints", note="long"),
+    case("all_pairs", 2, 32, 300, 70, 300, fires="gather, split", note="the grid covers a part"),
+    case("all_pairs", (3, 2), 32, 300, 70, 300, stays="gather, split", note="an unused dimension"),
+    case("all_pairs", 3, 32, 70, 70, 9, fires="warp sums", stays="gather, split", note="short"),
+    case("chain", 3, 32, 301, 70, 301, fires="checkpoints, warp sums", stays="gather, split", note="long"),
+    case("channels", 2, 32, 800, 50, 16, 16, fires="split, wide", note="dense"),
+    case("channels", 2, 32, 800, 50, 16, 7, fires="split", stays="wide", note="a stride below the extent"),
+    case("quads", 2, 32, 200, 50, 1, 4, fires="wide, ownership", stays="registers", note="dense"),
+    case("quads", 2, 32, 250, 50, 1, 5, fires="ownership", stays="wide", note="an odd stride"),
+    case("normalise_rows", 5, 32, 500, 5, 100, 100, fires="short loops, ownership", note="short"),
+    case("normalise_rows", 5, 32, 500, 5, 100, 60, fires="short loops", stays="ownership", note="rows that overlap"),
+    case("normalise_rows", 2, 32, 4200, 2, 2100, 2100, stays="short loops", note="long"),
+    case("tiles", 2, 32, 96, 64, 96, fires="tiles, gather", note="filled afresh"),
+    case("tiles_that_linger", 2, 32, 96, 64, 96, stays="tiles", note="filled in part"),
+]
+
+
+def launch_of(name, grid, block, length, sizes):
+    pairs = [(*extents, 1) if isinstance(extents, tuple) else (extents, 1) for extents in (grid, block)]
+
+    def truth(a):
+        index, values = globals()[name](a, [pairs[0][axis] * pairs[1][axis] for axis in (0, 1)])
+        return {"y": a.y.index_put([index], values)}
+
+    arrays = {array: normal(length, seed=seed) for seed, array in enumerate("yxw")}
+    return Launch(kernels("optimisations")[name], "y, x, w", grid, block, arrays | sizes).expect(truth)
+
+
+def fired(launch, device, **options):
+    decisions = launch.explain(device, **options).partition("\nSteps")[0]
+    found = {name for name, note in NOTES.items() if re.search(note, decisions)}
+    return found - {"ownership"} if "gather" in found else found  # a gather's owners are not the forward's threads
+
+
+def listed(names):
+    return set(filter(None, names.split(", ")))
+
+
+@pytest.mark.parametrize(("name", "grid", "block", "length", "sizes", "fires", "stays"), CASES)
+def test_case(name, grid, block, length, sizes, fires, stays, device):
+    launch = launch_of(name, grid, block, length, sizes)
+    launch.check_both(device)
+    launch.check_pullback(device, **PLAIN)
+    assert fired(launch, device) & (listed(fires) | listed(stays)) == listed(fires)
+    assert not fired(launch, device, **PLAIN)
+
+
+@pytest.mark.parametrize("optimisation", sorted(OPTIMISATIONS))
+def test_each_can_be_switched_off_alone(optimisation, device):
+    assert any(optimisation in listed(each.values[-1]) for each in CASES), "it needs a case where it must not fire"
+    launch = launch_of(*next(each.values[:5] for each in CASES if optimisation in listed(each.values[-2])))
+    launch.check_pullback(device, optimisations=OPTIMISATIONS - {optimisation})
+    assert optimisation not in fired(launch, device, optimisations=OPTIMISATIONS - {optimisation})
+
+
+def test_one_gradient_serves_launches_of_each_kind_in_turn(device):
+    """What was proved for one launch must not be taken for the next."""
+    grad = gradient(kernels("optimisations").stencil, "y, x, w", device)
+    for grid, n, m, stride in [
+        ((2, 3), 27, 10, 27),
+        ((2, 3), 27, 10, 11),
+        ((1, 2), 27, 10, 27),
+        ((2, 3), 9, 5, 30),
+    ] * 2:
+        launch = launch_of("stencil", grid, (16, 4), 270, {"n": n, "m": m, "stride": stride})
+        found = grad.pullback(grid, (16, 4), *launch.on(device), seeds={"y": launch.seeds["y"].to(device)})
+        assert_near(torch.cat([found["x"], found["w"]]), torch.cat([launch.truth["x"], launch.truth["w"]]))
+
+
+@pytest.mark.parametrize(("name", "n", "m", "stride"), [("stencil", 27, 10, 27), ("quads", 50, 1, 4)])
+@pytest.mark.parametrize("shift", [3, 1000], ids=["overlapping", "unaligned"])
+def test_adjoints_in_one_allocation(name, n, m, stride, shift, device):
+    """Neither ownership nor wide accesses hold for these."""
+    grid, block = ((2, 3), (16, 4)) if name == "stencil" else (2, 32)
+    launch = launch_of(name, grid, block, 270, {"n": n, "m": m, "stride": stride})
+    memory, wanted = torch.zeros(1300, device=device), torch.zeros(1300, dtype=torch.float64)
+    x_part, w_part = slice(1, 271), slice(shift, shift + 270)
+    adjoints = launch.seeds["y"].to(device, copy=True), memory[x_part], memory[w_part]
+    gradient(launch.kernel, launch.names, device).execute_kernel(grid, block, *launch.on(device), *adjoints)
+    wanted[x_part] += launch.truth["x"]
+    wanted[w_part] += launch.truth["w"]
+    assert_near(memory, wanted)
+
+
+def test_an_unaligned_argument_is_not_loaded_wide(device):
+    y, x, w = normal(3, 201).to(device)
+    grad = gradient(kernels("optimisations").quads, "y, w", device)
+    assert re.search(NOTES["wide"], grad.explain(2, 32, y.clone(), x.clone(), w.clone(), 50, 1, 4))
+    assert not re.search(NOTES["wide"], grad.explain(2, 32, y.clone(), x, w.clone(), 50, 1, 4))
+    found = grad.pullback(2, 32, y.clone(), x, w.clone(), 50, 1, 4, seeds={"y": torch.ones_like(y)})
+    assert_near(found["w"][:50], x[:200].view(50, 2, 2).prod(2).sum(1))
