@@ -17,6 +17,7 @@ from retrograde.program import KernelCode
 
 FUNCTION = "scalar_function"
 FINISH_THREADS = 1024
+_LIGHT_BYTES = 20  # a function that takes and gives no more than this does not spill with three blocks' registers
 NARROW_LIMIT = (1 << 31) - (1 << 20)  # for 32-bit indices, with room for a tile that overhangs its axis
 
 
@@ -110,7 +111,6 @@ class _SweepWriter:
             f"constexpr int ROWS = {tile.rows}, PACKS = {tile.packs}, WIDTH = {tile.width};\n"
             f"constexpr int {ranks};\n"
             f"constexpr bool STACKED = {int(tile.stacked)}, TAIL = {int(self.tail is not None)};\n"
-            f"constexpr int PIPE = {int(axes.shares_each_step)};\n"
         )
 
     def space(self) -> str:
@@ -172,6 +172,14 @@ class _SweepWriter:
             return f"Complex<double>{_braced(parts)}"
         return self.parameters.varying(name, F64 if dtypes.is_inexact(dtype) else I64)
 
+    def _bounds(self) -> str:
+        """Where threads keep many sums, the compiler would take so many registers that too few blocks run."""
+        axes, values = self.tiling.axes, (*self.body.takes, *self.body.gives)
+        if axes.loop != W and not axes.shares_each_step:
+            return "MOST_THREADS"
+        is_light = axes.loop != W and sum(map(dtypes.size_of, values)) <= _LIGHT_BYTES
+        return f"MOST_THREADS, {3 if is_light else 2}"
+
     def kernel(self, name: str) -> str:
         declarations, loads, stores, arguments = [self.space()], [], [], []
         operands: list[str] = []
@@ -204,9 +212,7 @@ class _SweepWriter:
             "};",
             f"sweep(space, element, {', '.join(operands)});",
         ]
-        # Such kernels are short of registers, and with only one block a multiprocessor would idle at its barriers.
-        bounds = "MOST_THREADS, 2" if self.tiling.axes.shares_each_step else "MOST_THREADS"
-        head = f'extern "C" __global__ void __launch_bounds__({bounds}) {name}({self.parameters}) {{'
+        head = f'extern "C" __global__ void __launch_bounds__({self._bounds()}) {name}({self.parameters}) {{'
         return "\n  ".join([head, *lines]) + "\n}\n"
 
 

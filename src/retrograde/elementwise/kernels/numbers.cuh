@@ -24,8 +24,10 @@ struct Convert {
 
 template <class To>
 struct Convert<Complex<To>> {
-  template <class From> static RG_DEVICE Complex<To> from(From x) { return {To(widen(x)), To(0.0f)}; }
-  template <class From> static RG_DEVICE Complex<To> from(Complex<From> x) { return {To(widen(x.re)), To(widen(x.im))}; }
+  template <class From>
+  static RG_DEVICE Complex<To> from(From x) { return {To(widen(x)), To(0.0f)}; }
+  template <class From>
+  static RG_DEVICE Complex<To> from(Complex<From> x) { return {To(widen(x.re)), To(widen(x.im))}; }
 };
 
 template <class To, class From>
@@ -101,19 +103,4 @@ template <class T>
 RG_DEVICE void carry(Complex<T>& total, Complex<T>& recent) {
   carry(total.re, recent.re);
   carry(total.im, recent.im);
-}
-
-// The sum of terms[k * stride] for k = first, first + step, ... below `end`, with eight loads in flight.
-template <class Sum, class Count>
-RG_DEVICE Sum sum_strided(const Sum* terms, Count stride, Count first, Count step, Count end) {
-  Sum total = {}, recent = {};
-#pragma unroll 1
-  for (Count k = first; k < end; k += 8 * step) {
-    Sum batch[8];
-#pragma unroll
-    for (int n = 0; n < 8; ++n) batch[n] = k + n * step < end ? terms[(k + n * step) * stride] : Sum{};
-    recent = recent + pairwise<8>([&](int n) { return batch[n]; });
-    carry(total, recent);
-  }
-  return total + recent;
 }

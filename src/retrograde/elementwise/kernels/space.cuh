@@ -6,7 +6,7 @@
 //
 // The text before this defines Index, the tile, LOOP, the rank of each axis, and:
 //   STACKED  a thread's rows are neighbours, so that a transposed operand can be read in packs too;
-//   TAIL     there may be elements left over: less than a pack past the end of X or, with a Y, less than a row past its end.
+//   TAIL     there may be elements left over: part of a pack past the end of X or, if there is a Y, part of a row.
 
 // Division by a multiplication. The host gives shift = ceil(log2(value)), magic = 2^(32 + shift) / value + 1 - 2^32.
 struct Divisor {

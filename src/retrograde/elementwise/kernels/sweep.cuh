@@ -32,6 +32,12 @@ RG_DEVICE void store_run(T* target, Run<T, N> run) {
   *reinterpret_cast<Words<sizeof(T) * N>*>(target) = rg::bit_cast<Words<sizeof(T) * N>>(run);
 }
 
+RG_DEVICE void prefetch(const void* address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+#endif
+}
+
 // Calls body(j, i, v) for each row, pack and element, unrolled so that tiles stay in registers.
 template <int J, int I, int V, class Body>
 RG_DEVICE void each(Body body) {
@@ -60,18 +66,23 @@ struct Input {
   static constexpr bool INVARIANT = LOOP && !(AXES & LOOP);
   const T* data;
   Strides strides;
-  Run<T, WIDTH> tile[J][I], coming[J][I];
+  Run<T, WIDTH> tile[J][I];
 
   RG_DEVICE Input(const void* data, Strides strides) : data(static_cast<const T*>(data)), strides(strides) {}
   RG_DEVICE T operator()(int j, int i, int v) const { return tile[j % J][i % I].v[v]; }
-  RG_DEVICE void begin(const Cursor& at) { if (INVARIANT) load(at), take(); }
-  RG_DEVICE void before(const Cursor& at) { if (!INVARIANT) load(at); }
-  RG_DEVICE void take() { each<J, I, 1>([&](int j, int i, int) RG_UNROLLED { tile[j][i] = coming[j][i]; }); }
-  RG_DEVICE void ready() { if (!INVARIANT) take(); }
-  RG_DEVICE void after(const Cursor&) {}
-  RG_DEVICE void emit(const Cursor&) {}
-  RG_DEVICE void end(const Cursor&) {}
-  RG_DEVICE void after(const Cursor&, Tail) {}
+
+  RG_DEVICE void begin(const Cursor& at) {
+    if (INVARIANT) load(at);
+  }
+
+  RG_DEVICE void before(const Cursor& at) {
+    if (INVARIANT) return;
+    load(at);
+    // Along W a thread's sums take so many registers that too few threads run to keep memory busy by loads alone.
+    // So it asks the cache for what it will need two steps on.
+    if (Cursor next = at; LOOP == W && AXES == (X | Y | W) && next.advance() && next.advance())
+      each<J, I, 1>([&](int j, int i, int) RG_UNROLLED { prefetch(place(next, next.column(i), next.row(j))); });
+  }
 
   RG_DEVICE void before(const Cursor& at, Tail tail) {
     if (!INVARIANT)
@@ -79,6 +90,10 @@ struct Input {
         tile[0][0].v[v] = data[at.offset<AXES>(strides, tail.column + (v < tail.count ? v : 0), tail.row)];
       });
   }
+
+  RG_DEVICE void after(const Cursor&) {}
+  RG_DEVICE void after(const Cursor&, Tail) {}
+  RG_DEVICE void end(const Cursor&) {}
 
   // Past the end of an axis a thread reads its start: loads need no branch, and the function sees only real data.
   RG_DEVICE const T* place(const Cursor& at, Index column, Index row) const {
@@ -89,10 +104,10 @@ struct Input {
     if constexpr (ACCESS == DOWN) {
       each<1, I, WIDTH>([&](int, int i, int v) RG_UNROLLED {
         const Run<T, J> run = load_run<J>(place(at, at.column(i), at.row(0)) + v * strides.x[0]);
-        each<J, 1, 1>([&](int j, int, int) RG_UNROLLED { coming[j][i].v[v] = run.v[j]; });
+        each<J, 1, 1>([&](int j, int, int) RG_UNROLLED { tile[j][i].v[v] = run.v[j]; });
       });
     } else {
-      each<J, I, 1>([&](int j, int i, int) RG_UNROLLED { coming[j][i] = pack(at, at.column(i), at.row(j)); });
+      each<J, I, 1>([&](int j, int i, int) RG_UNROLLED { tile[j][i] = pack(at, at.column(i), at.row(j)); });
     }
   }
 
@@ -115,26 +130,29 @@ template <class T, class Sum, int SUMS, Access ACCESS>
 struct Output {
   static constexpr int AXES = (X | Y | W) & ~SUMS;
   static constexpr int J = SUMS & Y ? 1 : ROWS, I = SUMS & X ? 1 : PACKS, V = SUMS & X ? 1 : WIDTH;
-  static constexpr bool RUNNING = SUMS & LOOP;
+  static constexpr bool RUNNING = SUMS & LOOP;  // the sums go on from step to step
   static constexpr bool COMPENSATED = sizeof(T) == sizeof(Sum);  // a 16-bit result has bits to spare
   static constexpr int TERMS = ROWS / J * (PACKS / I), CARRY_STEPS = TERMS < 8 ? 8 / TERMS : 1;
   void* data;
   Strides strides;
   bool partial;
   Run<Index, 3> slots;
-  Sum tile[ROWS][PACKS][WIDTH], recent[J][I][V], total[J][I][V];
+  Sum tile[ROWS][PACKS][WIDTH];         // this step's results
+  Sum recent[J][I][V], total[J][I][V];  // the thread's sums are total + recent
 
   RG_DEVICE Output(void* data, Strides strides, bool partial = false, Run<Index, 3> slots = {})
       : data(data), strides(strides), partial(partial), slots(slots) {}
-  template <class Result> RG_DEVICE void put(int j, int i, int v, Result result) { tile[j][i][v] = convert<Sum>(result); }
+
+  template <class Result>
+  RG_DEVICE void put(int j, int i, int v, Result result) {
+    tile[j][i][v] = convert<Sum>(result);
+  }
 
   RG_DEVICE void begin(const Cursor&) {
     each<J, I, V>([&](int j, int i, int v) RG_UNROLLED { recent[j][i][v] = total[j][i][v] = Sum{}; });
   }
 
   RG_DEVICE void before(const Cursor&) {}
-  RG_DEVICE void ready() {}
-  RG_DEVICE void emit(const Cursor& at) { if (!RUNNING) flush(at); }
   RG_DEVICE void before(const Cursor&, Tail) {}
 
   // Where there is a tail, each output is either a running sum or no sum at all.
@@ -155,13 +173,15 @@ struct Output {
         if ((!(SUMS & X) || at.has_column(at.column(di))) && (!(SUMS & Y) || at.has_row(at.row(dj)))) sum = more;
       });
     });
-    if (RUNNING && COMPENSATED && (at.step + 1) % CARRY_STEPS == 0)
+    if (!RUNNING) flush(at);
+    else if (COMPENSATED && (at.step + 1) % CARRY_STEPS == 0)
       each<J, I, V>([&](int j, int i, int v) RG_UNROLLED { carry(total[j][i][v], recent[j][i][v]); });
   }
 
   RG_DEVICE void end(const Cursor& at) {
     if (!RUNNING) return;
-    if (COMPENSATED) each<J, I, V>([&](int j, int i, int v) RG_UNROLLED { recent[j][i][v] = total[j][i][v] + recent[j][i][v]; });
+    if (COMPENSATED)
+      each<J, I, V>([&](int j, int i, int v) RG_UNROLLED { recent[j][i][v] = total[j][i][v] + recent[j][i][v]; });
     flush(at);
   }
 
@@ -209,7 +229,8 @@ struct Output {
       __syncthreads();
       if ((thread & (sharers - 1)) == 0)
         each<J, 1, 1>([&](int j, int, int) RG_UNROLLED {
-          sums[j] = pairwise<MOST_THREADS / 32>([&](int n) { return n < sharers / 32 ? warps[j][thread / 32 + n] : Sum{}; });
+          const Sum* ours = warps[j] + thread / 32;
+          sums[j] = pairwise<MOST_THREADS / 32>([&](int n) { return n < sharers / 32 ? ours[n] : Sum{}; });
         });
       __syncthreads();
     }
@@ -248,7 +269,8 @@ struct Output {
   }
 };
 
-// `element(j, i, v)` takes a value from each input's tile, and puts one into each output's.
+// `element(j, i, v)` takes a value from each input's tile, and puts one into each output's. Each operand is told when
+// the block begins and ends, and before and after each step and the tail.
 template <class Element, class... Operands>
 RG_DEVICE void sweep(const Space& space, Element element, Operands&... operands) {
   Cursor at(space);
@@ -259,16 +281,11 @@ RG_DEVICE void sweep(const Space& space, Element element, Operands&... operands)
     (operands.after(at, tail), ...);
   }
   if (!TAIL || space.x.size) {
-    if (PIPE) (operands.before(at), ...);
 #pragma unroll 1
     do {
-      if (!PIPE) (operands.before(at), ...);
-      (operands.ready(), ...);
-      if (Cursor next = at; PIPE == 2 && next.advance()) (operands.before(next), ...);
+      (operands.before(at), ...);
       each<ROWS, PACKS, WIDTH>(element);
       (operands.after(at), ...);
-      if (Cursor next = at; PIPE == 1 && next.advance()) (operands.before(next), ...);
-      (operands.emit(at), ...);
     } while (at.advance());
   }
   (operands.end(at), ...);
