@@ -30,7 +30,8 @@ def test_pointers_and_references_of_a_void_function(device):
     source = """
         __device__ void f(const float* in, float& out, const float& by) { out = in[0] * in[1] * by; }
         namespace clad { namespace custom_derivatives {
-        __device__ void f_pullback(const float* in, float& out, const float& by, float* d_in, float* d_out, float* d_by) {
+        __device__ void f_pullback(const float* in, float& out, const float& by,
+                                   float* d_in, float* d_out, float* d_by) {
           d_in[0] += 100 * in[1] * *d_out, d_in[1] -= *d_out, *d_by += by * *d_out, *d_out = 0;
         }
         }}"""
@@ -145,3 +146,48 @@ def test_a_host_function_takes_a_host_pullback():
         namespace clad::custom_derivatives { void f_pullback(double v, double d_y, double* d_v) { *d_v += 6 * d_y; } }""")
     slope = np.zeros(1)
     assert (rg.gradient(module.f).execute(2.0, slope), slope[0]) == (2, 6)
+
+
+def tangent(source, body, device="cpu"):
+    """Of `y[0]` at `x = [2, 3, 5]`, along `[1, 10, 100]`."""
+    kernel = rg.compile(f"{source}\n__global__ void k(float* y, const float* x) {{ {body} }}").k
+    x, y = torch.tensor([2.0, 3.0, 5.0], device=device), torch.zeros(2, 1, device=device)
+    rg.differentiate(kernel, "y, x").execute_kernel(1, 1, y[0], x, y[1], x.new_tensor([1, 10, 100]))
+    return y[:, 0].tolist()
+
+
+@pytest.mark.parametrize(
+    "pair",
+    ["", "namespace clad { template <class T, class U> struct ValueAndPushforward { T value; U pushforward; }; }"],
+)
+def test_a_pushforward_of_scalars_serves_both_modes(pair, device):
+    source = f"""{pair}
+        template <class T> __device__ T f(T a, int n, const T& b) {{ return a * b * n; }}
+        namespace clad::custom_derivatives {{
+        template <class T>
+        __device__ ValueAndPushforward<T, T> f_pushforward(T a, int n, const T& b, T d_a, int d_n, const T& d_b) {{
+          return {{f(a, n, b), n * d_a + a * d_b + d_n}};
+        }}
+        }}"""
+    assert tangent(source, "y[0] = f(x[0], 7, x[1]);", device) == [42, 27]
+    assert slopes(source, "y[0] = f(x[0], 7, x[1]);", device) == [7, 2, 0]
+
+
+def test_a_pushforward_with_pointers_and_references(device):
+    source = """
+        __device__ void f(const float* in, float2 by, float& out) { out = in[1] * by.y; }
+        namespace clad::custom_derivatives {
+        __device__ void f_pushforward(const float* in, float2 by, float& out,
+                                      const float* d_in, float2 d_by, float& d_out) {
+          f(in, by, out);
+          d_out = 3 * d_in[1] + d_by.y;
+        }
+        }"""
+    assert tangent(source, "f(x, {x[0], x[2]}, y[0]);", device) == [15, 130]
+
+
+def test_a_wrong_pushforward_shows_the_right_declaration():
+    source = """__device__ float f(float v) { return v; }
+        namespace clad::custom_derivatives { __device__ float f_pushforward(float v, float d_v) { return d_v; } }"""
+    with pytest.raises(rg.SourceError, match=r"ValueAndPushforward<float, float> f_pushforward\(float v, float d_v\)"):
+        tangent(source, "y[0] = f(x[0]);")

@@ -113,7 +113,9 @@ def test_a_struct_parameter_and_variables_with_initial_values():
     module = rg.compile("""
         struct Scene { const float* __restrict__ x; struct { int count; } size; float2 weights; };
         namespace settings { __constant__ float shift[2] = {10, 2 * 10}; }
-        __global__ void k(float* y, Scene scene) { *y = scene.x[scene.size.count] * scene.weights.y + settings::shift[1]; }""")
+        __global__ void k(float* y, Scene scene) {
+          *y = scene.x[scene.size.count] * scene.weights.y + settings::shift[1];
+        }""")
     y, scene = np.zeros(1, np.float32), {"x": np.float32([1, 2]), "size": {"count": 1}, "weights": (3, 4)}
     slopes = rg.gradient(module.k).pullback(1, 1, y, scene, seeds={"y": y + 1})["scene"]
     module.k.launch(1, 1, y, scene)

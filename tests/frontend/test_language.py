@@ -1,4 +1,4 @@
-"""Each case in programs/ must give the values, and the slopes, that the host's C++ compiler gives its untouched text."""
+"""Each case in programs/ must have the values and slopes that the host's C++ compiler gives its untouched text."""
 
 import ctypes
 import functools
@@ -23,7 +23,8 @@ def source(program, cases):
     calls = "".join(f"  out[{at}] = {case}(in[{2 * at}], in[{2 * at + 1}]);\n" for at, case in enumerate(cases))
     return (
         "#define CASE(name) __device__ double name(double x, double y)\n"
-        f'#include <algorithm>\n{PROGRAMS[program]}\nextern "C" __global__ void cases(double* out, const double* in) {{\n{calls}}}'
+        f'#include <algorithm>\n{PROGRAMS[program]}\n'
+        f'extern "C" __global__ void cases(double* out, const double* in) {{\n{calls}}}'
     )
 
 

@@ -202,7 +202,8 @@ EXTENSION = """
       TORCH_CHECK(x.is_cuda(), "x must be on a GPU");
       auto y = torch::zeros_like(x);
       AT_DISPATCH_FLOATING_TYPES(x.type(), "scale", ([&] {
-        scale<scalar_t><<<1, 4>>>(y.packed_accessor32<scalar_t, 2, torch::RestrictPtrTraits>(), x.packed_accessor64<scalar_t, 2>());
+        scale<scalar_t><<<1, 4>>>(y.packed_accessor32<scalar_t, 2, torch::RestrictPtrTraits>(),
+                                  x.packed_accessor64<scalar_t, 2>());
       }));
       return {y};
     }

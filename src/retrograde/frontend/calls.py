@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from retrograde.frontend import intrinsics
-from retrograde.frontend.expressions import callee_of, object_of, unsupported
+from retrograde.frontend.categories import callee_of
+from retrograde.frontend.copying import copy_object
+from retrograde.frontend.cxx_types import Type
+from retrograde.frontend.expressions import object_of, unsupported
 from retrograde.frontend.frame import Frame, Place
 from retrograde.frontend.kinds import FUNCTIONS, Kind
 from retrograde.frontend.layout import refusal
-from retrograde.frontend.objects import construct, copy_object, initialize, pass_argument
-from retrograde.frontend.tree import Node, Type
+from retrograde.frontend.objects import construct, initialize, pass_argument
+from retrograde.frontend.tree import Node
 from retrograde.ir.core import Value
 
 

@@ -8,11 +8,12 @@ from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
 from retrograde.errors import Span
+from retrograde.frontend.cxx_types import Type
 from retrograde.frontend.kinds import Kind
 from retrograde.frontend.layout import Layouts, offset_within, refusal, scalar_of
 from retrograde.frontend.memory import Memory
 from retrograde.frontend.parsing import Parse
-from retrograde.frontend.tree import Node, Type
+from retrograde.frontend.tree import Node
 from retrograde.ir.builder import ZERO
 from retrograde.ir.core import Buffer, Const, Function, Region, Value
 from retrograde.ir.ops import Call, Label, Load, Store
@@ -156,6 +157,9 @@ class Frame(ABC):
         self.layouts.of(record.type)
         owner = self.as_base(record, field.parent.type)
         return Place(self.b.offset(owner.address, field.field_offset), field.type)
+
+    def element(self, array: Place, index: Value) -> Place:
+        return Place(self.b.element(array.address, index, array.type.pointee.size), array.type.pointee)
 
     def dereference(self, place: Place) -> Place:
         return Place(self.load(place), place.type.pointee) if place.type.is_reference else place

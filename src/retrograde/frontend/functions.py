@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from retrograde.frontend import calls, expressions, objects, statements
+from retrograde.frontend.cxx_types import Type
 from retrograde.frontend.frame import Frame, Place
 from retrograde.frontend.kinds import Kind
 from retrograde.frontend.layout import refusal, scalar_of
-from retrograde.frontend.tree import Node, Type
+from retrograde.frontend.tree import Node
 from retrograde.ir.core import Region, Value, const
 from retrograde.ir.types import POINTER
 

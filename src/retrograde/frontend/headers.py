@@ -26,9 +26,9 @@ _TOOLKIT_HEADERS = {
     "rg_torch.h": "torch/* ATen/* c10/* THC/* pybind11/*",
     "rg_constants.h": "math_constants.h",
     "rg_std.h": "cuda/std/* cuda/functional thrust/*",
-    "prelude.h": "cuda.h cuda_runtime.h cuda_runtime_api.h cuda_profiler_api.h cuda_device_runtime_api.h device_*.h "
-    "vector_types.h vector_functions.h* driver_types.h builtin_types.h host_defines.h math_functions.h sm_??_*.h "
-    "cublas*.h cudnn*.h cufft*.h cusparse*.h cusolver*.h curand.h nvtx3/* nvToolsExt*.h",
+    "prelude.h": "clad/* cuda.h cuda_runtime.h cuda_runtime_api.h cuda_profiler_api.h cuda_device_runtime_api.h "
+    "device_*.h vector_types.h vector_functions.h* driver_types.h builtin_types.h host_defines.h math_functions.h "
+    "sm_??_*.h cublas*.h cudnn*.h cufft*.h cusparse*.h cusolver*.h curand.h nvtx3/* nvToolsExt*.h",
 }
 # The prelude has what device code can use of these. The rest is for the host, and slow to parse.
 _IN_THE_PRELUDE = (
@@ -44,7 +44,7 @@ _FOR_THE_HOST = (
 # Files often rely on another header to bring these in.
 _NAMED = {
     "rg_half.h": r"\b(?:__half|__nv_bfloat16)",
-    "rg_std.h": r"\bstd::(?:numeric_limits|is_\w+|enable_if|conditional|integral_constant|remove_|decay|move|forward|plus)",
+    "rg_std.h": r"\bstd::(?:numeric_limits|is_|enable_if|conditional|integral_const|remove_|decay|move|forward|plus)",
     "array": r"\bstd::array\b",
     "initializer_list": r"\bfor\s*\([^;()]*:\s*\{",
     "tuple": r"\bstd::(?:tuple|tie|make_tuple)\b",
@@ -79,6 +79,8 @@ class Sources:
             self.stand_ins[str(STANDARD / "rg_xorwow_jumps.h")] = jump_table()
         self.is_deep = is_deep(self.texts)
         self.implied = [header for header, pattern in _NAMED.items() if self.mention(pattern)]
+        if self.mention("ValueAndPushforward") and not self.mention(r"struct\s+ValueAndPushforward"):
+            self.implied.append("rg_clad.h")
 
     def mention(self, pattern: str) -> bool:
         return any(re.search(pattern, text) for text in self.texts.values())

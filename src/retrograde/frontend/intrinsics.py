@@ -6,10 +6,11 @@ import re
 from collections.abc import Callable
 from typing import Any, cast
 
+from retrograde.frontend.cxx_types import Type
 from retrograde.frontend.frame import Frame
 from retrograde.frontend.kinds import CASTS, Kind
 from retrograde.frontend.layout import refusal, scalar_of
-from retrograde.frontend.tree import Node, Type
+from retrograde.frontend.tree import Node
 from retrograde.ir.builder import ZERO
 from retrograde.ir.core import Const, Value, const
 from retrograde.ir.numbers import from_bytes
@@ -26,7 +27,7 @@ _CONSTANTS = re.compile(r"(inf|huge_val|nans?|is_constant_evaluated|constant_p|L
 
 
 def covers(f: Frame, function: Node) -> bool:
-    """Whether it is lowered here. A pure function of scalars is not: it becomes an `Apply`, which users may override."""
+    """Whether it is lowered here. A pure function of scalars is not, for users may give it a derivative."""
     if function.name.startswith("__builtin_"):
         return True
     return function.definition is None and function.annotation == "intrinsic"

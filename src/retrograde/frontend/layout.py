@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any
 
 from retrograde.errors import SourceError
+from retrograde.frontend.cxx_types import Type
 from retrograde.frontend.kinds import Kind, TypeKind
 from retrograde.frontend.soundness import Soundness
-from retrograde.frontend.tree import Node, Type
+from retrograde.frontend.tree import Node
 from retrograde.ir.types import (
     POINTER,
     U8,
@@ -21,11 +22,7 @@ from retrograde.ir.types import (
     size_of,
 )
 
-_KINDS: dict[str, Literal["vector", "complex", "accessor"]] = {
-    "vector": "vector",
-    "complex": "complex",
-    "accessor": "accessor",
-}
+_KINDS = ("vector", "complex", "accessor")
 
 
 def refusal(cause: str, advice: str = "") -> SourceError:
@@ -138,7 +135,7 @@ class Layouts:
             fields = [Field("bits", 0, ArrayType(U8, type.size))]
         if declaration.annotation == "scalar":
             return fields[0].type
-        kind = _KINDS.get(declaration.annotation, "struct")
+        kind: Any = declaration.annotation if declaration.annotation in _KINDS else "struct"
         if kind == "accessor":
             fields = [field._replace(name=field.name.removesuffix("_")) for field in fields]
         return StructType(str(type), type.size, type.alignment, tuple(fields), kind)

@@ -16,6 +16,7 @@ from typing import Any
 from retrograde.errors import Error
 
 _OLDEST_VERSION = 22
+_CONTINUE = 1
 _REINSTALL = "run `pip uninstall -y libclang clang && pip install --force-reinstall libclang-ng`"
 
 
@@ -144,3 +145,25 @@ def text_of(string: CXString) -> str:
 
 def pointers_to(texts: list[bytes]) -> Any:
     return ctypes.cast((c_char_p * len(texts))(*texts), POINTER(c_char_p))
+
+
+def _keep(cursor: CXCursor, found: list[CXCursor]) -> int:
+    found.append(cursor)
+    return _CONTINUE
+
+
+_keep_member = MemberVisitor(_keep)
+_keep_child = ChildVisitor(lambda cursor, _parent, found: _keep(cursor, found))
+
+
+def children_of(cursor: CXCursor) -> list[CXCursor]:
+    found: list[CXCursor] = []
+    clang.visitChildren(cursor, _keep_child, found)
+    return found
+
+
+def members_of(record: CXType, visit: Any) -> list[CXCursor]:
+    """`visit` is libclang's function for fields, methods or bases."""
+    found: list[CXCursor] = []
+    visit(record, _keep_member, found)
+    return found

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from retrograde.deduction import Candidate, Deduced, Expected
 from retrograde.errors import Error
+from retrograde.frontend.cxx_types import Type
 from retrograde.frontend.kinds import Kind
-from retrograde.frontend.tree import Node, Type
+from retrograde.frontend.tree import Node
 from retrograde.ir.types import BF16, F16, Scalar
 
 _TEMPLATE_PARAMETERS = (Kind.TYPE_PARAMETER, Kind.VALUE_PARAMETER, Kind.TEMPLATE_PARAMETER)

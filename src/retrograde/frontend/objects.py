@@ -1,4 +1,4 @@
-"""Makes objects: brace lists, constructors, closures, and the members that C++ writes for a class."""
+"""Makes objects: by brace lists, by constructors, and by default."""
 
 from __future__ import annotations
 
@@ -6,11 +6,15 @@ from collections import deque
 from collections.abc import Sequence
 
 from retrograde.frontend import expressions
-from retrograde.frontend.frame import Closure, Frame, Place
+from retrograde.frontend.categories import is_lvalue
+from retrograde.frontend.closures import capture
+from retrograde.frontend.copying import copy_object
+from retrograde.frontend.cxx_types import Type
+from retrograde.frontend.frame import Frame, Place
 from retrograde.frontend.kinds import CASTS, Kind
 from retrograde.frontend.layout import is_anonymous, is_union, offset_within, refusal
 from retrograde.frontend.operators import convert
-from retrograde.frontend.tree import Node, Type
+from retrograde.frontend.tree import Node
 from retrograde.ir.core import Value, const
 from retrograde.ir.types import I32, U64, ArrayType
 
@@ -33,12 +37,12 @@ def initialize(f: Frame, target: Place, node: Node) -> None:
         result = _scalar_from(f, type, node)
         f.b.span = span
         f.store(target, result)
-    elif expressions.is_lvalue(node):
+    elif is_lvalue(node):
         _from_object(f, target, node)
     elif kind == Kind.CALL:
         f.call(node, target.address)
     elif kind == Kind.LAMBDA:
-        _capture(f, target, node)
+        capture(f, target, node)
     elif kind == Kind.CONDITIONAL:
         expressions.choose(f, node, lambda arm: _initialized(f, target, arm))
     elif kind == Kind.BINARY and node.operator == ",":
@@ -164,7 +168,7 @@ def _fill(f: Frame, target: Place, items: deque[Node], braced: bool) -> None:
     if type.is_array:
         done = 0
         while items and done < type.length:
-            _take(f, _element(f, target, const(I32, done)), items)
+            _take(f, f.element(target, const(I32, done)), items)
             done += 1
         _value_initialize_elements(f, target, done)
         return
@@ -218,17 +222,13 @@ def _construct_from(f: Frame, target: Place, arguments: list[Node]) -> None:
     construct(f, target, best[0], arguments)
 
 
-def _element(f: Frame, array: Place, index: Value) -> Place:
-    return Place(f.b.element(array.address, index, array.type.pointee.size), array.type.pointee)
-
-
 def _value_initialize_elements(f: Frame, array: Place, start: int) -> None:
     element = array.type.pointee
     rest = ArrayType(f.layouts.of(element), array.type.length - start)
     f.b.zero(f.b.offset(array.address, start * element.size), rest)
     if rest.length and _has_default_work(element):
         with f.b.count(const(I32, array.type.length), start) as index:
-            default_initialize(f, _element(f, array, index))
+            default_initialize(f, f.element(array, index))
 
 
 # Constructors
@@ -312,7 +312,7 @@ def default_initialize(f: Frame, target: Place) -> None:
         return
     if target.type.is_array:
         with f.b.count(const(I32, target.type.length)) as index:
-            default_initialize(f, _element(f, target, index))
+            default_initialize(f, f.element(target, index))
     elif constructor := _written_default_constructor(target.type):
         construct(f, target, constructor, [])
     else:
@@ -340,66 +340,3 @@ def initialize_members(f: Frame, target: Place, written: dict[Node | Type, Node]
             initialize_members(f, f.field(target, field), written)
         elif not chosen and not _use_default_member(f, target, field) and not is_union(target.type):
             default_initialize(f, f.field(target, field))
-
-
-def _written_copier(record: Type, assigning: bool) -> Node | None:
-    question = "CXXMethod_isCopyAssignmentOperator" if assigning else "CXXConstructor_isCopyConstructor"
-    written = (m for m in record.methods if not m.ask("CXXMethod_isDefaulted") and not m.ask("CXXMethod_isDeleted"))
-    return next((m for m in written if m.ask(question) and not m.type.parameters[0].referent.volatile), None)
-
-
-def _copies_as_bytes(type: Type, assigning: bool) -> bool:
-    record = type.innermost
-    if not record.is_record:
-        return True
-    parts = (*(base for base, _ in record.bases), *record.fields)
-    return not _written_copier(record, assigning) and all(_copies_as_bytes(part.type, assigning) for part in parts)
-
-
-def copy_object(f: Frame, target: Place, source: Place, assigning: bool = False) -> None:
-    type = target.type
-    if _copies_as_bytes(type, assigning):
-        f.b.copy(target.address, source.address, f.layouts.of(type), (type.volatile, source.type.volatile))
-    elif type.is_array:
-        with f.b.count(const(I32, type.length)) as index:
-            copy_object(f, _element(f, target, index), _element(f, source, index), assigning)
-    elif copier := _written_copier(type, assigning):
-        if not copier.type.parameters[0].is_reference or copier.type.result.is_aggregate:
-            raise refusal(f"'{type}' is assigned through a copy, which is not supported for a member")
-        f.invoke_declared(copier, [target.address, source.address])
-    else:
-        for base, _ in type.bases:
-            copy_object(f, f.as_base(target, base.type), f.as_base(source, base.type), assigning)
-        for field in type.fields:
-            copy_object(f, f.field(target, field), f.field(source, field), assigning)
-
-
-def _capture(f: Frame, target: Place, node: Node) -> None:
-    """A closure's fields have no names, but each has the location of the first mention of what it holds."""
-    mentions: dict[int, list[Node]] = {}
-    for inner in node.walk() if target.type.fields else ():
-        named = inner.referenced if inner.kind in (Kind.NAME, Kind.VARIABLE_REF) else None
-        if named and named.kind in (Kind.VARIABLE, Kind.PARAMETER, Kind.UNEXPOSED_DECL):
-            mentions.setdefault(inner.location.identity, []).append(named)
-    variables: dict[Node, Node] = {}
-    this = None
-    for field in target.type.fields:
-        kept = f.field(target, field)
-        variable = next((one for one in mentions.get(field.location.identity, ()) if one not in variables), None)
-        if variable is None:
-            this, source = field, f.this()
-            if (field.type.pointee if field.type.is_pointer else field.type).plain is not source.type.plain:
-                raise refusal("cannot tell what this lambda captures", "Name each capture.")
-        elif variable.location.identity == field.location.identity and variable.initializer:  # `[y = x + 1]`
-            variables[variable] = field
-            initialize(f, kept, variable.initializer)
-            continue
-        elif found := f.variable(variable):
-            variables[variable], source = field, found
-        else:
-            raise refusal(f"capturing '{variable.name}' is not supported")
-        if field.type.is_reference or (variable is None and field.type.is_pointer):
-            f.store(kept, source.address)
-        else:
-            copy_object(f, kept, source)
-    f.program.closures[target.type.plain] = Closure(variables, this)

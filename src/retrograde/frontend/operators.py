@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from retrograde.frontend.cxx_types import Type
 from retrograde.frontend.frame import Frame
 from retrograde.frontend.layout import offset_within, refusal, scalar_of, stride_of
-from retrograde.frontend.tree import Type
 from retrograde.ir.core import NULL, Const, Value, const
 from retrograde.ir.ops import Distance
 from retrograde.ir.types import BF16, BOOL, F16, I32, I64, POINTER, computed_as

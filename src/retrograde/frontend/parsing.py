@@ -70,7 +70,7 @@ class Parse:
         weakref.finalize(self, _dispose, index, unit).atexit = False
         texts = sources.stand_ins | sources.texts | {sources.path: f"{sources.texts[sources.path]}\n\n{probes}"}
         encoded = [(os.fsencode(path), text.encode(errors="replace")) for path, text in texts.items()]
-        files = (CXUnsavedFile * len(encoded))(*((path, data, len(data)) for path, data in encoded))
+        files = (CXUnsavedFile * len(encoded))(*(CXUnsavedFile(path, data, len(data)) for path, data in encoded))
         flags = [os.fsencode(flag) for flag in _flags(sources, defines)]
         path = os.fsencode(sources.path)
         options = _KEEP_GOING | records_macros

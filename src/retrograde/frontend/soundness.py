@@ -66,7 +66,8 @@ class Soundness:
 
     def _dropped_from(self, function: Node) -> list[Node]:
         """What its text names and its tree does not. Clang drops a use of an invalid declaration without a word."""
-        words, pending = set(), [without_comments(self.parse.text(function))]
+        words: set[str] = set()
+        pending = [without_comments(self.parse.text(function))]
         while pending:
             fresh = set(_WORD.findall(pending.pop())) - words
             words |= fresh

@@ -9,12 +9,13 @@ from functools import reduce
 from typing import NamedTuple
 
 from retrograde.frontend.assembly import lower_assembly
+from retrograde.frontend.cxx_types import Type
 from retrograde.frontend.expressions import unsupported
 from retrograde.frontend.frame import Frame, Place, Target
 from retrograde.frontend.kinds import Kind
 from retrograde.frontend.layout import refusal
 from retrograde.frontend.locals import declare
-from retrograde.frontend.tree import Node, Type
+from retrograde.frontend.tree import Node
 from retrograde.ir.core import FALSE, TRUE, Const, Region, Value, const
 from retrograde.ir.ops import Alloc, If, Jump, Scope, While
 from retrograde.ir.types import BOOL, I32, POINTER

@@ -7,9 +7,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from retrograde.errors import SourceError, Span
-from retrograde.frontend import custom
+from retrograde.frontend.adapters import Adapter, Written
 from retrograde.frontend.calls import has_this
 from retrograde.frontend.constants import Interpreter
+from retrograde.frontend.custom import Finder
+from retrograde.frontend.cxx_types import Type
 from retrograde.frontend.declarations import Declarations, is_settable, kind_of
 from retrograde.frontend.flattening import Slot, call, flattened
 from retrograde.frontend.frame import Closure, Place
@@ -18,8 +20,9 @@ from retrograde.frontend.kinds import Kind, TypeKind
 from retrograde.frontend.layout import Layouts, count_leaves, refusal, scalar_of
 from retrograde.frontend.locals import requested_alignment
 from retrograde.frontend.memory import Memory, held_as, new_buffer
+from retrograde.frontend.rules import Pullback, Pushforward
 from retrograde.frontend.soundness import Soundness
-from retrograde.frontend.tree import Node, Type
+from retrograde.frontend.tree import Node
 from retrograde.ir.core import Buffer, Const, Entry, Function, Region, Space, Value, const
 from retrograde.ir.ops import Apply
 from retrograde.ir.types import POINTER, U64, Leaf, Parameter, PointerType, Signature, VariableInfo, sole_scalar
@@ -39,7 +42,7 @@ class Translation:
         self.declarations, self.parse = declarations, declarations.parse
         self.soundness = Soundness(self.parse)
         self.layouts = Layouts(self.soundness)
-        self.finder = custom.Finder(declarations, self.layouts, probed)
+        self.finder = Finder(declarations, self.soundness, probed)
         self.closures: dict[Type, Closure] = {}
         self._jobs: deque[_Job] = deque()
         self._functions: dict[Node, Function] = {}
@@ -96,18 +99,18 @@ class Translation:
             self.soundness.require(declaration)
             self.soundness.require(declaration.first_declaration)  # it has the default arguments
             inner = outer = self._functions[declaration] = self._declare(declaration)
-            pullback = self.finder.pullback_of(declaration)
-            if pullback:
+            rules = [self.finder.find(declaration, kind) for kind in (Pullback, Pushforward)]
+            if any(rules):
                 inner = self._declare(declaration)
-                backward = self.function(pullback, caller)
-                custom.Adapter(self.layouts, declaration, outer.span).attach(outer, inner, backward, pullback.type)
+                written = (Written(self.function(rule, caller), rule.type) if rule else None for rule in rules)
+                Adapter(self.layouts, declaration, inner).attach(outer, *written)
             self._define(declaration, inner, caller)
         return self._functions[declaration]
 
     def _declare(self, declaration: Node) -> Function:
         body = empty_body(declaration.type, has_this(declaration))
         function = Function(declaration.name, body, self.parse.span(declaration))
-        function.advice = custom.advice_for(declaration) if function.span else ""
+        function.advice = Pullback(declaration).advice() if function.span else ""
         return function
 
     def _define(self, declaration: Node, function: Function, caller: Span | None) -> None:
@@ -118,10 +121,8 @@ class Translation:
             captures = owner and owner.fields and not owner.fields[0].name
             self._jobs.append(_Job(body, lambda: body.define(declaration), owner if captures else None))
         elif declaration.annotation == "library":
-            result = function.body.yields[0].type
-            function.body.yields = (
-                Memory(function.body).add(Apply(declaration.name, function.body.params, result)).results
-            )
+            apply = Apply(declaration.name, function.body.params, function.body.yields[0].type)
+            function.body.ops, function.body.yields = [apply], [apply.result]
         elif declaration.template and declaration.template.definition and self.parse.errors:
             self.soundness.require(declaration.template.definition)
             raise self.soundness.explain(self.soundness.nearest_error(declaration.extent[1]))

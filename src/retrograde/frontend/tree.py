@@ -2,50 +2,29 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Iterator
 from ctypes import byref, c_uint, c_void_p
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from retrograde.errors import SourceError
+from retrograde.frontend.cxx_types import Type
 from retrograde.frontend.depth import MAX_DEPTH, SHORTEN
-from retrograde.frontend.kinds import ARRAYS, BINARY_OPERATORS, RECORDS, UNARY_OPERATORS, Kind, TypeKind
+from retrograde.frontend.kinds import BINARY_OPERATORS, RECORDS, UNARY_OPERATORS, Kind
 from retrograde.frontend.libclang import (
-    ChildVisitor,
     CXCursor,
     CXLocation,
     CXString,
     CXType,
-    MemberVisitor,
+    children_of,
     clang,
     text_of,
 )
 from retrograde.ir.numbers import Number
-from retrograde.ir.types import BF16, BOOL, F16, F32, F64, I8, I16, I32, I64, POINTER, U8, U16, U32, U64, Scalar
 
-_SCALARS = {
-    **{TypeKind.BOOL: BOOL, TypeKind.CHAR_S: I8, TypeKind.SCHAR: I8, TypeKind.CHAR_U: U8, TypeKind.UCHAR: U8},
-    **{TypeKind.SHORT: I16, TypeKind.USHORT: U16, TypeKind.CHAR16: U16},
-    **{TypeKind.INT: I32, TypeKind.WCHAR: I32, TypeKind.UINT: U32, TypeKind.CHAR32: U32},
-    **{TypeKind.LONG: I64, TypeKind.LONGLONG: I64, TypeKind.ULONG: U64, TypeKind.ULONGLONG: U64},
-    **{TypeKind.HALF: F16, TypeKind.FLOAT16: F16, TypeKind.BFLOAT16: BF16, TypeKind.FLOAT: F32, TypeKind.DOUBLE: F64},
-    TypeKind.LONG_DOUBLE: F64,  # as in CUDA's device code
-    TypeKind.NULLPTR: POINTER,
-}
 _INVALID_KINDS = range(70, 74)
-_CONTINUE = 1
 _INTEGER_RESULT, _FLOAT_RESULT = 1, 2
 _TYPE_ARGUMENT, _INTEGER_ARGUMENT = 1, 4
-
-
-def _keep_child(cursor: CXCursor, _parent: CXCursor, found: list[CXCursor]) -> int:
-    found.append(cursor)
-    return _CONTINUE
-
-
-_child_visitor = ChildVisitor(_keep_child)
-_member_visitor = MemberVisitor(lambda cursor, found: _keep_child(cursor, cursor, found))
 
 
 class Position(NamedTuple):
@@ -109,9 +88,7 @@ class Node:
 
     @cached_property
     def children(self) -> list[Node]:
-        found: list[CXCursor] = []
-        clang.visitChildren(self.cursor, _child_visitor, found)
-        return [self._below(cursor) for cursor in found]
+        return [self._below(cursor) for cursor in children_of(self.cursor)]
 
     def _below(self, cursor: CXCursor) -> Node:
         if self.depth > MAX_DEPTH:
@@ -196,7 +173,7 @@ class Node:
         if self.kind == Kind.VARIABLE:
             return self.initializer is not None and self.initializer.type.is_pointer
         if self.kind in (Kind.NAME, Kind.MEMBER, Kind.CALL):
-            named = self.referenced and self.referenced.type
+            named = self.referenced.type if self.referenced else None
             return named is not None and (named.result if named.is_function else named).referent.is_pointer
         if self.kind == Kind.SUBSCRIPT or (self.kind == Kind.UNARY and self.operator == "*"):
             return any(operand.type.is_pointer and operand.type.pointee.is_pointer for operand in self.operands)
@@ -314,121 +291,3 @@ class Node:
             getattr(clang, f"Cursor_getGCCAssembly{side}")(self.cursor, at, byref(constraint), byref(cursor))
             found.append((text_of(constraint), self.tree.node(cursor)))
         return found
-
-
-class Type:
-    """A canonical type with its qualifiers."""
-
-    def __init__(self, tree: Tree, raw: CXType) -> None:
-        self.tree, self.raw = tree, raw
-        self.kind: int = raw.kind
-        self.is_void = self.kind == TypeKind.VOID
-        self.is_pointer = self.kind == TypeKind.POINTER
-        self.is_reference = self.kind in (TypeKind.REFERENCE, TypeKind.RVALUE_REFERENCE)
-        self.is_record = self.kind == TypeKind.RECORD
-        self.is_array = self.kind in ARRAYS
-        self.is_function = self.kind == TypeKind.FUNCTION
-        self.is_aggregate = self.is_record or self.is_array
-        self.const = bool(clang.isConstQualifiedType(raw))
-        self.volatile = bool(clang.isVolatileQualifiedType(raw))
-        self.restrict = bool(clang.isRestrictQualifiedType(raw))
-
-    def __str__(self) -> str:
-        return text_of(clang.getTypeSpelling(self.raw))
-
-    @cached_property
-    def scalar(self) -> Scalar | None:
-        """How a value of this type is held. A function's address is held as its number."""
-        if self.is_pointer or self.is_reference:
-            return U64 if self.pointee.is_function else POINTER
-        if self.kind == TypeKind.ENUM:
-            return self.tree.type(clang.getEnumDeclIntegerType(self.declaration.cursor)).scalar
-        if self.kind == TypeKind.UNEXPOSED and str(self.plain) == "__bf16":
-            return BF16
-        return U64 if self.is_function else _SCALARS.get(self.kind)
-
-    @cached_property
-    def plain(self) -> Type:
-        """Without `const`, `volatile` and `restrict`."""
-        return self.tree.type(clang.getUnqualifiedType(self.raw))
-
-    @cached_property
-    def pointee(self) -> Type:
-        """What a pointer or reference leads to, or an array's element."""
-        return self.tree.type((clang.getArrayElementType if self.is_array else clang.getPointeeType)(self.raw))
-
-    @cached_property
-    def decayed(self) -> Type:
-        """The pointer that an array becomes. libclang cannot make one, so this stands in for it."""
-        pointer = Type(self.tree, self.raw)
-        pointer.kind, pointer.is_pointer, pointer.is_array, pointer.is_aggregate = TypeKind.POINTER, True, False, False
-        pointer.const = pointer.volatile = False
-        pointer.pointee, pointer.plain = self.pointee, pointer
-        pointer.size = pointer.alignment = POINTER.size
-        return pointer
-
-    @property
-    def referent(self) -> Type:
-        return self.pointee if self.is_reference else self
-
-    @property
-    def innermost(self) -> Type:
-        """The element of an array of any rank."""
-        return self.pointee.innermost if self.is_array else self
-
-    @cached_property
-    def size(self) -> int:
-        """In bytes; negative where the type is incomplete."""
-        return POINTER.size if self.is_reference else int(clang.Type_getSizeOf(self.raw))
-
-    @cached_property
-    def alignment(self) -> int:
-        return POINTER.size if self.is_reference else max(1, int(clang.Type_getAlignOf(self.raw)))
-
-    @cached_property
-    def length(self) -> int:
-        return int(clang.getArraySize(self.raw))
-
-    @cached_property
-    def declaration(self) -> Node:
-        return self.tree.node(clang.getTypeDeclaration(self.raw))
-
-    @cached_property
-    def result(self) -> Type:
-        return self.tree.type(clang.getResultType(self.raw))
-
-    @cached_property
-    def parameters(self) -> list[Type]:
-        """A function type's parameters, with arrays and functions already made pointers."""
-        return [self.tree.type(clang.getArgType(self.raw, at)) for at in range(clang.getNumArgTypes(self.raw))]
-
-    @property
-    def template_arguments(self) -> list[Type]:
-        """An argument that is no type has an invalid one."""
-        count = clang.Type_getNumTemplateArguments(self.raw)
-        return [self.tree.type(clang.Type_getTemplateArgumentAsType(self.raw, at)) for at in range(count)]
-
-    def _members(self, visit: Any) -> list[Node]:
-        found: list[CXCursor] = []
-        visit(self.raw, _member_visitor, ctypes.py_object(found))
-        return [self.tree.node(cursor) for cursor in found]
-
-    @cached_property
-    def fields(self) -> list[Node]:
-        return self._members(clang.Type_visitFields)
-
-    @cached_property
-    def has_bit_fields(self) -> bool:
-        return any(field.ask("Cursor_isBitField") for field in self.fields)
-
-    @cached_property
-    def methods(self) -> list[Node]:
-        return self._members(clang.visitCXXMethods)
-
-    @cached_property
-    def bases(self) -> list[tuple[Node, int]]:
-        """Each direct base's specifier, and its offset in bytes."""
-        record = self.declaration.cursor
-        return [
-            (base, clang.getOffsetOfBase(record, base.cursor) // 8) for base in self._members(clang.visitCXXBaseClasses)
-        ]

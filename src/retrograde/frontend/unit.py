@@ -14,6 +14,7 @@ from retrograde.frontend.declarations import Declarations, kind_of, lost_functio
 from retrograde.frontend.depth import room_to_recurse
 from retrograde.frontend.headers import Sources
 from retrograde.frontend.kinds import FUNCTIONS, Kind
+from retrograde.frontend.names import Name
 from retrograde.frontend.parsing import Diagnostic, Parse
 from retrograde.frontend.soundness import Soundness
 from retrograde.frontend.translation import Translation
@@ -69,7 +70,7 @@ class Unit:
         deduces = any(isinstance(item, Deduced) for item in usable[0].template_arguments or ())
         return Open(usable, kind_of(overloads[0])) if deduces or len(usable) > 1 else None
 
-    def _overloads(self, name: names.Name) -> list[Node]:
+    def _overloads(self, name: Name) -> list[Node]:
         """None are known of a class template's member, which only clang can find."""
         functions = self._declarations.functions
         if "<" in name.base:
@@ -138,7 +139,7 @@ class Unit:
         text = "\n".join(probe.replace("{name}", name, 1) for probe, name in probes.items())
         return Declarations(Parse(self._sources, self._defines, text))
 
-    def _entry_probe(self, name: names.Name, overloads: list[Node]) -> str:
+    def _entry_probe(self, name: Name, overloads: list[Node]) -> str:
         """C++ that takes the function's address, and so has clang instantiate it."""
         if not overloads:
             return f"__host__ __device__ void {{name}}() {{ (void)&{name.without_selector}; }}"
