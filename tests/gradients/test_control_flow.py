@@ -51,17 +51,20 @@ def test_a_value_that_no_pass_uses_contributes_zero(device):
 
 def test_a_value_in_memory_that_only_an_untaken_branch_uses_contributes_zero(device):
     module = rg.compile("""
-        __global__ void k(float* y, const float* x, int n) {
+        __global__ void k(float* y, float* inverses, const float* x, int n) {
           __shared__ float logs[4];
           float roots[4];
           int t = threadIdx.x;
           for (int k = 0; k < n; ++k) roots[k] = sqrtf(x[k]);
           logs[t] = logf(x[t]);
+          inverses[t] = 1 / x[t];
           __syncthreads();
-          y[t] = x[3 - t] > 0 ? logs[3 - t] + roots[3 - t] : 0;
+          y[3 - t] = x[3 - t] > 0 ? logs[3 - t] + roots[3 - t] + inverses[3 - t] : 0;
         }""")
-    launch = Launch(module.k, "y, x", 1, 4, {"y": torch.zeros(4), "x": torch.tensor([0.0, -1.0, 4.0, 9.0]), "n": 4})
-    launch.expect(lambda a: {"y": torch.cat([(a.x[2:].log() + a.x[2:].sqrt()).flip(0), torch.zeros(2)])}).check(device)
+    arguments = {"y": torch.zeros(4), "inverses": torch.zeros(4), "x": torch.tensor([0.0, -1.0, 4.0, 9.0]), "n": 4}
+    launch = Launch(module.k, "y, x", 1, 4, arguments)
+    launch.expect(lambda a: {"y": torch.cat([torch.zeros(2), a.x[2:].log() + a.x[2:].sqrt() + 1 / a.x[2:]])})
+    launch.check(device)
 
 
 @pytest.mark.parametrize("options", [{}, PLAIN], ids=["tuned", "plain"])

@@ -322,3 +322,21 @@ def test_scratch_grows_as_the_root_of_a_loop_s_length(module, device):
     grad = rg.gradient(module.long_loop)
     short, long = (scratch_bytes(grad.explain(1, 32, y, x, steps, 32)) for steps in (1000, 100_000))
     assert long <= 20 * short and long <= 32 * 4 * 100_000 / 50
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_deterministic_sums_span_the_whole_range(dtype, module, device):
+    large, small, inf, nan = torch.finfo(dtype).max / 4, torch.finfo(dtype).tiny * 4, torch.inf, torch.nan
+    pairs = [(inf, 1), (inf, -inf), (nan, 1), (small, small), (large, large), (3 * large, 3 * large), (1, -0.25)]
+    seed, table = torch.tensor(pairs, dtype=dtype, device=device), torch.arange(14, device=device).int() // 2
+    grad = rg.gradient(module["narrow<auto>"], "y, w", deterministic=True)
+    y, x = torch.ones(2, 14, dtype=dtype, device=device)
+    found = grad.pullback(1, 14, y, x, x[:7], table, 1.0, 14, seeds={"y": seed})
+    torch.testing.assert_close(found["w"], seed.sum(1), rtol=0, atol=0, equal_nan=True)
+
+
+def test_the_gradient_does_not_print(capfd, device):
+    module = rg.compile('__global__ void k(float* y, const float* x) { printf("%f\\n", *x); *y = *x * *x; }')
+    y, x = torch.ones(2, 1, device=device)
+    assert rg.gradient(module.k).pullback(1, 1, y, x, seeds={"y": x})["x"].item() == 2
+    assert not capfd.readouterr().out

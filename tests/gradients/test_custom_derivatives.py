@@ -67,3 +67,9 @@ def test_a_function_whose_body_is_ptx(device):
         __global__ void k(float* y, const float* x, const float* w) { y[threadIdx.x] = fast_exp2(x[threadIdx.x] * *w); }
         """)
     Launch(module.k, "y, x, w", 1, 40, arguments()).expect(lambda a: {"y": (a.x * a.w[0]).exp2()}).check(device)
+
+
+@pytest.mark.parametrize("names", ["y, x", "y, w"])
+def test_it_may_add_to_the_adjoint_of_an_array_that_is_not_named(names, device):
+    launch = Launch(kernels("custom").pointers_that_threads_share, names, 1, 40, arguments())
+    launch.expect(lambda a: {"y": pointers_that_threads_share(a)}).check_pullback(device)

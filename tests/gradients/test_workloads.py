@@ -1,5 +1,7 @@
 """The eight benchmark kernels at their small sizes, against float64 PyTorch."""
 
+import copy
+
 import pytest
 import torch
 from workloads import cases
@@ -27,3 +29,9 @@ def test_deterministic_gives_the_same_bits(name, device):
     values, seeds = launch.on(device), {name: seed.to(device) for name, seed in launch.seeds.items()}
     first, *others = (grad.pullback(launch.grid, launch.block, *values, seeds=seeds) for _ in range(5))
     assert all(torch.equal(other[name], first[name]) for other in others for name in first)
+
+
+def test_fast_math(device):
+    launch = copy.copy(workload("nbody"))
+    launch.kernel = rg.compile(cases.load("nbody", "small").source, fast_math=True).nbody
+    launch.check_pullback(device)
