@@ -19,7 +19,7 @@ from retrograde.ir.numbers import Number
 from retrograde.ir.ops import COMPARISONS, Access, Apply, Atomic, Custom
 from retrograde.ir.types import I32, Scalar, leaves
 from retrograde.ir.verify import verify
-from retrograde.limits import deep_recursion
+from retrograde.limits import compilation
 from retrograde.passes.converge import converge
 from retrograde.passes.lockstep import existing_lanes, synchronise_volatile
 from retrograde.passes.normalise import dissolve_custom_calls, normalise
@@ -36,12 +36,12 @@ from retrograde.schedule.scalar import scalar_function
 from retrograde.schedule.shape import size_shared
 
 
-@deep_recursion
+@compilation
 def compile_launch(entry: Entry, *, fast_math: bool, checked: bool = False) -> Program:
     return _forward(_launch(entry), fast_math, checked)
 
 
-@deep_recursion
+@compilation
 def compile_call(entry: Entry, *, fast_math: bool) -> Program:
     """A function, as a kernel for one thread that stores the result at one more address."""
     launch = _launch(entry)
@@ -49,14 +49,14 @@ def compile_call(entry: Entry, *, fast_math: bool) -> Program:
     return _forward(launch, fast_math, checked=False)
 
 
-@deep_recursion
+@compilation
 def find_usage(entry: Entry) -> Usage:
     launch = _launch(entry)
     _store_result(launch, entry)
     return _usage(launch)
 
 
-@deep_recursion
+@compilation
 def require_differentiable(entry: Entry, named: tuple[int, ...]) -> None:
     """Raises the refusals that hold for every launch."""
     launch = _launch(entry)
@@ -67,7 +67,7 @@ def require_differentiable(entry: Entry, named: tuple[int, ...]) -> None:
     refuse_the_undifferentiable(launch, Activity(launch.body, arguments, outputs, differentiable_operands))
 
 
-@deep_recursion
+@compilation
 def compile_gradient(
     entry: Entry, request: Request, inputs: Sequence[Number] | None, sizes: Sequence[int], *, fast_math: bool
 ) -> Variant:
@@ -81,7 +81,7 @@ def compile_gradient(
     return Variant(context.oracle.conditions, tuple(context.oracle.answers.values()), printed, tuple(context.notes))
 
 
-@deep_recursion
+@compilation
 def scalar_source(entry: Entry, name: str, *, need: Sequence[bool] | None = None, divide: str = "") -> str:
     """A function of scalars as `__device__` text. It gives its results through references after its parameters.
 
@@ -92,7 +92,7 @@ def scalar_source(entry: Entry, name: str, *, need: Sequence[bool] | None = None
     return device_function(name, params, launch.body, divide)
 
 
-@deep_recursion
+@compilation
 def compile_in_double(entry: Entry) -> tuple[Program, list[tuple[int, Scalar]]]:
     """The kernel promoted to double, and what each of its added arguments stands for (see `promote_to_double`)."""
 

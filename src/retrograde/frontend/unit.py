@@ -21,7 +21,7 @@ from retrograde.frontend.translation import Translation
 from retrograde.frontend.tree import Node
 from retrograde.ir.core import Entry
 from retrograde.ir.types import VariableInfo
-from retrograde.limits import deep_recursion
+from retrograde.limits import compilation
 from retrograde.source_file import normalise_text
 
 
@@ -44,7 +44,7 @@ class Unit:
     def _lost(self) -> dict[str, Diagnostic]:
         return lost_functions(self._declarations, self._defines)
 
-    @deep_recursion
+    @compilation
     def variables(self) -> list[VariableInfo]:
         """Those that Python can set. One that cannot be read is refused only in a function that uses it."""
         found = []
@@ -101,7 +101,7 @@ class Unit:
         )
         return Error(f"{self._sources.path} has no function '{name}'; {hint}")
 
-    @deep_recursion
+    @compilation
     def lower(self, name: str) -> Entry:
         parsed = names.parse_name(name)
         overloads = self._overloads(parsed)
