@@ -6,6 +6,7 @@ made an operator, or differentiated in reverse, which gives second derivatives.
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,7 @@ from retrograde.adjoint_arguments import (
     split_launch_options,
 )
 from retrograde.arguments import Call, mismatch
-from retrograde.errors import ArgumentError
+from retrograde.errors import ArgumentError, Error
 from retrograde.functions import Function, Target
 from retrograde.ir.types import CType, Parameter, PointerType, Scalar, StructType, leaves
 from retrograde.launching import launch_shape
@@ -63,6 +64,16 @@ class TangentFunction(Function):
         entry.in_forward_mode, entry.tangents = True, self.primal_of
         entry.differentiated = [position for slot in self.slots for position in slot.positions]
         return entry
+
+
+def tangent_target(target: Target, primal: Function, names: frozenset[str]) -> Target:
+    """`primal`'s tangent function, for a front door that takes a target."""
+    if isinstance(primal, TangentFunction):
+        raise Error(f"{target.name} has no third derivative, nor a forward-mode one of its forward-mode one")
+    tangent = copy.copy(target)
+    tangent.open, tangent.fixed = None, TangentFunction(primal, names)
+    tangent.parameter_names = tuple(parameter.name for parameter in tangent.fixed.signature.parameters)
+    return tangent
 
 
 class Derivative:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TypeVar
 
 from retrograde.ir.core import Buffer, Const, Op, Region, Value
 from retrograde.ir.ops import Access, Apply, Custom, If, Loop, Offset, Opaque, applied
 
+MOST_IMPLIED = 48  # a long chain of early returns would otherwise take quadratic time
 Node = TypeVar("Node", bound=Hashable)
 
 
@@ -84,11 +85,11 @@ def is_cheap(op: Op) -> bool:
 
 
 def implied(condition: Value, holds: bool = True) -> dict[Value, bool]:
-    """What follows for other conditions where `condition` is `holds`."""
+    """What follows for other conditions where `condition` is `holds`. The nearest `MOST_IMPLIED` facts at most."""
     facts: dict[Value, bool] = {}
-    stack = [(condition, holds)]
-    while stack:
-        value, truth = stack.pop()
+    stack = deque([(condition, holds)])
+    while stack and len(facts) < MOST_IMPLIED:
+        value, truth = stack.popleft()
         if isinstance(value, Const) or value in facts:
             continue
         facts[value] = truth

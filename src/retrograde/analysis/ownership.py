@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from retrograde.analysis.affine import Fits, Polynomial, Polynomials
-from retrograde.analysis.flow import Places, implied
+from retrograde.analysis.flow import MOST_IMPLIED, Places, implied
 from retrograde.conditions import ONE, Conditions, Division, Guard, Linear, Question, Reach, Symbol, Within
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Const, Space, Value
@@ -105,7 +105,9 @@ class Ownership:
         first = accesses[0]
         if first.buffer.space is Space.LOCAL and kind == "owned":
             return True
-        reaches = tuple(filter(None, map(self.reach, accesses[:_MOST_ACCESSES])))
+        if len(accesses) > _MOST_ACCESSES:
+            return False
+        reaches = tuple(filter(None, map(self.reach, accesses)))
         array = self.launch.arguments.index(getattr(first.buffer, "primal", first.buffer)) if kind == "covered" else 0
         extents = tuple(map(self.oracle.symbol, (*self.launch.grid, *self.launch.block)))
         size = getattr(first.buffer, "stored_as", first.type).size
@@ -152,8 +154,9 @@ class Ownership:
 
     def condition(self, condition: Value, holds: bool) -> bool:
         """Adds the guards that follow. Says whether they are all that the condition means."""
-        whole = True
-        for value, truth in implied(condition, holds).items():
+        facts = implied(condition, holds)
+        whole = len(facts) < MOST_IMPLIED
+        for value, truth in facts.items():
             op = value.op
             if applied(value, "not", "and" if truth else "or"):
                 continue

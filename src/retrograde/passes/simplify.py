@@ -12,14 +12,19 @@ from retrograde.ir.types import BOOL, Scalar
 from retrograde.passes.algebra import COMMUTATIVE, literal, simpler
 
 _MOST_SPECULATED = 6  # integer operations in a branch that becomes a selection
-_MOST_REMEMBERED = 64  # elements of a buffer that is written to
+_MOST_REMEMBERED = 24  # elements of a buffer that is written to
 
 _Memory = dict[Buffer, dict[tuple[Value, Scalar], Value]]
 
 
-def simplify(body: Region, *, distinct_buffers: bool = False) -> None:
-    """With `distinct_buffers`, no two buffers overlap and each access names one, so loads are shared too."""
-    _Simplifier(body, distinct_buffers).region(body)
+def simplify(body: Region, *, distinct_buffers: bool = False) -> bool:
+    """Says whether it replaced any value.
+
+    With `distinct_buffers`, no two buffers overlap and each access names one, so loads are shared too.
+    """
+    simplifier = _Simplifier(body, distinct_buffers)
+    simplifier.region(body)
+    return bool(simplifier.replaced)
 
 
 def _base_and_offset(index: Value) -> tuple[Value | None, int]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from retrograde.autodiff.custom import recognise_accumulations
 from retrograde.ir.core import FALSE, Buffer, Region, Space, Value, const, substitute
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import Apply
+from retrograde.ir.ops import Apply, Loop
 from retrograde.ir.types import U32, U64
 from retrograde.passes.branches import join_stores, merge_branches, pair_warp_operations
 from retrograde.passes.counting import count_loops
@@ -33,27 +33,30 @@ def prepare(launch: Launch, request: Request) -> None:
 
 
 def tidy(body: Region, kept: Callable[[Buffer], bool] = lambda buffer: buffer.space is Space.GLOBAL) -> None:
+    prune(body, kept, reports=False)
     for _ in range(2):  # a carried value is seen not to change only once its loop has been simplified
-        prune(body, kept, reports=False)
         promote(body)
         merge_branches(body)
-        simplify(body, distinct_buffers=True)
-    prune(body, kept, reports=False)
+        changed = simplify(body, distinct_buffers=True)
+        prune(body, kept, reports=False)
+        if not changed or not any(op.regions for op in body.ops):
+            break
 
 
 def _find_loops(body: Region, outputs: set[Value]) -> None:
     tidy(body, outputs.__contains__)
-    while True:
+    while body.find(Loop):
         hoist_invariants(body)
         tidy(body, outputs.__contains__)
         count_loops(body)
         tidy(body, outputs.__contains__)
         # What is left without a plain count, such as `offset /= 2`, would need its state saved.
-        if not unroll(body, lambda loop: loop.exits_early):
-            break
+        unrolled = unroll(body, lambda loop: loop.exits_early)
+        if not unrolled:
+            hoist_invariants(body)
         tidy(body, outputs.__contains__)
-    hoist_invariants(body)
-    tidy(body, outputs.__contains__)
+        if not unrolled:
+            break
     join_stores(body)
 
 

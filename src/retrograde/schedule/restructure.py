@@ -14,6 +14,7 @@ from retrograde.passes.ahead import add_interior_path, issue_loads_early
 from retrograde.passes.algebra import literal
 from retrograde.passes.branches import sink_into_branches
 from retrograde.passes.hoist import hoist_invariants
+from retrograde.passes.simplify import simplify
 from retrograde.passes.unroll import unroll
 from retrograde.schedule.accumulation import only_added_to
 from retrograde.schedule.arrays import Arrays
@@ -36,7 +37,7 @@ def restructure(launch: Launch, arrays: Arrays, seeds: set[Buffer], movable: boo
         issue_loads_early(launch.body)
     if context.uses("warp sums"):
         sink_into_branches(launch.body, _has_atomics)
-        tidy(launch.body)
+        simplify(launch.body, distinct_buffers=True)
         remove(launch.body, {op for op in launch.body.find(Accumulate) if op.how != "store" and literal(op.value) == 0})
     hoist_invariants(launch.body)
     tidy(launch.body)
@@ -51,10 +52,11 @@ def restructure(launch: Launch, arrays: Arrays, seeds: set[Buffer], movable: boo
         launches = [*(each.launch for each in gathers), *([] if fused else [launch])]
         arrays.covered -= {total.buffer for each in gathers for total in each.sums}
         split = False
-        for each in launches:
+        for each in launches if gathers else ():
             tidy(each.body)
             hoist_invariants(each.body)
             tidy(each.body)
+        for each in launches:
             split |= context.uses("split") and _split(each, arrays, seeds, context)
         if fused or split:
             launches = _zero_seeds_last(launches, zeroing, seeds)
