@@ -89,6 +89,20 @@ def test_div_grad_on_each_kind_of_broadcast(device, shapes, dtype):
         check_div_grad((dy - 1) / 16, a, b)
 
 
+@pytest.mark.parametrize(
+    "masks", [("11", "01"), ("11", "10"), ("10", "01"), ("101", "011"), ("110", "101")], ids="-".join
+)
+def test_div_grad_on_many_sizes(device, masks):
+    """Sizes choose the block's shape and its steps but seldom a new kernel, so many cost little."""
+    chance = random.Random(0)
+    for _ in range(24):
+        shape = [chance.choice([2, 5, 17, 33, 70, 300]) for _ in masks[0][1:]] + [8 * chance.choice([1, 2, 3, 9, 40])]
+        if torch.Size(shape).numel() < 100_000:
+            shapes = [[n if kept == "1" else 1 for n, kept in zip(shape, mask, strict=True)] for mask in masks]
+            dy, a, b = (uniform(own, torch.float16, device) for own in (shape, *shapes))
+            check_div_grad(dy / 16, a, b)
+
+
 ACTIVATIONS = {
     "sigmoid_backward": lambda g, y: g * ((1 - y) * y).conj(),
     "tanh_backward": lambda g, y: g * (1 - y * y).conj(),

@@ -61,7 +61,8 @@ class Tiling(NamedTuple):
     @property
     def column_shift(self) -> int:
         """A block's sums down Y are shared out among all its threads: log2 of how many take each column."""
-        return min(5, max(1, self.block[1] // max(2, self.tile.packs * self.tile.width)).bit_length() - 1)
+        terms = min(8, max(2, self.tile.packs * self.tile.width))  # all that a lane can add
+        return min(5, max(1, self.block[1] // terms).bit_length() - 1)
 
     def slots(self, output: int) -> int:
         """How many partial sums each element of an output has. With one, it is stored directly."""

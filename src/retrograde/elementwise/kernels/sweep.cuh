@@ -59,6 +59,13 @@ RG_DEVICE void sum_over_lanes(Sum (&sums)[N], int lanes) {
   }
 }
 
+// One for all outputs, which take turns with it.
+template <class Sum>
+RG_DEVICE Sum* column_buffer() {
+  alignas(16) __shared__ Sum buffer[MOST_THREADS * PACKS * WIDTH];
+  return buffer;
+}
+
 // An array that is read, and varies along the axes AXES.
 template <class T, int AXES, Access ACCESS>
 struct Input {
@@ -244,7 +251,7 @@ struct Output {
   // terms to a lane.
   RG_DEVICE void flush_columns(const Cursor& at) {
     if constexpr (SUMS & Y) {
-      alignas(16) __shared__ Sum rows[MOST_THREADS * PACKS * WIDTH];
+      Sum* rows = column_buffer<Sum>();
       const int width = at.width(), shift = at.space.column_shift, lanes = 1 << shift;
       const int thread = threadIdx.y * blockDim.x + threadIdx.x, lane = thread & (lanes - 1);
       __syncthreads();
