@@ -18,6 +18,7 @@ from retrograde.runtime.cxx import C_LIBRARY_ONLY, load_library
 from retrograde.runtime.device import CPU, Allocation, CompiledKernel, Device, Triple, layout, packable
 
 MOST_SHARED = 227 << 10  # as on the largest GPUs
+_LONGEST_OPTIMISED = 100_000  # characters: optimising one long function takes more than linear time
 FORWARD, REVERSED = 0, 1  # thread orders; any other number seeds a shuffle
 
 _LAUNCH = struct.Struct("@3Q9I?256x0Q")  # the scheduler's Launch
@@ -49,7 +50,8 @@ class CpuDevice(Device):
             raise SourceError(code.gpu_only, "inline PTX cannot run on the CPU", "Pass arrays that are on a GPU.")
         fibres = code.cooperative or code.sites is not None
         text = f"{code.text}\nRG_EXPORT({code.name}, {str(not fibres).lower()})\n"
-        flags = ("-O2" if code.sites is None else "-O1", *C_LIBRARY_ONLY)
+        level = 0 if len(code.text) > _LONGEST_OPTIMISED else 2 if code.sites is None else 1
+        flags = (f"-O{level}", *C_LIBRARY_ONLY)
         if self._scheduler is None:
             from concurrent.futures import ThreadPoolExecutor
 
