@@ -8,7 +8,7 @@ from retrograde.ir.ops import Alloc, If, Jump, Label, Loop, Scope, While
 from retrograde.ir.types import BOOL, I32
 
 # What follows `if (...) return;` becomes its `else`, this many times over. After that it tests the flag.
-_MOST_NESTED_EXITS = 16
+_MOST_NESTED_EXITS = 6
 
 
 def remove_jumps(region: Region) -> None:
