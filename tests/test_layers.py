@@ -6,48 +6,14 @@ from pathlib import Path
 import retrograde
 
 # Each part may import only those before it.
-ORDER = [
-    "errors",
-    "ir",
-    "program",
-    "conditions",
-    "request",
-    "limits",
-    "suggestions",
-    "deduction",
-    "source_file",
-    "analysis",
-    "passes",
-    "autodiff",
-    "schedule",
-    "emit",
-    "compiler",
-    "frontend",
-    "runtime",
-    "launching",
-    "arguments",
-    "objects",
-    "variables",
-    "source",
-    "functions",
-    "module",
-    "adjoint_arguments",
-    "variants",
-    "explanation",
-    "instances",
-    "gradients",
-    "tangents",
-    "checks",
-    "frameworks",
-    "elementwise",
-    "ops",
-    "torch",
-    "jax",
-    "onnx",
-    "cli",
-    "__main__",
-    "__init__",
-]
+LAYERS = """
+    errors ir program conditions request limits suggestions deduction source_file
+    analysis passes autodiff schedule emit compiler frontend
+    runtime launching arguments objects variables source functions module
+    adjoint_arguments variants explanation instances gradients tangents checks
+    frameworks elementwise ops torch jax onnx cli __main__ __init__
+"""
+ORDER = LAYERS.split()
 
 
 def imported_parts(path):

@@ -15,11 +15,11 @@ def test_other_kinds(name, device):
 
 def test_a_million_steps_on_many_threads_need_little_scratch(device):
     gradient = rg.gradient(rg.load(other_kernels.KERNELS / "long_loop.cu").long_loop)
-    x = torch.tensor([0.25, 1.0], device=device)
-    report = gradient.explain(1, 2, torch.empty_like(x), x, 10**6, 2)
+    x = torch.linspace(0.25, 1, 32, device=device)
+    report = gradient.explain(1, 32, torch.empty_like(x), x, 10**6, 32)
     scratch = int(report.split("scratch in all: ")[1].split()[0].replace(",", ""))
-    assert 0 < scratch / 2 * 10**5 < 2e9
-    found = gradient.pullback(1, 2, torch.empty_like(x), x, 10**6, 2, seeds={"y": torch.ones_like(x)})["x"]
+    assert 0 < scratch / 32 * 10**5 < 2e9
+    found = gradient.pullback(1, 32, torch.empty_like(x), x, 10**6, 32, seeds={"y": torch.ones_like(x)})["x"]
     torch.testing.assert_close(found, 1 / (1 + x) ** 2, rtol=5e-2, atol=0)  # a million steps of float32 rounding
 
 

@@ -18,6 +18,7 @@ PARTIALS = {
     "fma": "d * y, d * x, d",
     "cast": "d",
     "select": "0, d if x else 0, d if not x else 0",
+    "only_if": "0, d if x else 0",
     "fabs": "(d if x > 0 else -d) if x != 0 else 0",
     "fmin": "(0.5 * d if x == y else d) if r == x else 0, (0.5 * d if x == y else d) if r == y else 0",
     "fmax": "(0.5 * d if x == y else d) if r == x else 0, (0.5 * d if x == y else d) if r == y else 0",

@@ -10,7 +10,6 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from retrograde.analysis.activity import Contents, Node
-from retrograde.analysis.affine import Polynomials
 from retrograde.analysis.flow import read_by
 from retrograde.autodiff.adjoints import Adjoint, Adjoints, Shadows
 from retrograde.autodiff.formulas import differentiable_operands, term
@@ -35,7 +34,7 @@ from retrograde.ir.ops import (
     WarpBarrier,
     Wide,
 )
-from retrograde.ir.types import I64, computed_as
+from retrograde.ir.types import computed_as
 
 
 @dataclass
@@ -76,7 +75,6 @@ def _alive(adjoint: Adjoint | None) -> bool:
 class _Reverser:
     def __init__(self, b: Builder, setting: Setting) -> None:
         self.b, self.setting = b, setting
-        self.polynomials = Polynomials()
         self.may_die: set[Value] = set()  # loop parameters whose adjoints are not alive on every pass
 
     def active(self, value: Value) -> bool:
@@ -112,8 +110,6 @@ class _Reverser:
             return
         if rule_name(op.function) in OVERFLOWING:
             adjoint = Adjoint(adjoint.value, b.apply("and", adjoint.alive, b.apply("ne", adjoint.value, 0)), False)
-        if op.function == "sub" and (distinct := self.distinct_elements(op)):
-            adjoint = Adjoint(adjoint.value, b.apply("and", adjoint.alive, distinct), masked=False)
         for position in differentiable_operands(op) or ():
             operand = op.operands[position]
             if self.active(operand):
@@ -121,25 +117,6 @@ class _Reverser:
                 alive = adjoint.alive if condition is TRUE else b.apply("and", adjoint.alive, condition)
                 masked = adjoint.masked and finite and condition is TRUE
                 adjoints.add(operand, Adjoint(b.cast(value, computed_as(operand.type)), alive, masked))
-
-    def distinct_elements(self, op: Apply) -> Value | None:
-        """For `x[j] - x[i]`, whether `j` differs from `i`.
-
-        All-pairs loops include the pair of a body with itself. Its two terms cancel exactly, but can be so large
-        that adding them would swallow all the others.
-        """
-        first, second = (value.op for value in op.operands)
-        if not (isinstance(first, Load) and isinstance(second, Load) and first.original and second.original):
-            return None
-        own, other = (self.polynomials.of(load.index) for load in (first, second))
-        if (
-            first.buffer is not second.buffer
-            or set(own.atoms) <= set(other.atoms)
-            or set(other.atoms) <= set(own.atoms)
-        ):
-            return None
-        type = first.index.type if first.index.type is second.index.type else I64
-        return self.b.apply("ne", self.b.cast(first.index, type), self.b.cast(second.index, type))
 
     def access(self, op: Access, adjoints: Adjoints) -> None:
         b, contents = self.b, (op.buffer, op.type)

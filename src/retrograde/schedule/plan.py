@@ -8,6 +8,7 @@ from retrograde.analysis.activity import Activity, Contents
 from retrograde.analysis.flow import accesses_by_buffer, written_in
 from retrograde.analysis.uniformity import Uniformity
 from retrograde.autodiff.formulas import differentiable_operands
+from retrograde.autodiff.pairs import unmask
 from retrograde.autodiff.refusals import refuse_blocks_that_communicate, refuse_the_undifferentiable
 from retrograde.autodiff.reverse import Setting, reverse
 from retrograde.ir.builder import ZERO, Builder
@@ -83,6 +84,7 @@ class _Planner:
                 activity, memory = self.activity(), Memory(launch, facts, context.uses("tiles"))
         backward = self.reverse(activity, facts, memory.remember_overwritten())
         dissolve_custom_calls(body, backward)
+        unmask(body, backward)
         self.copies = privatise([body, backward], launch.arguments)
 
         storage = Storage(launch, memory, Bounds(launch, context))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from retrograde.autodiff.custom import recognise_accumulations
+from retrograde.autodiff.pairs import mask_self_differences
 from retrograde.ir.core import FALSE, Buffer, Region, Space, Value, const, substitute
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Apply, Loop
@@ -27,6 +28,8 @@ def prepare(launch: Launch, request: Request) -> None:
     _specialise(launch, request)
     outputs = {launch.arguments[position] for position in request.named}
     outputs -= {launch.arguments[position] for position in request.unseeded}
+    tidy(body, outputs.__contains__)
+    mask_self_differences(body)
     _find_loops(body, outputs)
     synchronise_volatile(body)
     pair_warp_operations(body)
@@ -44,7 +47,6 @@ def tidy(body: Region, kept: Callable[[Buffer], bool] = lambda buffer: buffer.sp
 
 
 def _find_loops(body: Region, outputs: set[Value]) -> None:
-    tidy(body, outputs.__contains__)
     while body.find(Loop):
         hoist_invariants(body)
         tidy(body, outputs.__contains__)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from retrograde.analysis.activity import Activity
 from retrograde.analysis.flow import written_by
 from retrograde.autodiff.formulas import differentiable_operands
+from retrograde.autodiff.pairs import unmask
 from retrograde.autodiff.refusals import refuse_the_undifferentiable
 from retrograde.autodiff.reverse import Setting, reverse
 from retrograde.errors import SourceError
@@ -50,6 +51,7 @@ def scalar_function(launch: Launch, need: Sequence[bool] | None) -> list[Value]:
     setting = Setting(activity, undo=memory.remember_overwritten())
     backward = reverse(body, setting, list(zip(results, widened, strict=True)), wanted)
     dissolve_custom_calls(body, backward)
+    unmask(body, backward)
     storage = Storage(launch, memory, Bounds(launch, context))
     storage.materialise(backward)
     body.ops += backward.ops
