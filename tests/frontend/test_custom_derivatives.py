@@ -1,5 +1,8 @@
 """Each pullback here differs from the true derivative, so that a test cannot pass without it."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -143,7 +146,9 @@ def test_a_broken_pullback_is_never_passed_over(pullback):
 def test_a_host_function_takes_a_host_pullback():
     module = rg.compile("""
         double f(double v) { return v; }
-        namespace clad::custom_derivatives { void f_pullback(double v, double d_y, double* d_v) { *d_v += 6 * d_y; } }""")
+        namespace clad::custom_derivatives {
+        void f_pullback(double v, double d_y, double* d_v) { *d_v += 6 * d_y; }
+        }""")
     slope = np.zeros(1)
     assert (rg.gradient(module.f).execute(2.0, slope), slope[0]) == (2, 6)
 
@@ -191,3 +196,10 @@ def test_a_wrong_pushforward_shows_the_right_declaration():
         namespace clad::custom_derivatives { __device__ float f_pushforward(float v, float d_v) { return d_v; } }"""
     with pytest.raises(rg.SourceError, match=r"ValueAndPushforward<float, float> f_pushforward\(float v, float d_v\)"):
         tangent(source, "y[0] = f(x[0]);")
+
+
+def test_the_manuals_examples():
+    manual = (Path(__file__).parents[2] / "docs" / "custom-derivatives.md").read_text()
+    source = "".join(re.findall(r"```cuda\n(.*?)```", manual, re.DOTALL))
+    body = "square(x, y[0]); y[0] += fast_rsqrt(x[1] + 1) + quantise(x[2] / 3);"
+    assert slopes(source, body) == pytest.approx([4, -1 / 16, 1 / 3], rel=0.04)

@@ -64,6 +64,8 @@ NAMED = """
     template <class T> __global__ void put(T* y) { y[0] = 1; }
     template <class T> __global__ void put(T* y, int v) { y[0] = v; }
     }
+    template <int N> struct Tag {};
+    template <class T> __global__ void tagged(T* y, Tag<1>) { y[0] = 9; }
     __device__ int which(float v) { return 4; }
     __device__ int which(double v) { return 8; }
     __device__ int which(const float* v, int n) { return n; }
@@ -78,6 +80,7 @@ NAMED = """
         ("ns::fill<auto, 3>", np.float64, [1], 11),
         ("fill", np.float32, [1.5], 7),
         ("ns::sized<1 + 2>", np.float32, [], 3),
+        ("tagged", np.float32, [{}], 9),
         ("put", np.float64, [5], 5),
     ],
 )
@@ -166,7 +169,8 @@ def test_printf_and_assert_run_and_a_gradient_passes_them(capfd):
           unsigned lane;
           asm("mov.u32 %0, %laneid;" : "=r"(lane));
           assert(x[0] > 0 && "x % 1 must be {positive}");
-          if (threadIdx.x == 33) printf("%s {%u} %.1f\\n", "lane", lane, *y = 2 * x[0]);
+          const char* format = "%s {%u} %.1f\\n";
+          if (threadIdx.x == 33) printf(format, "lane", lane, *y = 2 * x[0]);
         }""").k
     y = np.zeros(1, np.float32)
     assert rg.gradient(kernel).pullback(1, 64, y, y + 3, seeds={"y": y + 1})["x"][0] == 2

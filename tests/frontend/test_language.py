@@ -23,7 +23,7 @@ def source(program, cases):
     calls = "".join(f"  out[{at}] = {case}(in[{2 * at}], in[{2 * at + 1}]);\n" for at, case in enumerate(cases))
     return (
         "#define CASE(name) __device__ double name(double x, double y)\n"
-        f'#include <algorithm>\n{PROGRAMS[program]}\n'
+        f"#include <algorithm>\n{PROGRAMS[program]}\n"
         f'extern "C" __global__ void cases(double* out, const double* in) {{\n{calls}}}'
     )
 

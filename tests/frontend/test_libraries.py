@@ -175,12 +175,22 @@ def test_algorithms_of_thrust_and_functors_of_the_standard_library(device):
     kernel = rg.compile("""
         #include <functional>
         #include <thrust/scan.h>
+        #include <thrust/tuple.h>
+        __device__ thrust::tuple<float, float> ends(const float* x) { return thrust::make_tuple(x[0], x[4]); }
         __global__ void k(float* y, const float* x) {
           thrust::inclusive_scan(thrust::device, x, x + 5, y, std::multiplies<float>());
           thrust::exclusive_scan(thrust::seq, x, x + 5, y + 5);
-          y[10] = thrust::reduce(thrust::device, x, x + 5);
+          float first, last;
+          thrust::tie(first, last) = ends(x);
+          thrust::swap(first, last);
+          y[10] = thrust::reduce(thrust::device, x, x + 5) + first / last;
         }""").k
-    agrees(kernel, 1, random(5, device=device), lambda x: torch.cat([x.cumprod(0), x.cumsum(0) - x, x.sum()[None]]))
+    agrees(
+        kernel,
+        1,
+        random(5, device=device),
+        lambda x: torch.cat([x.cumprod(0), x.cumsum(0) - x, x.sum() + x[4:] / x[0]]),
+    )
 
 
 EXTENSION = """

@@ -60,7 +60,7 @@ REFUSED = {
     "static variable": (f"{KERNEL} {{ static float sum;\n sum += *x; // HERE\n}}", "static variable 'sum'"),
     "texture": (f"{KERNEL} {{\n *y = tex1Dfetch<float>(0, 1); // HERE\n}}", "textures"),
     "grid barrier": (
-        f"#include <cooperative_groups.h>\n{KERNEL} {{ cooperative_groups::sync(cooperative_groups::this_grid()); }} // HERE",
+        f"#include <cooperative_groups.h>\n{KERNEL} {{ sync(cooperative_groups::this_grid()); }} // HERE",
         "split the kernel",
     ),
     "barrier in PTX": (f'{KERNEL} {{\n asm volatile("bar.sync 0;"); // HERE\n}}', "cooperate"),

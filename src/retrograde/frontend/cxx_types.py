@@ -62,7 +62,8 @@ class Type:
     @cached_property
     def plain(self) -> Type:
         """Without `const`, `volatile` and `restrict`."""
-        return self.tree.type(clang.getUnqualifiedType(self.raw))
+        is_type = self.kind != TypeKind.INVALID  # libclang would crash
+        return self.tree.type(clang.getUnqualifiedType(self.raw)) if is_type else self
 
     @cached_property
     def pointee(self) -> Type:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from retrograde.errors import Error, SourceError, Span
+from retrograde.errors import SourceError, Span
 
 MAX_DEPTH = 25_000
 MAX_OPERATORS = 100_000
@@ -29,7 +29,8 @@ def is_deep(texts: Mapping[str, str]) -> bool:
     for path, text in texts.items():
         most = max(most, text.count("else"))
         for match in _LONG_STATEMENT.finditer(text):
-            operators = sum(map(match[0].count, "+-*/(?=!~&|,"))
+            is_table = "(" not in match[0] and "=" not in match[0]  # numbers, in a file that is included within braces
+            operators = max(map(_count_operators, match[0].split(",") if is_table else [match[0]]))
             if operators > MAX_OPERATORS:
                 line = text.count("\n", 0, match.end()) + 1
                 raise SourceError(
@@ -39,14 +40,18 @@ def is_deep(texts: Mapping[str, str]) -> bool:
     return most > _SAFE_ON_ANY_STACK
 
 
+def _count_operators(text: str) -> int:
+    return sum(map(text.count, "+-*/(?=!~&|,"))
+
+
 def on_large_stack(parse: Callable[[], int]) -> int:
     with _lock, ThreadPoolExecutor(1) as pool:
         usual = threading.stack_size(_LARGE_STACK)
         os.environ["LIBCLANG_NOTHREADS"] = "1"  # else libclang moves to a thread of its own, with 8 MiB
         try:
             return pool.submit(parse).result()
-        except RuntimeError:
-            raise Error("there is not enough memory for the stack that parsing such long statements needs") from None
+        except RuntimeError:  # the process may not map so much; the usual stack is enough for all but extreme code
+            return parse()
         finally:
             threading.stack_size(usual)
             del os.environ["LIBCLANG_NOTHREADS"]

@@ -41,14 +41,12 @@ _FOR_THE_HOST = (
     "unordered_map unordered_set list deque queue stack memory chrono random thread mutex atomic stdexcept exception "
     "filesystem regex future condition_variable iterator typeinfo bitset locale valarray cwchar"
 )
-# Files often rely on another header to bring these in.
+# Files often rely on another header to bring these in. A pattern that starts with a literal is quick to search for.
 _NAMED = {
-    "rg_half.h": r"\b(?:__half|__nv_bfloat16)",
-    "rg_std.h": r"\bstd::(?:numeric_limits|is_|enable_if|conditional|integral_const|remove_|decay|move|forward|plus)",
-    "array": r"\bstd::array\b",
-    "initializer_list": r"\bfor\s*\([^;()]*:\s*\{",
-    "tuple": r"\bstd::(?:tuple|tie|make_tuple)\b",
-    "utility": r"\bstd::(?:pair|make_pair|\w*_sequence)\b",
+    "rg_containers.h": (r"::(?:array|tuple|tie|make_tuple|pair|make_pair|swap|initializer_list|\w*_sequence)\b",),
+    "rg_half.h": ("__half", "__nv_bfloat16"),
+    "rg_std.h": (r"std::(?:numeric_limits|is_|enable_if|conditional|integral_const|remove_|decay|move|forward|plus)",),
+    "initializer_list": (r"for\s*\([^;()]*:\s*\{",),
 }
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*([<"])([^>"\n]+)[>"]', re.MULTILINE)
 _SPACED_LAUNCH = re.compile(r"<<[ \t]+<(?=[^;]*?>>[ \t]*>)|>>[ \t]+>(?=\s*\()")
@@ -78,12 +76,12 @@ class Sources:
         if self.mention("curand"):
             self.stand_ins[str(STANDARD / "rg_xorwow_jumps.h")] = jump_table()
         self.is_deep = is_deep(self.texts)
-        self.implied = [header for header, pattern in _NAMED.items() if self.mention(pattern)]
+        self.implied = [header for header, patterns in _NAMED.items() if self.mention(*patterns)]
         if self.mention("ValueAndPushforward") and not self.mention(r"struct\s+ValueAndPushforward"):
             self.implied.append("rg_clad.h")
 
-    def mention(self, pattern: str) -> bool:
-        return any(re.search(pattern, text) for text in self.texts.values())
+    def mention(self, *patterns: str) -> bool:
+        return any(re.search(pattern, text) for pattern in patterns for text in self.texts.values())
 
     def _follow_includes(self, path: str) -> list[str]:
         found = []

@@ -121,15 +121,13 @@ def _shuffle(f: Frame, function: Node, node: Node, into: Value | None) -> Value:
 
 
 def _printf(f: Frame, node: Node) -> Value:
-    if node.arguments[0].bare.kind != Kind.STRING:
-        raise refusal("printf's format must be a string literal")
     parts: list[str] = []
     operands: list[Value] = []
     for argument in node.arguments:
         if argument.bare.kind == Kind.STRING:
             parts.append(argument.bare.name.replace("{", "{{").replace("}", "}}"))
         else:
-            parts.append(f"{{{len(operands)}}}")
+            parts.append(f"{'(const char*)' * argument.type.is_pointer}{{{len(operands)}}}")
             operands.append(f.value(argument))
     f.at(node)
     f.b.add(Opaque("printf", f"printf({', '.join(parts)});", operands, [], "report"))

@@ -26,8 +26,8 @@ _FLAGS = (
     f"-Wno-reserved-user-defined-literal -fbracket-depth={MAX_BRACKET_DEPTH} -Xclang -fcuda-allow-variadic-functions "
     "-D_LIBCPP_REMOVE_TRANSITIVE_INCLUDES"
 )
-_NEEDS_CXX20 = r"\bconcept\s+\w+\s*=|\bconsteval\b|\brequires\s*(?:\(|std::)|#\s*include\s*<(?:concepts|numbers|bit)>"
-_OWN_INT64 = r"\blong\s+long(?:\s+int)?\s+u?int64_t\s*;"  # as in code for NVRTC, which has no <stdint.h>
+_NEEDS_CXX20 = (r"concept\s+\w+\s*=", r"consteval\s", r"requires\s*(?:\(|std::)", r"<(?:concepts|numbers|bit)>")
+_OWN_INT64 = r"long\s+long(?:\s+int)?\s+u?int64_t\s*;"  # as in code for NVRTC, which has no <stdint.h>
 # nvcc only warns of these, and they leave the tree whole.
 _HARMLESS = re.compile(r"to follow '#pragma (no)?unroll|cannot jump from (switch|this goto) statement")
 _KEEP_GOING = 0x200
@@ -178,7 +178,7 @@ class Parse:
 
 
 def _flags(sources: headers.Sources, defines: Mapping[str, str]) -> list[str]:
-    flags = [*_FLAGS.split(), "-std=c++20" if sources.mention(_NEEDS_CXX20) else "-std=c++17"]
+    flags = [*_FLAGS.split(), "-std=c++20" if sources.mention(*_NEEDS_CXX20) else "-std=c++17"]
     if sources.mention(_OWN_INT64):
         flags.append("-DRG_INT64=long long")
     flags += [f"-I{folder}" for folder in (headers.TOOLKIT, *sources.include_dirs)]

@@ -18,16 +18,10 @@
 
 namespace cuda {
 RG_FUNCTOR(maximum, a < b ? b : a) RG_FUNCTOR(minimum, b < a ? b : a)
-namespace std {
-using namespace ::std;
-template <class T> RG_FUNCTION void swap(T& a, T& b) {
-  T first = a;
-  a = b, b = first;
-}
-}
+namespace std { using namespace ::std; }
 }
 namespace thrust {
-using cuda::maximum, cuda::minimum, cuda::std::swap, std::max, std::min, std::multiplies, std::plus;
+using cuda::maximum, cuda::minimum, std::max, std::min, std::multiplies, std::plus;
 template <class T> class device_vector;
 template <class T> class host_vector;
 
