@@ -329,10 +329,10 @@ def test_deterministic_sums_span_the_whole_range(dtype, module, device):
     large, small, inf, nan = torch.finfo(dtype).max / 4, torch.finfo(dtype).tiny * 4, torch.inf, torch.nan
     pairs = [(inf, 1), (inf, -inf), (nan, 1), (small, small), (large, large), (3 * large, 3 * large), (1, -0.25)]
     seed, table = torch.tensor(pairs, dtype=dtype, device=device), torch.arange(14, device=device).int() // 2
-    grad = rg.gradient(module["narrow<auto>"], "y, w", deterministic=True)
+    grad = rg.gradient(module["look_up<auto>"], deterministic=True)
     y, x = torch.ones(2, 14, dtype=dtype, device=device)
-    found = grad.pullback(1, 14, y, x, x[:7], table, 1.0, 14, seeds={"y": seed})
-    torch.testing.assert_close(found["w"], seed.sum(1), rtol=0, atol=0, equal_nan=True)
+    found = grad.pullback(1, 14, y, x[:7], table, seeds={"y": seed})
+    torch.testing.assert_close(found["x"], seed.sum(1), rtol=0, atol=0, equal_nan=True)
 
 
 def test_the_gradient_does_not_print(capfd, device):

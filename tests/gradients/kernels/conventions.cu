@@ -63,6 +63,8 @@ template <class T> __global__ void narrow(T* y, const T* x, const T* w, const in
   y[i] = T(float(x[i]) * float(w[table[i]]) * float(s));
 }
 
+template <class T> __global__ void look_up(T* y, const T* x, const int* table) { y[threadIdx.x] = x[table[threadIdx.x]]; }
+
 struct Spring {
   float stiffness;
   int power;
