@@ -110,7 +110,16 @@ class _Reverser:
             return
         if rule_name(op.function) in OVERFLOWING:
             adjoint = Adjoint(adjoint.value, b.apply("and", adjoint.alive, b.apply("ne", adjoint.value, 0)), False)
-        for position in differentiable_operands(op) or ():
+        positions = differentiable_operands(op) or []
+        if (
+            rule_name(op.function) in ("mul", "fma")
+            and op.operands[0] is op.operands[1]
+            and self.active(op.operands[0])
+        ):
+            doubled = b.apply("add", adjoint.value, adjoint.value)  # a sum of squares shares this
+            adjoints.add(op.operands[0], Adjoint(term(b, op, 0, doubled).value, adjoint.alive, masked=False))
+            positions = positions[2:]
+        for position in positions:
             operand = op.operands[position]
             if self.active(operand):
                 value, condition, finite = term(b, op, position, adjoint.value)
@@ -131,6 +140,7 @@ class _Reverser:
                 return
             # Even a zero is added: the scheduler may turn this into the one store that the element gets.
             mirrored = b.add(Accumulate(shadow, op.index, _read(b, adjoints.take(op.result), op.result)))
+            mirrored.straggles = op.straggles
         else:
             mirrored = b.add((Load if isinstance(op, Atomic) else Take)(shadow, op.index, type))
             self.add(adjoints, op.value, Adjoint.of(b, mirrored.result, contents in self.setting.seeded))
@@ -187,7 +197,8 @@ class _Reverser:
         for value, adjoint in inner.of.items():
             total = _adjoint_value(value)
             with b.inside(body):
-                following = b.apply("add", total, adjoint.read(b))
+                following = b.apply("add", total, adjoint.value)
+                following = following if adjoint.masked else b.apply("select", adjoint.alive, following, total)
             adjoints.add(value, Adjoint.of(b, loop.carry(const(total.type, 0), total, following), surely_alive=False))
 
     def custom(self, op: Custom, adjoints: Adjoints) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Buffer, Function, Op, Region, Value, const
+from retrograde.ir.core import Buffer, Const, Function, Op, Region, Value, const
 from retrograde.ir.ops import Alloc, Parallel
 from retrograde.ir.types import U32
 
@@ -79,6 +79,12 @@ class Launch:
     @property
     def shared(self) -> list[Buffer]:
         return [op.buffer for op in self.blocks.body.ops if isinstance(op, Alloc)]
+
+    def keep_resident(self, threads: int) -> None:
+        """Asks for few enough registers that each processor holds this many threads."""
+        size = volume(Builder(), self.block)
+        if isinstance(size, Const):
+            self.blocks.least_resident = max(self.blocks.least_resident, threads // max(int(size.value), 64))
 
     def with_blocks(self, blocks: Parallel) -> Launch:
         """Another launch, from the same parameters."""

@@ -119,6 +119,7 @@ class Load(Access):
     def __init__(self, base: Value, index: Value, type: Scalar) -> None:
         super().__init__(base, index, type, [], result=True)
         self.original = False  # nothing in the launch can have written here yet
+        self.straggles = False  # the array's other loads read each element once, and data decide this one's address
 
 
 class Store(Access):
@@ -150,6 +151,7 @@ class Accumulate(Access):
     def __init__(self, base: Value, index: Value, value: Value) -> None:
         super().__init__(base, index, value.type, [value], result=False)
         self.how: Literal["store", "add", "atomic"] = "atomic"
+        self.straggles = False  # as the load that it reverses
 
 
 class Take(Access):

@@ -34,7 +34,9 @@ def apply_ownership(body: Region, facts: Mapping[Contents, ArrayFacts], seeds: s
                 continue
             known = facts.get((shadow.primal, shadow.stored_as), ArrayFacts())
             if isinstance(op, Accumulate):
-                b.add(op).how = "store" if known.loaded_once else "add" if known.loads_owned else "atomic"
+                b.add(op).how = (
+                    "store" if known.loaded_once and not op.straggles else "add" if known.loads_owned else "atomic"
+                )
             elif shadow in seeds or known.stores_owned:
                 load = b.add(Load(shadow, op.index, op.type).like(op))
                 load.results = []

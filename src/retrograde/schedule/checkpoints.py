@@ -11,18 +11,22 @@ from collections.abc import Collection, Sequence
 from retrograde.analysis.flow import merges, reachable
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import TRUE, Const, Op, Region, Value, const, free_in, substitute
+from retrograde.ir.launch import Launch
 from retrograde.ir.ops import WRITE_OUT, Loop
 from retrograde.schedule.bounds import Bounds
 from retrograde.schedule.context import Context
 
 CHUNK = 8  # passes that are replayed in registers
 _LARGEST_UNROLLED = 120  # operations in a pass
+_LIGHT = 32  # operations in a pass whose chunk fits in the registers of a full processor
+_RESIDENT_THREADS = 1024
 _SHORT = 64  # passes that a local array holds anyway
 _STRETCHES = ((1 << 10, 1), (1 << 14, 64), (1 << 18, 512), (1 << 62, 4096))  # up to so many passes: their root, roughly
 
 
-def checkpoint(body: Region, backward: Region, once_only: Collection[Op], bounds: Bounds, context: Context) -> bool:
-    """Chunks the loops whose state `backward`, a trial reverse of `body`, needs. Says whether there were any."""
+def checkpoint(launch: Launch, backward: Region, once_only: Collection[Op], bounds: Bounds, context: Context) -> bool:
+    """Chunks the loops whose state `backward`, a trial reverse, needs. Says whether there were any."""
+    body = launch.body
     sources = {value: inputs for op in body.walk() for value, inputs in merges(op)}
     needed = reachable(
         [*free_in(backward.ops), *backward.yields],
@@ -40,6 +44,8 @@ def checkpoint(body: Region, backward: Region, once_only: Collection[Op], bounds
             if isinstance(op, Loop) and stateful and not any(i in once_only or i.collective for i in op.walk()):
                 results = _chunked(Builder(region, op.span), op, bounds.limit(op), context)
             if results:
+                if len(results) <= 3 and sum(1 for _ in op.walk()) <= _LIGHT:
+                    launch.keep_resident(_RESIDENT_THREADS)
                 replaced.update(zip(op.results, results, strict=True))
             else:
                 region.ops.append(op)

@@ -54,7 +54,10 @@ def array_facts(launch: Launch, activity: Activity, context: Context) -> dict[Co
         # Without this one, a custom derivative could not be given the memory that it expects.
         stores_owned = ownership.holds("owned", stores) and not (atomics and not local and not active)
         loaded_once = active and buffer in named and context.request.fresh and not written and not custom
-        loaded_once = loaded_once and ownership.holds("once", loads)
+        regular = [op for op in loads if ownership.reach(op) or ownership.places.loops(op)] if loaded_once else []
+        loaded_once = bool(regular) and ownership.holds("once", regular)
+        for op in set(loads).difference(regular) if loaded_once else ():
+            op.straggles = True
         facts[contents] = ArrayFacts(
             written=written,
             read=read or any(isinstance(op, Accumulate | Store) for op in custom),
@@ -63,7 +66,7 @@ def array_facts(launch: Launch, activity: Activity, context: Context) -> dict[Co
             stored_once=active and buffer in named and not (atomics and stores) and ownership.holds("once", stores),
             loaded_once=loaded_once,
             unruly=bool(custom),
-            covered=loaded_once and buffer.element is contents[1] and ownership.holds("covered", loads),
+            covered=loaded_once and buffer.element is contents[1] and ownership.holds("covered", regular),
         )
     return facts
 

@@ -80,7 +80,7 @@ class _Planner:
         memory = Memory(launch, facts, context.uses("tiles"))
         if context.uses("checkpoints"):
             trial = self.reverse(activity, facts, {})
-            if checkpoint(body, trial, memory.once_only | memory.reloadable, Bounds(launch, context), context):
+            if checkpoint(launch, trial, memory.once_only | memory.reloadable, Bounds(launch, context), context):
                 activity, memory = self.activity(), Memory(launch, facts, context.uses("tiles"))
         backward = self.reverse(activity, facts, memory.remember_overwritten())
         dissolve_custom_calls(body, backward)

@@ -7,9 +7,9 @@ from collections import Counter, defaultdict
 from retrograde.analysis.flow import cooperates
 from retrograde.analysis.ownership import Ownership
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Buffer, Const, Region, Space, regions_in, remove
+from retrograde.ir.core import Buffer, Const, Region, Space, defined_in, regions_in, remove
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import WRITE_OUT, Access, Accumulate, If, Loop, Store, Take
+from retrograde.ir.ops import WARP, WRITE_OUT, Access, Accumulate, If, Loop, Store, Take
 from retrograde.passes.ahead import add_interior_path, issue_loads_early
 from retrograde.passes.algebra import literal
 from retrograde.passes.branches import sink_into_branches
@@ -22,6 +22,7 @@ from retrograde.schedule.context import Context
 from retrograde.schedule.gather import Gather, gather
 from retrograde.schedule.prepare import tidy
 from retrograde.schedule.split import split_loop
+from retrograde.schedule.stragglers import put_off_stragglers
 from retrograde.schedule.tiles import gather_tiles
 
 _SHORT = 7  # passes of a loop over a filter's taps
@@ -35,6 +36,7 @@ def restructure(launch: Launch, arrays: Arrays, seeds: set[Buffer], movable: boo
     if unroll(launch.body, lambda loop: loop.unroll == WRITE_OUT or (taps and _short(loop))):
         tidy(launch.body)
         issue_loads_early(launch.body)
+    stragglers = put_off_stragglers(launch, arrays, context)
     if context.uses("warp sums"):
         sink_into_branches(launch.body, _has_atomics)
         simplify(launch.body, distinct_buffers=True)
@@ -45,7 +47,9 @@ def restructure(launch: Launch, arrays: Arrays, seeds: set[Buffer], movable: boo
     if launch.shared or cooperates(launch.threads):
         if context.uses("gather"):
             gather_tiles(launch, context)
-            tidy(launch.body)
+        if context.uses("short loops"):
+            unroll(launch.body, _spreads_one_value)
+        tidy(launch.body)
     elif movable:
         zeroing = launch.clone(f"{context.name}_zero_seeds", {})
         gathers, fused = gather(launch, seeds, context) if context.uses("gather") else ([], False)
@@ -62,13 +66,13 @@ def restructure(launch: Launch, arrays: Arrays, seeds: set[Buffer], movable: boo
             launches = _zero_seeds_last(launches, zeroing, seeds)
 
     for each in launches if context.uses("ownership") else ():
-        claim(each, launches, arrays, gathers, context)
+        claim(each, [*launches, *stragglers], arrays, gathers, context)
     for number, built in enumerate(gathers):
         built.launch.blocks.name += f"_{number + 1}" * (len(gathers) > 1)
         _skip_zeros(built, arrays.covered)
         add_interior_path(built.launch.body)
         tidy(built.launch.body)
-    return launches
+    return [*launches, *stragglers]
 
 
 def _has_atomics(region: Region) -> bool:
@@ -81,6 +85,13 @@ def _taps(loop: Loop) -> bool:
     """A short loop of atomics. Written out, its addresses are plain enough for a gather or for registers."""
     sums = [op for op in loop.body.find(Accumulate) if op.how == "atomic" and op.buffer.space is Space.GLOBAL]
     return bool(sums) and _short(loop)
+
+
+def _spreads_one_value(loop: Loop) -> bool:
+    """The reverse of summing a few partial sums. Written out, its adds share one sum across the warp."""
+    sums, varying = loop.body.find(Accumulate), defined_in([loop])
+    few = isinstance(loop.count, Const) and loop.count.value <= WARP and len(loop.body.ops) <= 4
+    return few and bool(sums) and all(op.how == "atomic" and op.value not in varying for op in sums)
 
 
 def _short(loop: Loop) -> bool:

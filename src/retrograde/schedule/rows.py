@@ -14,6 +14,7 @@ from retrograde.schedule.bounds import Bounds
 from retrograde.schedule.context import Context
 
 _LENGTHS = (1, 2, 4, 8, 16, 32)  # few, as each is a compilation
+_RESIDENT_THREADS = 512  # so that one block can load its row while another waits at a barrier
 _LARGEST_PASS = 60  # operations
 
 
@@ -35,6 +36,7 @@ class Rows:
                 length = next((n for n in _LENGTHS if limit and context.oracle.at_most(limit, n)), 0)
                 if length:
                     self.lengths |= dict.fromkeys(loops, length)
+                    launch.keep_resident(_RESIDENT_THREADS)
                     self.load_once(region, loops, length, written)
 
     def strides(self, loop: Loop) -> bool:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import TRUE, Buffer, Op, Region, Space, Value, const, regions_in, substitute
+from retrograde.ir.core import FALSE, TRUE, Buffer, Op, Region, Space, Value, const, regions_in, substitute
 from retrograde.ir.ops import ALL_LANES, WARP, Alloc, Atomic, Ballot, Barrier, Shuffle, WarpAccumulate, WarpSum
-from retrograde.ir.types import I32, U32
+from retrograde.ir.types import I32, I64, U32
 
 
 def _exchange(b: Builder, value: Value, distance: int) -> Value:
@@ -40,7 +40,8 @@ def _accumulate(b: Builder, op: WarpAccumulate, lane: Value) -> None:
     """Each exchange halves the sums that a lane holds, so that n sums take about n shuffles, not 5 n."""
     live, width = op.operands[1], op.width
     buffers, indices = op.operands[2::3], op.operands[3::3]
-    values = [b.apply("select", live, value, 0) for value in op.operands[4::3]]
+    same = len(set(op.operands[4::3])) == 1  # then one sum serves all
+    values = [b.apply("select", live, value, 0) for value in op.operands[4 : 5 if same else None : 3]]
     values += [const(values[0].type, 0)] * ((1 << (len(values) - 1).bit_length()) - len(values))
     distance = width
     while len(values) > 1:
@@ -66,8 +67,16 @@ def _accumulate(b: Builder, op: WarpAccumulate, lane: Value) -> None:
             _from_leader(b, i, leader, known) if partial else i for i, partial in zip(indices, op.partial, strict=True)
         ]
     place = b.apply("and", lane, width - 1)
-    for position, (buffer, index) in enumerate(zip(buffers, indices, strict=True)):
-        with b.when(b.apply("and", anyone, b.apply("eq", place, position * distance))):
+    for buffer in dict.fromkeys(buffers):  # the lanes that hold one array's sums share an instruction
+        writes: Value = FALSE
+        own = [position for position, each in enumerate(buffers) if each is buffer]
+        index = indices[own[0]]
+        for position in own:
+            holds = b.apply("eq", place, position if same else position * distance)
+            type = index.type if index.type is indices[position].type else I64
+            index = b.apply("select", holds, b.cast(indices[position], type), b.cast(index, type))
+            writes = b.apply("or", writes, holds)
+        with b.when(b.apply("and", anyone, writes)):
             b.add(Atomic("atomicAdd", buffer, index, [total]))
 
 

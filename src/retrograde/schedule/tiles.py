@@ -112,7 +112,7 @@ class _Swapper:
             in_registers[value] = early.local(f"{value.name or 'value'}_of_row", value.type, int(extent.value))
             with early.repeat(count, unroll=0) as step:
                 early.store(in_registers[value], early.load(in_shared[value], value.type, other(early, step)[1]), step)
-            self.launch.blocks.least_resident = _RESIDENT_THREADS // self.threads
+            self.launch.keep_resident(_RESIDENT_THREADS)
         self.before[site] += early.region.ops
 
         b = Builder(span=loop.span)
