@@ -15,6 +15,7 @@ SOURCE = """
 #include <cuda/std/complex>
 template <class T> __device__ T blend(T x, T mean, T deviation) { return tanh((x - mean) / deviation) * mean; }
 __device__ float softplus(float x, float beta) { return x * beta > 20 ? x : log1pf(expf(x * beta)) / beta; }
+template <class T> __device__ T product(T x, T y, T z) { return x * y * z; }
 template <class T> __device__ T power(T x, int n) { return pow(x, T(n)); }
 template <class T> __device__ T whole_times(T a, T b) { return floor(a / b); }
 template <class T> __device__ T magnitude(cuda::std::complex<T> z) { return z.real() * z.real() + z.imag() * z.imag(); }
@@ -52,6 +53,12 @@ def test_three_operands_each_with_its_own_sum(module, device, shapes):
     value, pullback = torch.func.vjp(lambda x, mean, deviation: torch.tanh((x - mean) / deviation) * mean, *operands)
     torch.testing.assert_close(operator(x, mean, deviation), value, rtol=1e-13, atol=1e-13)
     torch.testing.assert_close(operator.pullback(seed, x, mean, deviation), pullback(seed), rtol=1e-12, atol=1e-12)
+
+
+def test_column_sums_in_a_tall_block_that_walks_along_its_rows(module, device):
+    x, row = torch.ones(33, 1, dtype=torch.float16, device=device), torch.ones(8, dtype=torch.float16, device=device)
+    gradients = rg.elementwise(module.product).pullback(x * row, x, x, row)
+    assert [gradient.flatten().tolist() for gradient in gradients] == [[8] * 33, [8] * 33, [33] * 8]
 
 
 def test_a_plain_function_computes_in_its_own_types_and_stores_the_operands(module, device):
