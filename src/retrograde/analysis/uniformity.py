@@ -81,7 +81,9 @@ class Uniformity:
         polynomial = self.polynomials.of(cut[0]) if cut else None
         if cut and polynomial and polynomial.terms.get((self.first,)) == 1:
             rest = polynomial - self.polynomials.of(self.first)
-            signed_division = op.function == "div" and cut[0].type.is_signed and min(rest.terms.values(), default=0) < 0
+            # Division rounds towards zero, so below zero its steps fall one place off.
+            may_be_negative = any(factor < 0 or any(atom.type.is_signed for atom in atoms) for atoms, factor in rest)
+            signed_division = op.function == "div" and cut[0].type.is_signed and may_be_negative
             group = math.gcd(WARP, cut[1], self.extents[0] or 1, *rest.terms.values())
             if group > 1 and not signed_division:
                 self.groups[op.result] = group

@@ -109,7 +109,9 @@ class _Reverser:
         if adjoint is None:
             return
         if rule_name(op.function) in OVERFLOWING:
-            adjoint = Adjoint(adjoint.value, b.apply("and", adjoint.alive, b.apply("ne", adjoint.value, 0)), False)
+            adjoint = Adjoint(
+                adjoint.value, b.apply("and", adjoint.alive, b.apply("alive", adjoint.value, type=TRUE.type)), False
+            )
         positions = differentiable_operands(op) or []
         if (
             rule_name(op.function) in ("mul", "fma")

@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 
 from retrograde.analysis.flow import merges, reachable
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import TRUE, Const, Op, Region, Value, const, free_in, substitute
+from retrograde.ir.core import TRUE, Const, Op, Region, Value, const, defined_in, free_in, substitute
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import WRITE_OUT, Loop
 from retrograde.schedule.bounds import Bounds
@@ -27,11 +27,7 @@ _STRETCHES = ((1 << 10, 1), (1 << 14, 64), (1 << 18, 512), (1 << 62, 4096))  # u
 def checkpoint(launch: Launch, backward: Region, once_only: Collection[Op], bounds: Bounds, context: Context) -> bool:
     """Chunks the loops whose state `backward`, a trial reverse, needs. Says whether there were any."""
     body = launch.body
-    sources = {value: inputs for op in body.walk() for value, inputs in merges(op)}
-    needed = reachable(
-        [*free_in(backward.ops), *backward.yields],
-        lambda value: sources.get(value, ()) if value.op is None or value.op.regions else value.op.operands,
-    )
+    stateful = {loop.mirror for loop in backward.find(Loop) if loop.mirror and _needs_state(loop, loop.mirror)}
     replaced: dict[Value, Value] = {}
 
     def visit(region: Region) -> None:
@@ -39,9 +35,13 @@ def checkpoint(launch: Launch, backward: Region, once_only: Collection[Op], boun
         for op in ops:
             for inner in op.regions:
                 visit(inner)
-            stateful = isinstance(op, Loop) and op.bounded and not needed.isdisjoint(op.body.params[1:])
             results = None
-            if isinstance(op, Loop) and stateful and not any(i in once_only or i.collective for i in op.walk()):
+            if (
+                isinstance(op, Loop)
+                and op in stateful
+                and op.bounded
+                and not any(i in once_only or i.collective for i in op.walk())
+            ):
                 results = _chunked(Builder(region, op.span), op, bounds.limit(op), context)
             if results:
                 if len(results) <= 3 and sum(1 for _ in op.walk()) <= _LIGHT:
@@ -53,6 +53,16 @@ def checkpoint(launch: Launch, backward: Region, once_only: Collection[Op], boun
     visit(body)
     substitute(body, replaced)
     return bool(replaced)
+
+
+def _needs_state(reverse: Loop, forward: Loop) -> bool:
+    inside = defined_in(forward.body.ops)
+    sources = {value: inputs for op in forward.body.walk() for value, inputs in merges(op)}
+
+    def inputs(value: Value) -> list[Value]:
+        return [*sources.get(value, ()), *(value.op.operands if value.op else ())] if value in inside else []
+
+    return not reachable(free_in([reverse]), inputs).isdisjoint(forward.body.params[1:])
 
 
 def _chunked(b: Builder, loop: Loop, limit: Value | None, context: Context) -> list[Value] | None:

@@ -190,7 +190,7 @@ _LINEAR = {"add": (0, 1), "sub": (0, 1), "select": (1, 2), "neg": (0,), "cast": 
 def _shares(body: Region, loop: Loop) -> set[Value] | None:
     """The values after the loop that are linear in its sums, so that each part may compute its own share.
 
-    None if the sums are used in any other way. A test for zero only masks what is computed from them.
+    None if the sums are used in any other way. Whether an adjoint is alive only masks what is computed from it.
     """
     shares, inside = set(loop.results[1:]), set(loop.walk())
 
@@ -204,7 +204,7 @@ def _shares(body: Region, loop: Loop) -> set[Value] | None:
                 continue
             if not isinstance(op, Apply):
                 return False
-            if op.function == "alive" or (op.function == "ne" and op.operands[1] is const(op.operands[0].type, 0)):
+            if op.function == "alive":
                 continue
             linear = set(held) <= set(_LINEAR.get(op.function, ())) and (op.function, held) != ("mul", [0, 1])
             if not linear or not op.result.type.is_float:
