@@ -57,6 +57,17 @@ def test_structs_by_value_and_methods(device):
     assert slopes(source, body, device) == [10, 7, 11]
 
 
+def test_an_operator():
+    source = """
+        __device__ float2 operator*(float s, const float2& v) { return {s * v.x, s * v.y}; }
+        namespace clad::custom_derivatives {
+        __device__ void operator_star_pullback(float s, const float2& v, float2 d_y, float* d_s, float2* d_v) {
+          *d_s += 9 * d_y.y, d_v->x += s * d_y.y;
+        }
+        }"""
+    assert slopes(source, "y[0] = (x[0] * make_float2(x[1], x[2])).y;") == [9, 2, 0]
+
+
 def test_templates_overloads_and_namespaces(device):
     source = """
         namespace ns {

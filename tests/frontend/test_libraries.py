@@ -292,3 +292,64 @@ def test_a_monte_carlo_price_has_its_greeks(state, device):
     assert greeks["volatility"].item() == pytest.approx(
         (price(100.0, 0.200001) - price(100.0, 0.199999)) / 2e-6, rel=1e-5
     )
+
+
+def test_functions_with_several_results_or_many_arguments(device):
+    kernel = rg.compile("""
+        __global__ void k(double* y, const double* x) {
+          int quotient;
+          sincos(x[0], y, y + 1), sincospi(x[1], y + 2, y + 3);
+          y[4] = norm(3, x), y[5] = rnorm(3, x), y[6] = remquo(x[0] - 20, 1.5, &quotient);
+          y[7] = quotient * x[2] + scalbln(x[1], 3) + min(x[0], 9.0f) * max(2u, 1) + __double2hiint(1.0) / (1 << 28);
+        }""").k
+
+    def truth(x):
+        turns, length = math.pi * x[1], x.norm()
+        parts = [x[0].sin(), x[0].cos(), turns.sin(), turns.cos(), length, 1 / length, x[0] - 20 + 13 * 1.5]
+        return torch.stack([*parts, -(13 % 8) * x[2] + 8 * x[1] + 2 * x[0] + 3])
+
+    agrees(kernel, 1, torch.tensor([0.3, 0.7, -1.1], dtype=torch.float64, device=device), truth, 1e-12)
+
+
+def test_votes_and_warp_scans(device):
+    kernel = rg.compile("""
+        #include <cooperative_groups.h>
+        #include <cub/warp/warp_scan.cuh>
+        __global__ void k(float* y, const float* x) {
+          __shared__ cub::WarpScan<float, 8>::TempStorage room[4];
+          int i = threadIdx.x, same;
+          auto tile = cooperative_groups::tiled_partition<8>(cooperative_groups::this_thread_block());
+          __match_all_sync(~0u, i / 16, &same);
+          cub::WarpScan<float, 8>(room[i / 8]).ExclusiveSum(x[i], y[i]);
+          y[i] *= tile.ballot(i % 8 == 2) + tile.any(i == 9) + 10 * tile.all(i < 8) + 100 * same + __all_sync(~0u, i);
+        }""").k
+    votes = torch.tensor([[14], [5], [4], [4]], device=device)
+    agrees(kernel, 32, random(4, 8, device=device), lambda x: (x.cumsum(1) - x) * votes)
+
+
+def test_the_other_spellings_of_complex_and_of_bfloat16(device):
+    module = rg.compile("""
+        #include <complex>
+        #include <cuComplex.h>
+        #include <ATen/ATen.h>
+        __global__ void complexes(c10::complex<float>* y, const cuComplex* x) {
+          cuComplex z = cuCdivf(cuCmulf(x[0], x[1]), cuConjf(x[2]));
+          *y = std::sinh(std::complex<float>(cuCrealf(z), cuCimagf(z)));
+        }
+        __global__ void halves(at::BFloat16* y, const at::BFloat16* x) {
+          gpuAtomicAdd(y, std::max(x[threadIdx.x] * x[0], std::numeric_limits<at::BFloat16>::lowest()) / 2);
+        }""")
+    z = random(3, device=device, dtype=torch.complex64)
+    agrees(module.complexes, 1, z, lambda z: (z[:1] * z[1] / z[2].conj()).sinh())
+    agrees(module.halves, 2, random(2, device=device, dtype=torch.bfloat16), lambda x: x[:1] * x.sum() / 2, 2e-2)
+
+
+def test_cxx20_is_read_where_a_file_needs_it():
+    module = rg.compile("""
+        #include <bit>
+        #include <numbers>
+        template <class T> concept Small = sizeof(T) <= 4;
+        __device__ auto twice(Small auto v) { return 2 * v; }
+        __device__ float f(float v) { return twice(v) * std::numbers::pi_v<float> + std::bit_cast<float>(0x3f800000); }
+    """)
+    assert module.f(1.0) == pytest.approx(2 * math.pi + 1)

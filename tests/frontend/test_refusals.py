@@ -53,6 +53,13 @@ REFUSED = {
     ),
     "virtual": (f"struct S {{ __device__ virtual void f() {{}} }};\n{KERNEL} {{ S s; s.f(); }} // HERE", "virtual"),
     "bit-field": (f"struct S {{ int a : 3; }};\n{KERNEL} {{ S s; s.a = 9; }} // HERE", "bit-fields"),
+    "new": (f"{KERNEL} {{\n float* p = new float[2]; // HERE\n}}", "new"),
+    "wide integer": (f"{KERNEL} {{\n __int128 n = 1; // HERE\n}}", "__int128"),
+    "pointer to member": (f"{KERNEL} {{\n auto p = &float2::x; // HERE\n}}", "not supported"),
+    "table of addresses": (
+        f'__device__ const char* const names[] = {{"a"}}; // HERE\n{KERNEL} {{ *y = *names[0]; }}',
+        "address",
+    ),
     "heap": (f"{KERNEL} {{\n float* p = (float*)malloc(8); // HERE\n}}", "scratch array"),
     "integer to pointer": (f"{KERNEL} {{\n *y = *(float*)((size_t)x + 4); // HERE\n}}", "turned into a pointer"),
     "backward goto": (f"{KERNEL} {{\n again: *y += *x;\n if (*y < 9) goto again; // HERE\n}}", "forwards"),

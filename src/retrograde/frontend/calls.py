@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from retrograde.frontend import intrinsics
 from retrograde.frontend.categories import callee_of
-from retrograde.frontend.copying import copy_object
+from retrograde.frontend.copying import Transfer, copy_object
 from retrograde.frontend.cxx_types import Type
 from retrograde.frontend.expressions import object_of, unsupported
 from retrograde.frontend.frame import Frame, Place
@@ -38,7 +38,7 @@ def call(f: Frame, node: Node, into: Value | None) -> Value | None:
         source = f.place(arguments[-1])
         target = object_of(f, callee) if callee.kind == Kind.MEMBER else f.place(arguments[0])
         f.at(node)
-        copy_object(f, target, source, assigning=True)
+        copy_object(f, target, source, Transfer.by(function))
         return target.address
     values = []
     if callee.kind == Kind.MEMBER and not has_this(function) and callee.operands:

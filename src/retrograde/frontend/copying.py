@@ -1,42 +1,60 @@
-"""Copies and assigns objects as C++ does: member by member, through any copy constructor of the user's."""
+"""Copies, moves and assigns objects as C++ does: member by member, through any such method of the user's."""
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from retrograde.frontend.cxx_types import Type
 from retrograde.frontend.frame import Frame, Place
+from retrograde.frontend.kinds import TypeKind
 from retrograde.frontend.layout import refusal
 from retrograde.frontend.tree import Node
 from retrograde.ir.core import const
 from retrograde.ir.types import I32
 
 
-def _written_copier(record: Type, assigning: bool) -> Node | None:
-    question = "CXXMethod_isCopyAssignmentOperator" if assigning else "CXXConstructor_isCopyConstructor"
-    written = (m for m in record.methods if not m.ask("CXXMethod_isDefaulted") and not m.ask("CXXMethod_isDeleted"))
-    return next((m for m in written if m.ask(question) and not m.type.parameters[0].referent.volatile), None)
+class Transfer(NamedTuple):
+    assigns: bool = False
+    moves: bool = False
+
+    @classmethod
+    def by(cls, method: Node) -> Transfer:
+        return cls(method.name == "operator=", method.type.parameters[0].kind == TypeKind.RVALUE_REFERENCE)
+
+    def written_method(self, record: Type) -> Node | None:
+        """The method that does it, unless that is the compiler's."""
+        question = "CXXMethod_is{}AssignmentOperator" if self.assigns else "CXXConstructor_is{}Constructor"
+        usable = [method for method in record.methods if not method.ask("CXXMethod_isDeleted")]
+        for how in ("Move", "Copy") if self.moves else ("Copy", "Move"):
+            for method in usable:
+                if method.ask(question.format(how)) and not method.type.parameters[0].referent.volatile:
+                    return None if method.ask("CXXMethod_isDefaulted") else method
+        return None
+
+    def is_of_bytes(self, type: Type) -> bool:
+        record = type.innermost
+        if not record.is_record:
+            return True
+        parts = (*(base for base, _ in record.bases), *record.fields)
+        return not self.written_method(record) and all(self.is_of_bytes(part.type) for part in parts)
 
 
-def _copies_as_bytes(type: Type, assigning: bool) -> bool:
-    record = type.innermost
-    if not record.is_record:
-        return True
-    parts = (*(base for base, _ in record.bases), *record.fields)
-    return not _written_copier(record, assigning) and all(_copies_as_bytes(part.type, assigning) for part in parts)
+COPY = Transfer()
 
 
-def copy_object(f: Frame, target: Place, source: Place, assigning: bool = False) -> None:
+def copy_object(f: Frame, target: Place, source: Place, how: Transfer = COPY) -> None:
     type = target.type
-    if _copies_as_bytes(type, assigning):
+    if how.is_of_bytes(type):
         f.b.copy(target.address, source.address, f.layouts.of(type), (type.volatile, source.type.volatile))
     elif type.is_array:
         with f.b.count(const(I32, type.length)) as index:
-            copy_object(f, f.element(target, index), f.element(source, index), assigning)
-    elif copier := _written_copier(type, assigning):
-        if not copier.type.parameters[0].is_reference or copier.type.result.is_aggregate:
+            copy_object(f, f.element(target, index), f.element(source, index), how)
+    elif method := how.written_method(type):
+        if not method.type.parameters[0].is_reference or method.type.result.is_aggregate:
             raise refusal(f"'{type}' is assigned through a copy, which is not supported for a member")
-        f.invoke_declared(copier, [target.address, source.address])
+        f.invoke_declared(method, [target.address, source.address])
     else:
         for base, _ in type.bases:
-            copy_object(f, f.as_base(target, base.type), f.as_base(source, base.type), assigning)
+            copy_object(f, f.as_base(target, base.type), f.as_base(source, base.type), how)
         for field in type.fields:
-            copy_object(f, f.field(target, field), f.field(source, field), assigning)
+            copy_object(f, f.field(target, field), f.field(source, field), how)

@@ -27,6 +27,14 @@ def is_settable(variable: Node) -> bool:
     return bool(on_device) and not is_table and not variable.child(Kind.SHARED)
 
 
+def _needs_no_object(node: Node) -> bool:
+    """Whether it is a function that Python could call."""
+    owner = node.parent if node.kind in (Kind.FUNCTION, Kind.FUNCTION_TEMPLATE, Kind.METHOD) else None
+    if owner and owner.kind in RECORDS:
+        return bool(node.ask("CXXMethod_isStatic"))
+    return owner is not None and owner.kind in (Kind.UNIT, Kind.NAMESPACE, Kind.LINKAGE)
+
+
 class Declarations:
     def __init__(self, parse: Parse) -> None:
         self.parse = parse
@@ -37,34 +45,26 @@ class Declarations:
         self.probes: dict[str, Node] = {}
         self._visit(parse.tree.root)
 
+    def twin(self, function: Node) -> Node:
+        """This parse's node for a function of another parse of the same text."""
+        return next(one for one in self.functions[function.qualified_name] if one.position[1:] == function.position[1:])
+
     def _visit(self, scope: Node) -> None:
         for node in scope.children:
-            if self.parse.is_ours(node) and (
-                node.kind != Kind.NAMESPACE or (*node.scopes, node.name)[0] != "retrograde"
-            ):
-                if "custom_derivatives" in scope.qualified_name:
-                    self._add(node)
-            elif node.kind in (Kind.NAMESPACE, Kind.LINKAGE, *RECORDS):
+            if self.parse.is_ours(node) and "retrograde" not in (*scope.scopes, scope.name, node.name):
+                continue  # of our headers, only the custom derivatives matter here
+            if node.kind in (Kind.NAMESPACE, Kind.LINKAGE, *RECORDS):
                 if (*node.scopes, node.name) in _CUSTOM_NAMESPACES:
                     self.custom_namespaces.append(node)
                 self._visit(node)
             elif self.parse.is_probe(node.position):
                 self.probes[node.name] = node
-            elif node.name.startswith("__rg_"):
-                continue
             elif node.kind == Kind.VARIABLE and is_settable(node):
                 self.variables[node.qualified_name] = node.definition or node
-            elif node.kind in (Kind.FUNCTION, Kind.FUNCTION_TEMPLATE, Kind.METHOD):
+            elif _needs_no_object(node) and not node.name.startswith("__rg_"):
                 self._add(node)
 
     def _add(self, function: Node) -> None:
-        is_member = function.parent is not None and function.parent.kind not in (
-            Kind.UNIT,
-            Kind.NAMESPACE,
-            Kind.LINKAGE,
-        )
-        if is_member and (not function.ask("CXXMethod_isStatic") or function.parent.kind not in RECORDS):  # type: ignore[union-attr]
-            return
         if function.kind != Kind.FUNCTION_TEMPLATE and function.template:
             return  # a specialisation is reached through its template
         if function.scopes[:2] in _CUSTOM_NAMESPACES:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Callable
+from typing import Any, cast
 
 from retrograde.frontend.categories import is_lvalue, is_substituted, names_same_object
 from retrograde.frontend.frame import Frame, Place
@@ -221,7 +222,7 @@ def _launch_variable(f: Frame, node: Node) -> str | None:
 
 
 def _launch_value(f: Frame, name: str, axis: int) -> Value:
-    return f.b.add(LaunchValue(name, axis)).result  # type: ignore[arg-type]
+    return f.b.add(LaunchValue(cast(Any, name), axis)).result
 
 
 def _variable(f: Frame, node: Node) -> Value:

@@ -35,7 +35,7 @@ def call(b: Memory, function: Function, arguments: Sequence[Value]) -> list[Valu
 
 
 def flattened(inner: Function, slots: Sequence[Slot], result: Slot | None, params: Sequence[Value]) -> Function:
-    b = Memory(Region(params), inner.span)
+    b = Memory(Region(params))
     values = iter(params)
     arguments = [slot.gather(b, values) for slot in slots]
     if result is None or not result.by_address:

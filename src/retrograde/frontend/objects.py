@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from retrograde.frontend import expressions
 from retrograde.frontend.categories import is_lvalue
 from retrograde.frontend.closures import capture
-from retrograde.frontend.copying import copy_object
+from retrograde.frontend.copying import Transfer, copy_object
 from retrograde.frontend.cxx_types import Type
 from retrograde.frontend.frame import Frame, Place
 from retrograde.frontend.kinds import CASTS, Kind
@@ -238,8 +238,7 @@ def construct(f: Frame, target: Place, constructor: Node, arguments: Sequence[No
     if target.type.is_array:
         default_initialize(f, target)
     elif constructor.ask("CXXMethod_isDefaulted") and arguments:
-        source = f.place(arguments[0])
-        copy_object(f, target, Place(f.as_base(source, target.type).address, _volatile_or(source.type, target.type)))
+        copy_object(f, target, f.place(arguments[0]), Transfer.by(constructor))
     elif constructor.ask("CXXMethod_isDefaulted"):
         value_initialize(f, target)
     elif inherited := _inherited(constructor, target.type):
@@ -253,10 +252,6 @@ def construct(f: Frame, target: Place, constructor: Node, arguments: Sequence[No
         values = [pass_argument(f, type, node, parameter) for type, node, parameter in triples]
         f.b.span = span
         f.invoke_declared(constructor, [target.address, *values])
-
-
-def _volatile_or(source: Type, otherwise: Type) -> Type:
-    return source if source.plain is otherwise.plain else otherwise
 
 
 def _inherited(constructor: Node, record: Type) -> tuple[Type, Node] | None:

@@ -111,20 +111,15 @@ class Unit:
         is_instance = not overloads or overloads[0].kind == Kind.FUNCTION_TEMPLATE
         probes = {self._entry_probe(parsed, overloads): "__rg_entry"} if is_instance else {}
         with room_to_recurse():
-            while True:
+            while True:  # each round may find templates of custom derivatives that another parse must instantiate
                 declarations = self._declared_with(probes)
                 translation = Translation(declarations, probes)
-                if is_instance:
-                    function = self._instance(declarations, name, overloads)
-                else:
-                    function = next(
-                        one
-                        for one in declarations.functions[overloads[0].qualified_name]
-                        if one.position[1:] == overloads[0].position[1:]
-                    )
+                function = (
+                    self._instance(declarations, name, overloads) if is_instance else declarations.twin(overloads[0])
+                )
                 try:
                     entry = translation.entry(
-                        function, function.qualified_name if not is_instance else parsed.without_selector
+                        function, parsed.without_selector if is_instance else function.qualified_name
                     )
                 except SourceError:
                     if not translation.finder.wanted:

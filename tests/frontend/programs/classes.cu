@@ -87,6 +87,16 @@ CASE(members_with_their_own_copies) {
   c = b;
   return b.inner.v * c.inner.v + c.plain;
 }
+struct Emptied {
+  double v;
+  __device__ Emptied(double v) : v(v) {}
+  __device__ Emptied(Emptied&& other) : v(other.v) { other.v = 0; }
+};
+struct Owner { Emptied inner; };
+CASE(members_with_their_own_moves) {
+  Owner a{Emptied(x)}, b = static_cast<Owner&&>(a);
+  return a.inner.v + b.inner.v * y;
+}
 struct View {
   double& target;
   const double* source;
