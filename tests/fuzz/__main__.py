@@ -1,0 +1,73 @@
+"""The hunt as a command. Its exit status is 1 if it found a fault."""
+
+import argparse
+import os
+import queue
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from fuzz.generator import generate
+from fuzz.quick_compiler import quick_compiler
+from fuzz.reproducer import reproducer
+from fuzz.shrinker import shrink
+from fuzz.worker import Worker, seed_range
+
+
+def _options():
+    parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
+    parser.add_argument("--seeds", default="0:100", type=seed_range, metavar="A:B", help="from A up to B, or one seed")
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--jobs", default=1, type=int)
+    parser.add_argument("--out", type=Path, help="a folder for a script that reproduces each fault or refusal")
+    parser.add_argument("--shrink", action="store_true", help="make each such kernel small first")
+    return parser.parse_args()
+
+
+def _examine(seed, worker, options):
+    case = generate(seed)
+    verdict = worker.check(case, None, options.device)
+    if verdict.kind != "right":
+        print(f"seed {seed}: {verdict.kind}: {verdict.trial or ''} {verdict.detail.strip()[-400:]}", flush=True)
+    if verdict.kind in ("right", "unjudged"):
+        return verdict.kind
+    trials = verdict.trial and [verdict.trial]
+    if options.shrink:
+        case = shrink(case, lambda candidate: worker.check(candidate, trials, options.device).kind == verdict.kind)
+        print(case.source, *case.launches, f"names: {case.names}", sep="\n", flush=True)
+    if options.out:
+        options.out.mkdir(parents=True, exist_ok=True)
+        (options.out / f"seed_{seed}.py").write_text(reproducer(case, trials, options.device))
+    return verdict.kind
+
+
+def main():
+    options, idle = _options(), queue.SimpleQueue()
+    seeds = options.seeds
+    for _ in range(options.jobs):
+        idle.put(Worker())
+
+    def examine(seed):
+        worker = idle.get()
+        try:
+            return _examine(seed, worker, options)
+        finally:
+            idle.put(worker)
+
+    kinds = Counter()
+    with tempfile.TemporaryDirectory(prefix="retrograde-fuzz-") as cache, ThreadPoolExecutor(options.jobs) as pool:
+        os.environ["RETROGRADE_CACHE"] = cache
+        os.environ.setdefault("CXX", quick_compiler(cache))
+        for kind in pool.map(examine, seeds):
+            kinds[kind] += 1
+            if kinds.total() % 50 == 0 or kinds.total() == len(seeds):
+                print(
+                    f"{kinds.total()} kernels:", ", ".join(f"{n} {kind}" for kind, n in kinds.most_common()), flush=True
+                )
+    return int(bool(kinds.keys() - {"right", "unjudged", "refused"}))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,54 @@
+"""A kernel and its launches, as plain data."""
+
+import re
+from typing import NamedTuple
+
+from fuzz.marks import unmarked
+
+
+class Launch(NamedTuple):
+    grid: tuple
+    block: tuple
+    numbers: dict  # each integer's value, and each array's length in scalars
+
+
+class Case(NamedTuple):
+    seed: int  # of the data
+    real: str  # "double" or "float"
+    helpers: str
+    body: str
+    declared: dict  # the C++ type of each parameter that the body may use
+    unnamed: tuple  # floating-point parameters that are left out of the gradient
+    launches: tuple
+    shared: int = 0  # scalars of dynamic shared memory
+
+    @property
+    def parameters(self):
+        used = set(re.findall(r"\w+", self.body))
+        return {name: type for name, type in self.declared.items() if name in used}
+
+    @property
+    def names(self):
+        return [name for name, type in self.parameters.items() if holds_reals(type) and name not in self.unnamed]
+
+    @property
+    def text(self):
+        """The source, but for the meaning of `real`."""
+        parameters = ", ".join(f"{type} {name}" for name, type in self.parameters.items())
+        return indented(unmarked(f"{self.helpers}\n__global__ void kernel({parameters}) {{\n{self.body}\n}}"))
+
+    @property
+    def source(self):
+        return f"typedef {self.real} real;\n{self.text}"
+
+
+def holds_reals(type):
+    return "real" in type or "Pair" in type
+
+
+def indented(text):
+    lines, depth = [], 0
+    for line in filter(None, map(str.strip, text.splitlines())):
+        lines.append("  " * (depth - line.startswith("}")) + line)
+        depth += line.count("{") - line.count("}")
+    return "\n".join(lines) + "\n"

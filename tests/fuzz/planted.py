@@ -1,0 +1,128 @@
+"""Shows that the hunt can fail: `python -m fuzz.planted` spoils one pass at a time, and hunts until it notices."""
+
+import argparse
+import functools
+import importlib
+import importlib.machinery
+import sys
+import tempfile
+from typing import NamedTuple
+
+from fuzz.generator import generate
+from fuzz.quick_compiler import quick_compiler
+from fuzz.worker import Worker
+
+
+class Fault(NamedTuple):
+    what: str
+    module: str
+    right: str
+    wrong: str
+    seed: int = 0  # where the hunt starts
+
+
+_FAULTS = [
+    Fault("a wrong partial", "autodiff.partials", '"cos": "-d * sin(x)"', '"cos": "d * sin(x)"'),
+    Fault(
+        "a lane with no source is forgotten",
+        "autodiff.shuffles",
+        'b.apply("not", has_source(op.mode)), adjoint)',
+        "has_source(op.mode), adjoint)",
+    ),
+    Fault(
+        "loops are reversed in forward order",
+        "autodiff.reverse",
+        "loop.descending, loop.mirror, loop.unroll = True",
+        "loop.descending, loop.mirror, loop.unroll = False",
+    ),
+    Fault("a count misses the last pass of <=", "passes.counting", 'b.apply("add", high, 1)', "high"),
+    Fault(
+        "idle threads change what a loop carries",
+        "passes.converge",
+        'self.b.apply("select", alive, row.next, row.param)',
+        "row.next",
+    ),
+    Fault(
+        "overwritten memory is reloaded",
+        "schedule.memory",
+        "return last and not looped and op.buffer not in self.restored",
+        "return True",
+    ),
+    Fault(
+        "every array counts as covered",
+        "conditions",
+        'if question.kind == "covered":\n',
+        'if question.kind == "covered":\n        return True\n',
+    ),
+    Fault(
+        "a gather shifts the wrong way",
+        "schedule.gather",
+        'b.apply("sub", owner[digit.pivot], self.integer',
+        'b.apply("add", owner[digit.pivot], self.integer',
+    ),
+    Fault(
+        "checkpoints drop the last passes",
+        "schedule.checkpoints",
+        'b.apply("rem", loop.count, CHUNK)',
+        "const(loop.count.type, 0)",
+    ),
+    Fault(
+        "negative sums in registers are lost",
+        "schedule.accumulation",
+        'b.apply("ne", total, 0)',
+        'b.apply("lt", 0, total)',
+    ),
+    Fault("lanes count as uniform", "analysis.uniformity", "math.gcd(run, WARP)", "WARP"),
+    Fault(
+        "a plan is reused at any size",
+        "variants",
+        "variant.conditions.answer(inputs, sizes) == variant.answers",
+        "True",
+    ),
+]
+FAULTS = {fault.module: fault for fault in _FAULTS}
+
+
+def plant(fault):
+    """Changes the module's text as it is imported, so this must come first in a process."""
+    loader, name = importlib.machinery.SourceFileLoader, f"retrograde.{fault.module}"
+    get_code = loader.get_code
+
+    def spoilt(self, fullname):
+        if fullname != name:
+            return get_code(self, fullname)
+        return compile(self.get_source(name).replace(fault.right, fault.wrong), self.path, "exec")
+
+    assert name not in sys.modules
+    loader.get_code = spoilt
+    assert fault.right in importlib.import_module(name).__loader__.get_source(name), f"{name} has changed"
+
+
+def hunt(fault, seeds, environment):
+    """The first seed that goes wrong with the fault and right without it, and how."""
+    spoilt = Worker(environment=environment, prepare=functools.partial(plant, fault))
+    with spoilt, Worker(environment=environment) as sound:
+        for case in map(generate, seeds):
+            # The comment keeps what the two compile apart in the cache.
+            verdict = spoilt.check(case._replace(helpers=f"// {fault.module} is spoilt\n{case.helpers}"))
+            if verdict.is_fault and sound.check(case, verdict.trial and [verdict.trial]).kind == "right":
+                return case.seed, verdict.kind
+    return None
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m fuzz.planted", description=__doc__)
+    parser.add_argument("modules", nargs="*", default=list(FAULTS), help=f"some of {', '.join(FAULTS)}")
+    parser.add_argument("--most", default=300, type=int, help="kernels to try for each fault")
+    options, missed = parser.parse_args(), 0
+    with tempfile.TemporaryDirectory(prefix="retrograde-fuzz-") as folder:
+        environment = {"RETROGRADE_CACHE": folder, "CXX": quick_compiler(folder)}
+        for fault in map(FAULTS.get, options.modules):
+            found = hunt(fault, range(fault.seed, fault.seed + options.most), environment)
+            print(f"{fault.module}: {fault.what}:", "seed {}, {}".format(*found) if found else "MISSED", flush=True)
+            missed += not found
+    return int(missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,89 @@
+"""Kernels as the optimiser likes them: stencils, convolutions, all pairs, and loops over channels."""
+
+from fuzz.addresses import element_at, input_element, new_output, own_element, table_entry
+from fuzz.draft import Axis
+from fuzz.expressions import condition, load, real
+from fuzz.marks import optional, value
+from fuzz.statements import MOST_WORK, add_atomically, window
+
+
+def regular_work(d, scope):
+    lines = []
+    for _ in range(d.pick(0, 1, 1, 2)):
+        name = d.name("v")
+        lines.append(optional(f"real {name} = {real(d, scope, d.pick(0, 0, 1))};"))
+        scope = scope.plus(constants=name)
+    sums = [d.name("v") for _ in range(d.pick(1, 1, 1, 2))]
+    lines += [f"real {name} = {d.pick('0', '0', real(d, scope, 0))};" for name in sums]
+    for _ in range(d.weighted({1: 6, 2: 1})):
+        loops = d.weighted({0: 3, 1: 6, 2: 2})
+        lines.append(optional(_channels(d, scope, sums) if d.chance(0.15) else _nest(d, scope, sums, loops)))
+    for name in sums:
+        other = real(d, scope, 0)
+        result = d.weighted({name: 6, f"{name} * {other}": 2, f"{other} - {name}": 2, f"sin({name}) * {other}": 1})
+        lines.append(optional(_deliver(d, scope, result)))
+    return "\n".join(lines)
+
+
+def _deliver(d, scope, result):
+    if d.chance(0.1) or not (target := own_element(d, scope)):
+        return add_atomically(d, scope, result)[0]
+    operator = d.weighted({"=": 9, "+=": 1})
+    d.repeatable &= operator == "="
+    return f"{target} {operator} {result};"
+
+
+def _nest(d, scope, sums, loops):
+    if not loops or scope.work * 4 > MOST_WORK:
+        return "\n".join(optional(_term(d, scope, sums)) for _ in range(d.pick(1, 1, 2, 3 if not scope.looping else 1)))
+    if d.chance(0.4):
+        header, inner, tap = window(d, scope)
+        inner = inner.plus(constants=load(d, scope.but(axes=(tap,), shifts=())))
+    else:
+        header, inner = _sweep(d, scope)
+    return f"for ({header}) {{\n{_nest(d, inner, sums, loops - 1)}\n}}"
+
+
+def _sweep(d, scope):
+    room = MOST_WORK // scope.work
+    options = [(2, 3, 4), (3, 4, 5, 8, 9), (16, 31, 32, 40), (256, 257, 300, 321)]
+    extent = d.size(*d.pick(*[each for each in options if max(each) <= max(room, 4)][-3:]), literal=0.15)
+    if d.chance(0.4) and d.most(other := d.pick(*scope.axes).extent) <= room:
+        extent = other
+    name, low = d.name("k"), d.weighted({0: 8, 1: 1})
+    axis = Axis(name, extent, low, role=f"sweep to {extent}")
+    headers = {
+        f"{d.pick('int', d.index_type)} {name} = {low}; {name} < {extent}; {name}++": 12,
+        f"int {name} = {extent} - 1; {name} >= {low}; {name}--": 1,
+        f"int {name} = {low}; {name} < {extent}; {name} += 2": 1,
+    }
+    return d.weighted(headers), scope.repeated(d.most(extent)).plus(axes=axis).plus(owner=axis)
+
+
+def _channels(d, scope, sums):
+    """Each thread walks along rows of an image, which the data may choose."""
+    name, extent, lines = d.name("k"), d.size(3, 4, 7, 8, 16, 33), []
+    image, axis, terms = d.parameter("image", "const real*"), Axis(name, extent), []
+    for _ in range(d.pick(1, 2, 3)):
+        own = d.pick(*scope.axes)
+        d.reach(image, f"({own.extent} + 7) * {extent}")
+        row = d.pick(own.name, f"({own.name} + 1)", table_entry(d, scope), table_entry(d, scope))
+        element = f"{image}[{row} * {extent} + {name}]"
+        terms.append(value(f"{d.pick(element, element, f'sin({element})')} * {d.pick(*scope.constants)}"))
+    if d.chance(0.7):
+        axes = (*scope.owner, axis)
+        lines.append(f"{element_at(d, new_output(d, axes), axes)} = {' + '.join(terms)};")
+    if not lines or d.chance(0.3):
+        lines.append(f"{d.pick(*sums)} += {d.pick(*terms)};")
+    loop = "\n".join([f"for (int {name} = 0; {name} < {extent}; {name}++) {{", *map(optional, lines), "}"])
+    return f"if ({condition(d, scope.but(owner=()))}) {loop}" if d.chance(0.3) else loop
+
+
+def _term(d, scope, sums):
+    element, guard = input_element(d, scope)
+    other = d.pick(*scope.constants, real(d, scope.but(owner=()), d.pick(0, 0, 1)))
+    term = value(d.pick(element, f"{element} * {other}", f"{element} * {other}", f"sin({element} - {other})"))
+    text = _deliver(d, scope, term) if d.chance(0.15) else f"{d.pick(*sums)} {d.pick('+=', '+=', '-=')} {term};"
+    if d.chance(0.2):
+        text = f"if ({condition(d, scope.but(owner=()))}) {{\n{text}\n}}"
+    return f"if ({guard}) {{\n{text}\n}}" if guard else text

@@ -1,0 +1,22 @@
+"""How a case is run, and how it ended."""
+
+from typing import NamedTuple
+
+
+class Trial(NamedTuple):
+    method: str  # "launch", "pullback" or "execute_kernel"
+    without: tuple = ()  # optimisations
+    deterministic: bool = False
+    checked: bool = False
+    general: bool = False  # the variant that holds for any launch, which `source` shows
+
+
+class Verdict(NamedTuple):
+    kind: str  # "right", "unjudged", "refused", or a kind of fault
+    detail: str = ""
+    trial: Trial | None = None
+    launch: int = 0
+
+    @property
+    def is_fault(self):
+        return self.kind not in ("right", "unjudged", "refused")
