@@ -1,11 +1,22 @@
-"""The `retrograde` command."""
+"""The `retrograde` command, and what a notebook shows."""
 
+import html
+import re
 import subprocess
 import sys
 
 import pytest
 
+import retrograde as rg
 from retrograde.cli import main
+
+
+def test_a_notebook_shows_a_gradient_as_highlighted_source(module):
+    gradient = rg.gradient(module.amplify)
+    page = gradient._repr_html_()
+    assert "color:" in page
+    assert html.unescape(re.sub("<[^>]*>", "", page)).strip() == gradient.source.strip()
+    assert rg.gradient(module.wave)._repr_html_() is None
 
 
 def test_list(source, capsys):

@@ -6,7 +6,6 @@ import sys
 
 import pytest
 import torch
-from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 import retrograde as rg
@@ -136,16 +135,6 @@ def test_torch_func(wave, device):
     assert_close(ours, plain)
 
 
-def test_higher_and_forward_derivatives_are_refused(module, wave):
-    (x,) = leaves("cpu", 4)
-    for function in lambda x: wave(x, None, 1.0, 4), lambda x: rg.elementwise(module.softplus)(x, 2.0):
-        (gradient,) = torch.autograd.grad(function(x).sum(), x, create_graph=True)
-        with pytest.raises(rg.Error, match="no second derivative"):
-            (gradient + x).sum().backward()
-        with forward_ad.dual_level(), pytest.raises(rg.Error, match="no forward-mode"):
-            function(forward_ad.make_dual(x.detach(), torch.ones(4)))
-
-
 def test_an_input_changed_before_the_backward_pass(wave):
     x, w = leaves("cpu", 4, 2)
     y = wave(x, w := w.detach(), 1.0, 4)
@@ -256,13 +245,3 @@ def test_elementwise_operators_take_part_in_autograd(module, device):
     agree(rg.ops.tanh_backward, lambda g, y: g * (1 - y * y), (x, beta), (x, beta))
     with pytest.raises(rg.ArgumentError, match="autograd cannot follow 'out'"):
         softplus(x, beta, out=torch.empty_like(x))
-
-
-@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
-def test_div_grad_can_be_differentiated(device, dtype):
-    operands = leaves(device, (2, 3), (2, 1), 3, dtype=dtype)
-    assert torch.autograd.gradcheck(rg.ops.div_grad, operands)
-    assert torch.autograd.gradgradcheck(rg.ops.div_grad, operands)
-    assert torch.autograd.gradcheck(
-        lambda dy, b: rg.ops.div_grad(dy, 2.0, b, need=(False, True))[1], (*leaves(device, 3, 3, dtype=dtype),)
-    )

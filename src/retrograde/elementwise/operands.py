@@ -33,12 +33,23 @@ def is_tracked(values: Sequence[Any]) -> bool:
     forward_ad = sys.modules.get("torch.autograd.forward_ad")
     if forward_ad is None:
         return False
+    torch = sys.modules["torch"]
     for value in values:
-        if getattr(value, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
+        if getattr(value, "requires_grad", False) and torch.is_grad_enabled():
             return True
+    if torch._C._are_functorch_transforms_active():
+        return any(isinstance(value, torch.Tensor) for value in values)
     return forward_ad._current_level >= 0 and any(
         hasattr(value, "requires_grad") and forward_ad.unpack_dual(value).tangent is not None for value in values
     )
+
+
+def stand_in(value: Any) -> Any:
+    """For a tensor, which under torch.func has no memory to look at, an array that promotes as it does."""
+    if not hasattr(value, "requires_grad"):
+        return value
+    dtype = str(value.dtype).removeprefix("torch.")
+    return numpy.ones((1,) * value.ndim, dtypes.computed_as(dtype))
 
 
 def read(values: Sequence[Any], key: list[object]) -> tuple[list[Any], list[Array | None]]:

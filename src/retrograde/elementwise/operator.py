@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +16,7 @@ from retrograde.elementwise.operands import (
     is_tracked,
     promoted_type,
     read,
+    stand_in,
 )
 from retrograde.elementwise.scalar import Instance, ScalarFunction
 from retrograde.errors import ArgumentError
@@ -30,7 +30,8 @@ class Operator:
 
     def __init__(self, function: ScalarFunction, seed_name: str = "seed", reverse_pullback: Any = None) -> None:
         self._function, self._seed_name = function, seed_name
-        self._reverse_pullback = reverse_pullback  # for autograd, where the second derivative is known
+        self._reverse_pullback = reverse_pullback  # for autograd, if the pullback's derivative has a closed form
+        self._tangents: dict[object, Operator] = {}
         self._calls: dict[tuple[object, ...], Call] = {}
 
     def __repr__(self) -> str:
@@ -62,10 +63,9 @@ class Operator:
         if not valid:
             raise ArgumentError(f"{self._function.name}: need must be {len(operands)} booleans, got {need!r}")
         if is_tracked((seed, *operands)):
-            from retrograde.elementwise.autograd import record
+            from retrograde.elementwise.autograd import Pullback
 
-            pullback = functools.partial(self.pullback, need=wanted)
-            return record(self._function.name, pullback, self._reverse_pullback, (seed, *operands))
+            return tuple(Pullback.apply(self, wanted, seed, *operands))  # type: ignore[no-untyped-call]
         key: list[object] = [wanted]
         arguments, arrays = read((*operands, seed), key)
         call = self._calls.get(tuple(key)) or self._remember(key, self._plan_pullback(seed, operands, wanted))
@@ -75,15 +75,21 @@ class Operator:
         return tuple([results.pop(0) if given else None for given in call.given])
 
     def _record(self, operands: Sequence[Any], out: Any) -> Any:
-        from retrograde.elementwise.autograd import record
-
-        def reverse(seeds: Sequence[Any], values: Sequence[Any], need: Sequence[bool]) -> Sequence[Any]:
-            return self.pullback(seeds[0], *values, need=need)
+        from retrograde.elementwise.autograd import Value
 
         if out is not None:
             name = self._function.name
             raise ArgumentError(f"{name}: autograd cannot follow 'out': leave it out, or call under torch.no_grad()")
-        return record(self._function.name, lambda *values: (self(*values),), reverse, operands)[0]
+        return Value.apply(self, *operands)[0]  # type: ignore[no-untyped-call]
+
+    def _tangent(self, values: Sequence[Any], seed: Any, moving: tuple[bool, ...]) -> Operator:
+        """The operator that takes these operands and the tangents of those `moving`, and gives the result's."""
+        *operands, seed = map(stand_in, (*values, seed))
+        seed = None if seed is None else Operand(self._function.name, self._seed_name, seed)
+        function = self._instantiate(self._operands(operands), seed)[0].function
+        if (function, moving) not in self._tangents:
+            self._tangents[function, moving] = Operator(self._function.tangent(function, moving))
+        return self._tangents[function, moving]
 
     def _remember(self, key: list[object], call: Call) -> Call:
         if len(self._calls) >= _MOST_CALLS:

@@ -74,6 +74,13 @@ class ScalarFunction:
         self.name = name or target.name
         self._fixed = Instance(self.name, target.fixed) if target.fixed else None
 
+    def tangent(self, function: Function, moving: Sequence[bool]) -> ScalarFunction:
+        """One instance in forward mode: after its operands, it takes the tangents of those `moving`."""
+        from retrograde.tangents import tangent_target
+
+        names = frozenset(p.name for p, moves in zip(function.signature.parameters, moving, strict=True) if moves)
+        return ScalarFunction(DeviceFunction(tangent_target(self._target, function, names)), self.name)
+
     def _candidates(self, count: int) -> list[Candidate]:
         return [
             one for one in (self._target.open.candidates if self._target.open else ()) if len(one.parameters) == count

@@ -35,9 +35,16 @@ def is_inexact(dtype: str) -> bool:
 class Execution:
     """One kernel with its outputs chosen. It makes a `Form` for each kind of call."""
 
-    def __init__(self, target: Target, interface: Interface, deterministic: bool, scratch_limit: int | None) -> None:
-        self.target, self.interface = target, interface
-        self._options: dict[str, Any] = {"deterministic": deterministic, "scratch_limit": scratch_limit}
+    def __init__(
+        self,
+        target: Target,
+        interface: Interface,
+        deterministic: bool,
+        scratch_limit: int | None,
+        is_tangent: bool = False,
+    ) -> None:
+        self.target, self.interface, self.is_tangent = target, interface, is_tangent
+        self.options: dict[str, Any] = {"deterministic": deterministic, "scratch_limit": scratch_limit}
         if not isinstance(deterministic, bool):
             raise mismatch("deterministic", "True or False", deterministic)
         if scratch_limit is not None and not (hasattr(scratch_limit, "__index__") and scratch_limit >= 0):
@@ -67,7 +74,7 @@ class Execution:
         return dtypes
 
     def differentiate(self, function: Function, names: set[str]) -> Instance:
-        return gradient(Kernel(self.target), names, **self._options)._instance(function)
+        return gradient(Kernel(self.target), names, **self.options)._instance(function)
 
     def form(self, flat: Flat, dtypes: Sequence[str]) -> Form:
         key = (flat.layout, *dtypes, *[0 in array.shape for array in flat.arrays])
@@ -78,11 +85,12 @@ class Form:
     """What calls with one layout and one set of dtypes share. It needs no sizes, which may be symbolic.
 
     A forward call has a result for each output that is not null. If the kernel has variables there is one more, a
-    copy of their bytes, which the way back takes as its last seed.
+    copy of their bytes, which the way back takes as its last seed, and a tangent's call as its last array.
     """
 
     def __init__(self, execution: Execution, flat: Flat, dtypes: Sequence[str]) -> None:
-        self._execution, interface, names = execution, execution.interface, execution.target.parameter_names
+        self.execution, interface, names = execution, execution.interface, execution.target.parameter_names
+        self.tangents: dict[tuple[int, ...], Any] = {}  # for the framework to remember each `Tangent` in
         self._instances: dict[frozenset[int], Instance] = {}
         self._fresh = [at for at, name in enumerate(names) if name in interface.shapes]
         shapes = [[1 if extent else 0 for extent in array.shape] for array in flat.arrays]
@@ -98,7 +106,8 @@ class Form:
         self.places = [bound.index(array) if array in bound else None for array in arrays]
         types = [None if place is None else self._leaves[place].type for place in self.places]
         self.pointers = [index for index, ctype in enumerate(types) if isinstance(ctype, PointerType)]
-        self.scalars = [index for index in range(len(arrays)) if index not in self.pointers]
+        self.takes_variables = execution.is_tangent and bool(signature.variables)
+        self.scalars = [index for index in range(len(arrays) - self.takes_variables) if index not in self.pointers]
         self.gradient_dtypes = [t.dtype if isinstance(t, Scalar) else own for t, own in zip(types, dtypes, strict=True)]
 
         # For each output that is not null: its parameter's index, its position, and for "inout" its array's index.
@@ -128,16 +137,22 @@ class Form:
         shapes = [given[at] if source is None else flat.arrays[source].shape for at, source in pairs]
         return shapes + [(self._variable_bytes,)] * bool(self.variables)
 
+    def places_of(self, indices: Sequence[int]) -> list[int]:
+        places = [place for index in indices if (place := self.places[index]) is not None]
+        if len(places) < len(indices):
+            raise ArgumentError("a complex or integer scalar has no gradient here: pass its parts as a tuple of floats")
+        return places
+
+    def parameter_at(self, position: int) -> str:
+        return self._leaves[position].path.replace("[", ".").partition(".")[0]
+
     def instance(self, seeded: Sequence[int], needed: Sequence[int]) -> Instance | None:
         """The gradient from these results to these arrays; None if the kernel writes none of those results."""
-        places = [place for index in needed if (place := self.places[index]) is not None]
-        if len(places) < len(needed):
-            raise ArgumentError("a complex or integer scalar has no gradient here: pass its parts as a tuple of floats")
+        places = self.places_of(needed)
         outputs = [self.positions[index] for index in seeded if index < len(self.results)]
         if self.function.usage.written.isdisjoint(outputs):
             return None
         key = frozenset((*outputs, *places))
         if key not in self._instances:
-            names = {self._leaves[position].path.replace("[", ".").partition(".")[0] for position in key}
-            self._instances[key] = self._execution.differentiate(self.function, names)
+            self._instances[key] = self.execution.differentiate(self.function, set(map(self.parameter_at, key)))
         return self._instances[key]

@@ -88,7 +88,10 @@ class Interface:
         self.output_names = [name for name in names if name in outputs]
         self.shapes = {name: how for name in self.output_names if callable(how := outputs[name])}
         self.input_names = [name for name in names if name not in self.shapes]
-        self.launch, self.integer_types, self.array_types = launch, integers, arrays
+        self.outputs, self.launch, self.integer_types, self.array_types = dict(outputs), launch, integers, arrays
+
+    def like(self, target: Target, outputs: Outputs) -> Interface:
+        return Interface(target, outputs, self.launch, self.integer_types, self.array_types)
 
     def flatten(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Flat:
         names = self.input_names
@@ -99,12 +102,15 @@ class Interface:
         if not len(values) == len(names) == len(args) + len(keywords):
             given = f"{len(args)}{''.join(f' and {name}=' for name in keywords)}"
             raise ArgumentError(f"{self.name} takes {len(names)} inputs ({', '.join(names)}), got {given}")
-        flat, inputs = Flat("", (), (), ()), Inputs(values)
-        given = ",".join([self._add(flat, name, values[name]) for name in names])
-        found = {name: callback(inputs) for name, callback in self.shapes.items()}
-        shapes = ",".join([self._add_shape(flat, name, shape) for name, shape in found.items()])
-        flat.present = [(found if name in found else values)[name] is not None for name in self.output_names]
-        flat.layout = f"[[{given}],[{shapes}],{self._add_launch(flat, self.launch(inputs))}]"
+        inputs = Inputs(values)
+        return self.pack(values, {name: shape(inputs) for name, shape in self.shapes.items()}, self.launch(inputs))
+
+    def pack(self, inputs: Mapping[str, Any], shapes: Mapping[str, Any], launch: Any) -> Flat:
+        flat = Flat("", (), (), ())
+        given = ",".join([self._add(flat, name, inputs[name]) for name in self.input_names])
+        extents = ",".join([self._add_shape(flat, name, shapes[name]) for name in self.shapes])
+        flat.layout = f"[[{given}],[{extents}],{self._add_launch(flat, launch)}]"
+        flat.present = [(shapes if name in shapes else inputs)[name] is not None for name in self.output_names]
         return flat
 
     def _add(self, flat: Flat, name: str, value: Any) -> str:

@@ -57,7 +57,7 @@ class Steps:
         """`addresses` are those of the arrays and then of the results."""
         if self._forward is None:
             self._forward = self._plan_forward()
-        if self.form.variables:
+        if self.form.variables and not self.form.takes_variables:
             settings = self.form.function.settings()  # they own their memory until the copies are under way
             addresses += [setting.address(self._device, stream) for setting in settings]
         self._forward.run(addresses, stream, like)
@@ -67,8 +67,11 @@ class Steps:
         results = self._results(script)
         for result, source in zip(results, (*form.sources, None), strict=False):
             script.fill(result, None if source is None else arrays[source])
-        for offset, size in form.variables:
-            script.fill(results[-1], script.buffer((size,), "uint8"), offset)
+        if form.takes_variables:
+            script.fill(results[-1], arrays[-1])
+        else:
+            for offset, size in form.variables:
+                script.fill(results[-1], script.buffer((size,), "uint8"), offset)
         shapes, call = self._bind(arrays, results)
         if 0 not in shapes[0] and call.like:
             script.launch(form.function.forward(self._device), shapes, call)

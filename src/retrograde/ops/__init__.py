@@ -22,13 +22,12 @@ def _operator(name: str, function: str = "") -> Operator:
     from retrograde.module import load
 
     module = load(_os.path.join(_os.path.dirname(__file__), "operators.cu"))
-    return Operator(
-        ScalarFunction(module[function or name], name), "dy", _reverse_div_grad if name == "div_grad" else None
-    )
+    reverse = _reverse_div_grad if name == "div_grad" else None
+    return Operator(ScalarFunction(module[function or name], name), "dy", reverse)
 
 
 def _reverse_div_grad(*arguments: Any) -> Any:
-    from retrograde.elementwise.autograd import reverse_div_grad
+    from retrograde.ops._second_derivatives import reverse_div_grad
 
     return reverse_div_grad(*arguments)
 

@@ -114,7 +114,8 @@ public:
             ++own[__builtin_ctz(rest)];
             for (int lane = 0; lane < 32; ++lane) joined[lane] = own[lane] > joined[lane] ? own[lane] : joined[lane];
         }
-        for (unsigned rest = lanes; rest; rest &= rest - 1) memcpy(clocks[32 * warp + __builtin_ctz(rest)], joined, sizeof joined);
+        for (unsigned rest = lanes; rest; rest &= rest - 1)
+            memcpy(clocks[32 * warp + __builtin_ctz(rest)], joined, sizeof joined);
     }
 
     void deadlock(unsigned stuck, unsigned other) override {
@@ -201,7 +202,8 @@ private:
 
 }  // namespace
 
-extern "C" __attribute__((visibility("default"))) Observer* rg_checker_new(Report* report, const Range* extents, int count) {
+extern "C" __attribute__((visibility("default")))
+Observer* rg_checker_new(Report* report, const Range* extents, int count) {
     return new Checker(*report, extents, count);
 }
 

@@ -51,7 +51,8 @@ inline T from_bits(Bits bits) {
 
 inline int lane() { return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % warpSize; }
 
-inline Bits attend(Collective kind, unsigned mask, Bits value, unsigned source = 0, Bits (*fold)(Bits, Bits) = nullptr) {
+inline Bits attend(Collective kind, unsigned mask, Bits value, unsigned source = 0,
+                   Bits (*fold)(Bits, Bits) = nullptr) {
     Request request{kind, mask, value, source, fold, 0};
     context.scheduler->attend(request);
     return request.result;

@@ -53,8 +53,10 @@ inline Integer saturated(double whole) {
 #define RG_CONVERSIONS(Integer, short_name, mode, to_whole) \
     RG_ROUNDED(float, __##short_name##2float, mode, (Integer x), x, x) \
     RG_ROUNDED(double, __##short_name##2double, mode, (Integer x), x, x) \
-    template <class I = Integer> inline I __float2##short_name##_##mode(float x) { return rg::saturated<I>(to_whole(x)); } \
-    template <class I = Integer> inline I __double2##short_name##_##mode(double x) { return rg::saturated<I>(to_whole(x)); }
+    template <class I = Integer> \
+    inline I __float2##short_name##_##mode(float x) { return rg::saturated<I>(to_whole(x)); } \
+    template <class I = Integer> \
+    inline I __double2##short_name##_##mode(double x) { return rg::saturated<I>(to_whole(x)); }
 #define RG_MODE(mode, to_whole) \
     RG_ARITHMETIC(float, f, __fmaf, mode) \
     RG_ARITHMETIC(double, d, __fma, mode) \
@@ -98,7 +100,7 @@ RG_REINTERPRET(long long, __double_as_longlong, double) RG_REINTERPRET(double, _
 #undef RG_REINTERPRET
 
 namespace rg {
-inline unsigned long long joined(unsigned low, unsigned high) { return static_cast<unsigned long long>(high) << 32 | low; }
+inline unsigned long long joined(unsigned low, unsigned high) { return high * (1ull << 32) | low; }
 }  // namespace rg
 
 inline int __double2hiint(double x) { return int(__double_as_longlong(x) >> 32); }
@@ -138,10 +140,16 @@ inline unsigned __byte_perm(unsigned x, unsigned y, unsigned selector) {
     return result;
 }
 
-inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned n) { return rg::joined(low, high) << n % 32 >> 32; }
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned n) {
+    return rg::joined(low, high) << n % 32 >> 32;
+}
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned n) { return rg::joined(low, high) >> n % 32; }
-inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned n) { return n < 32 ? __funnelshift_l(low, high, n) : low; }
-inline unsigned __funnelshift_rc(unsigned low, unsigned high, unsigned n) { return n < 32 ? __funnelshift_r(low, high, n) : high; }
+inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned n) {
+    return n < 32 ? __funnelshift_l(low, high, n) : low;
+}
+inline unsigned __funnelshift_rc(unsigned low, unsigned high, unsigned n) {
+    return n < 32 ? __funnelshift_r(low, high, n) : high;
+}
 
 inline unsigned __fns(unsigned mask, unsigned base, int offset) {
     if (offset == 0) return mask >> base & 1 ? base : ~0u;
@@ -152,6 +160,7 @@ inline unsigned __fns(unsigned mask, unsigned base, int offset) {
 
 template <class Integer>
 inline Integer __dp4a(Integer x, Integer y, Integer sum) {
-    for (int shift = 0; shift < 32; shift += 8) sum += (Integer(unsigned(x) << shift) >> 24) * (Integer(unsigned(y) << shift) >> 24);
+    for (int shift = 0; shift < 32; shift += 8)
+        sum += (Integer(unsigned(x) << shift) >> 24) * (Integer(unsigned(y) << shift) >> 24);
     return sum;
 }

@@ -147,8 +147,10 @@ RG_VIA_DOUBLE(j0) RG_VIA_DOUBLE(j1) RG_VIA_DOUBLE(y0) RG_VIA_DOUBLE(y1)
 RG_BOTH_PRECISIONS(double, )
 RG_BOTH_PRECISIONS(float, f)
 
-template <class A, class B> inline auto min(A a, B b) { return decltype(a + b)(b) < decltype(a + b)(a) || a != a ? b : a; }
-template <class A, class B> inline auto max(A a, B b) { return decltype(a + b)(a) < decltype(a + b)(b) || a != a ? b : a; }
+template <class A, class B>
+inline auto min(A a, B b) { return decltype(a + b)(b) < decltype(a + b)(a) || a != a ? b : a; }
+template <class A, class B>
+inline auto max(A a, B b) { return decltype(a + b)(a) < decltype(a + b)(b) || a != a ? b : a; }
 template <class T> inline auto abs(T x) { return x <= 0 ? 0 - x : x; }
 inline long labs(long x) { return x < 0 ? -x : x; }
 inline long long llabs(long long x) { return x < 0 ? -x : x; }

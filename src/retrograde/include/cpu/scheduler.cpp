@@ -105,7 +105,7 @@ class Worker final : public Scheduler {
     Range static_shared = {};
     Fibre home;
     jmp_buf escape;
-    unsigned current = 0, live_count = 0, arrived = 0, votes = 0, passed_votes = 0;
+    unsigned turn = 0, current = 0, live_count = 0, arrived = 0, votes = 0, passed_votes = 0;
     Bits random;
 
 public:
@@ -153,7 +153,10 @@ public:
     }
 
     void pause() override {
-        if (launch.fibres) arena.threads[current].fibre.switch_to(home);
+        if (!launch.fibres) return;
+        if (observer) observer->suspend();
+        Fibre& own = arena.threads[current].fibre;
+        own.switch_to(choose_next() ? arena.threads[current].fibre : home);
     }
 
     [[noreturn]] void fail(const char* message) override {
@@ -198,16 +201,20 @@ private:
             unsigned short &last = arena.order[i - 1], &other = arena.order[(random >> 33) % i], kept = last;
             last = other, other = kept;
         }
-        bool progress = false;
-        for (unsigned i = 0; i < thread_count; ++i) {
-            if (arena.states[arena.order[i]] != State::ready) continue;
-            current = arena.order[i], progress = true;
-            context.thread = arena.threads[current].index;
-            if (observer) observer->resume(current);
-            home.switch_to(arena.threads[current].fibre);
-            if (observer) observer->suspend();
-        }
-        return progress;
+        turn = 0;
+        if (!choose_next()) return false;
+        home.switch_to(arena.threads[current].fibre);
+        return true;
+    }
+
+    // Threads hand over to each other directly. They mostly wait at the same place, so returns stay predictable.
+    bool choose_next() {
+        while (turn < thread_count && arena.states[arena.order[turn]] != State::ready) ++turn;
+        if (turn == thread_count) return false;
+        current = arena.order[turn++];
+        context.thread = arena.threads[current].index;
+        if (observer) observer->resume(current);
+        return true;
     }
 
     static void run_thread() {
@@ -254,7 +261,8 @@ private:
         for (unsigned rest = lanes; rest; rest &= rest - 1) {
             Request& request = request_of(warp, __builtin_ctz(rest));
             if (request.kind == Collective::match) {
-                for (unsigned lane = 0; lane < 32; ++lane) request.result |= lanes & (values[lane] == request.value) << lane;
+                for (unsigned lane = 0; lane < 32; ++lane)
+                    request.result |= lanes & (values[lane] == request.value) << lane;
             } else {
                 request.result = request.kind == Collective::shuffle  ? values[request.source % 32]
                                  : request.kind == Collective::ballot ? ballot : total;
@@ -326,5 +334,6 @@ extern "C" __attribute__((visibility("default"))) const char* rg_launch(Launch* 
     Job job = {*launch, Bits(launch->grid.x) * launch->grid.y * launch->grid.z, 0, 0, false};
     work(&job);
     fflush(stdout);
-    return job.failed ? launch->failure : job.workers ? nullptr : "to start: there is no memory for its threads' stacks";
+    if (job.failed) return launch->failure;
+    return job.workers ? nullptr : "to start: there is no memory for its threads' stacks";
 }
