@@ -118,6 +118,14 @@ class Gradient:
         instance = self._resolve(args)
         return instance.explain(grid, block, shared_mem, instance.function.bind(args))
 
+    def _repr_html_(self) -> str | None:
+        """In a notebook, the highlighted source."""
+        if self._fixed is None:
+            return None
+        from pygments import formatters, highlight, lexers  # IPython depends on it
+
+        return str(highlight(self.source, lexers.CudaLexer(), formatters.HtmlFormatter(noclasses=True)))
+
     def __repr__(self) -> str:
         names = self._fixed.parameters if self._fixed else sorted(self._names or ())
         return f"<gradient of {self._target.name}{' in ' * bool(names)}{', '.join(names)}>"

@@ -18,7 +18,7 @@ def test_example(name, size, steps, tmp_path, monkeypatch, capsys):
     picture = tmp_path / "picture.png"
     monkeypatch.syspath_prepend(EXAMPLES)
     monkeypatch.setattr(sys, "argv", [name, f"--size={size}", f"--steps={steps}", f"--output={picture}"])
-    runpy.run_path(EXAMPLES / f"{name}.py", run_name="__main__")
+    runpy.run_path(f"{EXAMPLES}/{name}.py", run_name="__main__")
     before, after = map(float, re.search(r"([\d.]+) -> ([\d.]+)", capsys.readouterr().out).groups())
     assert after < before / 2
     assert picture.read_bytes().startswith(b"\x89PNG")

@@ -10,7 +10,8 @@ from retrograde.errors import ArgumentError
 from retrograde.frameworks.interface import Flat, Interface
 from retrograde.frameworks.script import Buffer
 from retrograde.functions import Function, Target
-from retrograde.gradients import Instance, gradient
+from retrograde.gradients import gradient
+from retrograde.instances import Instance
 from retrograde.ir.types import CType, PointerType, Scalar, StructType, leaves, size_of, sole_scalar
 from retrograde.module import Kernel
 from retrograde.runtime.arrays import Array, Shape

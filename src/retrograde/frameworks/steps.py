@@ -9,7 +9,7 @@ from retrograde.arguments import Call
 from retrograde.frameworks.execution import Form, is_inexact
 from retrograde.frameworks.interface import Flat
 from retrograde.frameworks.script import Buffer, Script
-from retrograde.gradients import Instance
+from retrograde.instances import Instance
 from retrograde.launching import launch_shape
 from retrograde.runtime.arrays import Array
 from retrograde.runtime.device import Triple

@@ -105,7 +105,7 @@ def _fake_pullback(*arguments: Any) -> list[Tensor]:
 
 
 _CALL = "str function, str layout, SymInt[] integers, float[] floats, Tensor[] tensors"
-library: Any = torch.library.Library("retrograde", "FRAGMENT")
+library: Any = torch.library.Library("retrograde", "FRAGMENT")  # type: ignore[no-untyped-call]
 for _name, _more, _real, _fake in (
     ("launch", "", _launch, _fake_launch),
     ("pullback", ", Tensor[] seeds, int[] seeded, int[] needed", _pullback, _fake_pullback),
