@@ -53,6 +53,20 @@ def test_floats_that_travel_as_integers_keep_their_derivative(device):
     agrees(kernel, 4, random(32, device=device, dtype=torch.bfloat16), torch.sin, 1e-2)
 
 
+def test_memcpy_assumes_no_alignment(device):
+    kernel = rg.compile("""
+        __global__ void k(float* y, const float* x) {
+          const unsigned char bytes[9] = {0, 0, 0, 0xc0, 0x3f};
+          float4 v;
+          float factor;
+          memcpy(&factor, bytes + 1 + 4 * threadIdx.x, 4);
+          memcpy(&v, x + 1, sizeof v);
+          v.x *= factor * v.w;
+          memcpy(y + 1, &v, sizeof v);
+        }""").k
+    agrees(kernel, 1, random(5, device=device), lambda x: torch.cat([0 * x[:1], 1.5 * x[1:2] * x[4], x[2:]]))
+
+
 @pytest.mark.parametrize(
     ("header", "one", "two", "dtype"),
     [("cuda_fp16.h", "half", "half2", torch.half), ("cuda_bf16.h", "nv_bfloat16", "nv_bfloat162", torch.bfloat16)],

@@ -60,6 +60,10 @@ REFUSED = {
         f'__device__ const char* const names[] = {{"a"}}; // HERE\n{KERNEL} {{ *y = *names[0]; }}',
         "address",
     ),
+    "packed": (
+        f"struct __attribute__((packed)) S {{ char c; float v; }};\n{KERNEL} {{ *y = ((S*)x)->v; }} // HERE",
+        "packed",
+    ),
     "heap": (f"{KERNEL} {{\n float* p = (float*)malloc(8); // HERE\n}}", "scratch array"),
     "integer to pointer": (f"{KERNEL} {{\n *y = *(float*)((size_t)x + 4); // HERE\n}}", "turned into a pointer"),
     "backward goto": (f"{KERNEL} {{\n again: *y += *x;\n if (*y < 9) goto again; // HERE\n}}", "forwards"),

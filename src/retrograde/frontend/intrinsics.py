@@ -10,12 +10,25 @@ from retrograde.frontend.cxx_types import Type
 from retrograde.frontend.frame import Frame
 from retrograde.frontend.kinds import CASTS, Kind
 from retrograde.frontend.layout import refusal, scalar_of
+from retrograde.frontend.memory import alignment_of
 from retrograde.frontend.tree import Node
 from retrograde.ir.builder import ZERO
 from retrograde.ir.core import Const, Value, const
 from retrograde.ir.numbers import from_bytes
 from retrograde.ir.ops import Atomic, Ballot, Barrier, Fence, Opaque, Shuffle, WarpBarrier, WarpReduce
-from retrograde.ir.types import BOOL, I32, POINTER, U8, ArrayType, CType, Scalar, leaves, scalars_in, size_of
+from retrograde.ir.types import (
+    BOOL,
+    I32,
+    POINTER,
+    U8,
+    ArrayType,
+    CType,
+    Scalar,
+    leaves,
+    scalars_in,
+    size_of,
+    sole_scalar,
+)
 
 _SHUFFLES = {"__shfl_sync": "index", "__shfl_up_sync": "up", "__shfl_down_sync": "down", "__shfl_xor_sync": "xor"}
 _CACHED_LOADS = ("__ldg", "__ldca", "__ldcg", "__ldcs", "__ldlu", "__ldcv")
@@ -144,13 +157,14 @@ def _pointee_layout(f: Frame, pointer: Node) -> CType:
 
 
 def _unit_of(size: Value, layouts: list[CType]) -> CType:
-    """In what pieces to move `size` bytes. Floats go as floats, so that they keep their derivatives."""
-    layouts = sorted(layouts, key=lambda ctype: not any(scalar.is_float for scalar in scalars_in(ctype)))
-    for ctype in layouts:
-        if not isinstance(size, Const) or size.value % size_of(ctype) == 0:
+    """In what pieces to move `size` bytes: as floats, which keep their derivatives, if both ends are aligned for it."""
+    alignment = min(map(alignment_of, layouts))
+    usable = [ctype for ctype in layouts if all(scalar.size <= alignment for scalar in scalars_in(ctype))]
+    for ctype in sorted(usable, key=lambda ctype: not any(scalar.is_float for scalar in scalars_in(ctype))):
+        scalar = sole_scalar(ctype)
+        if alignment_of(ctype) == alignment and (not isinstance(size, Const) or size.value % size_of(ctype) == 0):
             return ctype
-        scalars = scalars_in(ctype)
-        if len(scalars) == 1 and size.value % size_of(scalar := scalars.pop()) == 0:
+        if scalar and scalar is not POINTER and _is_multiple(size, scalar.size):
             return scalar
     return U8
 

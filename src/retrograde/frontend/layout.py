@@ -127,6 +127,8 @@ class Layouts:
             (field.type, field.field_offset, "" if is_anonymous(field) else field.name or "_") for field in type.fields
         ]
         for part, offset, name in parts:
+            if part.alignment > type.alignment or (offset % part.alignment and not type.has_bit_fields):
+                raise refusal(f"'{type}' is packed, which is not supported", "Read its parts with memcpy.")
             ctype = self.of(part) if enclosing is None else self.describe(part, enclosing)
             inherited = ctype.fields if isinstance(ctype, StructType) and not name else (Field(name, 0, ctype),)
             members.append([field._replace(offset=offset + field.offset) for field in inherited])
