@@ -12,7 +12,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 @pytest.mark.parametrize(
     ("name", "size", "steps"),
-    [("fit_photograph", 32, 60), ("recover_conductivity", 48, 40), ("calibrate_volatility", 20, 300)],
+    [("fit_photograph", 32, 60), ("recover_conductivity", 48, 60), ("calibrate_volatility", 20, 300)],
 )
 def test_example(name, size, steps, tmp_path, monkeypatch, capsys):
     picture = tmp_path / "picture.png"
