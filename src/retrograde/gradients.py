@@ -18,6 +18,7 @@ from retrograde.instances import Instance
 from retrograde.launching import launch_shape, stream_handle
 from retrograde.module import target_of
 from retrograde.request import Request
+from retrograde.warm_calls import WarmCalls, fingerprint
 
 
 def gradient(
@@ -50,6 +51,7 @@ class Gradient:
         self._target, self._names, self._options = target, names, options
         self._limit = -1 if scratch_limit is None else min(operator.index(scratch_limit), 1 << 62)
         self._instances: dict[Function, Instance] = {}
+        self._warm = WarmCalls()
         self._fixed = self._instance(target.fixed) if target.fixed else None
 
     def _instance(self, function: Function) -> Instance:
@@ -77,9 +79,14 @@ class Gradient:
             shared_mem, stream, args = split_launch_options(
                 args, self._target, self._names, lambda given: self._resolve(given[:count]).parameters, "adjoints"
             )
-        grid, block, shared_mem = launch_shape(grid, block, shared_mem)
+        shape, key = launch_shape(grid, block, shared_mem), fingerprint(args)
+        if key and self._warm.repeat(shape, key, args, stream):
+            return
         instance = self._resolve(args[:count])
-        instance.execute(grid, block, shared_mem, instance.function.bind(args[:count], stream), args[count:])
+        call = instance.function.bind(args[:count], stream)
+        executable = instance.execute(*shape, call, args[count:])
+        if key and executable and instance.is_flat:
+            self._warm.remember(shape, key, args[:count], call, executable)
 
     def pullback(
         self, grid: Any, block: Any, /, *args: Any, seeds: Mapping[str, Any], shared_mem: int = 0, stream: Any = None

@@ -24,6 +24,7 @@ from retrograde.ir.types import PointerType, Scalar, leaves, size_of
 from retrograde.objects import decode
 from retrograde.request import Request
 from retrograde.runtime.device import Triple, get_device
+from retrograde.runtime.host import Executable
 from retrograde.suggestions import suggestion
 from retrograde.variables import Setting
 from retrograde.variants import Loaded, Variants
@@ -59,6 +60,8 @@ class Instance:
         self.seeds = {slot.position: Companion(slot, "the seed of") for slot in self.outputs}
         self.pointers = [at for at, leaf in enumerate(flat) if isinstance(leaf.type, PointerType)]
         self.integers = [at for at, leaf in enumerate(flat) if isinstance(leaf.type, Scalar) and not leaf.type.is_float]
+        simple = all(isinstance(parameter.type, Scalar | PointerType) for parameter in signature.parameters)
+        self.is_flat = simple and not signature.variables  # its values are its arguments, one for one
         self.variants = Variants(function)
         self.remembered: dict[object, Loaded] = {}
 
@@ -119,13 +122,18 @@ class Instance:
         call.require_writable(range(start, len(call.values)))
         return tuple(position for position in self.named if position not in absent) if absent else self.named
 
-    def execute(self, grid: Triple, block: Triple, shared: int, call: Call, adjoints: Sequence[Any]) -> None:
+    def execute(
+        self, grid: Triple, block: Triple, shared: int, call: Call, adjoints: Sequence[Any]
+    ) -> Executable | None:
+        """Gives what it ran."""
         first_variable = self.reserve_variables(call)
         named = self.bind_adjoints(call, adjoints)
         _settings = self.fill_variables(call, first_variable)
-        if 0 not in grid:
-            executable = self.choose(grid, block, shared, call, named, False, ()).executable
-            executable.run(grid, block, shared, call.values, call.sizes, call.stream, call.like)
+        if 0 in grid:
+            return None
+        executable = self.choose(grid, block, shared, call, named, False, ()).executable
+        executable.run(grid, block, shared, call.values, call.sizes, call.stream, call.like)
+        return executable
 
     def reserve_variables(self, call: Call) -> int:
         """Their addresses depend on the device, which an adjoint may be the first to show."""

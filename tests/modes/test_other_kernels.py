@@ -23,19 +23,50 @@ def test_a_million_steps_on_many_threads_need_little_scratch(device):
     torch.testing.assert_close(found, 1 / (1 + x) ** 2, rtol=5e-2, atol=0)  # a million steps of float32 rounding
 
 
-def test_a_pair_of_a_body_with_itself_does_not_swallow_the_others(device):
-    kernel = rg.compile("""
-        __global__ void pull(float* y, const float* p, int n) {
+@pytest.mark.parametrize(
+    ("fill", "other", "finish"),
+    [("", "p[j]", ""), ("", "p[j]", "p[2 + i] = sum;"), ("tile[i] = p[i]; __syncthreads();", "tile[j]", "")],
+    ids=["plain", "in place", "tiled"],
+)
+def test_a_pair_of_a_body_with_itself_does_not_swallow_the_others(fill, other, finish, device):
+    kernel = rg.compile(f"""
+        __global__ void pull(float* y, float* p, int n) {{
+          __shared__ float tile[2];
+          int i = threadIdx.x;
           float sum = 0;
-          for (int j = 0; j < n; ++j) {
-            float d = p[j] - p[threadIdx.x], r = rsqrtf(d * d + 1e-9f);
+          {fill}
+          for (int j = 0; j < n; ++j) {{
+            float d = {other} - p[i], r = rsqrtf(d * d + 1e-9f);
             sum += d * r * r * r;
-          }
-          y[threadIdx.x] = sum;
-        }""").pull
-    p, seed = torch.tensor([0.0, 1.0], device=device), torch.tensor([1.0, 0.0], device=device)
-    found = rg.gradient(kernel).pullback(1, 2, torch.empty_like(p), p, 2, seeds={"y": seed})["p"]
-    assert found.tolist() == pytest.approx([2, -2], rel=1e-5)
+          }}
+          y[i] = sum;
+          {finish}
+        }}""").pull
+    p, seed = torch.tensor([0.0, 1, 0, 0], device=device), torch.tensor([1.0, 0], device=device)
+    found = rg.gradient(kernel).pullback(1, 2, torch.empty_like(seed), p, 2, seeds={"y": seed})["p"]
+    assert found.tolist() == pytest.approx([2, -2, 0, 0], rel=1e-5)
+
+
+def test_a_repeated_call_sees_new_numbers_and_is_still_checked(device):
+    source = "__global__ void k(float* y, const float* x, float s, int n) { y[threadIdx.x] = s * n * x[threadIdx.x]; }"
+    gradient = rg.gradient(rg.compile(source).k, "y, x")
+    y, x, d_y, d_x = (torch.zeros(4, device=device) for _ in range(4))
+    in_tensor = torch.zeros((), device=device)
+    for s, n in [(2.0, 1), (3.0, 1), (3.0, 2), (in_tensor, 1), (in_tensor, 1)]:
+        in_tensor += 1
+        gradient.execute_kernel(1, 4, y, x, s, n, d_y.fill_(1), d_x.zero_())
+        assert d_x.tolist() == [float(s) * n] * 4
+    for bad in (d_x.view(torch.int32), d_x[:2], d_x.view(2, 2).T):
+        with pytest.raises(rg.ArgumentError):
+            gradient.execute_kernel(1, 4, y, x, 2.0, 1, d_y, bad)
+    with pytest.raises(rg.ArgumentError):
+        gradient.execute_kernel(1, 4, y, x, 2.0, 1.0, d_y, d_x)
+
+
+def test_a_misaligned_access_is_refused():
+    source = "__global__ void k(float* y, const char* x) { y[0] = *(const float*)(x + 2); }"
+    with pytest.raises(rg.SourceError, match="not aligned"):
+        rg.gradient(rg.compile(source).k)
 
 
 @pytest.mark.parametrize("name", ["wave", "depthwise"])

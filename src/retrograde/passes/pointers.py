@@ -219,6 +219,9 @@ class _Resolver:
         tag, terms, constant = self.pointer(base)
         if op.index is not ZERO:
             terms = (*terms, (op.index, op.type.size))
+        if constant % op.type.size and not any(stride % op.type.size for _, stride in terms):
+            cause = f"this access to {op.type.size} bytes is not aligned to them, which a GPU does not allow"
+            raise SourceError(op.span, cause, "Copy the bytes with memcpy.")
         buffers = self.buffers(base)
         index = self.index(_Pointer(tag, terms, constant), op.type.size, buffers)
         holds_pointer = op.type is POINTER

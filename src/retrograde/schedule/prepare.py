@@ -29,7 +29,7 @@ def prepare(launch: Launch, request: Request) -> None:
     outputs = {launch.arguments[position] for position in request.named}
     outputs -= {launch.arguments[position] for position in request.unseeded}
     tidy(body, outputs.__contains__)
-    mask_self_differences(body)
+    mask_self_differences(launch)
     _find_loops(body, outputs)
     synchronise_volatile(body)
     pair_warp_operations(body)
