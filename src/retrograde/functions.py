@@ -66,9 +66,6 @@ class Function:
             settings.get(v.name) or settings.setdefault(v.name, Setting(v.initial)) for v in self.signature.variables
         ]
 
-    def variable_addresses(self, device: int, stream: int = 0) -> list[int]:
-        return [setting.address(device, stream) for setting in self.settings()]
-
     def add_variables(self, call: Call, settings: list[Setting] | None = None) -> list[Setting]:
         """Add the hidden arguments, once the call's device is known. Keep the result until the work is launched."""
         if not self.signature.variables:
