@@ -13,8 +13,8 @@ from typing import NamedTuple
 from retrograde.analysis.affine import Polynomial, Polynomials
 from retrograde.analysis.flow import Places, written_by
 from retrograde.analysis.uniformity import BLOCK, Uniformity
-from retrograde.ir.builder import Builder
-from retrograde.ir.core import Buffer, Const, Op, Region, Space, Value, const, defined_in, regions_in, substitute
+from retrograde.ir.builder import Builder, rebuild
+from retrograde.ir.core import Buffer, Const, Op, Region, Space, Value, const, defined_in, substitute
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Apply, If, Load, Loop, Store
 from retrograde.ir.types import I32, I64
@@ -33,21 +33,18 @@ def mask_self_differences(launch: Launch) -> None:
     if not launch.body.find(Loop):
         return
     origins = _Origins(launch)
-    for region in regions_in(launch.body):
-        ops, region.ops = region.ops, []
-        for op in ops:
-            b = Builder(region, op.span)
-            is_difference = isinstance(op, Apply) and op.function == "sub" and op.result.type.is_float
-            first, second = map(origins.of, op.operands) if is_difference else (None, None)
-            if isinstance(op, Apply) and first and second and first.array is second.array:
-                own, other = set(first.at.atoms), set(second.at.atoms)
-                if own - other and other - own:
-                    difference = b.add(op.clone({})).result
-                    distinct = _differ(b, first.at, second.at)
-                    if first.through_tile or second.through_tile:  # should that thread not have filled its slot
-                        distinct = b.apply("or", distinct, b.apply("ne", difference, 0))
-                    op.function, op.operands, op.pinned = "only_if", [distinct, difference], False
-            b.add(op)
+    for b, op in rebuild(launch.body):
+        is_difference = isinstance(op, Apply) and op.function == "sub" and op.result.type.is_float
+        first, second = map(origins.of, op.operands) if is_difference else (None, None)
+        if isinstance(op, Apply) and first and second and first.array is second.array:
+            own, other = set(first.at.atoms), set(second.at.atoms)
+            if own - other and other - own:
+                difference = b.add(op.clone({})).result
+                distinct = _differ(b, first.at, second.at)
+                if first.through_tile or second.through_tile:  # should that thread not have filled its slot
+                    distinct = b.apply("or", distinct, b.apply("ne", difference, 0))
+                op.function, op.operands, op.pinned = "only_if", [distinct, difference], False
+        b.add(op)
 
 
 def unmask(forward: Region, backward: Region) -> None:

@@ -15,8 +15,8 @@ from retrograde.autodiff.adjoints import Adjoint, Adjoints, Shadows
 from retrograde.autodiff.formulas import differentiable_operands, term
 from retrograde.autodiff.partials import OVERFLOWING, rule_name
 from retrograde.autodiff.shuffles import transpose_shuffle
-from retrograde.ir.builder import ZERO, Builder
-from retrograde.ir.core import TRUE, AdjointOf, Op, Region, Value, clone_region, const, regions_in, substitute
+from retrograde.ir.builder import ZERO, Builder, rebuild
+from retrograde.ir.core import TRUE, AdjointOf, Op, Region, Value, clone_region, const, substitute
 from retrograde.ir.ops import (
     ALL_LANES,
     Access,
@@ -236,21 +236,18 @@ class _Reverser:
     def bind_adjoints(self, backward: Region) -> None:
         """Points a custom derivative at the real shadows. An array that has none reads as zeros and ignores writes."""
         replaced: dict[Value, Value] = {}
-        for region in regions_in(backward):
-            ops, region.ops = region.ops, []
-            for op in ops:
-                b = Builder(region, op.span)
-                if not isinstance(op, Access) or not isinstance(op.buffer, AdjointOf):
-                    b.add(op)
-                elif (op.buffer.primal, op.type) not in self.setting.active or not op.type.is_float:
-                    replaced.update({result: const(op.type, 0) for result in op.results})
+        for b, op in rebuild(backward):
+            if not isinstance(op, Access) or not isinstance(op.buffer, AdjointOf):
+                b.add(op)
+            elif (op.buffer.primal, op.type) not in self.setting.active or not op.type.is_float:
+                replaced.update({result: const(op.type, 0) for result in op.results})
+            else:
+                shadow, type = self.setting.shadows[op.buffer.primal, op.type], computed_as(op.type)
+                if isinstance(op, Load):
+                    replaced[op.result] = b.cast(b.load(shadow, type, op.index), op.type)
+                elif isinstance(op, Store | Accumulate):
+                    b.add(op.__class__(shadow, op.index, b.cast(op.value, type)))
                 else:
-                    shadow, type = self.setting.shadows[op.buffer.primal, op.type], computed_as(op.type)
-                    if isinstance(op, Load):
-                        replaced[op.result] = b.cast(b.load(shadow, type, op.index), op.type)
-                    elif isinstance(op, Store | Accumulate):
-                        b.add(op.__class__(shadow, op.index, b.cast(op.value, type)))
-                    else:
-                        op.operands[0] = shadow
-                        b.add(op)
+                    op.operands[0] = shadow
+                    b.add(op)
         substitute(backward, replaced)

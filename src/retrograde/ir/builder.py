@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from retrograde.errors import Span
-from retrograde.ir.core import TRUE, AnyOp, Buffer, Const, Region, Space, Value, const
+from retrograde.ir.core import TRUE, AnyOp, Buffer, Const, Op, Region, Space, Value, const, regions_in
 from retrograde.ir.numbers import Number, evaluate
 from retrograde.ir.ops import COMPARISONS, Alloc, Apply, If, Load, Loop, Store
 from retrograde.ir.types import BOOL, I32, Scalar
@@ -90,3 +90,11 @@ class Builder:
         """`for (i = start; i < stop; i += step)`. Gives `i`."""
         with self.repeat(self.apply("trips", start, stop, step), f"{name}_step", unroll=1) as counter:
             yield self.apply("add", start, self.apply("mul", counter, step), name=name)
+
+
+def rebuild(body: Region) -> Iterator[tuple[Builder, Op]]:
+    """Each operation within `body`, with a builder at its place. What is not added again is gone."""
+    for region in regions_in(body):
+        ops, region.ops = region.ops, []
+        for op in ops:
+            yield Builder(region, op.span), op

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Buffer, Const, Function, Op, Region, Value, const
-from retrograde.ir.ops import Alloc, Parallel
-from retrograde.ir.types import U32
+from retrograde.ir.ops import WARP, Alloc, Parallel
+from retrograde.ir.types import I32, U32
 
 AXES = "xyz"
 UNIT = const(U32, 1)
@@ -79,6 +79,11 @@ class Launch:
     @property
     def shared(self) -> list[Buffer]:
         return [op.buffer for op in self.blocks.body.ops if isinstance(op, Alloc)]
+
+    def lane(self, b: Builder) -> Value:
+        return b.apply(
+            "cast", b.apply("rem", linear_index(b, self.thread_index, self.block), WARP), type=I32, name="lane"
+        )
 
     def keep_resident(self, threads: int) -> None:
         """Asks for few enough registers that each processor holds this many threads."""

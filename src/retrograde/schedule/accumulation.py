@@ -8,7 +8,7 @@ from retrograde.analysis.activity import Contents
 from retrograde.analysis.flow import cooperates
 from retrograde.analysis.uniformity import Uniformity
 from retrograde.autodiff.adjoints import ShadowBuffer
-from retrograde.ir.builder import Builder
+from retrograde.ir.builder import Builder, rebuild
 from retrograde.ir.core import Buffer, Op, Region, Space, Value, const, defined_in, regions_in
 from retrograde.ir.launch import threads_of
 from retrograde.ir.ops import WARP, Access, Accumulate, Atomic, Load, Loop, Parallel, Store, Take, WarpAccumulate
@@ -25,26 +25,23 @@ def apply_ownership(body: Region, facts: Mapping[Contents, ArrayFacts], seeds: s
 
     The shadows in `seeds` are only read.
     """
-    for region in regions_in(body):
-        ops, region.ops = region.ops, []
-        for op in ops:
-            b = Builder(region, op.span)
-            if not isinstance(op, Accumulate | Take) or not isinstance(shadow := op.buffer, ShadowBuffer):
-                b.add(op)
-                continue
-            known = facts.get((shadow.primal, shadow.stored_as), ArrayFacts())
-            if isinstance(op, Accumulate):
-                b.add(op).how = (
-                    "store" if known.loaded_once and not op.straggles else "add" if known.loads_owned else "atomic"
-                )
-            elif shadow in seeds or known.stores_owned:
-                load = b.add(Load(shadow, op.index, op.type).like(op))
-                load.results = []
-                load.add_result(op.result)
-                if shadow not in seeds:
-                    b.add(Store(shadow, op.index, const(op.type, 0)).like(op))
-            else:
-                b.add(op)
+    for b, op in rebuild(body):
+        if not isinstance(op, Accumulate | Take) or not isinstance(shadow := op.buffer, ShadowBuffer):
+            b.add(op)
+            continue
+        known = facts.get((shadow.primal, shadow.stored_as), ArrayFacts())
+        if isinstance(op, Accumulate):
+            b.add(op).how = (
+                "store" if known.loaded_once and not op.straggles else "add" if known.loads_owned else "atomic"
+            )
+        elif shadow in seeds or known.stores_owned:
+            load = b.add(Load(shadow, op.index, op.type).like(op))
+            load.results = []
+            load.add_result(op.result)
+            if shadow not in seeds:
+                b.add(Store(shadow, op.index, const(op.type, 0)).like(op))
+        else:
+            b.add(op)
 
 
 def _touches(op: Op) -> set[Buffer]:
@@ -140,19 +137,16 @@ def sum_over_warps(blocks: Parallel, context: Context) -> None:
 
 
 def lower_accumulations(body: Region, context: Context) -> None:
-    for region in regions_in(body):
-        ops, region.ops = region.ops, []
-        for op in ops:
-            b = Builder(region, op.span)
-            if not isinstance(op, Accumulate):
-                b.add(op)
-            elif op.how == "atomic":
-                b.add(Atomic("atomicAdd", op.buffer, op.index, [op.value]).like(op))
-            else:
-                old = b.add(Load(op.buffer, op.index, op.type).like(op)).result if op.how == "add" else None
-                b.add(Store(op.buffer, op.index, b.apply("add", old, op.value) if old else op.value).like(op))
-            if isinstance(op, Accumulate) and op.buffer.space is not Space.LOCAL:
-                context.note(op.buffer.name, op.span, _EXPLANATIONS[op.how])
+    for b, op in rebuild(body):
+        if not isinstance(op, Accumulate):
+            b.add(op)
+        elif op.how == "atomic":
+            b.add(Atomic("atomicAdd", op.buffer, op.index, [op.value]).like(op))
+        else:
+            old = b.add(Load(op.buffer, op.index, op.type).like(op)).result if op.how == "add" else None
+            b.add(Store(op.buffer, op.index, b.apply("add", old, op.value) if old else op.value).like(op))
+        if isinstance(op, Accumulate) and op.buffer.space is not Space.LOCAL:
+            context.note(op.buffer.name, op.span, _EXPLANATIONS[op.how])
 
 
 _EXPLANATIONS = {

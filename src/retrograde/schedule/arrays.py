@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from retrograde.analysis.activity import Contents
+from retrograde.analysis.flow import accesses_by_buffer
 from retrograde.autodiff.adjoints import ShadowBuffer, Shadows
 from retrograde.errors import SourceError
-from retrograde.ir.builder import Builder
-from retrograde.ir.core import TRUE, Buffer, Const, Op, Region, Space, Value, const, regions_in, substitute
+from retrograde.ir.builder import Builder, rebuild
+from retrograde.ir.core import TRUE, Buffer, Const, Op, Region, Space, Value, const, substitute, used_in
 from retrograde.ir.launch import UNIT, Launch, linear_index, parallel, threads_of, volume
 from retrograde.ir.ops import WRITE_OUT, Access, Accumulate, Alloc, Barrier, Clear, Copy, Load, SizeOf, Wide
 from retrograde.ir.types import I32, I64, U32, Scalar, computed_as
@@ -44,6 +45,7 @@ class Arrays:
             self.named[request.named.index(position)].adjoint.restrict = False
         self.shadows = Shadows()
         self.placed: dict[Buffer, Buffer] = {}
+        self.copies: dict[Buffer, Buffer] = {}  # the argument that each private copy stands for
         self.covered: set[Buffer] = set()  # shadows that get every element stored to
         self.unruly: set[Buffer] = set()  # shadows whose sums must stay atomic
         self.afterwards: list[Callable[[], None]] = []
@@ -88,9 +90,30 @@ class Arrays:
     def size(self, primal: Buffer) -> Value:
         return const(I64, primal.size) if primal.size else self.context.host.add(SizeOf(primal)).result
 
-    def place(self, accesses: Mapping[Buffer, Sequence[Access]]) -> None:
-        """`accesses` are those of all the launches."""
+    def read_in_place(self) -> set[Buffer]:
+        """The shadows that are the caller's seeds themselves, which must not be written."""
+        served = [named for named in self.named if named.seed_serves and self.context.request.fresh]
+        return {shadow for named in served for shadow in self.shadows_of(named.primal)}
+
+    def length(self, buffer: Buffer, type: Scalar) -> Value:
+        """How many scalars of `type` a global shadow or private copy has."""
+        if isinstance(buffer, ShadowBuffer):
+            return self.context.host.apply("div", self.size(buffer.primal), buffer.stored_as.size)
+        return self.context.host.apply("div", self.size(self.copies[buffer]), type.size)
+
+    def copy_arguments(self, launches: Sequence[Launch]) -> None:
+        used = {value for launch in launches for value in used_in(launch.body.ops)}
+        for copy, argument in self.copies.items():
+            if copy in used:
+                size = self.size(argument)
+                if copy.op is None:
+                    self.context.allocate(copy, size)
+                    self.context.note(argument.name, None, "copied to scratch, where its stores are replayed")
+                self.context.host.add(Copy(copy, argument, size))
+
+    def place(self, launches: Sequence[Launch]) -> None:
         host = self.context.host
+        accesses = accesses_by_buffer(Region(ops=[launch.blocks for launch in launches]))
         for named in self.named:
             self.place_named(named, [s for s in self.shadows_of(named.primal) if s in accesses], accesses)
         for shadow in self.shadows.values():
@@ -134,7 +157,7 @@ class Arrays:
     def widen(self, named: Named, shadow: ShadowBuffer, start: Buffer | None) -> None:
         """Sums of 16-bit floats are made in float, and rounded once."""
         host, narrow, wide = self.context.host, shadow.stored_as, computed_as(shadow.stored_as)
-        count = host.apply("div", self.size(named.primal), narrow.size)
+        count = self.length(shadow, wide)
         size = host.apply("mul", count, wide.size)
         self.context.allocate(shadow, size)
         if start:
@@ -155,17 +178,14 @@ class Arrays:
     def bind(self, body: Region) -> None:
         """Points a kernel's accesses to shadows at the memory that they were given."""
         replaced: dict[Value, Value] = {}
-        for region in regions_in(body):
-            ops, region.ops = region.ops, []
-            for op in ops:
-                b = Builder(region, op.span)
-                if isinstance(op, Access) and isinstance(shadow := op.buffer, ShadowBuffer) and shadow in self.placed:
-                    op.operands[0] = self.placed[shadow]
-                    op.wide = op.wide if self.context.request.aligned else None
-                    if shadow.scale > 1:
-                        _narrow(b, op, shadow, replaced)
-                        continue
-                b.add(op)
+        for b, op in rebuild(body):
+            if isinstance(op, Access) and isinstance(shadow := op.buffer, ShadowBuffer) and shadow in self.placed:
+                op.operands[0] = self.placed[shadow]
+                op.wide = op.wide if self.context.request.aligned else None
+                if shadow.scale > 1:
+                    _narrow(b, op, shadow, replaced)
+                    continue
+            b.add(op)
         substitute(body, replaced)
 
 

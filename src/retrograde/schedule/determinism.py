@@ -6,8 +6,8 @@ plus what its bins do.
 
 from __future__ import annotations
 
-from retrograde.ir.builder import Builder
-from retrograde.ir.core import Buffer, Region, Space, Value, regions_in, substitute
+from retrograde.ir.builder import Builder, rebuild
+from retrograde.ir.core import Buffer, Region, Space, Value, substitute
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Access, Accumulate, Atomic, Offset, Opaque, Store, Take
 from retrograde.ir.types import F32, F64, I64, U64, Scalar
@@ -46,21 +46,16 @@ def total(b: Builder, bins: Bins, index: Value, emptying: bool = False) -> Value
 
 def add_exactly(body: Region, bins: dict[tuple[Buffer, Scalar], Bins]) -> None:
     replaced: dict[Value, Value] = {}
-    for region in regions_in(body):
-        ops, region.ops = region.ops, []
-        for op in ops:
-            b = Builder(region, op.span)
-            own = bins.get((op.buffer, op.type)) if isinstance(op, Access) else None
-            if own is None or not isinstance(op, Access):
-                b.add(op)
-            elif isinstance(op, Atomic):
-                b.add(
-                    Opaque("a sum", "rg::add_exactly({0}, {1});", [_bins_of(b, own, op.index), op.value], [], "memory")
-                )
-            elif isinstance(op, Store):
-                b.add(op)
-                total(b, own, op.index, emptying=True)
-            else:
-                plain = b.add(op.clone({})).result
-                replaced[op.result] = b.apply("add", plain, total(b, own, op.index, emptying=isinstance(op, Take)))
+    for b, op in rebuild(body):
+        own = bins.get((op.buffer, op.type)) if isinstance(op, Access) else None
+        if own is None or not isinstance(op, Access):
+            b.add(op)
+        elif isinstance(op, Atomic):
+            b.add(Opaque("a sum", "rg::add_exactly({0}, {1});", [_bins_of(b, own, op.index), op.value], [], "memory"))
+        elif isinstance(op, Store):
+            b.add(op)
+            total(b, own, op.index, emptying=True)
+        else:
+            plain = b.add(op.clone({})).result
+            replaced[op.result] = b.apply("add", plain, total(b, own, op.index, emptying=isinstance(op, Take)))
     substitute(body, replaced)

@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 
 from retrograde.analysis.flow import cooperates
 from retrograde.analysis.ownership import Ownership
-from retrograde.ir.builder import Builder
-from retrograde.ir.core import Buffer, Const, Region, Space, defined_in, regions_in, remove
+from retrograde.ir.builder import rebuild
+from retrograde.ir.core import Buffer, Const, Region, Space, defined_in, remove
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import WARP, WRITE_OUT, Access, Accumulate, If, Loop, Store, Take
 from retrograde.passes.ahead import add_interior_path, issue_loads_early
@@ -141,11 +141,8 @@ def claim(launch: Launch, launches: list[Launch], arrays: Arrays, gathers: list[
 def _skip_zeros(each: Gather, covered: set[Buffer]) -> None:
     """An owner that got no term may stand for an element that does not exist."""
     doubtful = {total.buffer for total in each.sums} - covered
-    for region in regions_in(each.launch.body):
-        ops, region.ops = region.ops, []
-        for op in ops:
-            b = Builder(region, op.span)
-            if isinstance(op, Accumulate) and op.buffer in doubtful:
-                b.add(If(b.apply("ne", op.value, 0), Region(ops=[op])))
-            else:
-                b.add(op)
+    for b, op in rebuild(each.launch.body):
+        if isinstance(op, Accumulate) and op.buffer in doubtful:
+            b.add(If(b.apply("ne", op.value, 0), Region(ops=[op])))
+        else:
+            b.add(op)

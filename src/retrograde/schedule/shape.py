@@ -106,9 +106,9 @@ def size_shared(launch: Launch, host: Builder) -> None:
     used = set(used_in(launch.body.ops))
     allocations = [op for op in launch.blocks.body.ops if isinstance(op, Alloc) and op.buffer in used]
     static = sum(-(-(op.buffer.size or 0) // 16) * 16 for op in allocations)
-    for op in allocations:
-        if op.operands or static > _MOST_STATIC_SHARED:
-            op.operands = [_bytes(op, host)]
+    carved = [op for op in allocations if op.operands or static > _MOST_STATIC_SHARED]
+    for op in carved:
+        op.operands = op.operands if op is carved[-1] and op.operands else [_bytes(op, host)]
     launch.blocks.body.ops[:-1] = allocations
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from retrograde.ir.builder import Builder
-from retrograde.ir.core import FALSE, TRUE, Buffer, Op, Region, Space, Value, const, regions_in, substitute
+from retrograde.ir.builder import Builder, rebuild
+from retrograde.ir.core import FALSE, TRUE, Buffer, Op, Region, Space, Value, const, substitute
 from retrograde.ir.ops import ALL_LANES, WARP, Alloc, Atomic, Ballot, Barrier, Shuffle, WarpAccumulate, WarpSum
 from retrograde.ir.types import I32, I64, U32
 
@@ -23,16 +23,13 @@ def butterfly(b: Builder, value: Value, width: int) -> Value:
 
 def lower_warp_sums(body: Region, lane: Value) -> None:
     replaced: dict[Value, Value] = {}
-    for region in regions_in(body):
-        ops, region.ops = region.ops, []
-        for op in ops:
-            b = Builder(region, op.span)
-            if isinstance(op, WarpSum):
-                replaced[op.result] = butterfly(b, replaced.get(op.operands[1], op.operands[1]), op.width)
-            elif isinstance(op, WarpAccumulate):
-                _accumulate(b, op, lane)
-            else:
-                b.add(op)
+    for b, op in rebuild(body):
+        if isinstance(op, WarpSum):
+            replaced[op.result] = butterfly(b, replaced.get(op.operands[1], op.operands[1]), op.width)
+        elif isinstance(op, WarpAccumulate):
+            _accumulate(b, op, lane)
+        else:
+            b.add(op)
     substitute(body, replaced)
 
 

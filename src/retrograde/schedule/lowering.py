@@ -1,0 +1,103 @@
+"""The last steps for each kernel of a plan: its sums are scheduled, and it is bound to hardware."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from retrograde.analysis.flow import written_in
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import Const, Space, Tape, Value
+from retrograde.ir.launch import Launch, volume
+from retrograde.ir.ops import Access, Barrier, Clear
+from retrograde.passes.converge import converge
+from retrograde.passes.hoist import hoist_divisions, hoist_invariants
+from retrograde.passes.promote import promote
+from retrograde.passes.prune import prune
+from retrograde.passes.simplify import simplify
+from retrograde.passes.vectorise import vectorise
+from retrograde.schedule import shape
+from retrograde.schedule.accumulation import keep_in_registers, lower_accumulations, shares_addresses, sum_over_warps
+from retrograde.schedule.arrays import Arrays, allocate_shadows, for_each
+from retrograde.schedule.context import Context
+from retrograde.schedule.determinism import Bins, add_exactly, racing_sums, total
+from retrograde.schedule.prepare import tidy
+from retrograde.schedule.sums import lower_warp_sums
+from retrograde.schedule.widths import mark_wide
+
+_MOST_THREADS = 1024
+
+
+def lower(launch: Launch, slots: Mapping[Tape, Value], arrays: Arrays, context: Context) -> None:
+    """Adds `launch` to the plan. `slots` has the length of each of its tapes that lies in scratch."""
+    body = launch.body
+    bins = {key: Bins(*key) for key in racing_sums(launch)} if context.request.deterministic else {}
+    allocate_shadows(launch, list(bins.values()), context)
+    lasting = [each for each in bins.values() if each.space is Space.GLOBAL]
+    spilled = shape.spill_shared(launch, context)
+
+    # Scratch is for resident blocks only, so a kernel that needs any must walk.
+    axes = [0, 1, 2] if slots or spilled else shape.axes_to_walk(launch) if context.uses("walking") else []
+    across_lanes = context.uses("warp sums") and (bool(axes) or shares_addresses(launch.blocks))
+    if across_lanes or shape.has_warp_operations(launch):
+        shape.pad_to_whole_warps(launch, context)
+    walked = shape.walk(launch, axes, spilled, context) if axes else None
+    _schedule_sums(launch, walked is not None, across_lanes, context)
+
+    add_exactly(body, bins)
+    shape.relocate(launch, spilled, context)
+    totals = [_bins_in_scratch(each, arrays, context) for each in lasting]
+    arrays.bind(body)
+    mark_wide(body, context)
+    vectorise(body, distinct_buffers=True)
+    prune(body)
+    if body.find(Barrier):  # `__restrict__` would let the compiler hold other threads' writes in registers
+        for op in body.find(Access):
+            op.buffer.restrict &= not op.writes
+
+    shape.size_shared(launch, context.host)
+    threads = volume(Builder(), launch.block)
+    launch.blocks.most_threads = int(threads.value) if isinstance(threads, Const) else _MOST_THREADS
+    if walked:
+        shape.settle_walk(launch, walked, slots, context)
+    if written_in(body.ops):
+        context.host.add(launch.blocks)
+    for add_total in totals:
+        add_total()
+
+
+def _schedule_sums(launch: Launch, walks: bool, across_lanes: bool, context: Context) -> None:
+    """Registers first, as what they hold then crosses lanes once. Converging comes last, as sums add shuffles."""
+    body = launch.body
+    if context.uses("registers"):
+        hoist_invariants(body)
+        if walks:
+            hoist_divisions(body)
+            hoist_invariants(body)
+        simplify(body, distinct_buffers=True)
+        keep_in_registers(body, context)
+        promote(body)
+    if across_lanes:
+        if walks:
+            shape.sum_over_blocks(launch, context)
+        sum_over_warps(launch.blocks, context)
+    converge(launch.blocks)
+    start = Builder()
+    lower_warp_sums(body, launch.lane(start))
+    body.ops[:0] = start.region.ops
+    lower_accumulations(body, context)
+    tidy(body)
+
+
+def _bins_in_scratch(bins: Bins, arrays: Arrays, context: Context) -> Callable[[], None]:
+    """Allocates them, and gives what adds them to their array once the kernel has run."""
+    host, summed, each = context.host, bins.primal, bins.scale * bins.summed.size
+    count = arrays.length(summed, bins.summed)
+    size, bins.size = host.apply("mul", count, each), None
+    host.add(Clear(context.allocate(bins, size), size))
+    context.note(summed.name, None, f"summed exactly, in {each} bytes of scratch an element")
+    array = arrays.placed.get(summed, summed)
+
+    def element(b: Builder, index: Value) -> None:
+        b.store(array, b.apply("add", b.load(array, bins.summed, index), total(b, bins, index)), index)
+
+    return lambda: for_each(context, f"total_{summed.name}", count, element)
