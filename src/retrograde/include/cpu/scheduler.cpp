@@ -88,11 +88,18 @@ Bits in_order(Bits at, Bits count, unsigned order) {
     return order == 0 ? at : order == 1 ? count - 1 - at : (at * 2654435761u + order * 40503u) % count;
 }
 
+// A launch in progress. It lives on the heap, as a helper that is late may start after the launch has returned.
 struct Job {
     Launch& launch;
-    Bits blocks, next_block;
-    unsigned workers;
-    bool failed;
+    Bits blocks, next_block = 0;
+    bool failed = false, closed = false;
+    unsigned workers = 0, busy_helpers = 0, owners = 1;
+    pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_cond_t idle = PTHREAD_COND_INITIALIZER;
+
+    void release() {
+        if (__atomic_sub_fetch(&owners, 1, __ATOMIC_ACQ_REL) == 0) delete this;
+    }
 };
 
 class Worker final : public Scheduler {
@@ -307,22 +314,41 @@ private:
     }
 };
 
+void* help(void* job);
+
 // Each worker starts the next while blocks are left, so a short launch does not pay for every core.
-void* work(void* shared_job) {
-    Job& job = *static_cast<Job*>(shared_job);
+void work(Job& job) {
     Arena* arena = take_arena();
-    if (!arena) return nullptr;
-    pthread_t next;
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, 8 << 20);
-    const bool helped = ++job.workers < job.launch.cores && job.workers < job.blocks &&
-                        __atomic_load_n(&job.next_block, __ATOMIC_RELAXED) + 1 < job.blocks &&
-                        pthread_create(&next, &attributes, work, &job) == 0;
-    pthread_attr_destroy(&attributes);
+    if (!arena) return;
+    const Bits taken = __atomic_load_n(&job.next_block, __ATOMIC_RELAXED);
+    if (++job.workers < job.launch.cores && taken + 1 < job.blocks && job.workers < job.blocks) {
+        pthread_t helper;
+        pthread_attr_t attributes;
+        pthread_attr_init(&attributes);
+        pthread_attr_setstacksize(&attributes, 8 << 20);
+        pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+        __atomic_add_fetch(&job.owners, 1, __ATOMIC_RELAXED);
+        if (pthread_create(&helper, &attributes, help, &job) != 0) job.release();
+        pthread_attr_destroy(&attributes);
+    }
     Worker(job, *arena).run();
     return_arena(arena);
-    if (helped) pthread_join(next, nullptr);
+}
+
+// On a busy machine a helper may not get a core until all is done, so nobody waits for one that has not begun.
+void* help(void* shared_job) {
+    Job& job = *static_cast<Job*>(shared_job);
+    pthread_mutex_lock(&job.lock);
+    if (!job.closed) {
+        ++job.busy_helpers;
+        pthread_mutex_unlock(&job.lock);
+        work(job);
+        pthread_mutex_lock(&job.lock);
+        --job.busy_helpers;
+        pthread_cond_signal(&job.idle);
+    }
+    pthread_mutex_unlock(&job.lock);
+    job.release();
     return nullptr;
 }
 
@@ -331,9 +357,14 @@ void* work(void* shared_job) {
 // Gives null, or why the launch failed.
 extern "C" __attribute__((visibility("default"))) const char* rg_launch(Launch* launch) {
     faults::Guard guard;
-    Job job = {*launch, Bits(launch->grid.x) * launch->grid.y * launch->grid.z, 0, 0, false};
-    work(&job);
+    Job& job = *new Job{*launch, Bits(launch->grid.x) * launch->grid.y * launch->grid.z};
+    work(job);
+    pthread_mutex_lock(&job.lock);
+    job.closed = true;
+    while (job.busy_helpers) pthread_cond_wait(&job.idle, &job.lock);
+    pthread_mutex_unlock(&job.lock);
+    const char* failure = job.failed ? launch->failure : job.workers ? nullptr : "to start: no memory for its stacks";
+    job.release();
     fflush(stdout);
-    if (job.failed) return launch->failure;
-    return job.workers ? nullptr : "to start: there is no memory for its threads' stacks";
+    return failure;
 }
