@@ -1,13 +1,13 @@
-"""Holds one case to its truth: the launch, and the gradient in both conventions and under several options."""
+"""Holds one case to its truth: the launch, forward mode, and both conventions of the gradient."""
 
 import random
 import traceback
-from typing import NamedTuple
 
 import numpy as np
 
 import retrograde as rg
 from fuzz.case import holds_reals
+from fuzz.problem import Problem, Wrong
 from fuzz.truth import NoTruth, Truth
 from fuzz.verdicts import Trial, Verdict
 from retrograde.gradients import Gradient
@@ -19,22 +19,8 @@ from retrograde.variants import Loaded
 _MARGIN_VALUE = 12345
 
 
-class Precision(NamedTuple):
-    dtype: type
-    tolerance: float  # relative to the size of the terms
-    nudge: float  # a change in the inputs that stands for rounding
-    boundary: float  # a branch nearer to it than this may go either way
-
-
-_PRECISIONS = {"double": Precision(np.float64, 1e-10, 1e-14, 1e-11), "float": Precision(np.float32, 3e-5, 2e-7, 1e-5)}
-
-
-class Wrong(Exception):
-    """Its arguments are the kind of fault and the detail."""
-
-
 def trials_of(seed, device="cpu"):
-    """Each trial is a compilation, so a case gets both tuned conventions and two of the rest."""
+    """Each trial is a compilation, so a case gets forward mode, both tuned conventions and two of the rest."""
     choose = random.Random(seed)
     first, second = choose.sample(["pullback", "execute_kernel"], 2)
     some = tuple(name for name in sorted(OPTIMISATIONS) if choose.random() < 0.3)
@@ -46,74 +32,7 @@ def trials_of(seed, device="cpu"):
         Trial("execute_kernel", general=True),
         *[Trial(second, checked=True)] * 2 * (device == "cpu"),
     ]
-    return [Trial(first), Trial(second), *dict.fromkeys(choose.sample(others, 2))]
-
-
-class Problem:
-    """Data for one launch, and what the truth makes of them."""
-
-    def __init__(self, case, launch, truth):
-        self.case, self.launch, self.precision = case, launch, _PRECISIONS[case.real]
-        self.arguments = {name: self.argument(name, type) for name, type in case.parameters.items()}
-        self.directions = {name: self.noise(name, "direction") for name in case.names}
-        nudged = {
-            name: value * (1 + self.precision.nudge * self.noise(name, "nudge").astype(float))
-            if holds_reals(case.parameters[name])
-            else value
-            for name, value in self.arguments.items()
-        }
-        # The second run of each pair shows what rounding and the order of threads can change.
-        self.runs = {
-            name: (
-                truth.run(launch, self.arguments, {name: direction}),
-                truth.run(launch, nudged, {name: direction}, backwards=True),
-            )
-            for name, direction in self.directions.items()
-        }
-        if not self.runs:
-            raise NoTruth("nothing is named")
-        for run, other in self.runs.values():
-            if run.closest < self.precision.boundary:
-                raise NoTruth("a branch is near its boundary")
-            for ours, theirs in (run.values, other.values), (run.slopes, other.slopes):
-                scale = 1 + max(np.abs(array).max() for array in ours.values())
-                if any(np.abs(ours[n] - theirs[n]).max() > 100 * self.precision.tolerance * scale for n in ours):
-                    raise NoTruth("it is too sensitive, or has a race")
-
-    def generator(self, *words):
-        return np.random.default_rng([self.case.seed, *" ".join(words).encode()])
-
-    def noise(self, name, purpose):
-        return (
-            self.generator(name, purpose).uniform(-1, 1, self.launch.numbers.get(name, 1)).astype(self.precision.dtype)
-        )
-
-    def argument(self, name, type):
-        if holds_reals(type):
-            return self.noise(name, "value") if "*" in type else float(self.noise(name, "value")[0])
-        number = self.launch.numbers[name]
-        return self.generator(name).integers(0, 7, number, dtype=np.int32) if "*" in type else number
-
-    def require_values(self, results):
-        run, other = next(iter(self.runs.values()))
-        for name, result in results.items():
-            expected = run.values[name]
-            allowed = self.precision.tolerance * (1 + np.abs(expected).max())
-            allowed += 30 * np.abs(expected - other.values[name]).max()
-            if (wrong := np.flatnonzero(~(np.abs(result - expected) <= allowed))).size:
-                raise Wrong("wrong result", f"{name}[{wrong[0]}] is {result[wrong[0]]}, not {expected[wrong[0]]}")
-
-    def require_gradients(self, seeds, gradients):
-        """For each input's direction v: <gradient, v> = <seeds, J v>."""
-        for name, gradient in gradients.items():
-            terms, others = (
-                np.concatenate([[0], *(seed * run.slopes[output] for output, seed in seeds.items())])
-                for run in self.runs[name]
-            )
-            got = gradient.astype(float) @ self.directions[name]
-            allowed = self.precision.tolerance * (1 + np.abs(terms).sum()) + 30 * np.linalg.norm(terms - others)
-            if not abs(got - terms.sum()) <= allowed:
-                raise Wrong("wrong gradient", f"of {name}: along a random direction it is {got}, not {terms.sum()}")
+    return [Trial("differentiate"), Trial(first), Trial(second), *dict.fromkeys(choose.sample(others, 2))]
 
 
 class Memory:
@@ -155,9 +74,8 @@ def gradient_for(kernel, names, trial):
 
 def _run(kernel, gradient, trial, problem, device):
     case, (grid, block, _) = problem.case, problem.launch
-    memory = Memory(
-        device, 17 if case.seed % 8 == 0 and "alignas" not in case.text else 16
-    )  # some arrays are not aligned
+    misaligned = case.seed % 8 == 0 and "alignas" not in case.text
+    memory = Memory(device, 16 + misaligned)
     placed = {name: memory.put(value) for name, value in problem.arguments.items()}
     arrays = [name for name, type in case.parameters.items() if "*" in type and holds_reals(type)]
     shared = case.shared * np.dtype(problem.precision.dtype).itemsize
@@ -165,6 +83,15 @@ def _run(kernel, gradient, trial, problem, device):
         kernel.launch(grid, block, *placed.values(), shared_mem=shared)
         memory.require_margins()
         return problem.require_values({name: memory.get(placed[name]) for name in arrays})
+
+    if trial.method == "differentiate":
+        tangents = {name: memory.put(v) if name in arrays else float(v[0]) for name, v in problem.directions.items()}
+        rg.differentiate(kernel, case.names).execute_kernel(
+            grid, block, shared, None, *placed.values(), *tangents.values()
+        )
+        memory.require_margins()
+        problem.require_values({name: memory.get(placed[name]) for name in arrays})
+        return problem.require_tangents({name: memory.get(v) for name, v in tangents.items() if name in arrays})
 
     seeds = {name: problem.noise(name, "seed") for name in case.names}
     unchanged = [(name, placed[name], problem.arguments[name]) for name in arrays]
@@ -204,7 +131,7 @@ def check(case, trials=None, device="cpu"):
         problems = _problems(case)
         kernel = rg.compile(case.source).kernel
         for trial in trials or trials_of(case.seed, device):
-            gradient = None if trial.method == "launch" else gradient_for(kernel, case.names, trial)
+            gradient = None if trial.method in ("launch", "differentiate") else gradient_for(kernel, case.names, trial)
             for number in list(problems)[: None if trial == Trial(trial.method, general=trial.general) else 1]:
                 _run(kernel, gradient, trial, problems[number], device)
     except NoTruth as error:

@@ -47,7 +47,8 @@ def weights(d, scope):
         reduce_warp: warp * 0.5,
         vote: warp * 0.3,
         branch_lanes: warp * nests * 0.6,
-        loop_lanes: warp * loops * 0.3,
+        loop_lanes: warp * loops * 0.8,
+        loop_groups: (scope.mask == FULL_MASK) * loops * (d.threads % 32 == 0 and not d.returns) * 0.8,
     }
 
 
@@ -254,6 +255,15 @@ def branch_lanes(d, scope):
     return text, scope
 
 
+def loop_groups(d, scope):
+    """Each group of lanes has a mask and a count of passes of its own."""
+    name, width = d.name("j"), d.pick(8, 16)
+    mask = f"({hex((1 << width) - 1)}u << lane / {width} * {width})"
+    inner = scope.divergent().repeated(4).plus(integers=name).but(mask=mask)
+    header = f"int {name} = 0; {name} < (t / {width} + (int)b) % 4; {name}++"
+    return f"for ({header}) {{\n{optional(shuffle(d, inner)[0])}\n{block(d, inner, weights)}\n}}", scope
+
+
 def loop_lanes(d, scope):
     """Lanes drop out one by one, and the rest go on shuffling."""
     name, mask = d.name("j"), d.name("mask")
@@ -264,6 +274,7 @@ def loop_lanes(d, scope):
         f"bool stays = {condition(d, inner)};",
         f"{mask} = __ballot_sync({mask}, stays);",
         "if (!stays) break;",
+        optional(shuffle(d, inner)[0]),
         block(d, inner, weights),
         "}",
     ]

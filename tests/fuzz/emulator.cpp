@@ -16,6 +16,10 @@ void compared(double a, double b) {
   if (a != b) closest = std::fmin(closest, std::fabs(a - b) / (1 + std::fabs(a)));
 }
 
+bool single;  // whether sums and products round as floats do
+
+real rounded(double value, double slope) { return single ? real(float(value), float(slope)) : real(value, slope); }
+
 real chain(real x, double value, double partial) { return {value, partial * x.slope}; }
 
 enum State { RUNNING, AT_BARRIER, IN_WARP, DONE };
@@ -114,8 +118,9 @@ bool run_block(bool fibres, bool backwards) {
 }  // namespace
 
 // Gives how near a branch came to its boundary, or -1 for a deadlock.
-extern "C" double launch(void (*entry)(void**), void** values, const Index* shape, bool fibres, bool backwards) {
-  kernel = entry, arguments = values, gridDim = shape[0], blockDim = shape[1], closest = 1;
+extern "C" double launch(void (*entry)(void**), void** values, const Index* shape, bool fibres, bool backwards,
+                         bool as_floats) {
+  kernel = entry, arguments = values, gridDim = shape[0], blockDim = shape[1], closest = 1, single = as_floats;
   threads.resize(blockDim.x * blockDim.y * blockDim.z);
   if (fibres && stacks.size() < threads.size() * STACK) stacks.resize(threads.size() * STACK);
   const unsigned blocks = gridDim.x * gridDim.y * gridDim.z;
@@ -154,9 +159,9 @@ int max(int a, int b) { return a > b ? a : b; }
 int __popc(unsigned bits) { return __builtin_popcount(bits); }
 void atomicAdd(real* target, real term) { *target += term; }
 
-real operator+(real a, real b) { return {a.value + b.value, a.slope + b.slope}; }
-real operator-(real a, real b) { return {a.value - b.value, a.slope - b.slope}; }
-real operator*(real a, real b) { return {a.value * b.value, a.slope * b.value + a.value * b.slope}; }
+real operator+(real a, real b) { return rounded(a.value + b.value, a.slope + b.slope); }
+real operator-(real a, real b) { return a + -b; }
+real operator*(real a, real b) { return rounded(a.value * b.value, a.slope * b.value + a.value * b.slope); }
 real operator/(real a, real b) { return a * chain(b, 1 / b.value, -1 / (b.value * b.value)); }
 real operator-(real a) { return {-a.value, -a.slope}; }
 void operator+=(real& a, real b) { a = a + b; }

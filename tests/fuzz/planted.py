@@ -18,7 +18,6 @@ class Fault(NamedTuple):
     module: str
     right: str
     wrong: str
-    seed: int = 0  # where the hunt starts
 
 
 _FAULTS = [
@@ -118,7 +117,7 @@ def main():
     with tempfile.TemporaryDirectory(prefix="retrograde-fuzz-") as folder:
         environment = {"RETROGRADE_CACHE": folder, "CXX": quick_compiler(folder)}
         for fault in map(FAULTS.get, options.modules):
-            found = hunt(fault, range(fault.seed, fault.seed + options.most), environment)
+            found = hunt(fault, range(options.most), environment)
             print(f"{fault.module}: {fault.what}:", "seed {}, {}".format(*found) if found else "MISSED", flush=True)
             missed += not found
     return int(missed > 0)

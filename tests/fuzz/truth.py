@@ -62,7 +62,7 @@ class Truth:
             _build(text, path := f"{folder}/kernel.so", *flags)
             self.library = ctypes.CDLL(path)
 
-    def run(self, launch, arguments, direction, *, backwards=False):
+    def run(self, launch, arguments, direction, *, backwards=False, as_floats=False):
         """`direction` has the slopes of some arguments. The others' are zero."""
         held, duals = [], {}
         for name in self.parameters:
@@ -73,7 +73,7 @@ class Truth:
             held.append(duals[name] if name in duals else array.astype(np.int32))
         values = (ctypes.c_void_p * len(held))(*(array.ctypes.data for array in held))
         shape = (ctypes.c_uint * 6)(*launch.grid, *launch.block)
-        closest = _emulator().launch(self.library.entry, values, shape, self.fibres, backwards)
+        closest = _emulator().launch(self.library.entry, values, shape, self.fibres, backwards, as_floats)
         if closest < 0:
             raise NoTruth("it deadlocks")
         if not all(np.all(np.abs(array) < 1e15) for array in duals.values()):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Trial(NamedTuple):
-    method: str  # "launch", "pullback" or "execute_kernel"
+    method: str  # "launch", "differentiate", "pullback" or "execute_kernel"
     without: tuple = ()  # optimisations
     deterministic: bool = False
     checked: bool = False

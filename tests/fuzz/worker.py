@@ -1,5 +1,6 @@
 """Checks cases in a process of its own, as a wrong kernel may crash or never end."""
 
+import contextlib
 import ctypes
 import importlib
 import multiprocessing
@@ -26,8 +27,9 @@ def _serve(connection, judge, environment, prepare):
         prepare()
     check = importlib.import_module(judge).check
     connection.send("ready")
-    while True:
-        connection.send(check(*connection.recv()))
+    with contextlib.suppress(EOFError, ConnectionError):  # the hunt has ended
+        while True:
+            connection.send(check(*connection.recv()))
 
 
 class Worker:

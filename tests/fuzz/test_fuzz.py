@@ -1,0 +1,50 @@
+"""A short hunt. `python -m fuzz` makes a long one."""
+
+import os
+
+import pytest
+
+from fuzz import mangling, marks, planted
+from fuzz.generator import generate
+from fuzz.quick_compiler import quick_compiler
+from fuzz.shrinker import shrink
+from fuzz.worker import Worker
+
+_BATCH = 8
+
+
+@pytest.fixture(scope="module")
+def worker(tmp_path_factory):
+    with Worker(
+        environment={"CXX": os.environ.get("CXX") or quick_compiler(tmp_path_factory.mktemp("fuzz"))}
+    ) as worker:
+        yield worker
+
+
+@pytest.mark.parametrize("first", range(0, 48, _BATCH))
+def test_random_kernels_match_dual_numbers(worker, device, first):
+    verdicts = {seed: worker.check(generate(seed), None, device) for seed in range(first, first + _BATCH)}
+    assert {seed: verdict for seed, verdict in verdicts.items() if verdict.kind not in ("right", "unjudged")} == {}
+    assert sum(verdict.kind == "right" for verdict in verdicts.values()) >= _BATCH - 2
+
+
+def test_mangled_source_is_refused_or_compiled():
+    with Worker("fuzz.mangling") as worker:
+        kinds = {seed: worker.check(mangling.mangled(seed)).kind for seed in range(60)}
+    assert set(kinds.values()) == {"right", "refused"}, kinds
+
+
+def test_a_planted_fault_is_caught():
+    fault = planted.FAULTS["schedule.gather"]
+    assert planted.hunt(fault, range(20), {})
+
+
+def test_shrinking_keeps_only_what_fails():
+    case = generate(0)._replace(
+        helpers="",
+        body=marks.optional("first();")
+        + marks.optional(f"y = {marks.value('sin(' + marks.value('culprit') + ')')} + {marks.value('other')};"),
+    )
+    small = shrink(case, lambda candidate: "culprit" in candidate.text)
+    assert marks.unmarked(small.body) == "y = culprit + real(0.5f);"
+    assert len(small.launches) == 1
