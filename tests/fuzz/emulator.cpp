@@ -18,7 +18,10 @@ void compared(double a, double b) {
 
 bool single;  // whether sums and products round as floats do
 
-real rounded(double value, double slope) { return single ? real(float(value), float(slope)) : real(value, slope); }
+real rounded(double value, double slope) {
+  volatile float narrow[] = {float(value), float(slope)};  // else g++ 12 drops the rounding when it vectorises
+  return single ? real(narrow[0], narrow[1]) : real(value, slope);
+}
 
 real chain(real x, double value, double partial) { return {value, partial * x.slope}; }
 

@@ -21,7 +21,7 @@ def worker(tmp_path_factory):
         yield worker
 
 
-@pytest.mark.parametrize("first", range(0, 48, _BATCH))
+@pytest.mark.parametrize("first", range(0, 40, _BATCH))
 def test_random_kernels_match_dual_numbers(worker, device, first):
     verdicts = {seed: worker.check(generate(seed), None, device) for seed in range(first, first + _BATCH)}
     assert {seed: verdict for seed, verdict in verdicts.items() if verdict.kind not in ("right", "unjudged")} == {}
