@@ -20,6 +20,7 @@ from retrograde.ir.ops import COMPARISONS, Access, Apply, Atomic, Custom
 from retrograde.ir.types import I32, Scalar, leaves
 from retrograde.ir.verify import verify
 from retrograde.limits import compilation
+from retrograde.passes.breaks import restore_breaks
 from retrograde.passes.converge import converge
 from retrograde.passes.lockstep import existing_lanes, synchronise_volatile
 from retrograde.passes.normalise import dissolve_custom_calls, normalise
@@ -152,10 +153,11 @@ def _forward(launch: Launch, fast_math: bool, checked: bool) -> Program:
         lanes = existing_lanes(start, launch.thread_index, launch.block)
         body.ops[:0] = start.region.ops
         converge(launch.blocks, lanes)
-    simplify(body)
+    simplify(body, resolved=True)
     prune(body)
     vectorise(body, distinct_buffers=False)
     prune(body)
+    restore_breaks(body)
     if len(launch.shared) > 1:
         host = Builder(Region(ops=launch.function.body.ops[:-1]))
         size_shared(launch, host)

@@ -18,6 +18,7 @@ from retrograde.ir.ops import (
     Atomic,
     Ballot,
     Barrier,
+    Break,
     Fence,
     If,
     Load,
@@ -47,6 +48,7 @@ class Statements:
         self.bound: dict[Value, Expression] = {}
         self.lines: list[str] = []
         self.depth = 1
+        self.loops: list[Loop] = []
         self.sites: list[Site] = []
         self.accesses = accesses_by_buffer(body)
         self.elements: dict[Buffer, Scalar] = {}
@@ -137,6 +139,9 @@ class Statements:
                 self.bound[op.result] = Expression(f"(void*)((char*){base} + {offset.within(UNARY)})", UNARY)
             elif isinstance(op, Opaque):
                 self.opaque(op)
+            elif isinstance(op, Break):
+                self.assign(self.loops[-1], op.operands, TRUE)
+                self.line("break;")
             elif isinstance(op, Fence):
                 self.line(f"{op.function}();")
             else:
@@ -269,12 +274,17 @@ class Statements:
             else:
                 header = "while (true)"
             with self.block(header):
+                self.loops.append(op)
                 self.region(op.body)
-                self.advance(op)
+                self.assign(self.loops.pop(), op.body.yields[1:], op.body.yields[0])
 
-    def advance(self, op: Loop) -> None:
-        """Assigns the carried values, all at once, and leaves the loop if it is told to."""
-        go, rows = op.body.yields[0], [row for row in op.carried() if row.next is not row.param]
+    def assign(self, op: Loop, following: Sequence[Value], go: Value) -> None:
+        """Assigns the carried values, all at once, and leaves the loop unless `go`."""
+        rows = [
+            row._replace(next=value)
+            for row, value in zip(op.carried(), following, strict=True)
+            if value is not row.param
+        ]
         assigned: set[Value] = set()
         texts = []
         for value, param in [*((row.next, row.param) for row in rows), (go, None)]:

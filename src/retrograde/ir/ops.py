@@ -375,6 +375,10 @@ class Loop(Op):
         self.results[1:] = [row.result for row in rows]
 
 
+class Break(Op):
+    """Leaves the innermost loop at once, with these as its last carried values. It appears only just before printing."""
+
+
 class Carried(NamedTuple):
     init: Value
     param: Value

@@ -17,12 +17,12 @@ _MOST_REMEMBERED = 24  # elements of a buffer that is written to
 _Memory = dict[Buffer, dict[tuple[Value, Scalar], Value]]
 
 
-def simplify(body: Region, *, distinct_buffers: bool = False) -> bool:
+def simplify(body: Region, *, distinct_buffers: bool = False, resolved: bool = False) -> bool:
     """Says whether it replaced any value.
 
-    With `distinct_buffers`, no two buffers overlap and each access names one, so loads are shared too.
+    If `resolved`, each access names a buffer, so loads are shared too. With `distinct_buffers`, no two overlap either.
     """
-    simplifier = _Simplifier(body, distinct_buffers)
+    simplifier = _Simplifier(body, distinct_buffers, resolved or distinct_buffers)
     simplifier.region(body)
     return bool(simplifier.replaced)
 
@@ -40,14 +40,14 @@ def _surely_differ(a: Value, b: Value) -> bool:
 
 
 class _Simplifier:
-    def __init__(self, body: Region, distinct_buffers: bool) -> None:
+    def __init__(self, body: Region, distinct_buffers: bool, resolved: bool) -> None:
         self.replaced: dict[Value, Value] = {}
         self.known: dict[Hashable, Value] = {}  # computations done, and conditions decided, on the way here
         self.out: list[Op] = []
         self.current: Op = Op()
-        self.remembers = distinct_buffers
+        self.remembers, self.distinct = resolved, distinct_buffers
         self.memory: _Memory = {}
-        self.written = written_in(body.ops) if distinct_buffers else set()
+        self.written = written_in(body.ops) if resolved else set()
 
     def value(self, value: Value) -> Value:
         value = self.replaced.get(value, value)
@@ -93,7 +93,7 @@ class _Simplifier:
             self.loop(op)
         elif isinstance(op, Load) and self.remembers and not op.volatile:
             self.load(op)
-        elif not (self.remembers and isinstance(op, Barrier) and not op.vote and self.just_synchronised()):
+        elif not (self.distinct and isinstance(op, Barrier) and not op.vote and self.just_synchronised()):
             for region in op.regions:
                 self.region(region)
             self.out.append(op)
@@ -115,7 +115,7 @@ class _Simplifier:
 
     def apply(self, op: Apply) -> Value:
         type = op.result.type
-        if self.remembers and op.function == "add" and not op.pinned and const(type, 0) in op.operands:
+        if self.distinct and op.function == "add" and not op.pinned and const(type, 0) in op.operands:
             return op.operands[op.operands[0] is const(type, 0)]  # a gradient does not mind the sign of a zero
         if not op.pinned and (result := simpler(self.make, op.function, op.operands, type)) is not None:
             return self.value(result)
@@ -127,7 +127,7 @@ class _Simplifier:
         return self.value(self.known[key])
 
     def load(self, op: Load) -> None:
-        if op.buffer in self.written or isinstance(op.buffer, AdjointOf):
+        if op.buffer in self.written or isinstance(op.buffer, AdjointOf) or not self.distinct:
             elements = self.memory.setdefault(op.buffer, {})
             if len(elements) >= _MOST_REMEMBERED:
                 del elements[next(iter(elements))]
@@ -143,7 +143,9 @@ class _Simplifier:
         """Drops what is known of the memory that `op` may change, or lets other threads change."""
         if not self.remembers:
             return
-        if isinstance(op, Store) and not op.volatile:
+        if not self.distinct and any(written_by(inner) for inner in op.walk()):
+            self.memory = {}
+        elif isinstance(op, Store) and not op.volatile:
             kept = self.memory.get(op.buffer, {})
             kept = {key: value for key, value in kept.items() if key[1] is op.type and _surely_differ(key[0], op.index)}
             self.memory[op.buffer] = dict([*kept.items()][-_MOST_REMEMBERED:]) | {(op.index, op.type): op.value}
@@ -193,7 +195,7 @@ class _Simplifier:
         self.forget(op)
         self.region(op.body)
         only_waits = op.body.ops and all(isinstance(inner, Barrier) and not inner.vote for inner in op.body.ops)
-        if only_waits and self.remembers and not op.exits_early and not op.carried():
+        if only_waits and self.distinct and not op.exits_early and not op.carried():
             self.current = op
             self.out.append(If(self.make("lt", const(op.count.type, 0), op.count, type=BOOL), Region(ops=op.body.ops)))
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 
 from retrograde.analysis.activity import Contents
@@ -16,6 +17,7 @@ from retrograde.schedule.context import Context
 from retrograde.schedule.facts import ArrayFacts
 
 _SMALLEST_GROUP = 4  # fewer lanes than this gain nothing by summing first
+_LONGEST_RUN = 4
 _MOST_SHARING = 16  # sums that share their shuffles
 _MOST_REGISTERS = 64  # sums held through one loop
 
@@ -137,10 +139,23 @@ def sum_over_warps(blocks: Parallel, context: Context) -> None:
 
 
 def lower_accumulations(body: Region, context: Context) -> None:
+    # In a run of plain adds to one array each load waits for the store before it. An atomic waits for nothing.
+    runs = Counter(
+        (region, op.buffer) for region in regions_in(body) for op in region.ops if isinstance(op, Accumulate)
+    )
+    queued = {
+        op
+        for region in regions_in(body)
+        for op in region.ops
+        if isinstance(op, Accumulate) and op.how == "add" and op.buffer.space is Space.GLOBAL
+        if runs[region, op.buffer] > _LONGEST_RUN
+        and getattr(op.buffer, "scale", 1) == 1
+        and not context.request.deterministic
+    }
     for b, op in rebuild(body):
         if not isinstance(op, Accumulate):
             b.add(op)
-        elif op.how == "atomic":
+        elif op.how == "atomic" or op in queued:
             b.add(Atomic("atomicAdd", op.buffer, op.index, [op.value]).like(op))
         else:
             old = b.add(Load(op.buffer, op.index, op.type).like(op)).result if op.how == "add" else None

@@ -120,13 +120,18 @@ class Addresses:
             for value, truth in (
                 implied(outer.condition, arm is outer.regions[0]).items() if isinstance(outer, If) else ()
             ):
-                operands = applied(value, "lt", "le")
-                if not operands or not all(map(self.never_wraps, operands)):
-                    continue
-                gap = self.polynomials.of(operands[1]) - self.polynomials.of(operands[0]) - bool(applied(value, "lt"))
-                if terms := self.linear(gap if truth else gap * -1 - 1, loops):
+                gap = self.gap(value, truth)
+                if gap is not None and (terms := self.linear(gap, loops)):
                     found.append((terms, value, truth))
         return found
+
+    def gap(self, condition: Value, holds: bool) -> Polynomial | None:
+        """What is at least zero exactly where a comparison is `holds`."""
+        operands = applied(condition, "lt", "le")
+        if not operands or not all(map(self.never_wraps, operands)):
+            return None
+        gap = self.polynomials.of(operands[1]) - self.polynomials.of(operands[0]) - bool(applied(condition, "lt"))
+        return gap if holds else gap * -1 - 1
 
     def never_wraps(self, value: Value) -> bool:
         """Given that the gather's own variables fit an int."""

@@ -8,7 +8,7 @@ from retrograde.analysis.flow import written_in
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Const, Space, Tape, Value
 from retrograde.ir.launch import Launch, volume
-from retrograde.ir.ops import Access, Barrier, Clear
+from retrograde.ir.ops import Access, Barrier, Clear, Loop
 from retrograde.passes.converge import converge
 from retrograde.passes.hoist import hoist_divisions, hoist_invariants
 from retrograde.passes.promote import promote
@@ -25,24 +25,27 @@ from retrograde.schedule.sums import lower_warp_sums
 from retrograde.schedule.widths import mark_wide
 
 _MOST_THREADS = 1024
+_LIGHT = 200  # operations in a pass
 
 
 def lower(launch: Launch, slots: Mapping[Tape, Value], arrays: Arrays, context: Context) -> None:
     """Adds `launch` to the plan. `slots` has the length of each of its tapes that lies in scratch."""
     body = launch.body
+    uneven = any(loop.exits_early for loop in body.find(Loop))
     bins = {key: Bins(*key) for key in racing_sums(launch)} if context.request.deterministic else {}
     allocate_shadows(launch, list(bins.values()), context)
     lasting = [each for each in bins.values() if each.space is Space.GLOBAL]
     spilled = shape.spill_shared(launch, context)
 
     # Scratch is for resident blocks only, so a kernel that needs any must walk.
-    axes = [0, 1, 2] if slots or spilled else shape.axes_to_walk(launch) if context.uses("walking") else []
+    axes = [0, 1, 2] if slots or spilled else shape.axes_to_walk(launch, context) if context.uses("walking") else []
     across_lanes = context.uses("warp sums") and (bool(axes) or shares_addresses(launch.blocks))
     if across_lanes or shape.has_warp_operations(launch):
         shape.pad_to_whole_warps(launch, context)
     walked = shape.walk(launch, axes, spilled, context) if axes else None
     _schedule_sums(launch, walked is not None, across_lanes, context)
 
+    _unroll_light_loops(launch)
     add_exactly(body, bins)
     shape.relocate(launch, spilled, context)
     totals = [_bins_in_scratch(each, arrays, context) for each in lasting]
@@ -58,7 +61,7 @@ def lower(launch: Launch, slots: Mapping[Tape, Value], arrays: Arrays, context: 
     threads = volume(Builder(), launch.block)
     launch.blocks.most_threads = int(threads.value) if isinstance(threads, Const) else _MOST_THREADS
     if walked:
-        shape.settle_walk(launch, walked, slots, context)
+        shape.settle_walk(launch, walked, slots, uneven, context)
     if written_in(body.ops):
         context.host.add(launch.blocks)
     for add_total in totals:
@@ -86,6 +89,20 @@ def _schedule_sums(launch: Launch, walks: bool, across_lanes: bool, context: Con
     body.ops[:0] = start.region.ops
     lower_accumulations(body, context)
     tidy(body)
+
+
+def _unroll_light_loops(launch: Launch) -> None:
+    """The C++ compiler leaves a loop with a branch as it is, and its passes then wait for their loads one by one."""
+    for loop in launch.body.find(Loop):
+        ops = list(loop.body.walk())
+        saves = any(isinstance(op, Access) and isinstance(op.buffer, Tape) for op in ops)
+        if (
+            saves
+            and loop.unroll is None
+            and len(ops) <= _LIGHT
+            and not any(isinstance(op, Loop | Barrier) for op in ops)
+        ):
+            loop.unroll = 4
 
 
 def _bins_in_scratch(bins: Bins, arrays: Arrays, context: Context) -> Callable[[], None]:

@@ -7,10 +7,10 @@ from collections import Counter, defaultdict
 from retrograde.analysis.flow import cooperates
 from retrograde.analysis.ownership import Ownership
 from retrograde.ir.builder import rebuild
-from retrograde.ir.core import Buffer, Const, Region, Space, defined_in, remove
+from retrograde.ir.core import Buffer, Const, Region, Space, defined_in, regions_in, remove
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import WARP, WRITE_OUT, Access, Accumulate, If, Loop, Store, Take
-from retrograde.passes.ahead import add_interior_path, issue_loads_early
+from retrograde.passes.ahead import issue_loads_early
 from retrograde.passes.algebra import literal
 from retrograde.passes.branches import sink_into_branches
 from retrograde.passes.hoist import hoist_invariants
@@ -20,11 +20,13 @@ from retrograde.schedule.accumulation import only_added_to
 from retrograde.schedule.arrays import Arrays
 from retrograde.schedule.context import Context
 from retrograde.schedule.gather import Gather, gather
+from retrograde.schedule.interior import add_interior_path
 from retrograde.schedule.prepare import tidy
 from retrograde.schedule.split import split_loop
 from retrograde.schedule.stragglers import put_off_stragglers
 from retrograde.schedule.tiles import gather_tiles
 
+_USUAL_LOADS, _LOADS_OF_A_CHUNK = 8, 48  # in flight at once
 _SHORT = 7  # passes of a loop over a filter's taps
 
 
@@ -35,7 +37,7 @@ def restructure(launch: Launch, arrays: Arrays, seeds: set[Buffer], movable: boo
     taps = context.uses("short loops") and any(map(_taps, launch.body.find(Loop)))
     if unroll(launch.body, lambda loop: loop.unroll == WRITE_OUT or (taps and _short(loop))):
         tidy(launch.body)
-        issue_loads_early(launch.body)
+        issue_loads_early(launch.body, _LOADS_OF_A_CHUNK, seeds)
     stragglers = put_off_stragglers(launch, arrays, context)
     if context.uses("warp sums"):
         sink_into_branches(launch.body, _has_atomics)
@@ -65,12 +67,15 @@ def restructure(launch: Launch, arrays: Arrays, seeds: set[Buffer], movable: boo
         if fused or split:
             launches = _zero_seeds_last(launches, zeroing, seeds)
 
+    for each in launches:
+        _zero_seeds_late(each.body, seeds)
+        issue_loads_early(each.body, _USUAL_LOADS, seeds)
     for each in launches if context.uses("ownership") else ():
         claim(each, [*launches, *stragglers], arrays, gathers, context)
     for number, built in enumerate(gathers):
         built.launch.blocks.name += f"_{number + 1}" * (len(gathers) > 1)
         _skip_zeros(built, arrays.covered)
-        add_interior_path(built.launch.body)
+        add_interior_path(built.launch, context)
         tidy(built.launch.body)
     return [*launches, *stragglers]
 
@@ -106,6 +111,12 @@ def _split(launch: Launch, arrays: Arrays, seeds: set[Buffer], context: Context)
     for op in launch.body.find(Accumulate):
         op.how = "atomic" if op.buffer in demoted else op.how
     return True
+
+
+def _zero_seeds_late(body: Region, seeds: set[Buffer]) -> None:
+    """A store straight after the load of its address waits for that load, and holds up the accesses behind it."""
+    for region in regions_in(body):
+        region.ops.sort(key=lambda op: isinstance(op, Store) and op.buffer in seeds)
 
 
 def _zero_seeds_last(launches: list[Launch], zeroing: Launch, seeds: set[Buffer]) -> list[Launch]:

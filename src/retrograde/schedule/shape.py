@@ -20,6 +20,7 @@ from retrograde.ir.ops import (
     Atomic,
     Barrier,
     If,
+    Loop,
     Offset,
     Require,
     Resident,
@@ -34,7 +35,9 @@ from retrograde.schedule.tapes import interleave
 _MOST_STATIC_SHARED = 48 * 1024
 _RESERVED_SHARED = 4096  # for the block's sums
 _USUAL_SCRATCH = 4 << 30  # with no limit given, fewer blocks run rather than take more
-_WAVES = 4  # real blocks for each resident one, where they need no scratch: a short last wave costs less
+_WAVES = 16  # real blocks for each resident one, where a block costs little to start and end: it evens out the load
+_UNEVEN_SCRATCH = 1 << 30  # that more blocks than are resident may take, where data decide how long each runs
+_WORTH_WALKING = 8  # forward blocks along one axis
 
 
 class Walk(NamedTuple):
@@ -42,10 +45,11 @@ class Walk(NamedTuple):
 
     axis: int
     blocks: Value  # the forward's, which the real ones along that axis share
+    each: Value  # how many neighbouring ones a real block takes; stands in until then
     spilled: dict[Buffer, Value]  # shared arrays that lie in scratch, and the bytes of each for one block
 
 
-def axes_to_walk(launch: Launch) -> list[int]:
+def axes_to_walk(launch: Launch, context: Context) -> list[int]:
     """The axes of the grid along which blocks add to the same addresses, if there are any."""
     unordered, votes = only_added_to(launch.body), Counter[tuple[int, ...]]()
     moving = [axis for axis, extent in enumerate(launch.grid) if extent is not UNIT]
@@ -58,7 +62,11 @@ def axes_to_walk(launch: Launch) -> list[int]:
         shared = len(free) == len(moving) or leaves.isdisjoint(launch.thread_index)
         if op.how == "atomic" and op.buffer in unordered and plain and free and shared:
             votes[free] += 1
-    return list(votes.most_common(1)[0][0]) if votes else []
+    axes = list(votes.most_common(1)[0][0]) if votes else []
+    # One axis needs no division to find a block's place, and is enough for a sum or two.
+    if len(axes) > 1 and votes.total() <= 4 and not context.oracle.at_most(launch.grid[axes[0]], _WORTH_WALKING - 1):
+        return axes[:1]
+    return axes
 
 
 def pad_to_whole_warps(launch: Launch, context: Context) -> None:
@@ -123,7 +131,10 @@ def walk(launch: Launch, axes: list[int], spilled: dict[Buffer, Value], context:
     real, index, along = Value(U32, "real_blocks"), list(launch.block_index), axes[0]
     index[along] = index[along].fresh()
     forward_blocks = host.apply("cast", total, type=U32, name="forward_blocks")
-    with b.stride(index[along], forward_blocks, real, "block") as rank:
+    each = Value(U32, "blocks_each")
+    first = b.apply("mul", index[along], each)
+    with b.repeat(b.apply("min", b.apply("sub", forward_blocks, first), each), "block_step", unroll=1) as step:
+        rank = b.apply("add", first, step, name="block")
         found = coordinates(b, rank, walked)
         substitute(launch.body, {launch.block_index[axis]: found[axis] for axis in axes})
         b.region.ops += launch.body.ops
@@ -139,7 +150,7 @@ def walk(launch: Launch, axes: list[int], spilled: dict[Buffer, Value], context:
     launch.body.ops = start.region.ops + b.region.ops
     launch.blocks.body.params = index
     launch.blocks.operands = [real if at == along else UNIT if at in axes else e for at, e in enumerate(launch.grid)]
-    return Walk(along, forward_blocks, spilled)
+    return Walk(along, forward_blocks, each, spilled)
 
 
 def relocate(launch: Launch, spilled: Mapping[Buffer, Value], context: Context) -> None:
@@ -178,7 +189,14 @@ def sum_over_blocks(launch: Launch, context: Context) -> None:
         context.note(op.buffer.name, op.span, "each real block sums its share, then one atomic")
 
 
-def settle_walk(launch: Launch, walked: Walk, slots: Mapping[Tape, Value], context: Context) -> None:
+def _ends_dearly(launch: Launch) -> bool:
+    """Whether every thread has several atomics of its own to do once its walk is over."""
+    last = max((at for at, op in enumerate(launch.body.ops) if isinstance(op, Loop)), default=0)
+    after = Region(ops=launch.body.ops[last + 1 :])
+    return not after.find(Barrier) and len([op for op in after.walk() if op.writes]) > 2
+
+
+def settle_walk(launch: Launch, walked: Walk, slots: Mapping[Tape, Value], uneven: bool, context: Context) -> None:
     """Sizes the real grid, and the scratch that goes with it."""
     host = context.host
     threads = volume(host, launch.block)
@@ -198,14 +216,23 @@ def settle_walk(launch: Launch, walked: Walk, slots: Mapping[Tape, Value], conte
         each, limit = host.apply("max", each, 1), context.scratch_left()
         context.require_scratch(each)
         budget = host.apply("select", context.limited, limit, _USUAL_SCRATCH)
+        if uneven:
+            more = host.apply("min", host.apply("mul", blocks, _WAVES // 4), host.apply("div", _UNEVEN_SCRATCH, each))
+            blocks = host.apply("max", blocks, more)
         blocks = host.apply("min", blocks, host.apply("div", budget, each))
     else:
         others = [UNIT if axis == walked.axis else extent for axis, extent in enumerate(launch.grid)]
         blocks = host.apply(
-            "trips", 0, host.apply("mul", blocks, _WAVES), volume(host, [host.cast(e, I64) for e in others])
+            "trips",
+            0,
+            host.apply("mul", blocks, 1 if _ends_dearly(launch) else _WAVES),
+            volume(host, [host.cast(e, I64) for e in others]),
         )
-    blocks = host.apply("min", host.apply("max", blocks, 1), host.cast(walked.blocks, I64))
+    total = host.cast(walked.blocks, I64)
+    share = host.apply("max", host.apply("trips", 0, total, host.apply("max", blocks, 1)), 1)
+    blocks = host.apply("trips", 0, total, share)
     real = host.apply("cast", blocks, type=U32, name="real_blocks")
-    substitute(launch.function.body, {launch.grid[walked.axis]: real})
+    each = host.apply("cast", share, type=U32, name=walked.each.name)
+    substitute(launch.function.body, {launch.grid[walked.axis]: real, walked.each: each})
     for buffer, size in sizes.items():
         context.allocate(buffer, host.apply("mul", size, blocks))

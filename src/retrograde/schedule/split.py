@@ -14,6 +14,7 @@ from retrograde.schedule.widths import WIDEST, divisible
 
 _ENOUGH_THREADS = 1 << 18  # about as many as a large GPU holds
 _WANTED_THREADS = 1 << 21
+_LIGHT = 150  # operations in a pass that is worth repeating
 _FEWEST_PASSES = 64  # that a part is worth starting for
 
 
@@ -161,9 +162,14 @@ def _over_blocks(launch: Launch, loop: Loop, context: Context) -> bool:
         return False
     context.note("loop", loop.span, "its passes are independent: more blocks share them, to fill the device")
 
-    count = host.cast(context.on_host(loop.count), I64)
+    # Runs of passes let their loads join.
+    wide = context.uses("wide") and sum(1 for _ in loop.walk()) <= _LIGHT
+    run = 4 if wide and oracle.holds(host.apply("eq", host.apply("rem", context.on_host(loop.count), 4), 0)) else 1
+    count = host.apply("div", host.cast(context.on_host(loop.count), I64), run, name="runs")
     wanted = host.apply("trips", 0, _WANTED_THREADS, host.apply("max", threads, 1))
-    stretch = host.apply("max", host.apply("trips", 0, count, host.apply("min", wanted, 1 << 15)), _FEWEST_PASSES)
+    stretch = host.apply(
+        "max", host.apply("trips", 0, count, host.apply("min", wanted, 1 << 15)), _FEWEST_PASSES // run
+    )
     launch.grid[axis] = host.cast(host.apply("trips", 0, count, stretch), U32)
     start = Builder()
     part, length = start.cast(launch.block_index[axis], loop.count.type), host.cast(stretch, loop.count.type)
@@ -178,7 +184,10 @@ def _over_blocks(launch: Launch, loop: Loop, context: Context) -> bool:
     region, before, after = _place(launch, loop)
     b = Builder(Region(ops=before), loop.span)
     first = b.apply("mul", part, length)
-    _take_part(b, loop, b.apply("min", b.apply("sub", loop.count, first), length), first, const(part.type, 1), leads)
+    if run > 1:
+        _in_runs(loop, run)
+    remaining = b.apply("sub", host.cast(count, first.type), first)
+    _take_part(b, loop, b.apply("min", remaining, length), first, const(part.type, 1), leads)
     region.ops = b.region.ops + after
     launch.body.ops[:0] = start.region.ops
     return True
