@@ -376,7 +376,7 @@ class Loop(Op):
 
 
 class Break(Op):
-    """Leaves the innermost loop at once, with these as its last carried values. It appears only just before printing."""
+    """Leaves the innermost loop at once, with these as its last carried values. It comes in just before printing."""
 
 
 class Carried(NamedTuple):
