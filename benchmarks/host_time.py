@@ -1,14 +1,9 @@
-"""The time that calls spend on the host: starting up, and launching kernels too small to matter.
+"""The time that each front door spends on the host, with kernels too small to matter.
 
 python benchmarks/host_time.py
 """
 
-import os
-import subprocess
-import sys
-import tempfile
 import time
-from pathlib import Path
 
 import torch
 
@@ -29,20 +24,6 @@ extern "C" __global__ void backward(float* da, float* db,
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < n) da[i] = s * dy[i] * b[i], db[i] = s * dy[i] * a[i];
 }
-"""
-START = """
-import sys, time, torch
-from workloads.cases import load
-case = load("heat", "small", device=sys.argv[1])
-seeds = case.cotangents()
-outputs = [torch.zeros_like(seed) for seed in seeds.values()]
-start = time.perf_counter()
-import retrograde as rg
-imported = time.perf_counter()
-grad = rg.gradient(rg.load("workloads/heat.cu").heat, [*case.outputs, *case.wrt])
-gradients = grad.pullback(case.grid, case.block, *outputs, *case.inputs.values(), seeds=seeds)
-gradients["u"].cpu()
-print(f"import {imported - start:.3f} s, load to first gradient {time.perf_counter() - imported:.3f} s")
 """
 
 
@@ -91,14 +72,6 @@ def microseconds(call, count=500):
 
 
 def main():
-    with tempfile.TemporaryDirectory() as cache:
-        for state in "cold", "cached":
-            environment, folder = os.environ | {"RETROGRADE_CACHE": cache}, Path(__file__).parent
-            output = subprocess.check_output(
-                [sys.executable, "-c", START, DEVICE], env=environment, cwd=folder, text=True
-            )
-            print(f"{state}: {output.strip()}")
-
     kernel = rg.compile(SOURCE).forward
     grad = rg.gradient(kernel, "y, a, b")
     y, a, b, dy, da, db = (torch.ones(SIZE, device=DEVICE) for _ in range(6))

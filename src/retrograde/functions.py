@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -45,10 +46,9 @@ class Function:
 
     def lower(self) -> Entry:
         """Fresh IR, which the caller may change."""
-        try:
+        with contextlib.suppress(IndexError):
             return self._unused.pop()
-        except IndexError:
-            return self.library.source.ask(lambda unit: unit.lower(self.name))
+        return self.library.source.ask(lambda unit: unit.lower(self.name))
 
     def cached(self, parts: tuple[object, ...], build: Callable[[Entry], T]) -> T:
         """What `build` makes of this function's IR, from the disk cache if it was made before for these `parts`."""

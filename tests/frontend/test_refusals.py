@@ -11,6 +11,11 @@ KERNEL = "__global__ void k(float* y, const float* x)"
 REFUSED = {
     "dropped statement": (f"{KERNEL} {{\n y[0] = x[0];\n y[0] += x[1] * ; // HERE\n}}", "expected expression"),
     "unknown name": (f"{KERNEL} {{\n y[0] = gain * x[0]; // HERE\n}}", "undeclared identifier 'gain'"),
+    "a broken overload that would have been chosen": (
+        "typedef missing::type real; // HERE\n__device__ float f(real v) { return 3 * v; }\n"
+        f"__device__ float f(double v) {{ return 2 * v; }}\n{KERNEL} {{ *y = f(*x); }}",
+        "missing",
+    ),
     "error in a callee": (
         f"__device__ float f(float v) {{\n return v v; // HERE\n}}\n{KERNEL} {{ *y = f(*x); }}",
         "expected",

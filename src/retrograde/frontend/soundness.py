@@ -59,7 +59,7 @@ class Soundness:
         found = [node for node in named if node and node.kind not in _CODE]
         found += [node for node in declaration.walk() if node.kind == Kind.VARIABLE]
         if declaration.kind in _CODE and not self.parse.is_ours(declaration):
-            found += self._dropped_from(declaration)
+            found += [*self._dropped_from(declaration), *self._overlooked_by(declaration)]
         if declaration.kind == Kind.ENUM_CONSTANT and declaration.parent:
             found.append(declaration.parent)  # its value follows from those before it
         return found
@@ -82,6 +82,17 @@ class Soundness:
             *suspects,
             *(member for node in suspects if node.kind == Kind.CLASS_TEMPLATE for member in node.children),
         ]
+
+    def _overlooked_by(self, function: Node) -> list[Node]:
+        """The parameters of the overloads that a call passed over, where one might have fitted better if sound."""
+        found = []
+        for call in (node for node in function.walk() if node.kind == Kind.CALL):
+            callee = call.referenced
+            converts = any(argument.bare.type.scalar is not argument.type.scalar for argument in call.arguments)
+            if callee and converts and not callee.name.startswith("operator"):
+                rivals = [node for node in self._at_file_scope.get(callee.name, []) if node.child(Kind.DEVICE)]
+                found += [child for rival in rivals for child in rival.children if child.kind == Kind.PARAMETER]
+        return found
 
     @cached_property
     def _macros(self) -> dict[str, str]:
