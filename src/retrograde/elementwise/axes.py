@@ -51,6 +51,11 @@ class Axes(NamedTuple):
         """Whether threads add up a sum together at every step, and not only after the last."""
         return any(self.summed(output) and not self.summed(output) & self.loop for output in self.sums)
 
+    @property
+    def keeps_many_sums(self) -> bool:
+        """Whether a thread's sums take so many registers that few blocks run at once."""
+        return self.loop == W or self.shares_each_step
+
     def varied(self, array: int) -> int:
         return sum(axis for axis in (X, Y, W) if any(dim.strides[array] for dim in self.along(axis)))
 

@@ -17,7 +17,7 @@ from retrograde.program import KernelCode
 
 FUNCTION = "scalar_function"
 FINISH_THREADS = 1024
-_LIGHT_BYTES = 20  # a function that takes and gives no more than this does not spill with three blocks' registers
+_LIGHT_BYTES = 20  # a function that takes and gives no more than this does not spill under tighter bounds
 NARROW_LIMIT = (1 << 31) - (1 << 20)  # for 32-bit indices, with room for a tile that overhangs its axis
 
 
@@ -105,12 +105,15 @@ class _SweepWriter:
     def constants(self) -> str:
         axes, tile = self.tiling.axes, self.tiling.tile
         ranks = ", ".join(f"RANK_{name.upper()} = {len(dims)}" for name, dims in self.groups.items())
+        short = all(dtypes.size_of(layout.dtype) == 2 for layout in self.outputs)
+        prefetch = axes.loop == W or (axes.loop == Y and axes.shares_each_step and short)
         return (
             f"using Index = {self.index.cuda};\n"
             f"constexpr int X = {X}, Y = {Y}, W = {W}, LOOP = {_axis_set(axes.loop)}, MOST_THREADS = {MOST_THREADS};\n"
             f"constexpr int ROWS = {tile.rows}, PACKS = {tile.packs}, WIDTH = {tile.width};\n"
             f"constexpr int {ranks};\n"
-            f"constexpr bool STACKED = {int(tile.stacked)}, TAIL = {int(self.tail is not None)};\n"
+            f"constexpr bool STACKED = {int(tile.stacked)}, PREFETCH = {int(prefetch)}, "
+            f"TAIL = {int(self.tail is not None)};\n"
         )
 
     def space(self) -> str:
@@ -173,12 +176,12 @@ class _SweepWriter:
         return self.parameters.varying(name, F64 if dtypes.is_inexact(dtype) else I64)
 
     def _bounds(self) -> str:
-        """Where threads keep many sums, the compiler would take so many registers that too few blocks run."""
-        axes, values = self.tiling.axes, (*self.body.takes, *self.body.gives)
-        if axes.loop != W and not axes.shares_each_step:
-            return "MOST_THREADS"
-        is_light = axes.loop != W and sum(map(dtypes.size_of, values)) <= _LIGHT_BYTES
-        return f"MOST_THREADS, {3 if is_light else 2}"
+        """Left alone, the compiler takes too many registers where threads keep many sums, and too few along X."""
+        axes, tile = self.tiling.axes, self.tiling.tile
+        is_light = sum(map(dtypes.size_of, (*self.body.takes, *self.body.gives))) <= _LIGHT_BYTES
+        if axes.keeps_many_sums:
+            return f"MOST_THREADS, {3 if is_light and axes.loop != W else 2}"
+        return "MOST_THREADS, 4" if axes.loop == X and is_light and tile.rows * tile.packs <= 2 else "MOST_THREADS"
 
     def kernel(self, name: str) -> str:
         declarations, loads, stores, arguments = [self.space()], [], [], []

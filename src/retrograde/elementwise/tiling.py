@@ -26,7 +26,7 @@ _LINE = 128  # bytes
 _BANDWIDTH = 3e6
 _STEP_TIME = 0.7
 _LAUNCH_TIME = 4.0
-_SLOT_TIME = 2e-4
+_SLOT_TIME = 1e-4
 
 
 class Tile(NamedTuple):
@@ -132,7 +132,7 @@ def _choose_tile(axes: Axes, width: int, widest: int, streams: int) -> Tile:
 
 def _choose_block(axes: Axes, tile: Tile, itemsize: int, threads: int) -> tuple[int, int]:
     """The shape that leaves the fewest threads idle, reads long runs, and is near to the best for large arrays."""
-    if axes.loop == X:
+    if axes.loop in (X, W):
         threads = -(-threads // 2)  # a smaller block waits less at its barriers
     if not axes.y:
         return threads, 1
@@ -142,6 +142,8 @@ def _choose_block(axes: Axes, tile: Tile, itemsize: int, threads: int) -> tuple[
     best = 8 if axes.transposed or axes.loop == W else threads if axes.loop == X else 32
     if axes.transposed and tile.width == 1:
         best = 16
+    elif axes.loop == Y and not (axes.transposed or axes.mixed or axes.shares_each_step):
+        best = 16  # a taller block leaves as few partial sums in fewer steps
     options = [(1 << power, threads >> power) for power in range(threads.bit_length())]
     down = 1 << max(0, (threads // columns).bit_length() - 1)
     if not shuffles and columns <= threads and columns * down % _WARP == 0:
@@ -177,7 +179,9 @@ def _time(tiling: Tiling, arrays: Sequence[Layout], resident: int) -> float:
     traffic = size(dims) * sum(dtypes.size_of(arrays[array].dtype) for array in streamed(dims))
     time = max(traffic / _BANDWIDTH, waves * (tiling.steps + 1) * _STEP_TIME)
     # Lost to a last wave that is not full, to long blocks that end unevenly, and to starting and ending short ones.
-    time *= 1 + 0.3 * (1 - tiling.blocks / (waves * resident)) + 0.1 / math.sqrt(waves) + 0.04 / tiling.steps
+    # The last weighs more where too few blocks run to hide each other's ends.
+    uneven, ends = (0.1, 0.25) if tiling.axes.keeps_many_sums else (0.15, 0.04)
+    time *= 1 + 0.3 * (1 - tiling.blocks / (waves * resident)) + uneven / math.sqrt(waves) + ends / tiling.steps
     slots = {output: count for output in tiling.axes.sums if (count := tiling.slots(output)) > 1}
     if not slots:
         return time

@@ -71,8 +71,9 @@ struct ScaledDivisor {
 // a / b, correctly rounded unless it is below 2^-100, where the last bit may differ.
 RG_DEVICE float even_divide(float a, float b) {
   const ScaledDivisor by(b);
-  const float error = fmaf(-by.value, by.reciprocal, 1.0f);  // NaN if b is 0 or infinite
-  const float reciprocal = error == error ? fmaf(error, by.reciprocal, by.reciprocal) : by.reciprocal;
+  // If b is 0 or infinite the error is NaN. fminf makes that 1, which leaves an infinite or zero reciprocal as it is.
+  const float error = fminf(fmaf(-by.value, by.reciprocal, 1.0f), 1.0f);
+  const float reciprocal = fmaf(error, by.reciprocal, by.reciprocal);
   const float scaled = a * by.scale, quotient = scaled * reciprocal, remainder = fmaf(-by.value, quotient, scaled);
   return fabsf(remainder) < fabsf(scaled) ? fmaf(remainder, reciprocal, quotient) : quotient;  // spares 0, inf and NaN
 }

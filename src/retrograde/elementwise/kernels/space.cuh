@@ -6,6 +6,7 @@
 //
 // The text before this defines Index, the tile, LOOP, the rank of each axis, and:
 //   STACKED  a thread's rows are neighbours, so that a transposed operand can be read in packs too;
+//   PREFETCH a thread asks the cache for its tiles ahead of time;
 //   TAIL     there may be elements left over: part of a pack past the end of X or, if there is a Y, part of a row.
 
 // Division by a multiplication. The host gives shift = ceil(log2(value)), magic = 2^(32 + shift) / value + 1 - 2^32.

@@ -59,6 +59,26 @@ RG_DEVICE void sum_over_lanes(Sum (&sums)[N], int lanes) {
   }
 }
 
+// The same sums with fewer shuffles, where a lane needs only sum number `lane % N`: at each distance it hands over
+// half of those it has left. N is a power of two, and N <= lanes <= 32.
+template <int DISTANCE = 1, class Sum, int N>
+RG_DEVICE Sum deal_over_lanes(const Sum (&sums)[N], int lane, int lanes) {
+  if constexpr (N == 1) {
+    Sum sum = sums[0];
+#pragma unroll
+    for (int distance = DISTANCE; distance < 32; distance *= 2)
+      if (distance < lanes) sum = sum + exchange(sum, distance);
+    return sum;
+  } else {
+    Sum kept[N / 2];
+    each<N / 2, 1, 1>([&](int n, int, int) RG_UNROLLED {
+      const Sum even = sums[2 * n], odd = sums[2 * n + 1];
+      kept[n] = (lane & DISTANCE ? odd : even) + exchange(lane & DISTANCE ? even : odd, DISTANCE);
+    });
+    return deal_over_lanes<2 * DISTANCE>(kept, lane, lanes);
+  }
+}
+
 // One for all outputs, which take turns with it.
 template <class Sum>
 RG_DEVICE Sum* column_buffer() {
@@ -85,9 +105,9 @@ struct Input {
   RG_DEVICE void before(const Cursor& at) {
     if (INVARIANT) return;
     load(at);
-    // Along W a thread's sums take so many registers that too few threads run to keep memory busy by loads alone.
-    // So it asks the cache for what it will need two steps on.
-    if (Cursor next = at; LOOP == W && AXES == (X | Y | W) && next.advance() && next.advance())
+    // Where sums take many registers, too few threads run to keep memory busy by loads alone. So each asks the cache
+    // for what it will need two steps on.
+    if (Cursor next = at; PREFETCH && AXES == (X | Y | LOOP) && next.advance() && next.advance())
       each<J, I, 1>([&](int j, int i, int) RG_UNROLLED { prefetch(place(next, next.column(i), next.row(j))); });
   }
 
@@ -230,6 +250,12 @@ struct Output {
     const int thread = threadIdx.y * blockDim.x + threadIdx.x;
     Sum sums[J];
     each<J, 1, 1>([&](int j, int, int) RG_UNROLLED { sums[j] = recent[j][0][0]; });
+    if (J > 1 && J <= sharers && sharers <= 32) {
+      const int lane = thread & (sharers - 1);
+      const Sum sum = deal_over_lanes(sums, lane, sharers);
+      if (lane < J && at.has_row(at.row(lane))) store(offset(at, 0, at.row(lane)), sum);
+      return;
+    }
     sum_over_lanes(sums, sharers);
     if (sharers > 32) {
       if (thread % 32 == 0) each<J, 1, 1>([&](int j, int, int) RG_UNROLLED { warps[j][thread / 32] = sums[j]; });
