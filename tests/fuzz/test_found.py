@@ -37,3 +37,22 @@ def test_a_branch_on_a_long_sum_sees_all_of_it(without):
 def test_a_negative_quotient_differs_within_a_warp():
     got = gradient_of_x("y[i] = x[(t + 32 * n) / 32 + 1];", 1, 32, np.ones(2), None, -1)
     np.testing.assert_array_equal(got, [1, 31])
+
+
+def test_a_gather_within_a_block_does_not_take_its_own_saved_values_for_another_threads():
+    body = """
+        __shared__ double tile[16];
+        int rank = threadIdx.y * 4 + t;
+        double sum = 0;
+        for (int pass = 0; pass < n; pass++) {
+          tile[rank] = x[rank];
+          __syncthreads();
+          for (int k = 0; k < 4; k++) sum += tile[threadIdx.y * 4 + k] * tile[k * 4 + t];
+          __syncthreads();
+          tile[(rank + 3) % 16] = 0;
+          __syncthreads();
+        }
+        y[rank] = sum;"""
+    x = np.arange(16.0).reshape(4, 4)
+    got = gradient_of_x(body, 1, (4, 4), x, None, 3)
+    np.testing.assert_array_equal(got, 3 * (x.sum(1) + x.sum(0)[:, None]))
