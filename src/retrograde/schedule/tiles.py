@@ -20,6 +20,7 @@ from retrograde.ir.core import (
     Op,
     Region,
     Space,
+    Tape,
     Value,
     const,
     defined_in,
@@ -83,7 +84,8 @@ class _Swapper:
         term.yields = [mapping.get(op.value, op.value) for op in sums]
         prune(term, lambda buffer: False, reports=False)
         changing = written_in([loop])
-        if any(b in changing or b.space is Space.LOCAL for op in term.walk() for b in read_by(op)):
+        read = [buffer for op in term.walk() for buffer in read_by(op)]
+        if any(buffer in changing or buffer.space is Space.LOCAL or isinstance(buffer, Tape) for buffer in read):
             return False
         needed = [*free_in(term.ops), *(value for value in term.yields if value not in defined_in(term.ops))]
         if not set(loop.body.params[1:]).isdisjoint(needed):
