@@ -14,13 +14,13 @@ def test_other_kinds(name, device):
 
 
 def test_a_million_steps_on_many_threads_need_little_scratch(device):
-    gradient = rg.gradient(rg.load(other_kernels.KERNELS / "long_loop.cu").long_loop)
-    x = torch.linspace(0.25, 1, 32, device=device)
+    source = (other_kernels.KERNELS / "long_loop.cu").read_text().replace("float", "double").replace("1e-6f", "1e-6")
+    gradient, x = rg.gradient(rg.compile(source).long_loop), torch.linspace(0.25, 1, 32, device=device).double()
     report = gradient.explain(1, 32, torch.empty_like(x), x, 10**6, 32)
     scratch = int(report.split("scratch in all: ")[1].split()[0].replace(",", ""))
     assert 0 < scratch / 32 * 10**5 < 2e9
     found = gradient.pullback(1, 32, torch.empty_like(x), x, 10**6, 32, seeds={"y": torch.ones_like(x)})["x"]
-    torch.testing.assert_close(found, 1 / (1 + x) ** 2, rtol=5e-2, atol=0)  # a million steps of float32 rounding
+    torch.testing.assert_close(found, 1 / (1 + x) ** 2, rtol=1e-5, atol=0)  # the limit of ever smaller steps
 
 
 @pytest.mark.parametrize(
