@@ -11,8 +11,9 @@ DOCS = Path(__file__).parents[1] / "docs"
 
 
 def first_table():
-    lines = (DOCS / "performance.md").read_text(encoding="utf-8").split("\n| ", 1)[1].split("\n\n")[0].splitlines()
-    header, _, *rows = ([cell.strip(" *") for cell in line.strip("| ").split("|")] for line in lines)
+    paragraphs = (DOCS / "performance.md").read_text(encoding="utf-8").split("\n\n")
+    lines = next(paragraph for paragraph in paragraphs if paragraph.startswith("|")).splitlines()
+    header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
     return [dict(zip(header, row, strict=True)) for row in rows]
 
 
