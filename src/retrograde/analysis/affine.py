@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from retrograde.ir.core import Const, Value
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import Const, Value, const
 from retrograde.ir.ops import Apply
 from retrograde.ir.types import I64, UNSIGNED, Scalar
 
@@ -72,6 +73,16 @@ class Polynomial:
 
     def __bool__(self) -> bool:
         return bool(self.terms)
+
+    def build(self, b: Builder, type: Scalar, value_of: Callable[[Value], Value] = lambda atom: atom) -> Value:
+        """The code that computes it in `type`."""
+        total: Value = const(type, 0)
+        for atoms, factor in self:
+            term: Value = const(type, factor)
+            for atom in atoms:
+                term = b.apply("mul", term, b.cast(value_of(atom), type))
+            total = b.apply("add", total, term)
+        return total
 
     def where(self, wanted: Callable[[Monomial], bool]) -> Polynomial:
         return Polynomial({monomial: factor for monomial, factor in self if wanted(monomial)})

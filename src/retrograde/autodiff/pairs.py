@@ -14,7 +14,7 @@ from retrograde.analysis.affine import Polynomial, Polynomials
 from retrograde.analysis.flow import Places, written_by
 from retrograde.analysis.uniformity import BLOCK, Uniformity
 from retrograde.ir.builder import Builder, rebuild
-from retrograde.ir.core import Buffer, Const, Op, Region, Space, Value, const, defined_in, substitute
+from retrograde.ir.core import Buffer, Const, Op, Region, Space, Value, defined_in, substitute
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Apply, If, Load, Loop, Store
 from retrograde.ir.types import I32, I64
@@ -58,13 +58,8 @@ def _differ(b: Builder, first: Polynomial, second: Polynomial) -> Value:
     gap = first - second
     scale = math.gcd(*gap.terms.values())  # so that a body's x, y and z share one test
     type = I64 if any(atom.type.size > I32.size for atom in gap.atoms) else I32
-    sides: dict[bool, Value] = {True: const(type, 0), False: const(type, 0)}
-    for atoms, factor in gap:
-        term: Value = const(type, abs(factor) // scale)
-        for atom in atoms:
-            term = b.apply("mul", term, b.cast(atom, type))
-        sides[factor > 0] = b.apply("add", sides[factor > 0], term)
-    return b.apply("ne", *sides.values())
+    sides = [Polynomial({atoms: sign * f // scale for atoms, f in gap if sign * f > 0}) for sign in (1, -1)]
+    return b.apply("ne", *(side.build(b, type) for side in sides))
 
 
 class _Origins:

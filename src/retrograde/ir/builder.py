@@ -98,3 +98,12 @@ def rebuild(body: Region) -> Iterator[tuple[Builder, Op]]:
         ops, region.ops = region.ops, []
         for op in ops:
             yield Builder(region, op.span), op
+
+
+def rebuild_inside_out(region: Region) -> Iterator[tuple[Builder, Op]]:
+    """As `rebuild`, but each operation comes after those that it contains, and what is added is not visited."""
+    ops, region.ops = region.ops, []
+    for op in ops:
+        for inner in op.regions:
+            yield from rebuild_inside_out(inner)
+        yield Builder(region, op.span), op

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from retrograde.analysis.flow import implied
-from retrograde.ir.builder import Builder
+from retrograde.ir.builder import Builder, rebuild_inside_out
 from retrograde.ir.core import FALSE, TRUE, Const, Region, Value, const, defined_in, substitute
 from retrograde.ir.ops import Apply, Carried, If, Loop, applied
 from retrograde.ir.types import I32, I64, Scalar
@@ -32,18 +32,11 @@ class _Test(NamedTuple):
 
 def count_loops(body: Region) -> None:
     replaced: dict[Value, Value] = {}
-
-    def visit(region: Region) -> None:
-        ops, region.ops = region.ops, []
-        for op in ops:
-            for inner in op.regions:
-                visit(inner)
-            if isinstance(op, Loop):
-                _Counter(Builder(region, op.span), op, replaced).rewrite()
-            else:
-                region.ops.append(op)
-
-    visit(body)
+    for b, op in rebuild_inside_out(body):
+        if isinstance(op, Loop):
+            _Counter(b, op, replaced).rewrite()
+        else:
+            b.add(op)
     substitute(body, replaced)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from retrograde.analysis.flow import is_cheap, written_in
-from retrograde.ir.builder import Builder
+from retrograde.ir.builder import Builder, rebuild_inside_out
 from retrograde.ir.core import (
     TRUE,
     AdjointOf,
@@ -22,7 +22,11 @@ from retrograde.ir.ops import Apply, If, Load, Loop
 
 def hoist_invariants(body: Region) -> None:
     """No two buffers may overlap."""
-    _visit(body, written_in(body.ops))
+    written = written_in(body.ops)
+    for b, op in rebuild_inside_out(body):
+        if isinstance(op, Loop):
+            _hoist(b, op, op.body, defined_in([op]), written)
+        b.add(op)
 
 
 def hoist_divisions(body: Region) -> None:
@@ -48,16 +52,6 @@ def hoist_divisions(body: Region) -> None:
                 else:
                     substitute(op.body, {division.result: same})
             b.add(op)
-
-
-def _visit(region: Region, written: set[Buffer]) -> None:
-    ops, region.ops = region.ops, []
-    for op in ops:
-        for inner in op.regions:
-            _visit(inner, written)
-        if isinstance(op, Loop):
-            _hoist(Builder(region, op.span), op, op.body, defined_in([op]), written)
-        region.ops.append(op)
 
 
 def _hoist(b: Builder, loop: Loop, region: Region, varying: set[Value], written: set[Buffer]) -> None:

@@ -9,7 +9,7 @@ from retrograde.analysis.activity import Contents
 from retrograde.analysis.flow import cooperates
 from retrograde.analysis.uniformity import Uniformity
 from retrograde.autodiff.adjoints import ShadowBuffer
-from retrograde.ir.builder import Builder, rebuild
+from retrograde.ir.builder import Builder, rebuild, rebuild_inside_out
 from retrograde.ir.core import Buffer, Op, Region, Space, Value, const, defined_in, regions_in
 from retrograde.ir.launch import threads_of
 from retrograde.ir.ops import WARP, Access, Accumulate, Atomic, Load, Loop, Parallel, Store, Take, WarpAccumulate
@@ -60,33 +60,25 @@ def only_added_to(body: Region) -> set[Buffer]:
 def keep_in_registers(body: Region, context: Context) -> None:
     """Sums whose address is the same on every pass of a loop are added once, after it."""
     unordered = only_added_to(body)
-
-    def visit(region: Region) -> None:
-        ops, region.ops = region.ops, []
-        for op in ops:
-            for inner in op.regions:
-                visit(inner)
-            if not isinstance(op, Loop):
-                region.ops.append(op)
-                continue
-            varying, touched, ordered = defined_in([op]), _touches(op), cooperates(op)
-            movable = [
-                inner
-                for inner in op.body.find(Accumulate)
-                if inner.index not in varying and inner.buffer not in varying and inner.buffer.space is not Space.LOCAL
-                if inner.buffer in unordered or not (ordered or inner.buffer in touched)
-            ]
-            b = Builder(region, op.span)
-            sums = _into_cells(b, op.body, movable)
+    for b, op in rebuild_inside_out(body):
+        if not isinstance(op, Loop):
             b.add(op)
-            for first, cell in sums:
-                context.note(first.buffer.name, first.span, "summed in a register through a loop")
-                total = b.load(cell, first.type)
-                # A loop that never got there may have an address that is not valid.
-                with b.when(b.apply("ne", total, 0)):
-                    b.add(first.clone({first.value: total}))
-
-    visit(body)
+            continue
+        varying, touched, ordered = defined_in([op]), _touches(op), cooperates(op)
+        movable = [
+            inner
+            for inner in op.body.find(Accumulate)
+            if inner.index not in varying and inner.buffer not in varying and inner.buffer.space is not Space.LOCAL
+            if inner.buffer in unordered or not (ordered or inner.buffer in touched)
+        ]
+        sums = _into_cells(b, op.body, movable)
+        b.add(op)
+        for first, cell in sums:
+            context.note(first.buffer.name, first.span, "summed in a register through a loop")
+            total = b.load(cell, first.type)
+            # A loop that never got there may have an address that is not valid.
+            with b.when(b.apply("ne", total, 0)):
+                b.add(first.clone({first.value: total}))
 
 
 def _into_cells(b: Builder, body: Region, movable: list[Accumulate]) -> list[tuple[Accumulate, Buffer]]:

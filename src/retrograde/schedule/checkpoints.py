@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from retrograde.analysis.flow import merges, reachable
-from retrograde.ir.builder import Builder
+from retrograde.ir.builder import Builder, rebuild_inside_out
 from retrograde.ir.core import TRUE, Const, Op, Region, Value, const, defined_in, free_in, substitute
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import WRITE_OUT, Loop
@@ -29,28 +29,17 @@ def checkpoint(launch: Launch, backward: Region, once_only: Collection[Op], boun
     body = launch.body
     stateful = {loop.mirror for loop in backward.find(Loop) if loop.mirror and _needs_state(loop, loop.mirror)}
     replaced: dict[Value, Value] = {}
-
-    def visit(region: Region) -> None:
-        ops, region.ops = region.ops, []
-        for op in ops:
-            for inner in op.regions:
-                visit(inner)
-            results = None
-            if (
-                isinstance(op, Loop)
-                and op in stateful
-                and op.bounded
-                and not any(i in once_only or i.collective for i in op.walk())
-            ):
-                results = _chunked(Builder(region, op.span), op, bounds.limit(op), context)
-            if results:
-                if len(results) <= 3 and sum(1 for _ in op.walk()) <= _LIGHT:
-                    launch.keep_resident(_RESIDENT_THREADS)
-                replaced.update(zip(op.results, results, strict=True))
-            else:
-                region.ops.append(op)
-
-    visit(body)
+    for b, op in rebuild_inside_out(body):
+        results = None
+        if isinstance(op, Loop) and op in stateful and op.bounded:
+            replayable = not any(inner in once_only or inner.collective for inner in op.walk())
+            results = _chunked(b, op, bounds.limit(op), context) if replayable else None
+        if results:
+            if len(results) <= 3 and sum(1 for _ in op.walk()) <= _LIGHT:
+                launch.keep_resident(_RESIDENT_THREADS)
+            replaced.update(zip(op.results, results, strict=True))
+        else:
+            b.add(op)
     substitute(body, replaced)
     return bool(replaced)
 

@@ -71,14 +71,7 @@ class Addresses:
         }
 
     def on_host(self, polynomial: Polynomial) -> Value:
-        host = self.host
-        total: Value = const(I64, 0)
-        for atoms, factor in polynomial:
-            term: Value = const(I64, factor)
-            for atom in atoms:
-                term = host.apply("mul", term, host.cast(self.context.on_host(atom), I64))
-            total = host.apply("add", total, term)
-        return total
+        return polynomial.build(self.host, I64, self.context.on_host)
 
     def extent(self, variable: Value) -> Value:
         _, blocks, threads = self.axes[variable]

@@ -76,12 +76,7 @@ def _all_hold(b: Builder, conditions: dict[Value, bool], addresses: Addresses, c
 
     interior: Value = TRUE
     for (coordinate, lower), end in ends.items():
-        place: Value = const(I64, 0)
-        for atoms, factor in coordinate:
-            term: Value = const(I64, factor)
-            for atom in atoms:
-                term = b.apply("mul", term, b.cast(atom, I64))
-            place = b.apply("add", place, term)
+        place = coordinate.build(b, I64)
         end.name = end.name or (end.op and f"{'first' if lower else 'last'}_inside") or ""
         interior = b.apply("and", interior, b.apply("le", *((end, place) if lower else (place, end))))
     for value, holds in others.items():
