@@ -11,7 +11,7 @@ LAYERS = """
     analysis passes autodiff schedule emit compiler frontend
     runtime launching arguments objects variables source functions module
     adjoint_arguments warm_calls variants explanation instances gradients tangents checks
-    frameworks elementwise ops torch jax onnx cli __main__ __init__
+    frameworks elementwise ops torch jax onnx export cli __main__ __init__
 """
 ORDER = LAYERS.split()
 

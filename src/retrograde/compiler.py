@@ -13,7 +13,7 @@ from retrograde.autodiff.refusals import refuse_in_forward_mode, refuse_the_undi
 from retrograde.emit.cuda import device_function
 from retrograde.emit.host import program
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Buffer, Entry, Region, Space, const
+from retrograde.ir.core import Buffer, Entry, Function, Region, Space, const
 from retrograde.ir.launch import Launch
 from retrograde.ir.numbers import Number
 from retrograde.ir.ops import COMPARISONS, Access, Apply, Atomic, Custom
@@ -45,23 +45,18 @@ def compile_launch(entry: Entry, *, fast_math: bool, checked: bool = False) -> P
 @compilation
 def compile_call(entry: Entry, *, fast_math: bool) -> Program:
     """A function, as a kernel for one thread that stores the result at one more address."""
-    launch = _launch(entry)
-    _store_result(launch, entry)
-    return _forward(launch, fast_math, checked=False)
+    return _forward(as_launch(entry), fast_math, checked=False)
 
 
 @compilation
 def find_usage(entry: Entry) -> Usage:
-    launch = _launch(entry)
-    _store_result(launch, entry)
-    return _usage(launch)
+    return usage_of(as_launch(entry))
 
 
 @compilation
 def require_differentiable(entry: Entry, named: tuple[int, ...]) -> None:
     """Raises the refusals that hold for every launch."""
-    launch = _launch(entry)
-    _store_result(launch, entry)
+    launch = as_launch(entry)
     prepare(launch, Request(named))
     arguments = [launch.arguments[position] for position in named]
     outputs = [argument for argument in arguments if isinstance(argument, Buffer)]
@@ -73,10 +68,9 @@ def compile_gradient(
     entry: Entry, request: Request, inputs: Sequence[Number] | None, sizes: Sequence[int], *, fast_math: bool
 ) -> Variant:
     """The variant for a launch with these `inputs`: its grid, block, shared bytes and arguments. None means any."""
-    launch = _launch(entry)
-    _store_result(launch, entry)
+    launch = as_launch(entry)
     context = Context(launch, request, inputs, sizes)
-    plan = plan_gradient(launch, _usage(launch), context)
+    plan = plan_gradient(launch, usage_of(launch), context)
     verify(plan)
     printed = program(plan, fast_math=fast_math, checked=request.checked)
     return Variant(context.oracle.conditions, tuple(context.oracle.answers.values()), printed, tuple(context.notes))
@@ -106,6 +100,13 @@ def compile_in_double(entry: Entry) -> tuple[Program, list[tuple[int, Scalar]]]:
     return _forward(launch, fast_math=False, checked=False), twins
 
 
+def as_launch(entry: Entry) -> Launch:
+    """The normalised launch. A function's result is stored at one more address."""
+    launch = _launch(entry)
+    _store_result(launch, entry)
+    return launch
+
+
 def _launch(entry: Entry) -> Launch:
     launch = normalise(entry)
     if entry.in_forward_mode:
@@ -124,7 +125,7 @@ def _launch(entry: Entry) -> Launch:
     return launch
 
 
-def _usage(launch: Launch) -> Usage:
+def usage_of(launch: Launch) -> Usage:
     derivatives = {op for call in launch.body.find(Custom) for op in call.regions[1].walk()}
     ops = [op for op in launch.body.walk() if op not in derivatives]
     loaded = {buffer for op in ops if not isinstance(op, Atomic) for buffer in read_by(op)}
@@ -145,7 +146,8 @@ def _store_result(launch: Launch, entry: Entry) -> None:
     launch.body.yields = []
 
 
-def _forward(launch: Launch, fast_math: bool, checked: bool) -> Program:
+def plan_forward(launch: Launch) -> Function:
+    """The plan that runs `launch` itself."""
     body = launch.body
     dissolve_custom_calls(body)
     if synchronise_volatile(body):
@@ -164,6 +166,11 @@ def _forward(launch: Launch, fast_math: bool, checked: bool) -> Program:
         launch.function.body.ops[:-1] = host.region.ops
     verify(launch.function)
     launch.blocks.name += "_forward"
-    written = written_in(body.ops)
+    return launch.function
+
+
+def _forward(launch: Launch, fast_math: bool, checked: bool) -> Program:
+    plan = plan_forward(launch)
+    written = written_in(launch.body.ops)
     positions = [position for position, argument in enumerate(launch.arguments) if argument in written]
-    return program(launch.function, fast_math=fast_math, checked=checked, written=positions)
+    return program(plan, fast_math=fast_math, checked=checked, written=positions)

@@ -26,7 +26,8 @@ _TOOLKIT_HEADERS = {
     "rg_torch.h": "torch/* ATen/* c10/* THC/* pybind11/*",
     "rg_constants.h": "math_constants.h",
     "rg_std.h": "cuda/std/* cuda/functional thrust/*",
-    "prelude.h": "clad/* cuda.h cuda_runtime.h cuda_runtime_api.h cuda_profiler_api.h cuda_device_runtime_api.h "
+    "rg_clad.h": "clad/*",
+    "prelude.h": "cuda.h cuda_runtime.h cuda_runtime_api.h cuda_profiler_api.h cuda_device_runtime_api.h "
     "device_*.h vector_types.h vector_functions.h* driver_types.h builtin_types.h host_defines.h math_functions.h "
     "sm_??_*.h cublas*.h cudnn*.h cufft*.h cusparse*.h cusolver*.h curand.h nvtx3/* nvToolsExt*.h",
 }
