@@ -39,13 +39,18 @@ class Polynomial:
         return iter(self.terms.items())
 
     def __add__(self, other: Polynomial | int) -> Polynomial:
-        return Polynomial.sum([*self, *Polynomial.of(other)])
+        total = dict(self.terms)
+        for monomial, factor in Polynomial.of(other).terms.items():
+            total[monomial] = total.get(monomial, 0) + factor
+        return Polynomial(total)
 
     def __sub__(self, other: Polynomial | int) -> Polynomial:
-        return self + Polynomial.of(other) * -1
+        return self + other * -1
 
     def __mul__(self, other: Polynomial | int) -> Polynomial:
-        pairs = ((a + b, x * y) for a, x in self for b, y in Polynomial.of(other))
+        if isinstance(other, int):
+            return Polynomial({monomial: factor * other for monomial, factor in self.terms.items()})
+        pairs = ((a + b, x * y) for a, x in self for b, y in other)
         return Polynomial.sum((tuple(sorted(atoms, key=_serial)), factor) for atoms, factor in pairs)
 
     def __eq__(self, other: object) -> bool:

@@ -45,28 +45,35 @@ def controls(op: Op) -> list[Value]:
 
 def pointed_at(op: Op) -> list[Buffer]:
     """The buffers that an operation is handed."""
-    bases = [value.op.operands[0] if isinstance(value.op, Offset) else value for value in op.operands]
+    bases = [value.op.operands[0] if type(value.op) is Offset else value for value in op.operands]
     return [base for base in bases if isinstance(base, Buffer)]
+
+
+def _accessed(op: Op) -> list[Buffer]:
+    base = op.operands[0]
+    return [base] if isinstance(base, Buffer) else pointed_at(op)[:1]
 
 
 def written_by(op: Op) -> list[Buffer]:
     if isinstance(op, Opaque):
         return pointed_at(op) if op.effect == "memory" else []
-    return pointed_at(op)[:1] if op.writes else []
+    return _accessed(op) if op.writes else []
 
 
 def read_by(op: Op) -> list[Buffer]:
     if isinstance(op, Opaque):
         return pointed_at(op)
-    return pointed_at(op)[:1] if op.reads else []
+    return _accessed(op) if op.reads else []
 
 
 def written_in(ops: Iterable[Op]) -> set[Buffer]:
-    return {buffer for op in Region(ops=ops).walk() for buffer in written_by(op)}
+    return {buffer for op in Region(ops=ops).walk() if type(op) is not Apply for buffer in written_by(op)}
 
 
 def cooperates(op: Op) -> bool:
-    return any(inner.collective for inner in op.walk())
+    return op.collective or any(
+        cooperates(inner) for region in op.regions for inner in region.ops if type(inner) is not Apply
+    )
 
 
 def accesses_by_buffer(region: Region) -> dict[Buffer, list[Access]]:

@@ -182,7 +182,8 @@ class Ownership:
 
     def linear(self, polynomial: Polynomial) -> Linear:
         for atom in polynomial.atoms:
-            polynomial = polynomial.replaced(atom, self.whole_multiples(atom) + Polynomial.of(atom))
+            if multiples := self.whole_multiples(atom):
+                polynomial = polynomial.replaced(atom, multiples + Polynomial.of(atom))
         terms = []
         for atoms, factor in polynomial:
             moving = [atom for atom in atoms if atom not in self.uniform]

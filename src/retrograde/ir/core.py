@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import copy
+import functools
 import itertools
 import math
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Sequence
 from enum import Enum
 from typing import ClassVar, Self, TypeVar
 from weakref import WeakValueDictionary
@@ -53,11 +53,16 @@ _constants: WeakValueDictionary[tuple[Scalar, object], Const] = WeakValueDiction
 
 def const(type: Scalar, value: Number) -> Const:
     """`value`, wrapped or rounded to `type`. The null pointer is `const(POINTER, 0)`."""
+    return _whole(type, value) if isinstance(value, int) else _literal(type, value)
+
+
+def _literal(type: Scalar, value: Number) -> Const:
     value = convert(value, type)
     key = (type, (value.hex(), math.copysign(1, value)) if isinstance(value, float) else value)
     return _constants.get(key) or _constants.setdefault(key, Const(type, value))
 
 
+_whole = functools.lru_cache(maxsize=1024)(_literal)  # not for floats, where 0.0 == -0.0
 TRUE, FALSE, NULL = const(BOOL, True), const(BOOL, False), const(POINTER, 0)
 
 
@@ -119,17 +124,21 @@ class Region:
     def __init__(self, params: Iterable[Value] = (), ops: Iterable[Op] = (), yields: Iterable[Value] = ()) -> None:
         self.params, self.ops, self.yields = list(params), list(ops), list(yields)
 
-    def walk(self) -> Iterator[Op]:
+    def walk(self) -> list[Op]:
         """Every operation within, each before those that it contains."""
-        stack = self.ops[::-1]
-        while stack:
-            op = stack.pop()
-            yield op
-            for region in reversed(op.regions):
-                stack += region.ops[::-1]
+        return _collect(self.ops, [])
 
     def find(self, kind: type[AnyOp]) -> list[AnyOp]:
         return [op for op in self.walk() if isinstance(op, kind)]
+
+
+def _collect(ops: list[Op], found: list[Op]) -> list[Op]:
+    for op in ops:
+        found.append(op)
+        if op.regions:
+            for region in op.regions:
+                _collect(region.ops, found)
+    return found
 
 
 class Op:
@@ -159,12 +168,13 @@ class Op:
     def result(self) -> Value:
         return self.results[0]
 
-    def walk(self) -> Iterator[Op]:
-        return Region(ops=[self]).walk()
+    def walk(self) -> list[Op]:
+        return _collect([self], []) if self.regions else [self]
 
     def clone(self, mapping: dict[Value, Value]) -> Self:
         """A deep copy that uses `mapping`'s values. What it defines is added to `mapping`."""
-        twin = copy.copy(self)
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
         twin.operands = [_mapped(value, mapping) for value in self.operands]
         twin.regions = [clone_region(region, mapping) for region in self.regions]
         twin.results = []
@@ -206,13 +216,15 @@ def remove(region: Region, ops: Container[Op]) -> None:
 
 def regions_in(region: Region) -> list[Region]:
     """`region` and all regions within it, outermost first."""
-    return [region, *(inner for op in region.walk() for inner in op.regions)]
+    return [region, *[inner for op in region.walk() if op.regions for inner in op.regions]]
 
 
 def defined_in(ops: Sequence[Op]) -> set[Value]:
     values: set[Value] = set()
     for op in Region(ops=ops).walk():
-        values.update(op.results, *(region.params for region in op.regions))
+        values.update(op.results)
+        for region in op.regions:
+            values.update(region.params)
     return values
 
 

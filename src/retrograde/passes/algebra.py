@@ -11,6 +11,7 @@ from retrograde.ir.ops import COMPARISONS, If, applied
 from retrograde.ir.types import BOOL, I32, POINTER, Scalar
 
 COMMUTATIVE = ("add", "mul", "and", "or", "xor", "eq", "ne", "min", "max")
+_NEUTRAL = {"add": 0, "sub": 0, "or": 0, "xor": 0, "shl": 0, "shr": 0, "mul": 1, "div": 1}
 
 
 class Make(Protocol):
@@ -23,12 +24,13 @@ def literal(value: Value) -> Number | None:
 
 def simpler(make: Make, function: str, operands: list[Value], type: Scalar) -> Value | None:
     """A simpler value that equals `function(operands)`, if there is one."""
-    literals = [value.value for value in operands if isinstance(value, Const)]
-    if operands and len(literals) == len(operands):
-        folded = evaluate(function, literals, operands[-1].type, type)
-        return None if folded is None else const(type, folded)
-    if function in COMMUTATIVE and isinstance(operands[0], Const) and not type.is_float:
-        return make(function, *operands[::-1], type=type)
+    if operands and isinstance(operands[0], Const):
+        literals = [value.value for value in operands if isinstance(value, Const)]
+        if len(literals) == len(operands):
+            folded = evaluate(function, literals, operands[-1].type, type)
+            return None if folded is None else const(type, folded)
+        if function in COMMUTATIVE and not type.is_float:
+            return make(function, *operands[::-1], type=type)
     if function in _RULES:
         return _RULES[function](make, operands, type)
     if function in COMPARISONS:
@@ -50,7 +52,6 @@ def _float(make: Make, function: str, a: Value, b: Value) -> Value | None:
 
 def _integer(make: Make, function: str, a: Value, b: Value) -> Value | None:
     type, number = a.type, literal(b)
-    ones = const(type, -1).value
     if a is b and function in ("and", "or", "min", "max", "sub", "xor"):
         return const(type, 0) if function in ("sub", "xor") else a
     if type is BOOL and function in ("and", "or") and (applied(a, "not") == [b] or applied(b, "not") == [a]):
@@ -59,8 +60,8 @@ def _integer(make: Make, function: str, a: Value, b: Value) -> Value | None:
         return whole
     if number is None:
         return None
-    neutral = {"add": 0, "sub": 0, "or": 0, "xor": 0, "shl": 0, "shr": 0, "mul": 1, "div": 1, "and": ones}
-    if neutral.get(function) == number:
+    ones = -1 if type.is_signed else type.highest
+    if number == (ones if function == "and" else _NEUTRAL.get(function)):
         return a
     if (function, number) in (("mul", 0), ("and", 0), ("rem", 1)):
         return const(type, 0)

@@ -28,7 +28,7 @@ class Slot(NamedTuple):
 
 def promote(region: Region) -> None:
     # Each round may uncover more: a variable whose address was only held in another.
-    while True:
+    while any(op.buffer.space is Space.LOCAL for op in region.find(Alloc)):
         promoter = _Promoter(region)
         if not promoter.buffers:
             return
@@ -82,7 +82,7 @@ class _Promoter:
             operands = op.operands
             if isinstance(op, Alloc) and op.buffer.space is Space.LOCAL:
                 self.addresses[op.buffer] = (op.buffer, 0)
-            elif isinstance(op, Offset | Load | Store) and operands[0] in self.addresses:
+            elif operands and operands[0] in self.addresses and isinstance(op, Offset | Load | Store):
                 (buffer, offset), index = self.addresses[operands[0]], operands[1]
                 if isinstance(index, Const):
                     operands = operands[2:]
@@ -94,7 +94,7 @@ class _Promoter:
             for inner in op.regions:
                 other_uses += inner.yields
         other_uses += [value.primal for value in other_uses if isinstance(value, AdjointOf)]
-        return {self.addresses[value][0] for value in other_uses if value in self.addresses}
+        return {self.addresses[value][0] for value in self.addresses.keys() & other_uses}
 
     def stored_in(self, regions: list[Region]) -> list[Slot]:
         """The slots from outside that `regions` store to."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
-from retrograde.analysis.flow import controls, merges, reachable, read_by, written_by
-from retrograde.ir.core import AdjointOf, Buffer, Op, Region, Space, Value, regions_in
+from retrograde.analysis.flow import controls, merges, read_by, written_by
+from retrograde.ir.core import AdjointOf, Buffer, Op, Region, Space, Value
 from retrograde.ir.ops import (
     Alloc,
+    Apply,
     Barrier,
     Custom,
     Fence,
@@ -20,6 +20,9 @@ from retrograde.ir.ops import (
     WarpBarrier,
 )
 
+_ALWAYS_KEPT = (Barrier, WarpBarrier, Fence, WarpAccumulate, Require)
+_SEEN_EFFECTS = ("report", "memory")
+
 
 def _seen_by_caller(buffer: Buffer) -> bool:
     return buffer.space is Space.GLOBAL
@@ -27,53 +30,87 @@ def _seen_by_caller(buffer: Buffer) -> bool:
 
 def prune(body: Region, kept: Callable[[Buffer], bool] = _seen_by_caller, reports: bool = True) -> None:
     """Writes matter if their buffer is `kept` or read; `printf` and traps if `reports`."""
-    needs: dict[object, list[object]] = defaultdict(list)  # of operations, values, and contents as (buffer,)
-    roots: list[object] = list(body.yields)
-    for op in body.walk():
-        _link(op, needs)
-        written = written_by(op)
-        for buffer in written:
-            needs[buffer,].append(op)
-        seen = any(kept(buffer) for buffer in written if not isinstance(buffer, AdjointOf))
-        reported = reports and isinstance(op, Opaque) and op.effect in ("report", "memory")
-        if seen or reported or isinstance(op, Barrier | WarpBarrier | Fence | WarpAccumulate | Require):
-            roots.append(op)
-    live = reachable(roots, needs.__getitem__)
-    for region in regions_in(body):
-        region.ops = [op for op in region.ops if op in live]
+    graph = _Graph(kept, reports)
+    graph.link(body, None)
+    live: set[object] = set()
+    stack, needs = [*body.yields, *graph.roots], graph.needs
+    while stack:
+        node = stack.pop()
+        if node not in live:
+            live.add(node)
+            if node in needs:
+                stack += needs[node]
+    _sweep(body, live)
+
+
+class _Graph:
+    """What each operation, value, and buffer's contents, written `(buffer,)`, needs.
+
+    Most operations are an `Apply`, so for speed its result stands for it.
+    """
+
+    def __init__(self, kept: Callable[[Buffer], bool], reports: bool) -> None:
+        self.kept, self.reports = kept, reports
+        self.needs: dict[object, Sequence[object]] = {}
+        self.writers: dict[Buffer, list[Op]] = {}
+        self.roots: list[object] = []
+
+    def link(self, region: Region, outer: Op | None) -> None:
+        needs = self.needs
         for op in region.ops:
-            _drop_results(op, live)
+            if type(op) is Apply:
+                needs[op.results[0]] = op.operands
+                continue
+            for result in op.results:
+                needs[result] = [op]
+            needs[op] = [outer, *controls(op), *(self.structure(op) if op.regions else self.effects(op))]
 
+    def effects(self, op: Op) -> list[object]:
+        needed: list[object] = [(buffer,) for buffer in read_by(op)]
+        for operand in op.operands:
+            if isinstance(operand, AdjointOf):  # its adjoint flows through the stores to the primal
+                needed += [operand.primal, (operand.primal,)]
+        for buffer in written_by(op):
+            self.needs[buffer,] = writers = self.writers.setdefault(buffer, [])
+            writers.append(op)
+            if not isinstance(buffer, AdjointOf) and self.kept(buffer):
+                self.roots.append(op)
+        if isinstance(op, _ALWAYS_KEPT) or (self.reports and isinstance(op, Opaque) and op.effect in _SEEN_EFFECTS):
+            self.roots.append(op)
+        return needed
 
-def _link(op: Op, needs: dict[object, list[object]]) -> None:
-    needs[op] += controls(op)
-    needs[op] += [(buffer,) for buffer in read_by(op)]
-    for operand in op.operands:
-        if isinstance(operand, AdjointOf):  # its adjoint flows through the stores to the primal
-            needs[op] += [operand.primal, (operand.primal,)]
-    for region in op.regions:
-        for inner in (*region.ops, *region.params):
-            needs[inner].append(op)
-    for result in op.results:
-        needs[result].append(op)
-    for value, sources in merges(op):
-        needs[value] += sources
-    if isinstance(op, Loop):
-        for row in op.carried():
-            needs[row.result].append(row.param)
-    elif isinstance(op, Custom):
+    def structure(self, op: Op) -> list[object]:
+        for region in op.regions:
+            self.link(region, op)
+            for param in region.params:
+                self.needs[param] = [op]
+        for value, sources in merges(op):
+            self.needs[value] = [op, *sources]
+        if isinstance(op, Loop):
+            for row in op.carried():
+                self.needs[row.result] = [row.param]
+        if not isinstance(op, Custom):
+            return []
         forward, backward = op.regions
         private = {inner.buffer for inner in backward.find(Alloc)}
-        needs[op] += [*forward.yields, *backward.yields]
-        needs[op] += [inner for inner in backward.walk() if set(written_by(inner)) - private]
-        needs[op] += [inner for inner in forward.walk() if written_by(inner)]
+        writers = [inner for inner in backward.walk() if set(written_by(inner)) - private]
+        return [*forward.yields, *backward.yields, *writers, *filter(written_by, forward.walk())]
+
+
+def _sweep(region: Region, live: set[object]) -> None:
+    region.ops = [op for op in region.ops if (op.results[0] if type(op) is Apply else op) in live]
+    for op in region.ops:
+        if op.regions:
+            _drop_results(op, live)
+            for inner in op.regions:
+                _sweep(inner, live)
 
 
 def _drop_results(op: Op, live: set[object]) -> None:
     def only_live(values: Iterable[Value]) -> list[Value]:
         return [value for value, result in zip(values, op.results, strict=True) if result in live]
 
-    if isinstance(op, If):
+    if isinstance(op, If) and not live.issuperset(op.results):
         for arm in op.regions:
             arm.yields = only_live(arm.yields)
         op.results = only_live(op.results)

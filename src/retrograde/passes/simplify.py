@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable
 
 from retrograde.analysis.flow import implied, is_cheap, pointed_at, written_by, written_in
-from retrograde.ir.core import FALSE, AdjointOf, Buffer, Const, Op, Region, Space, Value, const
+from retrograde.ir.core import FALSE, TRUE, AdjointOf, Buffer, Const, Op, Region, Space, Value, const
 from retrograde.ir.ops import Access, Apply, Barrier, Fence, If, Load, Loop, Opaque, Store, applied
 from retrograde.ir.types import BOOL, Scalar
 from retrograde.passes.algebra import COMMUTATIVE, literal, simpler
@@ -58,22 +57,16 @@ class _Simplifier:
         if not new.name and not isinstance(new, Const):
             new.name = old.name
 
-    @contextmanager
-    def scope(self) -> Iterator[None]:
-        count, memory = len(self.known), self.memory
-        self.memory = {buffer: dict(elements) for buffer, elements in memory.items()}
-        yield
-        self.memory = memory
-        while len(self.known) > count:
-            self.known.popitem()
-
     def region(self, region: Region, facts: dict[Value, bool] | None = None) -> None:
-        outer, self.out = self.out, []
-        with self.scope():
-            for condition, truth in (facts or {}).items():
-                self.known.setdefault(condition, const(BOOL, truth))
-            region.yields = self.splice(region)
-        region.ops, self.out = self.out, outer
+        """What is learnt within it is forgotten after it."""
+        outer, memory, known, count = self.out, self.memory, self.known, len(self.known)
+        self.out, self.memory = [], {buffer: dict(elements) for buffer, elements in memory.items()}
+        for condition, truth in (facts or {}).items():
+            known.setdefault(condition, TRUE if truth else FALSE)
+        region.yields = self.splice(region)
+        region.ops, self.out, self.memory = self.out, outer, memory
+        for _ in range(len(known) - count):
+            known.popitem()
 
     def splice(self, region: Region) -> list[Value]:
         for op in region.ops:
@@ -81,11 +74,14 @@ class _Simplifier:
         return [self.value(value) for value in region.yields]
 
     def operation(self, op: Op) -> None:
-        op.operands = [self.value(value) for value in op.operands]
+        for value in op.operands:
+            if value in self.replaced or value in self.known:
+                op.operands = [self.value(value) for value in op.operands]
+                break
         self.current = op
         if isinstance(op, Apply):
             result = self.apply(op)
-            if result is not op.result:
+            if result is not op.results[0]:
                 self.replace(op.result, result)
         elif isinstance(op, If):
             self.branch(op)
@@ -114,17 +110,18 @@ class _Simplifier:
         return self.apply(op)
 
     def apply(self, op: Apply) -> Value:
-        type = op.result.type
-        if self.distinct and op.function == "add" and not op.pinned and const(type, 0) in op.operands:
-            return op.operands[op.operands[0] is const(type, 0)]  # a gradient does not mind the sign of a zero
-        if not op.pinned and (result := simpler(self.make, op.function, op.operands, type)) is not None:
-            return self.value(result)
-        operands = frozenset(op.operands) if op.function in COMMUTATIVE else tuple(op.operands)
-        key = (op.function, type, op.pinned, operands)
-        if key not in self.known:
-            self.known[key] = op.result
-            self.out.append(op)
-        return self.value(self.known[key])
+        function, operands, result = op.function, op.operands, op.results[0]
+        if not op.pinned:
+            if function == "add" and self.distinct and (zero := const(result.type, 0)) in operands:
+                return operands[operands[0] is zero]  # a gradient does not mind the sign of a zero
+            if (other := simpler(self.make, function, operands, result.type)) is not None:
+                return self.value(other)
+        key = (function, result.type, op.pinned, frozenset(operands) if function in COMMUTATIVE else tuple(operands))
+        earlier = self.known.setdefault(key, result)
+        if earlier is not result:
+            return self.value(earlier)
+        self.out.append(op)
+        return result
 
     def load(self, op: Load) -> None:
         if op.buffer in self.written or isinstance(op.buffer, AdjointOf) or not self.distinct:
@@ -143,7 +140,7 @@ class _Simplifier:
         """Drops what is known of the memory that `op` may change, or lets other threads change."""
         if not self.remembers:
             return
-        if not self.distinct and any(written_by(inner) for inner in op.walk()):
+        if not self.distinct and written_in([op]):
             self.memory = {}
         elif isinstance(op, Store) and not op.volatile:
             kept = self.memory.get(op.buffer, {})
@@ -152,7 +149,9 @@ class _Simplifier:
             if isinstance(op.buffer, AdjointOf):  # two of these may yet turn out to be one array
                 self.memory = {b: e for b, e in self.memory.items() if b is op.buffer or not isinstance(b, AdjointOf)}
             return
-        for inner in op.walk():
+        for inner in op.walk() if self.memory else ():
+            if type(inner) is Apply:
+                continue
             if inner.collective or isinstance(inner, Fence) or (isinstance(inner, Access) and inner.volatile):
                 self.memory = {buffer: known for buffer, known in self.memory.items() if buffer.space is Space.LOCAL}
             if isinstance(inner, Opaque) and inner.effect == "memory":
@@ -168,7 +167,8 @@ class _Simplifier:
                 self.replace(result, value)
             return
         for arm, truth in zip(op.regions, (True, False), strict=True):
-            self.region(arm, implied(op.condition, truth))
+            if arm.ops or arm.yields:
+                self.region(arm, implied(op.condition, truth))
         inner = [*op.regions[0].ops, *op.regions[1].ops]
         if len(inner) <= _MOST_SPECULATED and all(map(is_cheap, inner)):
             then, otherwise = map(self.splice, op.regions)
