@@ -15,6 +15,7 @@ class Array(NamedTuple):
     start: int
     record: bool  # its elements are of type Pair
     edge: str  # how a shifted index is kept in range, or "" if none is shifted
+    narrow: bool  # it holds 16-bit floats
 
 
 class Coordinate(NamedTuple):
@@ -35,11 +36,13 @@ def _new_array(d, stem, extents, *, written, overlapping):
         stride = pitch if stride == "1" else f"{pitch} * {stride}"
     record = d.chance(0.1)
     width = 2 if record else d.weighted({1: 14, 2: 1, 3: 1, 4: 1})
-    type = f"{'' if written else 'const '}{'Pair' if record else 'real'}*{' __restrict__' * d.chance(0.2)}"
+    narrow = bool(d.narrow) and not record and stem != "total" and d.chance(0.6)  # each atomic add would round
+    element = "Pair" if record else "narrow" if narrow else "real"
+    type = f"{'' if written else 'const '}{element}*{' __restrict__' * d.chance(0.2)}"
     edges = {"": 3, "halo": 3, "guard": 3} | ({} if d.regular else {"clamp": 0.7, "wrap": 0.5})
     edge = d.weighted(edges) if overlapping else ""
     start = d.weighted({0: 12, 1: 1, 4: 1})
-    return Array(d.parameter(stem, type), tuple(extents), tuple(strides), width, start, record, edge)
+    return Array(d.parameter(stem, type), tuple(extents), tuple(strides), width, start, record, edge, narrow)
 
 
 def _element(d, array, coordinates):
@@ -128,11 +131,22 @@ def _shared_element(d, scope, pool, stem, written):
         axis = d.pick(*([axis for axis in free if axis.extent == extent] or free))
         free.remove(axis)
         coordinates.append(_coordinate(d, scope, axis, array.edge))
-    return _element(d, array, coordinates), " && ".join(each.guard for each in coordinates if each.guard)
+    element = _element(d, array, coordinates)
+    return f"real({element})" if array.narrow else element, " && ".join(
+        each.guard for each in coordinates if each.guard
+    )
 
 
 def input_element(d, scope):
     return _shared_element(d, scope, d.inputs, "x", written=False)
+
+
+def plain_input(d, length):
+    """The name of an array for pointers to walk along."""
+    name = d.pick("p1", "p2")
+    d.declared[name] = "const real*"
+    d.reach(name, length)
+    return name
 
 
 def summed_element(d, scope):
@@ -177,3 +191,12 @@ def own_element(d, scope, *, existing=False):
             d.repeatable = False
         coordinates.append(Coordinate(f"({last} - {text})" if mirrored else text, last))
     return _element(d, array, coordinates)
+
+
+def own_pointee(d, scope):
+    """Now and then, an `own_element` that a `real*` can point to."""
+    element = own_element(d, scope) if scope.memory and d.chance(0.3) else None
+    if not element or "narrow" in d.declared[element.partition("[")[0]]:
+        return None
+    d.repeatable = False
+    return element

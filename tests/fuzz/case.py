@@ -5,6 +5,12 @@ from typing import NamedTuple
 
 from fuzz.marks import unmarked
 
+_NARROW = {
+    "": "",
+    "float16": "#include <cuda_fp16.h>\ntypedef __half narrow;\n",
+    "bfloat16": "#include <cuda_bf16.h>\ntypedef __nv_bfloat16 narrow;\n",
+}
+
 
 class Launch(NamedTuple):
     grid: tuple
@@ -21,6 +27,7 @@ class Case(NamedTuple):
     unnamed: tuple  # floating-point parameters that are left out of the gradient
     launches: tuple
     shared: int = 0  # scalars of dynamic shared memory
+    narrow: str = ""  # "float16" or "bfloat16", if it uses one
 
     @property
     def parameters(self):
@@ -33,17 +40,18 @@ class Case(NamedTuple):
 
     @property
     def text(self):
-        """The source, but for the meaning of `real`."""
+        """The source, but for the meanings of `real`, `narrow` and `steeper`."""
         parameters = ", ".join(f"{type} {name}" for name, type in self.parameters.items())
         return indented(unmarked(f"{self.helpers}\n__global__ void kernel({parameters}) {{\n{self.body}\n}}"))
 
     @property
     def source(self):
-        return f"typedef {self.real} real;\n{self.text}"
+        steeper = "__device__ real steeper(real x) { return x; }\n" * ("steeper" in self.helpers)
+        return f"typedef {self.real} real;\n{_NARROW[self.narrow]}{steeper}{self.text}"
 
 
 def holds_reals(type):
-    return "real" in type or "Pair" in type
+    return "real" in type or "Pair" in type or "narrow" in type
 
 
 def indented(text):

@@ -1,12 +1,13 @@
 """Holds one case to its truth: the launch, forward mode, and both conventions of the gradient."""
 
 import random
+import re
 import traceback
 
 import numpy as np
 
 import retrograde as rg
-from fuzz.case import holds_reals
+from fuzz.memory import Memory, fetch_all
 from fuzz.problem import Problem, Wrong
 from fuzz.truth import NoTruth, Truth
 from fuzz.verdicts import Trial, Verdict
@@ -16,100 +17,120 @@ from retrograde.request import OPTIMISATIONS, Request
 from retrograde.runtime.host import Executable
 from retrograde.variants import Loaded
 
-_MARGIN_VALUE = 12345
-
 
 def trials_of(seed, device="cpu"):
-    """Each trial is a compilation, so a case gets forward mode, both tuned conventions and two of the rest."""
+    """Every case gets forward mode with its results, both conventions tuned, the plain version, and on the CPU a
+    search for races. Each trial is a compilation, so it gets only one of the rest.
+    """
     choose = random.Random(seed)
     first, second = choose.sample(["pullback", "execute_kernel"], 2)
-    some = tuple(name for name in sorted(OPTIMISATIONS) if choose.random() < 0.3)
-    others = [
+    rest = [
         Trial("launch"),
-        Trial(first, tuple(sorted(OPTIMISATIONS))),
-        Trial(second, some),
+        Trial(second, tuple(name for name in sorted(OPTIMISATIONS) if choose.random() < 0.3)),
         Trial(first, deterministic=True),
-        Trial("execute_kernel", general=True),
-        *[Trial(second, checked=True)] * 2 * (device == "cpu"),
+        Trial("execute_kernel", general=True, launches=4),
+        *[Trial(first, frugal=True, launches=4)] * 2,
     ]
-    return [Trial("differentiate"), Trial(first), Trial(second), *dict.fromkeys(choose.sample(others, 2))]
+    return [
+        Trial("differentiate", launches=2),
+        Trial(first, launches=4),
+        Trial(second, checked=device == "cpu"),
+        Trial(choose.choice([first, second]), tuple(sorted(OPTIMISATIONS))),
+        choose.choice(rest),
+    ]
 
 
-class Memory:
-    """Puts arrays on the device, between margins that nothing may write to."""
-
-    def __init__(self, device, margin):
-        self.device, self.margin, self.wholes = device, margin, []
-
-    def put(self, array):
-        if not isinstance(array, np.ndarray):
-            return array
-        whole = np.pad(array, self.margin, constant_values=_MARGIN_VALUE)
-        if self.device != "cpu":
-            import torch
-
-            whole = torch.from_numpy(whole).to(self.device)
-        self.wholes.append(whole)
-        return whole[self.margin : -self.margin]
-
-    def get(self, array):
-        return np.ravel(array.cpu().numpy() if hasattr(array, "cpu") else array)
-
-    def require_margins(self):
-        for whole in map(self.get, self.wholes):
-            if np.any(whole[: self.margin] != _MARGIN_VALUE) or np.any(whole[-self.margin :] != _MARGIN_VALUE):
-                raise Wrong("stray write", "beside an array")
-
-
-def gradient_for(kernel, names, trial):
+def gradient_for(kernel, names, trial, limit=None):
     options = Request(
         (), deterministic=trial.deterministic, checked=trial.checked, optimisations=OPTIMISATIONS - {*trial.without}
     )
-    gradient = Gradient(target_of(kernel, "the fuzzer"), frozenset(names), options)
+    gradient = Gradient(target_of(kernel, "the fuzzer"), frozenset(names), options, limit)
     if trial.general:
         variant = gradient._fixed.variants.general(options._replace(named=gradient._fixed.named))
         gradient._fixed.variants.find = lambda request, device, *_: Loaded(variant, Executable(variant.program, device))
     return gradient
 
 
-def _run(kernel, gradient, trial, problem, device):
-    case, (grid, block, _) = problem.case, problem.launch
-    misaligned = case.seed % 8 == 0 and "alignas" not in case.text
-    memory = Memory(device, 16 + misaligned)
-    placed = {name: memory.put(value) for name, value in problem.arguments.items()}
-    arrays = [name for name, type in case.parameters.items() if "*" in type and holds_reals(type)]
-    shared = case.shared * np.dtype(problem.precision.dtype).itemsize
-    if trial.method == "launch":
-        kernel.launch(grid, block, *placed.values(), shared_mem=shared)
-        memory.require_margins()
-        return problem.require_values({name: memory.get(placed[name]) for name in arrays})
+class _Call:
+    """One problem's arguments on the device, and the ways to run the kernel on them."""
 
-    if trial.method == "differentiate":
-        tangents = {name: memory.put(v) if name in arrays else float(v[0]) for name, v in problem.directions.items()}
-        rg.differentiate(kernel, case.names).execute_kernel(
-            grid, block, shared, None, *placed.values(), *tangents.values()
-        )
-        memory.require_margins()
-        problem.require_values({name: memory.get(placed[name]) for name in arrays})
-        return problem.require_tangents({name: memory.get(v) for name, v in tangents.items() if name in arrays})
+    def __init__(self, problem, device):
+        self.problem, self.case, self.memory = problem, problem.case, Memory(problem.case, device)
+        self.arguments = self.memory.put_all(problem.arguments)
+        self.shape = problem.launch[:2]
+        self.shared = self.case.shared * np.dtype(problem.precision.dtype).itemsize
 
-    seeds = {name: problem.noise(name, "seed") for name in case.names}
-    unchanged = [(name, placed[name], problem.arguments[name]) for name in arrays]
-    if trial.method == "execute_kernel":
-        adjoints = {name: memory.put(seed) for name, seed in seeds.items()}
-        gradient.execute_kernel(grid, block, shared, None, *placed.values(), *adjoints.values())
-    else:
+    def launch(self, kernel):
+        kernel.launch(*self.shape, *self.arguments.values(), shared_mem=self.shared)
+        self.memory.require_margins()
+        self.problem.require_values(fetch_all(self.arguments))
+
+    def differentiate(self, kernel):
+        tangents = {
+            name: self.memory.put(name, direction) if "*" in self.case.parameters[name] else float(direction[0])
+            for name, direction in self.problem.directions.items()
+        }
+        derivative = rg.differentiate(kernel, self.case.names)
+        derivative.execute_kernel(*self.shape, self.shared, None, *self.arguments.values(), *tangents.values())
+        self.memory.require_margins()
+        self.problem.require_values(fetch_all(self.arguments))
+        self.problem.require_tangents(fetch_all(tangents))
+
+    def execute_kernel(self, gradient):
+        seeds = {name: self.problem.noise(name, "seed") for name in self.case.names}
+        adjoints = self.memory.put_all(seeds)
+        try:
+            gradient.execute_kernel(*self.shape, self.shared, None, *self.arguments.values(), *adjoints.values())
+        except rg.Error:
+            _require_unchanged("after an error, the adjoint ", adjoints, seeds)
+            raise
+        return self.judged(seeds, adjoints)
+
+    def pullback(self, gradient):
         outputs = [slot.parameter for slot in gradient._fixed.outputs]
-        seeds = {name: seeds[name] for name in outputs[case.seed % 7 == 0 and len(outputs) > 1 :]}
-        given = {name: memory.put(seed) for name, seed in seeds.items()}
-        unchanged += [(f"the seed of {name}", given[name], seed) for name, seed in seeds.items()]
-        adjoints = {name: np.zeros_like(problem.directions[name]) for name in case.names if name not in outputs}
-        adjoints |= gradient.pullback(grid, block, *placed.values(), seeds=given, shared_mem=shared)
-    memory.require_margins()
-    for name, now, before in unchanged:
-        if not np.array_equal(memory.get(now), before):
-            raise Wrong("changed argument", name)
-    return problem.require_gradients(seeds, {name: memory.get(array) for name, array in adjoints.items()})
+        seeded = outputs[self.case.seed % 7 == 0 and len(outputs) > 1 :]
+        seeds = {name: self.problem.noise(name, "seed") for name in seeded}
+        given = self.memory.put_all(seeds)
+        zeros = {name: np.zeros_like(v) for name, v in self.problem.directions.items() if name not in outputs}
+        gradients = gradient.pullback(*self.shape, *self.arguments.values(), seeds=given, shared_mem=self.shared)
+        _require_unchanged("the seed of ", given, seeds)
+        return self.judged(seeds, zeros | gradients)
+
+    def judged(self, seeds, gradients):
+        self.memory.require_margins()
+        _require_unchanged("", self.arguments, self.problem.arguments)
+        self.problem.require_gradients(seeds, gradients := fetch_all(gradients))
+        return gradients
+
+
+def _require_unchanged(role, arrays, originals):
+    for name, array in fetch_all(arrays).items():
+        if not np.array_equal(array, originals[name]):
+            raise Wrong("changed argument", f"{role}{name}")
+
+
+def _run(kernel, trial, problem, device):
+    run, names = getattr(_Call(problem, device), trial.method), problem.case.names
+    if trial.method in ("launch", "differentiate"):
+        run(kernel)
+    elif trial.frugal:
+        _with_least_scratch(lambda limit: run(gradient_for(kernel, names, trial, limit)))
+    else:
+        gradients = run(gradient := gradient_for(kernel, names, trial))
+        if trial.deterministic:
+            _require_unchanged("on a second run, the gradient of ", run(gradient), gradients)
+
+
+def _with_least_scratch(run):
+    limit = 0
+    while True:
+        try:
+            return run(limit)
+        except rg.ArgumentError as error:
+            needed = re.search(r"needs at least (\d+)", str(error))
+            if not needed or int(needed[1]) <= limit:
+                raise
+            limit = int(needed[1])
 
 
 def _problems(case):
@@ -125,15 +146,14 @@ def _problems(case):
 
 
 def check(case, trials=None, device="cpu"):
-    """The verdict on the first trial that goes wrong. Tuned gradients serve every launch, the others the first."""
+    """The verdict on the first trial that goes wrong."""
     trial, number = None, 0
     try:
         problems = _problems(case)
         kernel = rg.compile(case.source).kernel
         for trial in trials or trials_of(case.seed, device):
-            gradient = None if trial.method in ("launch", "differentiate") else gradient_for(kernel, case.names, trial)
-            for number in list(problems)[: None if trial == Trial(trial.method, general=trial.general) else 1]:
-                _run(kernel, gradient, trial, problems[number], device)
+            for number in list(problems)[: trial.launches]:
+                _run(kernel, trial, problems[number], device)
     except NoTruth as error:
         return Verdict("unjudged", str(error))
     except Wrong as error:

@@ -18,9 +18,17 @@ class Tile(NamedTuple):
     name: str
     length: int
     start: str = ""
+    narrow: bool = False  # it holds 16-bit floats, and is only written when it is filled
+
+    def place(self, index):
+        return f"{self.name}[{self.start}{index}]"
 
     def at(self, index):
-        return f"{self.name}[{self.start}{index}]"
+        return f"real({self.place(index)})" if self.narrow else self.place(index)
+
+
+def _writable(scope):
+    return [tile for tile in scope.tiles if not tile.narrow]
 
 
 def weights(d, scope):
@@ -28,7 +36,7 @@ def weights(d, scope):
     scale = 5 / sum(alone.values())
     nests = d.fuel > 0 and scope.depth < 3
     loops = nests and scope.work * 8 <= MOST_WORK
-    together, tiles, warp = scope.together, scope.together and bool(scope.tiles), bool(scope.mask)
+    together, tiles, warp = scope.together, scope.together and bool(_writable(scope)), bool(scope.mask)
     fills = together and not d.returns and len(scope.tiles) < 3
     return {writer: weight * scale for writer, weight in alone.items()} | {
         new_tile: fills * 0.8,
@@ -56,12 +64,12 @@ def _without(scope, tile):
     return scope.but(tiles=tuple(each for each in scope.tiles if each != tile))
 
 
-def _allocate(d, scope, length):
+def _allocate(d, scope, length, narrow=False):
     """In static or dynamic shared memory, or in the block's part of a global array."""
     kind = d.weighted({"static": 5, "dynamic": 2, "global": 1})
     if kind == "static":
-        tile = Tile(d.name("tile"), length)
-        return f"__shared__ real {tile.name}[{length}];", tile
+        tile = Tile(d.name("tile"), length, narrow=narrow and d.chance(0.6))
+        return f"__shared__ {'narrow' if tile.narrow else 'real'} {tile.name}[{length}];", tile
     if kind == "dynamic":
         d.shared += length
         return "", Tile("dynamic", length, f"{d.shared - length} + " * (d.shared > length))
@@ -73,17 +81,17 @@ def _allocate(d, scope, length):
 
 def new_tile(d, scope):
     length = d.threads + d.pick(0, 0, 0, 2, d.threads, -(d.threads // 2))
-    declaration, tile = _allocate(d, scope, length)
+    declaration, tile = _allocate(d, scope, length, bool(d.narrow))
     if length == d.threads:
-        fill = f"{tile.at('t')} = {real(d, scope, 1)};"
+        fill = f"{tile.place('t')} = {real(d, scope, 1)};"
     else:
         value = real(d, scope.plus(axes=Axis("e", str(length))), 1)
-        fill = f"for (int e = t; e < {length}; e += {d.threads}) {tile.at('e')} = {value};"
+        fill = f"for (int e = t; e < {length}; e += {d.threads}) {tile.place('e')} = {value};"
     return "\n".join([declaration, _SYNC * scope.looping, fill, _SYNC]), scope.plus(tiles=tile)
 
 
 def write_tile(d, scope):
-    tile, name = d.pick(*scope.tiles), d.name("v")
+    tile, name = d.pick(*_writable(scope)), d.name("v")
     place = tile.at(d.pick("t", "t", f"{tile.length - 1} - t", f"(t + 3) % {tile.length}"))
     guards = [f"t < {tile.length}"] * (tile.length < d.threads) + [condition(d, _without(scope, tile))] * d.chance(0.3)
     guard = f"if ({' && '.join(guards)}) " * bool(guards)
@@ -94,7 +102,7 @@ def write_tile(d, scope):
 
 
 def reduce_tile(d, scope):
-    tile = d.pick(*scope.tiles)
+    tile = d.pick(*_writable(scope))
     length = min(tile.length, d.threads)
     own, other = tile.at("t"), tile.at("t + h")
     if d.chance(0.25):
@@ -108,7 +116,7 @@ def reduce_tile(d, scope):
 
 
 def add_to_tile(d, scope):
-    tile = d.pick(*scope.tiles)
+    tile = d.pick(*_writable(scope))
     rest = _without(scope, tile)
     place = tile.at(d.pick("0", f"{integer(d, rest)} % {tile.length}"))
     return f"{_SYNC}\natomicAdd(&{place}, 0.125f * sin({real(d, rest)}));\n{_SYNC}", scope
@@ -135,10 +143,10 @@ def tiled_loop(d, scope):
     name, extent, threads = d.name("k"), d.size(1, d.threads, d.threads + 5, 3 * d.threads - 1), d.threads
     inner, declarations, fills = scope.inner().repeated(3), [], []
     for _ in range(d.pick(1, 1, 2)):
-        declaration, tile = _allocate(d, scope, threads)
+        declaration, tile = _allocate(d, scope, threads, bool(d.narrow))
         value = real(d, scope.but(axes=(*scope.axes[:1], Axis(f"({name} + t)", extent))), d.pick(0, 0, 1))
         declarations.append(declaration)
-        fills.append(f"{tile.at('t')} = {name} + t < {extent} ? {value} : real(0);")
+        fills.append(f"{tile.place('t')} = {name} + t < {extent} ? {value} : real(0);")
         inner = inner.plus(tiles=tile)
     use = optional(sweep_tile(d, inner)[0]) + "\n" + sequence(d, inner, int(d.chance(0.3)), weights)[0]
     header = f"for (int {name} = 0; {name} < {extent}; {name} += {threads}) {{"

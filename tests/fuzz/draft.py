@@ -70,6 +70,8 @@ class Draft:
     random: random.Random
     wild: float = 0.0  # how often it writes what no optimisation expects
     regular: bool = False  # nearly all addresses are affine
+    custom: float = 0.0  # how often it calls a function with a custom derivative
+    narrow: str = ""  # the 16-bit float that some arrays hold, if any
     fuel: int = 0  # statements still to write
     index_type: str = "int"
     block: tuple = (1, 1, 1)

@@ -23,6 +23,17 @@ real rounded(double value, double slope) {
   return single ? real(narrow[0], narrow[1]) : real(value, slope);
 }
 
+int narrow_digits;
+bool narrow_slopes;  // whether they are rounded too, as a tangent in a 16-bit array is
+
+double to_narrow(double x) {
+  int exponent;
+  std::frexp(x, &exponent);
+  const bool half = narrow_digits == 11;
+  const int last_place = (half && exponent < -13 ? -13 : exponent) - narrow_digits;
+  return half && std::fabs(x) > 60000 ? NAN : std::ldexp(std::nearbyint(std::ldexp(x, -last_place)), last_place);
+}
+
 real chain(real x, double value, double partial) { return {value, partial * x.slope}; }
 
 enum State { RUNNING, AT_BARRIER, IN_WARP, DONE };
@@ -122,7 +133,8 @@ bool run_block(bool fibres, bool backwards) {
 
 // Gives how near a branch came to its boundary, or -1 for a deadlock.
 extern "C" double launch(void (*entry)(void**), void** values, const Index* shape, bool fibres, bool backwards,
-                         bool as_floats) {
+                         bool as_floats, int digits) {
+  narrow_digits = digits, narrow_slopes = backwards;
   kernel = entry, arguments = values, gridDim = shape[0], blockDim = shape[1], closest = 1, single = as_floats;
   threads.resize(blockDim.x * blockDim.y * blockDim.z);
   if (fibres && stacks.size() < threads.size() * STACK) stacks.resize(threads.size() * STACK);
@@ -177,6 +189,12 @@ bool operator>=(real a, real b) { return !(a < b); }
 bool operator!=(real a, real b) { return a < b || b < a; }
 real::operator int() const { return compared(value, std::round(value)), int(value); }
 
+narrow::narrow(real x) : held(to_narrow(x.value), narrow_slopes ? to_narrow(x.slope) : x.slope) {}
+void operator+=(narrow& a, narrow b) { a = a.held + b.held; }
+void operator-=(narrow& a, narrow b) { a = a.held - b.held; }
+void operator*=(narrow& a, narrow b) { a = a.held * b.held; }
+
+real steeper(real x) { return chain(x, x.value, 2); }
 real sin(real x) { return chain(x, std::sin(x.value), std::cos(x.value)); }
 real cos(real x) { return chain(x, std::cos(x.value), -std::sin(x.value)); }
 real tanh(real x) { return chain(x, std::tanh(x.value), std::pow(std::cosh(x.value), -2)); }

@@ -15,8 +15,28 @@ bool operator!=(real, real);
 real sin(real), cos(real), tanh(real), atan(real), erf(real), exp(real), log(real), sqrt(real), rsqrt(real);
 real fabs(real), floor(real), fmax(real, real), fmin(real, real), pow(real, real), atan2(real, real);
 real fma(real, real, real);
+real steeper(real);
 void atomicAdd(real*, real);
 int min(int, int), max(int, int), __popc(unsigned);
+
+// A 16-bit float. Its operators take 16-bit operands, as CUDA's do.
+struct narrow {
+  real held;
+  narrow() = default;
+  narrow(real);
+  narrow(double value) : narrow(real(value)) {}
+  operator real() const { return held; }
+};
+
+void operator+=(narrow&, narrow), operator-=(narrow&, narrow), operator*=(narrow&, narrow);
+
+namespace clad {
+template <class Value, class Slope>
+struct ValueAndPushforward {
+  Value value;
+  Slope pushforward;
+};
+}  // namespace clad
 
 struct Index {
   unsigned x, y, z;

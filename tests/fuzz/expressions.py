@@ -76,7 +76,7 @@ def leaf(d, scope):
             return tile_element(d, scope)
         case "own" if element := own_element(d, scope, existing=True):
             d.repeatable = False
-            return element
+            return f"real({element})"
         case "integer":
             return f"real({integer(d, scope)} % 3)"
     return f"real({literal(d)})"
@@ -85,8 +85,10 @@ def leaf(d, scope):
 def real(d, scope, depth=2):
     if depth == 0 or d.chance(0.15):
         return marks.value(leaf(d, scope))
-    kind = d.weighted({"unary": 2, "binary": 7, "select": 0.2 + d.wild})
+    kind = d.weighted({"unary": 2, "binary": 7, "select": 0.2 + d.wild, "rounded": 0.3 * bool(d.narrow)})
     first = real(d, scope, depth - 1)
+    if kind == "rounded":
+        return marks.value(f"real(narrow({first}))")
     if kind == "unary":
         return marks.value(d.pick(*_UNARY).format(first))
     second = real(d, scope, depth - 1)

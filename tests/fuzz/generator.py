@@ -28,6 +28,7 @@ def generate(seed):
     d = Draft(random.Random(seed))
     d.wild, d.fuel = d.pick(0, 0, 0.1, 0.4, 1, 1), d.pick(2, 4, 6, 10, 14)
     d.index_type = d.weighted({"int": 6, "unsigned": 1.5, "long long": 1, "size_t": 1})
+    d.custom, d.narrow = d.weighted({0: 4, 1: 1}), d.weighted({"": 12, "float16": 1, "bfloat16": 1})
     d.declared |= {"s": "real", STEP: "int"}
     d.choices[STEP] = (1, 2, 3)
     family = d.weighted({"regular": 5, "irregular": 2, "cooperative": 3})
@@ -38,8 +39,11 @@ def generate(seed):
     unnamed = [name for name in floats if d.chance(0.7 if name in d.scratch else 0.12)]
     pair = _PAIR % d.pick("", " alignas(2 * sizeof(real))")
     helpers = "\n".join([optional(pair) * ("Pair" in f"{body}{d.helpers}{d.declared}"), *d.helpers])
-    case = Case(seed, d.weighted({"double": 6, "float": 1}), helpers, body, d.declared, (), launches, d.shared)
-    if any(type.startswith(("real*", "Pair*")) and name not in unnamed for name, type in case.parameters.items()):
+    precision = d.weighted({"double": 1 if d.narrow else 4, "float": 1})
+    case = Case(seed, precision, helpers, body, d.declared, (), launches, d.shared, d.narrow)
+    if any(
+        type.startswith(("real*", "Pair*", "narrow*")) and name not in unnamed for name, type in case.parameters.items()
+    ):
         return case._replace(unnamed=tuple(unnamed))
     return case
 

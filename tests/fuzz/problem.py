@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fuzz.case import holds_reals
-from fuzz.truth import NoTruth
+from fuzz.truth import DIGITS, NoTruth
 
 
 class Precision(NamedTuple):
@@ -13,9 +13,16 @@ class Precision(NamedTuple):
     tolerance: float  # relative to the size of the terms
     nudge: float  # a change in the inputs that stands for rounding
     boundary: float  # a branch nearer to it than this may go either way
+    grain: float = 0  # the spacing of the 16-bit floats in use, relative to their size
 
 
 _PRECISIONS = {"double": Precision(np.float64, 1e-10, 1e-14, 1e-11), "float": Precision(np.float32, 3e-5, 2e-7, 1e-5)}
+
+
+def _precision_of(case):
+    if not case.narrow:
+        return _PRECISIONS[case.real]
+    return _PRECISIONS["float"]._replace(dtype=_PRECISIONS[case.real].dtype, grain=2.0 ** (1 - DIGITS[case.narrow]))
 
 
 class Wrong(Exception):
@@ -24,7 +31,7 @@ class Wrong(Exception):
 
 class Problem:
     def __init__(self, case, launch, truth):
-        self.case, self.launch, self.precision = case, launch, _PRECISIONS[case.real]
+        self.case, self.launch, self.precision = case, launch, _precision_of(case)
         self.arguments = {name: self.argument(name, type) for name, type in case.parameters.items()}
         self.directions = {name: self.noise(name, "direction") for name in case.names}
         nudged = {
@@ -48,16 +55,20 @@ class Problem:
                 raise NoTruth("a branch is near its boundary")
             for ours, theirs in (run.values, other.values), (run.slopes, other.slopes):
                 scale = 1 + max(np.abs(array).max() for array in ours.values())
-                if any(np.abs(ours[n] - theirs[n]).max() > 100 * self.precision.tolerance * scale for n in ours):
+                allowed = (100 * self.precision.tolerance + 8 * self.precision.grain) * scale
+                if any(np.abs(ours[n] - theirs[n]).max() > allowed for n in ours):
                     raise NoTruth("it is too sensitive, or has a race")
 
     def generator(self, *words):
         return np.random.default_rng([self.case.seed, *" ".join(words).encode()])
 
     def noise(self, name, purpose):
-        return (
-            self.generator(name, purpose).uniform(-1, 1, self.launch.numbers.get(name, 1)).astype(self.precision.dtype)
-        )
+        """Numbers that the parameter's type holds exactly."""
+        numbers = self.generator(name, purpose).uniform(-1, 1, self.launch.numbers.get(name, 1))
+        if "narrow" in self.case.parameters[name]:
+            last_place = np.maximum(np.frexp(numbers)[1], -13) - DIGITS[self.case.narrow]
+            numbers = np.ldexp(np.rint(np.ldexp(numbers, -last_place)), last_place)
+        return numbers.astype(self.precision.dtype)
 
     def argument(self, name, type):
         if holds_reals(type):
@@ -67,8 +78,8 @@ class Problem:
 
     def require_values(self, results):
         run, other = next(iter(self.runs.values()))
-        for name, result in results.items():
-            self.require_close("wrong result", name, result, run.values[name], other.values[name])
+        for name in results.keys() & run.values.keys():
+            self.require_close("wrong result", name, results[name], run.values[name], other.values[name])
 
     def require_tangents(self, tangents):
         """Along all the directions at once."""
@@ -77,7 +88,8 @@ class Problem:
             self.require_close("wrong tangent", name, tangent, expected, nudged)
 
     def require_close(self, kind, name, got, expected, nudged):
-        allowed = self.precision.tolerance * (1 + np.abs(expected).max()) + 30 * np.abs(expected - nudged).max()
+        relative = self.precision.tolerance + 2 * self.precision.grain
+        allowed = relative * (1 + np.abs(expected).max()) + 30 * np.abs(expected - nudged).max()
         if (wrong := np.flatnonzero(~(np.abs(got - expected) <= allowed))).size:
             raise Wrong(kind, f"{name}[{wrong[0]}] is {got[wrong[0]]}, not {expected[wrong[0]]}")
 
@@ -88,7 +100,14 @@ class Problem:
                 np.concatenate([[0], *(seed * run.slopes[output] for output, seed in seeds.items())])
                 for run in self.runs[name]
             )
-            got = gradient.astype(float) @ self.directions[name]
-            allowed = self.precision.tolerance * (1 + np.abs(terms).sum()) + 30 * np.linalg.norm(terms - others)
+            parts = gradient.astype(float) * self.directions[name]
+            got = parts.sum()
+            allowed = self.precision.tolerance * (1 + np.abs(terms).sum()) + 30 * _length(terms - others)
+            allowed += 2 * self.precision.grain * (_length(parts[np.isfinite(parts)]) + _length(terms))
             if not abs(got - terms.sum()) <= allowed:
                 raise Wrong("wrong gradient", f"of {name}: along a random direction it is {got}, not {terms.sum()}")
+
+
+def _length(vector):
+    """Without BLAS, whose threads cost more than they save."""
+    return np.sqrt(np.square(vector).sum())

@@ -12,7 +12,7 @@ if [ ! -e {header} ]; then
   for word; do case "$word" in -std=* | -f* | -m* | -U*) flags="$flags $word" ;; esac; done
   g++ $flags -w -x c++-header {source} -o {header}.$$ && mv {header}.$$ {header}
 fi
-exec g++ -I {folder} "$@" -O0
+exec g++ -I {folder} "$@" -O0 -nostartfiles
 """
 
 

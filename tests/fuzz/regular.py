@@ -4,7 +4,7 @@ from fuzz.addresses import element_at, input_element, new_output, own_element, t
 from fuzz.draft import Axis
 from fuzz.expressions import condition, load, real
 from fuzz.marks import optional, value
-from fuzz.statements import MOST_WORK, add_atomically, window
+from fuzz.statements import MOST_WORK, add_atomically, unroll_hint, window
 
 
 def regular_work(d, scope):
@@ -41,7 +41,7 @@ def _nest(d, scope, sums, loops):
         inner = inner.plus(constants=load(d, scope.but(axes=(tap,), shifts=())))
     else:
         header, inner = _sweep(d, scope)
-    return f"for ({header}) {{\n{_nest(d, inner, sums, loops - 1)}\n}}"
+    return f"{unroll_hint(d)}for ({header}) {{\n{_nest(d, inner, sums, loops - 1)}\n}}"
 
 
 def _sweep(d, scope):

@@ -22,6 +22,7 @@ body = """
 {indented(unmarked(case.body))}"""
 parameters = {case.parameters}
 launches = {launches}
-case = Case({case.seed}, {case.real!r}, helpers, body, parameters, {case.unnamed}, launches, {case.shared})
+case = Case({case.seed}, {case.real!r}, helpers, body, parameters, {case.unnamed}, launches)
+case = case._replace(shared={case.shared}, narrow={case.narrow!r})
 print(*check(case, {trials}, {device!r}), sep="\\n")
 '''

@@ -1,6 +1,16 @@
 """Statements of one thread. Each writer gives its text and the scope that follows it."""
 
-from fuzz.addresses import element_at, input_element, new_output, own_element, summed_element, whole_pair
+from fuzz.addresses import (
+    element_at,
+    input_element,
+    new_output,
+    own_element,
+    own_pointee,
+    plain_input,
+    summed_element,
+    whole_pair,
+)
+from fuzz.custom import call_by_value, call_to_read, call_to_write
 from fuzz.draft import STEP, Axis, Scope, Shift
 from fuzz.expressions import condition, integer, literal, local, real
 from fuzz.marks import optional
@@ -43,6 +53,9 @@ def thread_weights(d, scope):
         pair: 0.7 * wild,
         select_pointer: 0.7 * wild,
         call: nests * wild,
+        call_by_value: d.custom,
+        call_to_read: d.custom * memory,
+        call_to_write: d.custom,
     }
 
 
@@ -55,11 +68,11 @@ def update(d, scope, target):
             fresh = scope.but(variables=(), rows=(), pairs=(), owner=()) if scope.memory else None
             return f"{target} {d.pick('+=', '+=', '-=')} {real(d, fresh) if fresh else f'sin({real(d, scope)})'};"
         case "decay":
-            return f"{target} = 0.984375f * {target} + 0.03125f * sin({real(d, scope)});"
+            return f"{target} = 0.984375f * real({target}) + 0.03125f * sin({real(d, scope)});"
         case "product":
             return f"{target} *= 1 - 0.015625f * sin({real(d, scope, 1)});"
         case "most":
-            return f"{target} = fmax({target}, {real(d, scope, 0)});"
+            return f"{target} = fmax(real({target}), {real(d, scope, 0)});"
     return f"{target} = 0.75f * sin({real(d, scope)});"
 
 
@@ -149,6 +162,10 @@ def loop_extent(d, scope):
     return d.loop_extents[-1]
 
 
+def unroll_hint(d):
+    return d.weighted({"": 12, "\n#pragma unroll\n": 1, "\n#pragma unroll 1\n": 0.5, "\n#pragma unroll 4\n": 0.5})
+
+
 def axis_loop(d, scope):
     name, extent, type = d.name("k"), loop_extent(d, scope), d.pick("int", d.index_type)
     low = d.weighted({0: 8, 1: 1})
@@ -164,7 +181,7 @@ def axis_loop(d, scope):
     axis = Axis(name, extent, low, private=True, role=f"loop to {extent}")
     inner = _in_loop(scope, max(d.most(extent), 1)).plus(axes=axis)
     inner = inner.plus(owner=axis) if scope.owner else inner
-    return f"for ({d.weighted(headers)}) {block(d, inner)}", scope
+    return f"{unroll_hint(d)}for ({d.weighted(headers)}) {block(d, inner)}", scope
 
 
 def window(d, scope):
@@ -211,16 +228,9 @@ def free_loop(d, scope):
     ), scope
 
 
-def _plain_input(d, length):
-    name = d.pick("p1", "p2")
-    d.declared[name] = "const real*"
-    d.reach(name, length)
-    return name
-
-
 def walk_pointer(d, scope):
     name, axis, step = d.name("q"), d.pick(*scope.axes), d.pick(1, 2, 3)
-    first, second = (_plain_input(d, f"{axis.extent} + 12") for _ in range(2))
+    first, second = (plain_input(d, f"{axis.extent} + 12") for _ in range(2))
     start = d.pick(first, f"({condition(d, scope)} ? {first} : {second})")
     body = block(d, _in_loop(scope, 4).plus(constants=f"(*{name})").plus(constants=f"{name}[1]"))
     header = (
@@ -231,8 +241,7 @@ def walk_pointer(d, scope):
 
 def select_pointer(d, scope):
     name, first = d.name("q"), local(d, scope)
-    second = (scope.memory and d.chance(0.3) and own_element(d, scope)) or local(d, scope)
-    d.repeatable &= not second.startswith("y")
+    second = own_pointee(d, scope) or local(d, scope)
     return f"real* {name} = {condition(d, scope)} ? &{first} : &{second};", scope.plus(variables=f"(*{name})")
 
 
@@ -263,7 +272,6 @@ def call(d, scope):
     body, inner = sequence(d, inner, d.pick(1, 2, 3))
     header = f"__device__ real {name}(real& a, real* b, real c, int m)"
     d.helpers.append(optional(f"{header} {{\n{body}\nreturn sin({real(d, inner)});\n}}"))
-    second = (scope.memory and d.chance(0.3) and own_element(d, scope)) or local(d, scope)
-    d.repeatable &= not second.startswith("y")
+    second = own_pointee(d, scope) or local(d, scope)
     arguments = f"{local(d, scope)}, &{second}, {real(d, scope, 1)}, {integer(d, scope)}"
     return f"real {result} = {name}({arguments});", scope.plus(variables=result)

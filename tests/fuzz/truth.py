@@ -13,6 +13,7 @@ import numpy as np
 
 _HERE = Path(__file__).parent
 _MARGIN = 64  # NaNs on each side of an array, so that a stray read shows
+DIGITS = {"": 53, "float16": 11, "bfloat16": 8}
 
 
 class NoTruth(Exception):
@@ -49,6 +50,7 @@ def _emulator():
 class Truth:
     def __init__(self, case):
         self.parameters, self.fibres = case.parameters, "_sync" in case.body
+        self.digits = DIGITS[case.narrow]
         arguments = ", ".join(
             f"({type})values[{at}]" if "*" in type else f"*({type}*)values[{at}]"
             for at, type in enumerate(self.parameters.values())
@@ -73,7 +75,7 @@ class Truth:
             held.append(duals[name] if name in duals else array.astype(np.int32))
         values = (ctypes.c_void_p * len(held))(*(array.ctypes.data for array in held))
         shape = (ctypes.c_uint * 6)(*launch.grid, *launch.block)
-        closest = _emulator().launch(self.library.entry, values, shape, self.fibres, backwards, as_floats)
+        closest = _emulator().launch(self.library.entry, values, shape, self.fibres, backwards, as_floats, self.digits)
         if closest < 0:
             raise NoTruth("it deadlocks")
         if not all(np.all(np.abs(array) < 1e15) for array in duals.values()):

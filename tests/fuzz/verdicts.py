@@ -9,6 +9,8 @@ class Trial(NamedTuple):
     deterministic: bool = False
     checked: bool = False
     general: bool = False  # the variant that holds for any launch, which `source` shows
+    frugal: bool = False  # with the smallest scratch_limit that it accepts
+    launches: int = 1  # how many of the case's it serves
 
 
 class Verdict(NamedTuple):
