@@ -2,32 +2,52 @@
 
 from __future__ import annotations
 
-import functools
 import gc
 import sys
-from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from retrograde.errors import SourceError
 
-_FRAMES = 20_000
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
+class _Settings:
+    """They are the whole process's, so they are put back only when the last compilation ends."""
 
-def compilation(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    @functools.wraps(function)
-    def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        # The limit is shared by all threads, so lowering it again could pull it from under another compilation.
-        sys.setrecursionlimit(max(sys.getrecursionlimit(), _FRAMES))
-        collecting = gc.isenabled()
-        gc.disable()  # each full collection walks all the IR, which makes a long kernel's time quadratic
-        try:
-            return function(*args, **kwargs)
-        except RecursionError:
-            raise SourceError(None, "with its calls inlined, the code is nested too deeply") from None
-        finally:
-            if collecting:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.wanted: list[int] = []  # the frames that each running compilation asked for
+        self.usual_limit, self.collecting = 0, True
+
+    def enter(self, frames: int) -> None:
+        with self.lock:
+            if not self.wanted:
+                self.usual_limit, self.collecting = sys.getrecursionlimit(), gc.isenabled()
+                gc.disable()  # each full collection walks all the IR, which makes a long kernel's time quadratic
+            self.wanted.append(frames)
+            sys.setrecursionlimit(self.usual_limit + max(self.wanted))
+
+    def leave(self, frames: int) -> None:
+        with self.lock:
+            self.wanted.remove(frames)
+            sys.setrecursionlimit(self.usual_limit + max(self.wanted, default=0))
+            if self.collecting and not self.wanted:
                 gc.enable()
 
-    return wrapper
+
+_settings = _Settings()
+
+
+@contextmanager
+def compiling(frames: int) -> Iterator[None]:
+    """Lets Python recurse `frames` deeper than usual."""
+    _settings.enter(frames)
+    try:
+        yield
+    except RecursionError:
+        raise SourceError(None, "with its calls inlined, the code is nested too deeply") from None
+    finally:
+        _settings.leave(frames)
+
+
+compilation = compiling(20_000)  # a decorator. The passes also recurse through C, whose stack holds little more

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 from retrograde.errors import SourceError, Span
+from retrograde.limits import compiling
 
 MAX_DEPTH = 25_000
 MAX_OPERATORS = 100_000
@@ -20,7 +20,7 @@ _FRAMES_PER_LEVEL = 12
 _SAFE_ON_ANY_STACK = 500
 _LARGE_STACK = 1 << 30  # only what is used takes memory
 _LONG_STATEMENT = re.compile(rf"(?<![^;{{}}])[^;{{}}]{{{_SAFE_ON_ANY_STACK},}}+(?!}})")  # and not a list in braces
-_lock = threading.RLock()  # all these settings are the whole process's
+_lock = threading.Lock()  # the size of new threads' stacks is the whole process's
 
 
 def is_deep(texts: Mapping[str, str]) -> bool:
@@ -57,12 +57,5 @@ def on_large_stack(parse: Callable[[], int]) -> int:
             del os.environ["LIBCLANG_NOTHREADS"]
 
 
-@contextmanager
-def room_to_recurse() -> Iterator[None]:
-    with _lock:
-        limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(limit + _FRAMES_PER_LEVEL * MAX_DEPTH)
-        try:
-            yield
-        finally:
-            sys.setrecursionlimit(limit)
+def room_to_recurse() -> AbstractContextManager[None]:
+    return compiling(_FRAMES_PER_LEVEL * MAX_DEPTH)
