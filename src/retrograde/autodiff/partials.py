@@ -1,4 +1,4 @@
-"""The derivative of each scalar function. One table serves reverse and forward mode.
+"""The derivative of each scalar function, for reverse and forward mode alike. Most are in include/math_table.h.
 
 A rule has a formula for each operand: `d` times the partial derivative. The operands are `x, y, z, w` and the result
 is `r`. Functions are in their double spelling. `... if c else 0` contributes exactly zero where `c` fails.
@@ -7,7 +7,11 @@ is `r`. Functions are in their double spelling. `... if c else 0` contributes ex
 from __future__ import annotations
 
 import re
+from pathlib import Path
 
+_MATH_TABLE = (Path(__file__).parents[1] / "include" / "math_table.h").read_text(encoding="ascii")
+
+# The IR's primitives, and the functions whose parameters do not fit the math table.
 PARTIALS = {
     "add": "d, d",
     "sub": "d, -d",
@@ -19,70 +23,17 @@ PARTIALS = {
     "cast": "d",
     "select": "0, d if x else 0, d if not x else 0",
     "only_if": "0, d if x else 0",
-    "fabs": "(d if x > 0 else -d) if x != 0 else 0",
-    "fmin": "(0.5 * d if x == y else d) if r == x else 0, (0.5 * d if x == y else d) if r == y else 0",
-    "fmax": "(0.5 * d if x == y else d) if r == x else 0, (0.5 * d if x == y else d) if r == y else 0",
-    "fdim": "d if x > y else 0, -d if x > y else 0",
     "saturate": "d if x >= 0 and x <= 1 else 0",
-    "copysign": "(d if r == x else -d) if x != 0 else 0, 0",
-    "fmod": "d, -d * rint((x - r) / y)",
-    "remainder": "d, -d * rint((x - r) / y)",
-    "nextafter": "d, 0",
     "ldexp": "ldexp(d, y), 0",
     "scalbn": "scalbn(d, y), 0",
     "scalbln": "scalbln(d, y), 0",
-    "sqrt": "0.5 * d / r",
-    "rsqrt": "d * r * (-0.5 * (r * r))",
-    "cbrt": "d / (3 * r * r)",
-    "rcbrt": "-d * r / (3 * x)",
-    "pow": "d * y * pow(x, y - 1) if y != 0 else 0, d * r * log(x) if x != 0 else 0",
-    "exp": "d * r",
-    "exp2": "d * r * LN2",
-    "exp10": "d * r * LN10",
-    "expm1": "d * exp(x)",
-    "log": "d / x",
-    "log2": "d * (1 / LN2) / x",
-    "log10": "d * (1 / LN10) / x",
-    "log1p": "d / (1 + x)",
-    "sin": "d * cos(x)",
-    "cos": "-d * sin(x)",
-    "tan": "d * (1 + r * r)",
-    "sinpi": "d * PI * cospi(x)",
-    "cospi": "-d * PI * sinpi(x)",
-    "asin": "d * rsqrt((1 - x) * (1 + x))",
-    "acos": "-d * rsqrt((1 - x) * (1 + x))",
-    "atan": "d / (1 + x * x)",
-    "atan2": "d * (y * rhypot(x, y)) * rhypot(x, y), -d * (x * rhypot(x, y)) * rhypot(x, y)",
-    "sinh": "d * cosh(x)",
-    "cosh": "d * sinh(x)",
-    "tanh": "d * (1 - r * r)",
-    "asinh": "d * rhypot(x, 1)",
-    "acosh": "d * rsqrt(x - 1) * rsqrt(x + 1)",
-    "atanh": "d / ((1 - x) * (1 + x))",
-    "hypot": ", ".join(f"d * ({v} / r) if r != 0 else 0" for v in "xy"),
     "norm3d": ", ".join(f"d * ({v} / r) if r != 0 else 0" for v in "xyz"),
     "norm4d": ", ".join(f"d * ({v} / r) if r != 0 else 0" for v in "xyzw"),
-    "rhypot": ", ".join(f"-d * ({v} * r) * r * r" for v in "xy"),
     "rnorm3d": ", ".join(f"-d * ({v} * r) * r * r" for v in "xyz"),
     "rnorm4d": ", ".join(f"-d * ({v} * r) * r * r" for v in "xyzw"),
-    "erf": "d * (2 / ROOT_PI) * exp(-x * x)",
-    "erfc": "d * (-2 / ROOT_PI) * exp(-x * x)",
-    "erfcx": "d * (erfcx_tail(1 / (x * x)) if x > (8 if SINGLE else 64) else 2 * x * r - 2 / ROOT_PI)",
-    "erfinv": "d * (ROOT_PI / 2) * exp(r * r)",
-    "erfcinv": "d * (-ROOT_PI / 2) * exp(r * r)",
-    "normcdf": "d * (1 / ROOT_2PI) * exp(-0.5 * x * x)",
-    "normcdfinv": "d * ROOT_2PI * exp(0.5 * r * r)",
-    "lgamma": "d * digamma(x)",
-    "tgamma": "d * r * digamma(x)",
-    "j0": "-d * j1(x)",
-    "j1": "d * (0.5 if x == 0 else j0(x) - r / x)",
     "jn": "0, d * (-j1(y) if x == 0 else 0.5 * (jn(x - 1, y) - jn(x + 1, y)))",
-    "y0": "-d * y1(x)",
-    "y1": "d * (y0(x) - r / x)",
     "yn": "0, d * (-y1(y) if x == 0 else 0.5 * (yn(x - 1, y) - yn(x + 1, y)))",
-    "cyl_bessel_i0": "d * cyl_bessel_i1(x)",
-    "cyl_bessel_i1": "d * (0.5 if x == 0 else cyl_bessel_i0(x) - r / x)",
-    **dict.fromkeys(["floor", "ceil", "trunc", "rint", "nearbyint", "round", "logb"], "0"),
+    **dict(re.findall(r'^RG_\w+\((\w+), "(.*)"', _MATH_TABLE, re.MULTILINE)),
 }
 
 # One that overflowed and was then divided away, as in a sigmoid, must give a zero adjoint no slope rather than NaN.

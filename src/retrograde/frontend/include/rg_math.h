@@ -27,33 +27,25 @@ template <class R, class... T> using __rg_promoted = typename __rg_if<(__is_arit
   extern "C" RG_LIBRARY D name(double);                       \
   RG_FUNCTION F name(float x) { return name##f(x); }          \
   template <class T> RG_FUNCTION __rg_promoted<D, T> name(T x) { return name(double(x)); }
-#define RG_BINARY_ONLY(name)                                         \
+#define RG_BINARY(name)                                              \
   extern "C" RG_LIBRARY float name##f(float, float);                 \
   extern "C" RG_LIBRARY double name(double, double);                 \
   RG_FUNCTION float name(float x, float y) { return name##f(x, y); } \
   template <class T, class U> RG_FUNCTION __rg_promoted<double, T, U> name(T x, U y) { return name(double(x), double(y)); }
 #define RG_STD(name) namespace std { using ::name, ::name##f; }
-#define RG_CUDA_UNARY(name) RG_UNARY_TO(float, double, name)
-#define RG_UNARY(name) RG_CUDA_UNARY(name) RG_STD(name)
 #define RG_TO_INTEGER(I, name) RG_UNARY_TO(I, I, name) RG_STD(name)
-#define RG_BINARY(name) RG_BINARY_ONLY(name) RG_STD(name)
 
 RG_FUNCTION float pow(float x, int n);
 
-RG_UNARY(sqrt) RG_UNARY(cbrt) RG_UNARY(exp) RG_UNARY(exp2) RG_UNARY(expm1) RG_UNARY(fabs)
-RG_UNARY(log) RG_UNARY(log2) RG_UNARY(log10) RG_UNARY(log1p) RG_UNARY(logb)
-RG_UNARY(sin) RG_UNARY(cos) RG_UNARY(tan) RG_UNARY(asin) RG_UNARY(acos) RG_UNARY(atan)
-RG_UNARY(sinh) RG_UNARY(cosh) RG_UNARY(tanh) RG_UNARY(asinh) RG_UNARY(acosh) RG_UNARY(atanh)
-RG_UNARY(erf) RG_UNARY(erfc) RG_UNARY(lgamma) RG_UNARY(tgamma)
-RG_UNARY(floor) RG_UNARY(ceil) RG_UNARY(trunc) RG_UNARY(round) RG_UNARY(rint) RG_UNARY(nearbyint)
-RG_CUDA_UNARY(rsqrt) RG_CUDA_UNARY(rcbrt) RG_CUDA_UNARY(exp10) RG_CUDA_UNARY(sinpi) RG_CUDA_UNARY(cospi)
-RG_CUDA_UNARY(erfinv) RG_CUDA_UNARY(erfcinv) RG_CUDA_UNARY(erfcx) RG_CUDA_UNARY(normcdf) RG_CUDA_UNARY(normcdfinv)
-RG_CUDA_UNARY(j0) RG_CUDA_UNARY(j1) RG_CUDA_UNARY(y0) RG_CUDA_UNARY(y1)
-RG_CUDA_UNARY(cyl_bessel_i0) RG_CUDA_UNARY(cyl_bessel_i1)
+#define RG_STANDARD_1(name, ...) RG_UNARY_TO(float, double, name) RG_STD(name)
+#define RG_STANDARD_2(name, ...) RG_BINARY(name) RG_STD(name)
+#define RG_POSIX_1(name, ...) RG_UNARY_TO(float, double, name)
+#define RG_CUDA_1(name, ...) RG_UNARY_TO(float, double, name)
+#define RG_CUDA_2(name, ...) RG_BINARY(name)
+#include "../../include/math_table.h"
+
 RG_TO_INTEGER(int, ilogb) RG_TO_INTEGER(long, lrint) RG_TO_INTEGER(long, lround)
 RG_TO_INTEGER(long long, llrint) RG_TO_INTEGER(long long, llround)
-RG_BINARY(pow) RG_BINARY(atan2) RG_BINARY(hypot) RG_BINARY(fmod) RG_BINARY(remainder) RG_BINARY(fdim)
-RG_BINARY(fmin) RG_BINARY(fmax) RG_BINARY(copysign) RG_BINARY(nextafter) RG_BINARY_ONLY(rhypot)
 
 RG_FUNCTION float pow(float x, int n) { return powf(x, float(n)); }
 
@@ -185,10 +177,7 @@ RG_FUNCTION double __hiloint2double(int high, int low) {
 }
 
 #undef RG_UNARY_TO
-#undef RG_BINARY_ONLY
 #undef RG_STD
-#undef RG_CUDA_UNARY
-#undef RG_UNARY
 #undef RG_TO_INTEGER
 #undef RG_BINARY
 #undef RG_OF_TYPE

@@ -2,28 +2,26 @@
 // units in the last place, since tests take finite differences through it.
 #pragma once
 
-// `name` and `namef`, and the overload of `name` for floats.
-#define RG_OVERLOAD_1(name) inline auto name(float x) { return name##f(x); }
-#define RG_OVERLOAD_2(name) inline float name(float x, float y) { return name##f(x, y); }
 #define RG_FROM_C(Double, Float, name, ...) \
     extern "C" Double name(double, ##__VA_ARGS__) noexcept; \
     extern "C" Float name##f(float, ##__VA_ARGS__) noexcept;
-#define RG_C_1(name) RG_FROM_C(double, float, name) RG_OVERLOAD_1(name)
-#define RG_C_2(name) \
-    extern "C" double name(double, double) noexcept; \
-    extern "C" float name##f(float, float) noexcept; \
-    RG_OVERLOAD_2(name)
+#define RG_OVERLOAD_1(name) inline float name(float x) { return name##f(x); }
+#define RG_OVERLOAD_2(name) inline float name(float x, float y) { return name##f(x, y); }
 #define RG_VIA_DOUBLE(name) \
     inline float name##f(float x) { return float(name(double(x))); } \
     RG_OVERLOAD_1(name)
 
-RG_C_1(sin) RG_C_1(cos) RG_C_1(tan) RG_C_1(asin) RG_C_1(acos) RG_C_1(atan)
-RG_C_1(sinh) RG_C_1(cosh) RG_C_1(tanh) RG_C_1(asinh) RG_C_1(acosh) RG_C_1(atanh)
-RG_C_1(exp) RG_C_1(exp2) RG_C_1(expm1) RG_C_1(log) RG_C_1(log2) RG_C_1(log10) RG_C_1(log1p) RG_C_1(logb)
-RG_C_1(sqrt) RG_C_1(cbrt) RG_C_1(erf) RG_C_1(erfc) RG_C_1(lgamma) RG_C_1(tgamma)
-RG_C_1(fabs) RG_C_1(floor) RG_C_1(ceil) RG_C_1(trunc) RG_C_1(round) RG_C_1(rint) RG_C_1(nearbyint)
-RG_C_2(pow) RG_C_2(atan2) RG_C_2(hypot) RG_C_2(fmod) RG_C_2(remainder) RG_C_2(fdim)
-RG_C_2(fmin) RG_C_2(fmax) RG_C_2(copysign) RG_C_2(nextafter)
+// CUDA's own are defined further down, as they use the others.
+#define RG_STANDARD_1(name, ...) RG_FROM_C(double, float, name) RG_OVERLOAD_1(name)
+#define RG_STANDARD_2(name, ...) \
+    extern "C" double name(double, double) noexcept; \
+    extern "C" float name##f(float, float) noexcept; \
+    RG_OVERLOAD_2(name)
+#define RG_POSIX_1(name, ...) extern "C" double name(double) noexcept; RG_VIA_DOUBLE(name)
+#define RG_CUDA_1(...)
+#define RG_CUDA_2(...)
+#include "../math_table.h"
+
 RG_FROM_C(int, int, ilogb) RG_FROM_C(long, long, lrint) RG_FROM_C(long, long, lround)
 RG_FROM_C(long long, long long, llrint) RG_FROM_C(long long, long long, llround)
 RG_FROM_C(double, float, ldexp, int) RG_FROM_C(double, float, scalbn, int) RG_FROM_C(double, float, scalbln, long)
@@ -38,8 +36,7 @@ double remquo(double, double, int*) noexcept;
 float remquof(float, float, int*) noexcept;
 double nan(const char*) noexcept;
 float nanf(const char*) noexcept;
-double j0(double) noexcept, j1(double) noexcept, jn(int, double) noexcept;
-double y0(double) noexcept, y1(double) noexcept, yn(int, double) noexcept;
+double jn(int, double) noexcept, yn(int, double) noexcept;
 }
 
 inline float fma(float x, float y, float z) { return fmaf(x, y, z); }
@@ -79,59 +76,57 @@ inline double erfinv_near_zero(double y) {
     return x;
 }
 
-}  // namespace rg
-
-inline double exp10(double x) { return pow(10.0, x); }
-inline double rsqrt(double x) { return 1 / sqrt(x); }
-inline double rcbrt(double x) { return 1 / cbrt(x); }
-inline double cyl_bessel_i0(double x) { return rg::bessel_i(0, x); }
-inline double cyl_bessel_i1(double x) { return rg::bessel_i(1, x); }
-
-inline double sinpi(double x) {
+inline double sin_pi(double x) {
     const double turn = remainder(x, 2.0), size = fabs(turn), folded = size > 0.5 ? 1 - size : size;
-    return copysign(sin(rg::pi * folded), folded == 0 ? x : turn);
+    return copysign(sin(pi * folded), folded == 0 ? x : turn);
 }
 
-inline double cospi(double x) {
+inline double cos_pi(double x) {
     const double size = fabs(remainder(x, 2.0));
-    return size < 0.25 ? cos(rg::pi * size) : sin(rg::pi * (0.5 - size));
+    return size < 0.25 ? cos(pi * size) : sin(pi * (0.5 - size));
 }
 
-inline double erfcx(double x) {
-    if (x < -27) return rg::infinity;
+inline double scaled_erfc(double x) {
+    if (x < -27) return infinity;
     if (x < 25) return exp(x * x) * (1 + fma(x, x, -(x * x))) * erfc(x);  // the second factor restores x * x's rounding
     double term = 1, sum = 1;
     for (int k = 1; k < 10; ++k) sum += term *= (0.5 - k) / (x * x);
-    return sum / rg::root_pi / x;
+    return sum / root_pi / x;
 }
 
-inline double erfcinv(double y) {
-    if (y >= 0.5 && y <= 1.5) return rg::erfinv_near_zero(1 - y);
+inline double inverse_erfc(double y) {
+    if (y >= 0.5 && y <= 1.5) return erfinv_near_zero(1 - y);
     const double tail = y > 1 ? 2 - y : y, target = log(tail);
     double x = sqrt(-target);
     for (int step = 0; step < 6 && tail > 0; ++step) {  // Newton's method on log(erfc(x)), which cannot underflow
-        const double scaled = erfcx(x);
-        x += (log(scaled) - x * x - target) * scaled * rg::root_pi / 2;
+        const double scaled = scaled_erfc(x);
+        x += (log(scaled) - x * x - target) * scaled * root_pi / 2;
     }
     return y > 1 ? -x : x;
 }
 
-inline double erfinv(double y) { return fabs(y) <= 0.5 ? rg::erfinv_near_zero(y) : copysign(erfcinv(1 - fabs(y)), y); }
-inline double normcdfinv(double p) { return 0 - rg::root_two * erfcinv(2 * p); }
-
-inline double normcdf(double x) {
-    if (!(x < -1 && x > -40)) return erfc(-x / rg::root_two) / 2;
-    return erfcx(-x / rg::root_two) / 2 * (1 - fma(x, x, -(x * x)) / 2) * exp(-(x * x) / 2);
+inline double inverse_erf(double y) {
+    return fabs(y) <= 0.5 ? erfinv_near_zero(y) : copysign(inverse_erfc(1 - fabs(y)), y);
 }
 
-RG_VIA_DOUBLE(exp10) RG_VIA_DOUBLE(rsqrt) RG_VIA_DOUBLE(rcbrt) RG_VIA_DOUBLE(sinpi) RG_VIA_DOUBLE(cospi)
-RG_VIA_DOUBLE(erfcx) RG_VIA_DOUBLE(erfinv) RG_VIA_DOUBLE(erfcinv) RG_VIA_DOUBLE(normcdf) RG_VIA_DOUBLE(normcdfinv)
-RG_VIA_DOUBLE(cyl_bessel_i0) RG_VIA_DOUBLE(cyl_bessel_i1)
-RG_VIA_DOUBLE(j0) RG_VIA_DOUBLE(j1) RG_VIA_DOUBLE(y0) RG_VIA_DOUBLE(y1)
+inline double normal_cdf(double x) {
+    if (!(x < -1 && x > -40)) return erfc(-x / root_two) / 2;
+    return scaled_erfc(-x / root_two) / 2 * (1 - fma(x, x, -(x * x)) / 2) * exp(-(x * x) / 2);
+}
+
+}  // namespace rg
+
+#define RG_STANDARD_1(...)
+#define RG_STANDARD_2(...)
+#define RG_POSIX_1(...)
+#define RG_CUDA_1(name, partials, ...) inline double name(double x) { return __VA_ARGS__; } RG_VIA_DOUBLE(name)
+#define RG_CUDA_2(name, partials, ...) \
+    inline double name(double x, double y) { return __VA_ARGS__; } \
+    inline float name##f(float x, float y) { return float(name(double(x), double(y))); }
+#include "../math_table.h"
 
 #define RG_BOTH_PRECISIONS(T, f) \
     inline T fdivide##f(T x, T y) { return x / y; } \
-    inline T rhypot##f(T x, T y) { return T(1 / hypot(double(x), double(y))); } \
     inline T norm3d##f(T x, T y, T z) { return T(hypot(hypot(double(x), double(y)), double(z))); } \
     inline T norm4d##f(T x, T y, T z, T w) { return T(hypot(norm3d(x, y, z), double(w))); } \
     inline T rnorm3d##f(T x, T y, T z) { return T(1 / norm3d(x, y, z)); } \
@@ -164,7 +159,5 @@ inline unsigned long long ullmax(unsigned long long a, unsigned long long b) { r
 #undef RG_OVERLOAD_1
 #undef RG_OVERLOAD_2
 #undef RG_FROM_C
-#undef RG_C_1
-#undef RG_C_2
 #undef RG_VIA_DOUBLE
 #undef RG_BOTH_PRECISIONS
