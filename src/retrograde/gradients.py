@@ -12,8 +12,10 @@ from retrograde.adjoint_arguments import (
     parse_names,
     split_launch_options,
 )
+from retrograde.arguments import Call
 from retrograde.errors import ArgumentError
 from retrograde.functions import Function, Target
+from retrograde.in_place import Groups, InPlace, find_groups
 from retrograde.instances import Instance
 from retrograde.launching import launch_shape, stream_handle
 from retrograde.module import target_of
@@ -51,6 +53,7 @@ class Gradient:
         self._target, self._names, self._options = target, names, options
         self._limit = -1 if scratch_limit is None else min(operator.index(scratch_limit), 1 << 62)
         self._instances: dict[Function, Instance] = {}
+        self._in_place: dict[tuple[Instance, Groups], InPlace] = {}
         self._warm = WarmCalls()
         self._fixed = self._instance(target.fixed) if target.fixed else None
 
@@ -61,6 +64,13 @@ class Gradient:
 
     def _resolve(self, args: Sequence[object]) -> Instance:
         return self._fixed or self._instance(self._target.resolve(args))
+
+    def _serving(self, instance: Instance, call: Call) -> Instance | InPlace:
+        if not (groups := find_groups(instance, call)):
+            return instance
+        if (instance, groups) not in self._in_place:
+            self._in_place[instance, groups] = InPlace(instance, groups)
+        return self._in_place[instance, groups]
 
     def _require(self, kernel: bool, method: str) -> None:
         if kernel != (self._target.kind == "kernel"):
@@ -84,7 +94,7 @@ class Gradient:
             return
         instance = self._resolve(args[:count])
         call = instance.function.bind(args[:count], stream)
-        executable = instance.execute(*shape, call, args[count:])
+        executable = self._serving(instance, call).execute(*shape, call, args[count:])
         if key and executable and instance.is_flat:
             self._warm.remember(shape, key, args[:count], call, executable)
 
@@ -95,7 +105,8 @@ class Gradient:
         self._require(True, "pullback")
         grid, block, shared_mem = launch_shape(grid, block, shared_mem)
         instance = self._resolve(args)
-        return instance.pullback(grid, block, shared_mem, instance.function.bind(args, stream_handle(stream)), seeds)
+        call = instance.function.bind(args, stream_handle(stream))
+        return self._serving(instance, call).pullback(grid, block, shared_mem, call, seeds)
 
     def execute(self, *args: Any) -> Any:
         """Call the function, give its result, and add that result's gradient to the adjoints after the arguments."""
@@ -104,7 +115,8 @@ class Gradient:
         instance = self._resolve(args[:count])
         if len(args) != count + len(instance.parameters):
             raise miscounted("execute", self._target, instance.parameters, "adjoints", len(args))
-        return instance.call(instance.function.bind(args[:count]), args[count:])
+        call = instance.function.bind(args[:count])
+        return self._serving(instance, call).call(call, args[count:])
 
     @property
     def source(self) -> str:
@@ -123,7 +135,8 @@ class Gradient:
         self._require(True, "explain")
         grid, block, shared_mem = launch_shape(grid, block, shared_mem)
         instance = self._resolve(args)
-        return instance.explain(grid, block, shared_mem, instance.function.bind(args))
+        call = instance.function.bind(args)
+        return self._serving(instance, call).explain(grid, block, shared_mem, call)
 
     def _repr_html_(self) -> str | None:
         """In a notebook, the highlighted source."""
