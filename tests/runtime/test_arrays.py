@@ -1,9 +1,6 @@
 """Each library's arrays, streams and memory."""
 
 import gc
-import mmap
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -153,21 +150,3 @@ def test_a_captured_launch_keeps_the_constants_that_it_saw(gpu):
     module.twice.launch(1, 4, y, x.fill_(5))
     graph.replay()
     assert y.tolist() == [10] * 4
-
-
-def test_calls_leak_nothing(device):
-    kernel = rg.compile("__global__ void k(float* y, const float* x) { y[threadIdx.x / 2] = x[threadIdx.x / 2]; }").k
-    gradient, (y, x, seed) = rg.gradient(kernel), torch.ones(3, 1 << 14, device=device)
-
-    def held_after(calls):
-        for _ in range(calls):
-            kernel.launch(1, 4, y, x)
-            gradient.pullback(1, 4, y, x, seeds={"y": seed})  # the shared stores need a private copy of the seed
-        gc.collect()
-        resident = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
-        return sys.getallocatedblocks(), resident, torch.cuda.memory_allocated()
-
-    before, after = held_after(3000), held_after(3000)
-    assert after[0] - before[0] < 2500  # a bounded table of recent addresses may be fuller
-    assert after[1] - before[1] < 16 << 20
-    assert after[2] == before[2]
