@@ -117,7 +117,7 @@ def _run(kernel, trial, problem, device):
         _with_least_scratch(lambda limit: run(gradient_for(kernel, names, trial, limit)))
     else:
         gradients = run(gradient := gradient_for(kernel, names, trial))
-        if trial.deterministic:
+        if trial.deterministic and not problem.case.has_rival_stores(problem.launch):
             _require_unchanged("on a second run, the gradient of ", run(gradient), gradients)
 
 

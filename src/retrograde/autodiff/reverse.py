@@ -10,7 +10,6 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from retrograde.analysis.activity import Contents, Node
-from retrograde.analysis.flow import read_by
 from retrograde.autodiff.adjoints import Adjoint, Adjoints, Shadows
 from retrograde.autodiff.formulas import differentiable_operands, term
 from retrograde.autodiff.partials import OVERFLOWING, rule_name
@@ -229,8 +228,7 @@ class _Reverser:
             for operand, result in zip(op.operands, results, strict=True):
                 self.add(adjoints, operand, Adjoint.of(b, b.cast(result, computed_as(result.type)), False))
 
-        read = {buffer for inner in forward.walk() for buffer in read_by(inner)}
-        if overwritten := {contents for contents in stored if contents[0] not in read}:
+        if overwritten := stored & {(store.buffer, store.type) for store in forward.find(Store) if store.blind}:
             _Reverser(b, Setting(overwritten, setting.shadows)).region(forward, Adjoints(b))
 
     def bind_adjoints(self, backward: Region) -> None:

@@ -124,6 +124,7 @@ class Load(Access):
 
 class Store(Access):
     writes = True
+    blind = False  # it is within a call with a custom derivative, whose source never reads this array
 
     def __init__(self, base: Value, index: Value, value: Value) -> None:
         super().__init__(base, index, value.type, [value], result=False)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from retrograde.analysis.flow import read_by
 from retrograde.errors import SourceError
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Buffer, Entry, Function, Region, Space, Value, free_in, regions_in, substitute
 from retrograde.ir.launch import Launch, parallel, triple
-from retrograde.ir.ops import Alloc, Call, Custom, LaunchValue
+from retrograde.ir.ops import Alloc, Call, Custom, LaunchValue, Store
 from retrograde.ir.types import I64
 from retrograde.passes.bits import access_floats_as_floats
 from retrograde.passes.inline import Inliner
@@ -26,6 +27,7 @@ def normalise(entry: Entry) -> Launch:
     if any(value.type.kind == "pointer" for value in body.yields):
         raise SourceError(entry.function.span, f"'{entry.signature.name}' returns a pointer, which Python cannot take")
     resolve_pointers(body)
+    _mark_blind_stores(body)
     simplify(body)
     promote(body)  # variables that were reached through a pointer that could point to several
     simplify(body)
@@ -62,6 +64,15 @@ def _inlined(function: Function, forward_mode: bool) -> Region:
         f"(up to {MOST_RECURSION} levels are unrolled)",
         "Write it as a loop.",
     )
+
+
+def _mark_blind_stores(body: Region) -> None:
+    """This must come before any load is replaced by the value that is known to be there."""
+    for custom in reversed(body.find(Custom)):  # the outermost call has the last word
+        forward = custom.regions[0]
+        read = {buffer for op in forward.walk() for buffer in read_by(op)}
+        for store in forward.find(Store):
+            store.blind = store.buffer not in read
 
 
 def _hoist_allocations(body: Region) -> None:
