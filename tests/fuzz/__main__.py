@@ -1,12 +1,14 @@
 """The hunt as a command. Its exit status is 1 if it found a fault."""
 
 import argparse
+import math
 import os
 import queue
 import sys
 import tempfile
+import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 from fuzz.generator import generate
@@ -21,14 +23,15 @@ def _options():
     parser.add_argument("--seeds", default="0:100", type=seed_range, metavar="A:B", help="from A up to B, or one seed")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--jobs", default=1, type=int)
+    parser.add_argument("--seconds", default=math.inf, type=float, help="start no kernel after this long")
+    parser.add_argument("--with", dest="word", default="", help="only kernels whose source has this, such as pullback")
     parser.add_argument("--out", type=Path, help="a folder for a script that reproduces each fault or refusal")
     parser.add_argument("--shrink", action="store_true", help="make each such kernel small first")
     return parser.parse_args()
 
 
-def _examine(seed, worker, options):
-    case = generate(seed)
-    verdict = worker.check(case, None, options.device)
+def _examine(case, worker, options):
+    seed, verdict = case.seed, worker.check(case, None, options.device)
     if verdict.kind != "right":
         print(f"seed {seed}: {verdict.kind}: {verdict.trial or ''} {verdict.detail.strip()[-400:]}", flush=True)
     if verdict.kind in ("right", "unjudged"):
@@ -43,16 +46,21 @@ def _examine(seed, worker, options):
     return verdict.kind
 
 
+def _report(kinds):
+    print(f"{kinds.total()} kernels:", ", ".join(f"{n} {kind}" for kind, n in kinds.most_common()), flush=True)
+
+
 def main():
-    options, idle = _options(), queue.SimpleQueue()
-    seeds = options.seeds
+    options, idle, start = _options(), queue.SimpleQueue(), time.monotonic()
     for _ in range(options.jobs):
         idle.put(Worker())
 
     def examine(seed):
+        if time.monotonic() - start > options.seconds or options.word not in (case := generate(seed)).source:
+            return None
         worker = idle.get()
         try:
-            return _examine(seed, worker, options)
+            return _examine(case, worker, options)
         finally:
             idle.put(worker)
 
@@ -60,12 +68,13 @@ def main():
     with tempfile.TemporaryDirectory(prefix="retrograde-fuzz-") as cache, ThreadPoolExecutor(options.jobs) as pool:
         os.environ["RETROGRADE_CACHE"] = cache
         os.environ.setdefault("CXX", quick_compiler(cache))
-        for kind in pool.map(examine, seeds):
-            kinds[kind] += 1
-            if kinds.total() % 50 == 0 or kinds.total() == len(seeds):
-                print(
-                    f"{kinds.total()} kernels:", ", ".join(f"{n} {kind}" for kind, n in kinds.most_common()), flush=True
-                )
+        for done in as_completed([pool.submit(examine, seed) for seed in options.seeds]):
+            if kind := done.result():
+                kinds[kind] += 1
+                if kinds.total() % 50 == 0:
+                    _report(kinds)
+    if kinds.total() % 50:
+        _report(kinds)
     return int(bool(kinds.keys() - {"right", "unjudged", "refused"}))
 
 
