@@ -18,7 +18,8 @@ OPTIMISATIONS = frozenset(
         "short loops",  # passes over a short row unrolled, and held in registers
         "tiles",  # shared tiles refilled or put back, rather than each value read from them saved
         "wide",  # neighbouring elements moved 16 bytes at a time
-        "checkpoints",  # a loop's state saved once a chunk
+        "checkpoints",  # a loop's state saved once a chunk, or only in the passes that need it
+        "coarsening",  # a thread does the work of several, which share loads and sums
     }
 )
 
@@ -38,6 +39,7 @@ class Request(NamedTuple):
     grid: tuple[int, ...] = (0, 0, 0)  # each extent, or 0 for any
     block: tuple[int, ...] = (0, 0, 0)
     shared_limit: int = 48 * 1024  # the bytes of shared memory that a block can have
+    device_threads: int = 1 << 18  # about as many as a large GPU holds
     deterministic: bool = False
     checked: bool = False
     optimisations: frozenset[str] = OPTIMISATIONS

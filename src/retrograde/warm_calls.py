@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import struct
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from retrograde.arguments import Call
-from retrograde.ir.numbers import Number
 from retrograde.runtime.arrays import view
 from retrograde.runtime.device import Triple
 from retrograde.runtime.host import Executable
@@ -36,12 +36,39 @@ def fingerprint(args: Sequence[Any]) -> tuple[object, ...] | None:
     return tuple(key)
 
 
-class _Warm(NamedTuple):
-    executable: Executable
-    values: list[Number]
-    sizes: list[int]
-    floats: list[int]  # the arguments that are read afresh
-    like: int  # the argument whose library gives the stream and the scratch
+class _Packed(NamedTuple):
+    floats: bytes  # their bits, as 0.0 == -0.0
+    stream: int
+    steps: list[Callable[[], None]] | None  # packed once these come a second time
+
+
+class _Warm:
+    def __init__(self, executable: Executable, call: Call, args: Sequence[Any]) -> None:
+        from retrograde.runtime.torch_arrays import stream_getter
+
+        self.executable, self.values, self.sizes = executable, call.values, call.sizes
+        self.floats = [position for position, value in enumerate(args) if type(value) is float]  # read afresh
+        self.bits = struct.Struct(f"{len(self.floats)}d").pack
+        self.like = next(position for position, value in enumerate(args) if view(value))  # gives the scratch
+        self.current_stream = stream_getter(call.device)
+        self.last = _Packed(b"", -1, None)
+
+    def run(self, shape: tuple[Triple, Triple, int], args: Sequence[Any], stream: int | None) -> None:
+        stream = self.current_stream() if stream is None else stream
+        floats, last = self.bits(*[args[position] for position in self.floats]), self.last
+        same = last.floats == floats and last.stream == stream
+        steps = last.steps if same else None
+        if steps is None:
+            values = self.values.copy()
+            for position in self.floats:
+                values[position] = args[position]
+            steps = self.executable.record(*shape, values, self.sizes, stream) if same else None
+            self.last = _Packed(floats, stream, steps)
+            if steps is None:
+                self.executable.run(*shape, values, self.sizes, stream, view(args[self.like]))
+                return
+        for step in steps:
+            step()
 
 
 class WarmCalls:
@@ -51,14 +78,9 @@ class WarmCalls:
     def repeat(self, shape: tuple[Triple, Triple, int], key: object, args: Sequence[Any], stream: int | None) -> bool:
         """Runs the call if it is remembered, and says whether it was."""
         warm = self.calls.get((shape, key))
-        like = warm and view(args[warm.like])
-        if not warm or not like:
-            return False
-        values = warm.values.copy()
-        for position in warm.floats:
-            values[position] = args[position]
-        warm.executable.run(*shape, values, warm.sizes, like.stream() if stream is None else stream, like)
-        return True
+        if warm:
+            warm.run(shape, args, stream)
+        return warm is not None
 
     def remember(
         self, shape: tuple[Triple, Triple, int], key: object, args: Sequence[Any], call: Call, executable: Executable
@@ -69,6 +91,4 @@ class WarmCalls:
         if call.like and all(size and not array.dtype.startswith("complex") for size, array in arrays):
             if len(self.calls) >= _MOST_REMEMBERED:
                 self.calls.clear()
-            floats = [position for position, value in enumerate(args) if type(value) is float]
-            like = next(position for position, value in enumerate(args) if view(value))
-            self.calls[shape, key] = _Warm(executable, call.values, call.sizes, floats, like)
+            self.calls[shape, key] = _Warm(executable, call, args)

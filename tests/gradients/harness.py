@@ -12,10 +12,11 @@ from workloads import cases
 import retrograde as rg
 from retrograde.gradients import Gradient
 from retrograde.module import target_of
-from retrograde.request import OPTIMISATIONS, Request
+from retrograde.request import Request
 
 TUNED = {}
 PLAIN = {"optimisations": frozenset()}
+LARGE = {"device_threads": 1}  # any launch then fills the device many times over
 DETERMINISTIC = {"deterministic": True}
 
 
@@ -24,9 +25,9 @@ def kernels(file, real="float"):
     return rg.load(Path(__file__).with_name("kernels") / f"{file}.cu", defines={"real": real})
 
 
-def gradient(routine, names, device, *, optimisations=OPTIMISATIONS, deterministic=False, scratch_limit=None):
-    """As `rg.gradient`, but in checking mode on the CPU, and with a choice of optimisations."""
-    request = Request((), optimisations=optimisations, deterministic=deterministic, checked=device == "cpu")
+def gradient(routine, names, device, *, scratch_limit=None, **options):
+    """As `rg.gradient`, but in checking mode on the CPU, and with any of a `Request`'s options."""
+    request = Request((), **{"checked": device == "cpu"} | options)
     return Gradient(target_of(routine, ""), frozenset(names.split(", ")), request, scratch_limit)
 
 
@@ -166,7 +167,7 @@ class Launch:
         self.check_execute_kernel(device, **PLAIN)
 
     def explain(self, device, **options):
-        grad = gradient(self.kernel, self.names, device, **options)
+        grad = gradient(self.kernel, self.names, device, checked=False, **options)
         return grad.explain(self.grid, self.block, *self.on(device), shared_mem=self.shared_mem)
 
 

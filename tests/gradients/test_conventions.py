@@ -325,11 +325,12 @@ def test_scratch_grows_as_the_root_of_a_loop_s_length(module, device):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
-def test_deterministic_sums_span_the_whole_range(dtype, module, device):
+@pytest.mark.parametrize("scratch_limit", [None, 1000], ids=["a bin for every place", "the highest places"])
+def test_deterministic_sums_span_the_whole_range(scratch_limit, dtype, module, device):
     large, small, inf, nan = torch.finfo(dtype).max / 4, torch.finfo(dtype).tiny * 4, torch.inf, torch.nan
-    pairs = [(inf, 1), (inf, -inf), (nan, 1), (small, small), (large, large), (3 * large, 3 * large), (1, -0.25)]
+    pairs = [(inf, 1), (inf, -inf), (nan, 1), (small, small / 64), (large, large), (3 * large, 3 * large), (1, -0.25)]
     seed, table = torch.tensor(pairs, dtype=dtype, device=device), torch.arange(14, device=device).int() // 2
-    grad = rg.gradient(module["look_up<auto>"], deterministic=True)
+    grad = rg.gradient(module["look_up<auto>"], deterministic=True, scratch_limit=scratch_limit)
     y, x = torch.ones(2, 14, dtype=dtype, device=device)
     found = grad.pullback(1, 14, y, x[:7], table, seeds={"y": seed})
     torch.testing.assert_close(found["x"], seed.sum(1), rtol=0, atol=0, equal_nan=True)

@@ -7,7 +7,7 @@ import torch
 
 from retrograde.request import OPTIMISATIONS
 
-from .harness import PLAIN, Launch, assert_near, gradient, kernels, normal
+from .harness import LARGE, PLAIN, Launch, assert_near, gradient, kernels, normal
 
 NOTES = {
     "ownership": r"d_x .*one thread owns",
@@ -20,6 +20,7 @@ NOTES = {
     "tiles": r"refilled",
     "wide": r"x .*moved 16 bytes",
     "checkpoints": r"saved once in",
+    "coarsening": r"does the work of",
 }
 
 
@@ -59,6 +60,26 @@ def chain(a, _):
     for x in a.x[: a.m]:
         v = v + v.sin() * x / 64
     return torch.arange(a.n), v
+
+
+def fading(a, _):
+    light, total = torch.ones(a.n), 0
+    for x in a.x[: a.m]:
+        cover = a.w[: a.n] * x
+        cover = cover * ((cover >= 0.25) & (light >= 0.01))
+        light, total = light / (1 + cover), total + light * cover
+    return torch.arange(a.n), total
+
+
+def swaying(a, _):
+    v = a.w[: a.n]
+    for x in a.x[: a.m]:
+        v = v + (v.sin() * x if x > 0 else v.cos()) / 8
+    return torch.arange(a.n), v
+
+
+def gated(a, _):
+    return torch.arange(a.n), (a.x * a.w.relu())[: a.n]
 
 
 def channels(a, threads):
@@ -154,7 +175,48 @@ def test_case(name, grid, block, length, sizes, fires, stays, device):
     assert not fired(launch, device, **PLAIN)
 
 
-@pytest.mark.parametrize("optimisation", sorted(OPTIMISATIONS))
+@pytest.mark.parametrize(
+    ("name", "grid", "block", "length", "n", "m", "stride", "wanted"),
+    [
+        pytest.param("pointwise", 16, 64, 1001, 1001, 1, 0, "4 neighbours along x", id="a ragged end"),
+        pytest.param("pointwise", 15, 64, 1001, 1001, 1, 0, "4 neighbours along x", id="the grid covers a part"),
+        pytest.param("pointwise", (16, 2), 64, 1001, 1001, 1, 0, None, id="an unused dimension"),
+        pytest.param("pointwise", 21, 50, 1001, 1001, 1, 0, None, id="a block that does not divide"),
+        pytest.param("stencil", (4, 6), (16, 4), 1380, 60, 23, 60, "4 neighbours along x", id="aligned rows"),
+        pytest.param("stencil", (4, 6), (16, 4), 1403, 61, 23, 61, "4 neighbours along y", id="odd rows"),
+        pytest.param("stencil", (8, 8), (16, 4), 4096, 124, 32, 128, "4 neighbours along x", id="padded, in part"),
+        pytest.param("rows", (4, 6), (16, 4), 1380, 60, 23, 32, "4 neighbours along x", id="a stride below the extent"),
+        pytest.param("scattered", 16, 64, 1001, 1001, 7, 0, None, id="not affine"),
+        pytest.param("gated", 16, 64, 1001, 1001, 1, 0, None, id="data decide who reads"),
+        pytest.param("all_pairs", 3, 256, 700, 700, 300, 0, "8, which share", id="all pairs"),
+        pytest.param("all_pairs", 3, 64, 300, 150, 263, 0, "2, which share", id="all pairs, two warps"),
+        pytest.param("all_pairs", 3, 32, 300, 70, 300, 0, None, id="all pairs, one warp"),
+        pytest.param("chain", 3, 128, 333, 333, 301, 0, None, id="a local array"),
+        pytest.param("fading", 3, 128, 333, 333, 300, 0, "4, which share", id="threads that leave"),
+        pytest.param("channels", 2, 64, 1600, 100, 16, 16, None, id="no common sums"),
+        pytest.param("tiles", 2, 32, 96, 64, 96, 0, None, id="threads that cooperate"),
+    ],
+)
+def test_coarsening(name, grid, block, length, n, m, stride, wanted, device):
+    launch = launch_of(name, grid, block, length, {"n": n, "m": m, "stride": stride})
+    launch.check_both(device, **LARGE)
+    launch.check_pullback(device, **LARGE, optimisations=OPTIMISATIONS - {"coarsening"})
+    found = re.search(r"does the work of (\d+ neighbours along .|\d+, which share)", launch.explain(device, **LARGE))
+    assert (found and found[1]) == wanted
+    if wanted:
+        assert "coarsening" not in fired(launch, device), "the launch is small"
+        assert "coarsening" not in fired(launch, device, **LARGE, optimisations=OPTIMISATIONS - {"coarsening"})
+
+
+@pytest.mark.parametrize(("name", "fires"), [("fading", True), ("swaying", False)])
+def test_state_is_saved_only_in_the_passes_that_need_it(name, fires, device):
+    launch = launch_of(name, 3, 32, 90, {"n": 90, "m": 60, "stride": 0})
+    launch.check_both(device)
+    launch.check_pullback(device, **PLAIN)
+    assert ("only the passes that take it" in launch.explain(device)) == fires
+
+
+@pytest.mark.parametrize("optimisation", sorted(OPTIMISATIONS - {"coarsening"}))
 def test_each_can_be_switched_off_alone(optimisation, device):
     assert any(optimisation in listed(each.values[-1]) for each in CASES), "it needs a case where it must not fire"
     launch = launch_of(*next(each.values[:5] for each in CASES if optimisation in listed(each.values[-2])))

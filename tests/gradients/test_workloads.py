@@ -8,7 +8,7 @@ from workloads import cases
 
 import retrograde as rg
 
-from .harness import DETERMINISTIC, PLAIN, TUNED, workload
+from .harness import DETERMINISTIC, LARGE, PLAIN, TUNED, workload
 
 
 @pytest.mark.parametrize("name", cases.WORKLOADS)
@@ -16,7 +16,9 @@ def test_forward(name, device):
     workload(name).check_forward(device)
 
 
-@pytest.mark.parametrize("options", [TUNED, PLAIN, DETERMINISTIC], ids=["tuned", "plain", "deterministic"])
+@pytest.mark.parametrize(
+    "options", [TUNED, LARGE, PLAIN, DETERMINISTIC], ids=["tuned", "large", "plain", "deterministic"]
+)
 @pytest.mark.parametrize("name", cases.WORKLOADS)
 def test_gradient(name, options, device):
     workload(name).check_both(device, **options)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from retrograde.analysis.flow import is_cheap, written_in
 from retrograde.ir.core import Buffer, Op, Region, Space, Value, regions_in
 from retrograde.ir.ops import Load
@@ -14,18 +16,24 @@ def issue_loads_early(body: Region, most: int, read_first: set[Buffer]) -> None:
     """
     written = written_in(body.ops) - read_first
     for region in regions_in(body):
-        late: set[Value] = set()
-        early: list[Op] = []
-        rest: list[Op] = []
-        loads = 0
-        for op in region.ops:
-            stable = isinstance(op, Load) and op.buffer.space is Space.GLOBAL and op.buffer not in written
-            if (is_cheap(op) or (stable and loads < most)) and late.isdisjoint(op.operands):
-                early.append(op)
-                loads += stable
-                if isinstance(op, Load):  # a named value is printed where it stands
-                    op.result.name = op.result.name or f"{op.buffer.name}_value"
-            else:
-                rest.append(op)
-                late.update(op.results)
-        region.ops = early + rest if loads > 1 else region.ops
+        early, rest = loads_first(region.ops, written, most)
+        loads = [op for op in early if isinstance(op, Load)]
+        for op in loads:  # a named value is printed where it stands
+            op.result.name = op.result.name or f"{op.buffer.name}_value"
+        region.ops = early + rest if len(loads) > 1 else region.ops
+
+
+def loads_first(ops: Sequence[Op], written: set[Buffer], most: int) -> tuple[list[Op], list[Op]]:
+    """The index arithmetic and the loads that need nothing else, and the rest."""
+    late: set[Value] = set()
+    early: list[Op] = []
+    rest: list[Op] = []
+    for op in ops:
+        stable = isinstance(op, Load) and op.buffer.space is Space.GLOBAL and op.buffer not in written
+        if (is_cheap(op) or (stable and most > 0)) and late.isdisjoint(op.operands):
+            early.append(op)
+            most -= stable
+        else:
+            rest.append(op)
+            late.update(op.results)
+    return early, rest

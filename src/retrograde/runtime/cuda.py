@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from retrograde.errors import ArgumentError
+from retrograde.errors import ArgumentError, Error
 from retrograde.ir.numbers import Number
 from retrograde.ir.types import BF16
 from retrograde.program import KernelCode
@@ -24,15 +24,20 @@ _MOST_PARAMETER_BYTES = 32764
 _POOL_KEEPS = 256 << 20
 
 
+def _launch_memory(parameter_bytes: int) -> tuple[Any, Any, Any]:
+    """Room for a launch, and the two pointers into it that the driver takes."""
+    memory = (ctypes.c_uint64 * ((_HEAD + parameter_bytes) // 8 + 1))()
+    start = ctypes.addressof(memory)
+    extra = (ctypes.c_void_p * 5)(1, start + _HEAD, 2, start + _HEAD - 8, 0)  # CU_LAUNCH_PARAM_BUFFER_*
+    return memory, ctypes.byref(memory), ctypes.byref(extra)
+
+
 class _LaunchBuffer(threading.local):
     """Each thread packs a launch into memory of its own, so that the driver call has nothing left to convert."""
 
     def __init__(self) -> None:
-        memory = (ctypes.c_uint64 * ((_HEAD + _MOST_PARAMETER_BYTES) // 8 + 1))()
-        start = ctypes.addressof(memory)
-        extra = (ctypes.c_void_p * 5)(1, start + _HEAD, 2, start + _HEAD - 8, 0)  # CU_LAUNCH_PARAM_BUFFER_*
         context = ctypes.c_void_p()
-        self.parts = memory, ctypes.byref(memory), ctypes.byref(extra), context, ctypes.byref(context)
+        self.parts = *_launch_memory(_MOST_PARAMETER_BYTES), context, ctypes.byref(context)
 
 
 _buffer = _LaunchBuffer()
@@ -188,7 +193,28 @@ class CudaKernel(CompiledKernel):
             result = device.in_context(device.launch_kernel, config, self._handle, None, extra if values else None)
         if result:
             self.prepare(block, shared)
-            raise driver.failure(result, f"to launch {self.code.name} on a grid of {grid} and blocks of {block}")
+            raise self._failure(result, grid, block)
+
+    def packed(
+        self, grid: Triple, block: Triple, shared: int, values: Sequence[Number], stream: int
+    ) -> Callable[[], None]:
+        self.prepare(block, shared)
+        memory, config, extra = _launch_memory(self._size)
+        self._pack(memory, 0, *grid, *block, shared, stream, self._size, *packable(self.code.params, values))
+        device, handle, extra = self._device, self._handle, extra if values else None
+
+        def launch() -> None:
+            _, _, _, context, context_pointer = _buffer.parts
+            device.get_context(context_pointer)
+            if context.value != device.context:
+                self.launch(grid, block, shared, values, stream)
+            elif result := device.launch_kernel(config, handle, None, extra):
+                raise self._failure(result, grid, block)
+
+        return launch
+
+    def _failure(self, result: int, grid: Triple, block: Triple) -> Error:
+        return driver.failure(result, f"to launch {self.code.name} on a grid of {grid} and blocks of {block}")
 
     def resident_blocks(self, threads: int, shared: int) -> int:
         count = self._resident.get((threads, shared))

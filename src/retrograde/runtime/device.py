@@ -46,6 +46,12 @@ class CompiledKernel(ABC):
     def launch(self, grid: Triple, block: Triple, shared: int, values: Sequence[Number], stream: int) -> None:
         """Run on a grid that is not empty. `values` has a number or an address for each of `code.params`."""
 
+    def packed(
+        self, grid: Triple, block: Triple, shared: int, values: Sequence[Number], stream: int
+    ) -> Callable[[], None]:
+        """The same launch, made ready to run many times."""
+        return functools.partial(self.launch, grid, block, shared, values, stream)
+
     @abstractmethod
     def prepare(self, block: Triple, shared: int) -> None:
         """Raise now, rather than in `launch`, if such a block does not fit."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from retrograde.ir.numbers import Number, from_bytes
@@ -56,6 +57,16 @@ class Executable:
         if like is not None and like.synchronous:
             self.device.synchronize(stream)
         return result
+
+    def record(
+        self, grid: Triple, block: Triple, shared_mem: int, values: Sequence[Number], sizes: Sequence[int], stream: int
+    ) -> list[Callable[[], None]] | None:
+        """The steps of a run, made ready to repeat and not yet taken. None if it needs scratch or is checked."""
+        if self._host is not Host or not {"allocate", "read"}.isdisjoint(self._run.__code__.co_names):
+            return None
+        host = Host(self, stream, None, values, sizes)
+        self._run(host, grid, block, shared_mem, values, sizes)
+        return host.packed()
 
 
 class Host:
@@ -126,6 +137,14 @@ class Host:
             else:
                 executable.device.copy(step[1], step[2], step[3], stream)
         steps.clear()
+
+    def packed(self) -> list[Callable[[], None]]:
+        """What `flush` would do."""
+        executable, stream = self._executable, self._stream
+        executable.load({step[0] for step in self._steps if step[0] >= 0})
+        others: dict[int, Callable[..., None]] = {_CLEAR: executable.device.clear, _COPY: executable.device.copy}
+        steps: list[tuple[int, Any]] = [(kind, (*rest, stream)) for kind, *rest in self._steps]
+        return [executable.kernels[kind].packed(*a) if kind >= 0 else partial(others[kind], *a) for kind, a in steps]
 
     def _launch(
         self, kernel: CompiledKernel, grid: Triple, block: Triple, shared: int, values: Sequence[Number]

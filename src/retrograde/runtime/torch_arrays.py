@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,6 +16,11 @@ from retrograde.runtime.device import CPU, Allocation, get_device
 NAMES = {dtype: str(dtype).removeprefix("torch.") for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)}
 DTYPES = {name: dtype for dtype, name in NAMES.items()}
 _native: Any = torch._C
+
+
+def stream_getter(device: int) -> Callable[[], int]:
+    """Gives the device's current stream whenever it is called."""
+    return int if device == CPU else functools.partial(_native._cuda_getCurrentRawStream, device)
 
 
 class TorchArray(Array):

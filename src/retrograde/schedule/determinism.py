@@ -7,12 +7,15 @@ plus what its bins do.
 from __future__ import annotations
 
 from retrograde.ir.builder import Builder, rebuild
-from retrograde.ir.core import Buffer, Region, Space, Value, substitute
+from retrograde.ir.core import FALSE, Buffer, Region, Space, Value, const, substitute
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Access, Accumulate, Atomic, Offset, Opaque, Store, Take
 from retrograde.ir.types import F32, F64, I64, U64, Scalar
+from retrograde.schedule.context import Context
 
 _BINS = {F32: 3, F64: 5}
+_ALL_PLACES = {F32: 10, F64: 67}  # bins that cover a type's whole range
+_MOST_BYTES = 64 << 20  # of those, for one array
 
 
 class Bins(Buffer):
@@ -22,6 +25,18 @@ class Bins(Buffer):
             f"{primal.name}_bins", primal.space, U64, primal.size and primal.size * self.scale, alignment=8
         )
         self.primal, self.summed = primal, type
+        self.whole: Value = FALSE  # whether it has a bin for every place
+        self.each: Value = const(I64, self.scale * type.size)  # bytes for an element
+
+    def widen_if_small(self, elements: Value, context: Context) -> None:
+        """Many threads meet in a small array. With a bin for every place, none of them waits for another."""
+        host, wide = context.host, _ALL_PLACES[self.summed] * U64.size
+        # Under a limit, other scratch may need the room.
+        room = host.apply("select", context.limited, host.apply("div", context.scratch_limit, 16), _MOST_BYTES)
+        self.whole = host.apply(
+            "le", host.apply("mul", elements, wide), host.apply("min", room, _MOST_BYTES), name=f"{self.name}_whole"
+        )
+        self.each = host.apply("select", self.whole, wide, self.each, name=f"{self.name}_bytes")
 
 
 def racing_sums(launch: Launch) -> list[tuple[Buffer, Scalar]]:
@@ -33,14 +48,16 @@ def racing_sums(launch: Launch) -> list[tuple[Buffer, Scalar]]:
 
 
 def _bins_of(b: Builder, bins: Bins, index: Value) -> Value:
-    offset = b.apply("mul", b.cast(index, I64), bins.scale * bins.summed.size)
+    offset = b.apply("mul", b.cast(index, I64), bins.each)
     return b.add(Offset(bins, offset, 1)).result
 
 
 def total(b: Builder, bins: Bins, index: Value, emptying: bool = False) -> Value:
-    template = f"{{r0}} = rg::exact_total<{bins.summed.cuda}>({{0}}, {str(emptying).lower()});"
+    template = f"{{r0}} = rg::exact_total<{bins.summed.cuda}>({{0}}, {{1}}, {str(emptying).lower()});"
     return b.add(
-        Opaque("a sum", template, [_bins_of(b, bins, index)], [bins.summed], "memory" if emptying else "none")
+        Opaque(
+            "a sum", template, [_bins_of(b, bins, index), bins.whole], [bins.summed], "memory" if emptying else "none"
+        )
     ).result
 
 
@@ -51,7 +68,15 @@ def add_exactly(body: Region, bins: dict[tuple[Buffer, Scalar], Bins]) -> None:
         if own is None or not isinstance(op, Access):
             b.add(op)
         elif isinstance(op, Atomic):
-            b.add(Opaque("a sum", "rg::add_exactly({0}, {1});", [_bins_of(b, own, op.index), op.value], [], "memory"))
+            b.add(
+                Opaque(
+                    "a sum",
+                    "rg::add_exactly({0}, {1}, {2});",
+                    [_bins_of(b, own, op.index), own.whole, op.value],
+                    [],
+                    "memory",
+                )
+            )
         elif isinstance(op, Store):
             b.add(op)
             total(b, own, op.index, emptying=True)

@@ -1,92 +1,105 @@
-"""Gives the threads of a gather for which every bounds test passes a copy of the code with no branches."""
+"""Most threads of a large launch pass all its bounds tests alike, and can have a copy of the code without them."""
 
 from __future__ import annotations
 
-from retrograde.analysis.affine import Polynomial
-from retrograde.analysis.flow import is_cheap
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from retrograde.analysis.affine import Polynomials
+from retrograde.analysis.flow import is_cheap, reachable
+from retrograde.analysis.ownership import Oracle
+from retrograde.conditions import Conditions, Question
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import TRUE, Op, Region, Value, clone_region, const
+from retrograde.ir.core import TRUE, Region, Value, clone_region, const, substitute
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import If, Load, Loop, applied
-from retrograde.ir.types import BOOL, I64
+from retrograde.ir.ops import COMPARISONS, Apply, applied
+from retrograde.ir.types import BOOL, U32
 from retrograde.schedule.context import Context
 from retrograde.schedule.digits import Addresses
+from retrograde.schedule.prepare import tidy
+
+_SAMPLES = (1, 7)  # eighths of the way along each axis
 
 
-def add_interior_path(launch: Launch, context: Context) -> None:
-    body = launch.body
-    if body.find(Loop):
-        return
-    tests, conditions = _hoist_tests(body)
-    b = Builder(Region(ops=tests))
-    if len(conditions) > 1:
-        interior = _all_hold(b, conditions, Addresses(launch, context), context)
-        edge = Region(ops=body.ops)
-        known: dict[Value, Value] = {condition: const(BOOL, truth) for condition, truth in conditions.items()}
-        body.ops = [If(interior, clone_region(edge, known), edge)]
-    body.ops[:0] = b.region.ops
+class Interior(NamedTuple):
+    """Both regions use the launch's indices. Where `test` yields true, `code` does what the launch's body does."""
+
+    test: Region
+    code: Region
 
 
-def _hoist_tests(body: Region) -> tuple[list[Op], dict[Value, bool]]:
-    """Takes out the index arithmetic. Gives it, and for each branch that it decides, the side that loads."""
-    late: set[Value] = set()
-    tests: list[Op] = []
-    conditions: dict[Value, bool] = {}
+def find_interior(launch: Launch, axes: Collection[int], context: Context) -> Interior:
+    """Guesses each comparison of a coordinate along `axes` from two threads. A wrong guess only costs time."""
+    addresses = Addresses(launch, context)
+    tests = _bounds_tests(launch, [launch.thread_index[axis] for axis in axes], addresses)
+    samples = [_sample(addresses, eighths) for eighths in _SAMPLES]
+    early, late = (_outcomes(clone_region(tests, dict(sample)).yields, context.oracle) for sample in samples)
+    guesses = {test: first for test, first, last in zip(tests.yields, early, late, strict=True) if first == last}
 
-    def visit(region: Region) -> None:
-        ops, region.ops = region.ops, []
-        for op in ops:
-            if is_cheap(op) and late.isdisjoint(op.operands):
-                tests.append(op)
-                continue
-            region.ops.append(op)
-            late.update(op.results)
-            if isinstance(op, If):
-                for arm in op.regions:
-                    visit(arm)
-                busy = [bool(arm.find(Load)) for arm in op.regions]
-                if op.condition not in late and busy[0] != busy[1]:
-                    conditions.setdefault(op.condition, busy[0])
+    b = Builder(Region(ops=tests.ops, yields=[TRUE]))
+    for test in _tightest(guesses):
+        b.region.yields = [b.apply("and", b.region.yields[0], test if guesses[test] else b.apply("not", test))]
+    for sample in samples:  # so that a launch for which the guess is wrong gets a plan of its own
+        context.oracle.holds(clone_region(b.region, dict(sample)).yields[0])
 
-    visit(body)
-    return tests, conditions
+    copies: dict[Value, Value] = {}
+    code = clone_region(Region(ops=launch.body.ops), copies)
+    substitute(code, {copies[test]: const(BOOL, truth) for test, truth in guesses.items()})
+    tidy(code)
+    return Interior(clone_region(b.region, {}), code)
 
 
-def _all_hold(b: Builder, conditions: dict[Value, bool], addresses: Addresses, context: Context) -> Value:
-    """All the bounds on one coordinate become one interval, which the host works out."""
-    host = context.host
-    ends: dict[tuple[Polynomial, bool], Value] = {}  # by the coordinate, and whether it is the lower end
-    others: dict[Value, bool] = {}
-    for condition, truth in conditions.items():
-        stack = [(condition, truth)]
-        while stack:
-            value, holds = stack.pop()
-            if operands := applied(value, "not", "and" if holds else "or"):
-                stack += [(operand, holds != bool(applied(value, "not"))) for operand in operands]
-            elif (gap := addresses.gap(value, holds)) and _is_plain(gap, addresses):
-                moving = gap.where(lambda atoms: any(atom not in addresses.uniform for atom in atoms))
-                lower = next(iter(moving.terms.values()), 1) > 0
-                key, limit = (
-                    (moving if lower else moving * -1, lower),
-                    addresses.on_host((gap - moving) * (-1 if lower else 1)),
-                )
-                ends[key] = host.apply("max" if lower else "min", ends.get(key, limit), limit)
-            else:
-                others[value] = holds
-
-    interior: Value = TRUE
-    for (coordinate, lower), end in ends.items():
-        place = coordinate.build(b, I64)
-        end.name = end.name or (end.op and f"{'first' if lower else 'last'}_inside") or ""
-        interior = b.apply("and", interior, b.apply("le", *((end, place) if lower else (place, end))))
-    for value, holds in others.items():
-        interior = b.apply("and", interior, value if holds else b.apply("not", value))
-    interior.name = "interior"
-    return interior
+def _tightest(guesses: Mapping[Value, bool]) -> list[Value]:
+    """Leaves out each bound that follows from another, which differs from it by a constant."""
+    polynomials = Polynomials(lambda value: not value.type.is_signed or bool(applied(value, "cast")))
+    least: dict[object, tuple[int, Value]] = {}
+    for test, truth in guesses.items():
+        key: object = test
+        slack = 0
+        if (operands := applied(test, "lt", "le")) and operands[0].type.is_signed:
+            gap = polynomials.of(operands[1]) - polynomials.of(operands[0]) - bool(applied(test, "lt"))
+            gap = gap if truth else gap * -1 - 1
+            key, slack = gap - gap.constant, gap.constant
+        if key not in least or slack < least[key][0]:
+            least[key] = slack, test
+    return [test for _, test in least.values()]
 
 
-def _is_plain(gap: Polynomial, addresses: Addresses) -> bool:
-    """Whether it is about the launch's own coordinates, which are known to fit an int."""
-    own = {*addresses.launch.block_index, *addresses.launch.thread_index}
-    moving = [(atoms, factor) for atoms, factor in gap if any(atom not in addresses.uniform for atom in atoms)]
-    return all(len(atoms) == 1 and atoms[0] in own and abs(factor) <= 256 for atoms, factor in moving)
+def _bounds_tests(launch: Launch, coordinates: Sequence[Value], addresses: Addresses) -> Region:
+    """Yields the comparisons of one coordinate with what is the same for the whole launch. Not a copy."""
+    tests: list[Value] = []
+    needed: set[Value] = set()
+    indices, arithmetic = {*launch.block_index, *launch.thread_index}, launch.body.find(Apply)
+    inside = {op.result for op in arithmetic}
+    for op in arithmetic:
+        if op.function not in COMPARISONS or not op.operands[0].type.is_integer:
+            continue
+        left, right = map(addresses.polynomials.of, op.operands)
+        moving = [
+            variable for variable, scale in (addresses.linear(right - left, ()) or {}).items() if variable and scale
+        ]
+        if len(moving) == 1 and moving[0] in coordinates:
+            parts = reachable([op.result], lambda value: value.op.operands if isinstance(value.op, Apply) else ())
+            if all(
+                is_cheap(part.op) if part in inside and part.op else part in indices or part in addresses.uniform
+                for part in parts
+            ):
+                tests.append(op.result)
+                needed |= parts
+    return Region(ops=[op for op in arithmetic if op.result in needed], yields=tests)
+
+
+def _sample(addresses: Addresses, eighths: int) -> dict[Value, Value]:
+    launch, b = addresses.launch, Builder()
+    indices: dict[Value, Value] = dict.fromkeys([*launch.block_index, *launch.thread_index], const(U32, 0))
+    for thread, (block, _, threads) in addresses.axes.items():
+        coordinate = b.cast(b.apply("div", b.apply("mul", addresses.extent(thread), eighths), 8), U32)
+        indices |= {block: b.apply("div", coordinate, threads), thread: b.apply("rem", coordinate, threads)}
+    return indices
+
+
+def _outcomes(conditions: Sequence[Value], oracle: Oracle) -> tuple[bool, ...]:
+    """As `oracle` would answer, but the plan does not come to depend on them."""
+    aside = Oracle(oracle.params, oracle.inputs)
+    questions = tuple(Question("true", symbol=aside.symbol(condition)) for condition in conditions)
+    return Conditions(tuple(aside.definitions), questions).answer(oracle.inputs or (), oracle.sizes)

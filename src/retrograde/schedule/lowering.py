@@ -18,6 +18,7 @@ from retrograde.passes.vectorise import vectorise
 from retrograde.schedule import shape
 from retrograde.schedule.accumulation import keep_in_registers, lower_accumulations, shares_addresses, sum_over_warps
 from retrograde.schedule.arrays import Arrays, allocate_shadows, for_each
+from retrograde.schedule.coarsen import coarsen_loops
 from retrograde.schedule.context import Context
 from retrograde.schedule.determinism import Bins, add_exactly, racing_sums, total
 from retrograde.schedule.prepare import tidy
@@ -32,6 +33,8 @@ def lower(launch: Launch, slots: Mapping[Tape, Value], arrays: Arrays, context: 
     """Adds `launch` to the plan. `slots` has the length of each of its tapes that lies in scratch."""
     body = launch.body
     uneven = any(loop.exits_early for loop in body.find(Loop))
+    abreast = coarsen_loops(launch, context)
+    slots = {tape: context.host.apply("mul", count, abreast) for tape, count in slots.items()}
     bins = {key: Bins(*key) for key in racing_sums(launch)} if context.request.deterministic else {}
     allocate_shadows(launch, list(bins.values()), context)
     lasting = [each for each in bins.values() if each.space is Space.GLOBAL]
@@ -42,13 +45,13 @@ def lower(launch: Launch, slots: Mapping[Tape, Value], arrays: Arrays, context: 
     across_lanes = context.uses("warp sums") and (bool(axes) or shares_addresses(launch.blocks))
     if across_lanes or shape.has_warp_operations(launch):
         shape.pad_to_whole_warps(launch, context)
-    walked = shape.walk(launch, axes, spilled, context) if axes else None
+    walked = shape.walk(launch, axes, slots, spilled, context) if axes else None
     _schedule_sums(launch, walked is not None, across_lanes, context)
 
     _unroll_light_loops(launch)
+    totals = [_bins_in_scratch(each, arrays, context) for each in lasting]
     add_exactly(body, bins)
     shape.relocate(launch, spilled, context)
-    totals = [_bins_in_scratch(each, arrays, context) for each in lasting]
     arrays.bind(body)
     mark_wide(body, context)
     vectorise(body, distinct_buffers=True)
@@ -107,11 +110,12 @@ def _unroll_light_loops(launch: Launch) -> None:
 
 def _bins_in_scratch(bins: Bins, arrays: Arrays, context: Context) -> Callable[[], None]:
     """Allocates them, and gives what adds them to their array once the kernel has run."""
-    host, summed, each = context.host, bins.primal, bins.scale * bins.summed.size
+    host, summed = context.host, bins.primal
     count = arrays.length(summed, bins.summed)
-    size, bins.size = host.apply("mul", count, each), None
+    bins.widen_if_small(count, context)
+    size, bins.size = host.apply("mul", count, bins.each), None
     host.add(Clear(context.allocate(bins, size), size))
-    context.note(summed.name, None, f"summed exactly, in {each} bytes of scratch an element")
+    context.note(summed.name, None, "summed exactly, in bins that lie in scratch")
     array = arrays.placed.get(summed, summed)
 
     def element(b: Builder, index: Value) -> None:

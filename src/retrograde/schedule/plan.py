@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from retrograde.analysis.activity import Activity, Contents
+from retrograde.analysis.flow import cooperates
 from retrograde.analysis.uniformity import Uniformity
 from retrograde.autodiff.formulas import differentiable_operands
 from retrograde.autodiff.pairs import unmask
 from retrograde.autodiff.refusals import refuse_blocks_that_communicate, refuse_the_undifferentiable
 from retrograde.autodiff.reverse import Setting, reverse
 from retrograde.ir.builder import ZERO, Builder
-from retrograde.ir.core import Buffer, Function, Op, Region, Space, Value, const, used_in
-from retrograde.ir.launch import Launch
-from retrograde.ir.ops import WARP, Accumulate, Clear, Loop
+from retrograde.ir.core import Buffer, Function, Op, Region, Value, clone_region, const, used_in
+from retrograde.ir.launch import UNIT, Launch
+from retrograde.ir.ops import WARP, Accumulate, Clear, Load, Loop
 from retrograde.ir.types import I32, I64
 from retrograde.passes.normalise import dissolve_custom_calls
 from retrograde.passes.prune import prune
@@ -111,6 +112,8 @@ class _Planner:
         body.ops += backward.ops
         seeds = arrays.seeds(facts)
         apply_ownership(body, facts, arrays.read_in_place())
+        if storage.arm_tapes:
+            _choose_tapes(body, storage, arrays, context)
         tidy(body, arrays.is_named)
 
         tapes = Tapes(body, storage, context)
@@ -150,10 +153,22 @@ class _Planner:
 
     def count(self, counting: Launch, tapes: Tapes, copy_of: Callable[[Value], Value]) -> None:
         host, size = self.context.host, const(I64, I32.size * len(tapes.counted))
-        counts = self.context.allocate(Buffer("most_passes", Space.GLOBAL, I32), size)
+        counts = self.context.allocate(tapes.most_passes, size)
         host.add(Clear(counts, size))
-        tapes.count(counting, copy_of, counts)
+        tapes.count(counting, copy_of)
         tidy(counting.body, lambda buffer: buffer is counts)
+        if not cooperates(counting.threads) and set(counting.thread_index).isdisjoint(used_in(counting.body.ops)):
+            counting.threads.operands = [UNIT] * 3  # all of a block's threads would count the same
         self.arrays.copy_arguments([counting])
         lower(counting, {}, self.arrays, self.context)
-        tapes.read_counts(counts)
+        tapes.read_counts()
+
+
+def _choose_tapes(body: Region, storage: Storage, arrays: Arrays, context: Context) -> None:
+    """A trial shows which tapes the way back reads."""
+    trial = clone_region(body, {})
+    tidy(trial, arrays.is_named)
+    for branch in storage.choose_tapes(
+        {op.buffer for op in trial.find(Load)} if context.uses("checkpoints") else set()
+    ):
+        context.note("branch", branch.span, "only the passes that take it save their loop's state")

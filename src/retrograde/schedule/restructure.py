@@ -4,25 +4,26 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
-from retrograde.analysis.flow import cooperates
+from retrograde.analysis.flow import cooperates, reachable
 from retrograde.analysis.ownership import Ownership
 from retrograde.ir.builder import rebuild
-from retrograde.ir.core import Buffer, Const, Region, Space, defined_in, regions_in, remove
+from retrograde.ir.core import Buffer, Const, Region, Space, Value, defined_in, regions_in, remove
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import WARP, WRITE_OUT, Access, Accumulate, If, Loop, Store, Take
+from retrograde.ir.ops import WARP, WRITE_OUT, Access, Accumulate, If, Loop, Store, Take, applied
 from retrograde.passes.ahead import issue_loads_early
 from retrograde.passes.algebra import literal
 from retrograde.passes.branches import sink_into_branches
 from retrograde.passes.hoist import hoist_invariants
 from retrograde.passes.simplify import simplify
 from retrograde.passes.unroll import unroll
+from retrograde.schedule import coarsen
 from retrograde.schedule.accumulation import only_added_to
 from retrograde.schedule.arrays import Arrays
 from retrograde.schedule.context import Context
 from retrograde.schedule.gather import Gather, gather
-from retrograde.schedule.interior import add_interior_path
+from retrograde.schedule.interior import find_interior
 from retrograde.schedule.prepare import tidy
-from retrograde.schedule.split import split_loop
+from retrograde.schedule.split import FEWEST_PASSES, split_loop
 from retrograde.schedule.stragglers import put_off_stragglers
 from retrograde.schedule.tiles import gather_tiles
 
@@ -54,16 +55,19 @@ def restructure(launch: Launch, arrays: Arrays, seeds: set[Buffer], movable: boo
         tidy(launch.body)
     elif movable:
         zeroing = launch.clone(f"{context.name}_zero_seeds", {})
-        gathers, fused = gather(launch, seeds, context) if context.uses("gather") else ([], False)
+        split, gathering = False, context.uses("gather")
+        if _all_pairs(launch, context):
+            split = _split(launch, arrays, seeds, context)
+            gathering &= not coarsen.fills_device(launch, 1, context)
+        gathers, fused = gather(launch, seeds, context) if gathering and not split else ([], False)
         launches = [*(each.launch for each in gathers), *([] if fused else [launch])]
         arrays.covered -= {total.buffer for each in gathers for total in each.sums}
-        split = False
         for each in launches if gathers else ():
             tidy(each.body)
             hoist_invariants(each.body)
             tidy(each.body)
-        for each in launches:
-            split |= context.uses("split") and _split(each, arrays, seeds, context)
+        for each in () if split else launches:
+            split |= _split(each, arrays, seeds, context)
         if fused or split:
             launches = _zero_seeds_last(launches, zeroing, seeds)
 
@@ -74,10 +78,28 @@ def restructure(launch: Launch, arrays: Arrays, seeds: set[Buffer], movable: boo
         claim(each, [*launches, *stragglers], arrays, gathers, context)
     for number, built in enumerate(gathers):
         built.launch.blocks.name += f"_{number + 1}" * (len(gathers) > 1)
-        _skip_zeros(built, arrays.covered)
-        add_interior_path(built.launch, context)
-        tidy(built.launch.body)
+    doubtful = {built.launch: {total.buffer for total in built.sums} - arrays.covered for built in gathers}
+    for each in launches:
+        _speed_up_interior(each, doubtful.get(each), seeds, context)
     return [*launches, *stragglers]
+
+
+def _all_pairs(launch: Launch, context: Context) -> bool:
+    """Whether many threads go through one long list. Coarsened, they compute each pair once; with a gather, twice."""
+    loops = launch.body.find(Loop)
+    if len(loops) != 1 or loops[0].count not in context.oracle.uniform or context.request.deterministic:
+        return False
+    alike = coarsen.sums_in_common(launch, context) and coarsen.reads_in_common(launch)
+    return alike and coarsen.fills_device(launch, FEWEST_PASSES, context, context.on_host(loops[0].count))
+
+
+def _speed_up_interior(launch: Launch, doubtful: set[Buffer] | None, seeds: set[Buffer], context: Context) -> None:
+    """`doubtful` is given for a gather: the arrays whose owners may stand for elements that do not exist."""
+    interior = find_interior(launch, range(3), context) if coarsen.has_cells(launch, context) else None
+    for body in [launch.body, *([interior.code] if interior else [])] if doubtful else ():
+        _skip_zeros(body, doubtful or set())
+    if interior and not coarsen.coarsen_cells(launch, interior, seeds, context) and doubtful is not None:
+        coarsen.add_interior_path(launch, interior)
 
 
 def _has_atomics(region: Region) -> bool:
@@ -104,7 +126,7 @@ def _short(loop: Loop) -> bool:
 
 
 def _split(launch: Launch, arrays: Arrays, seeds: set[Buffer], context: Context) -> bool:
-    if not split_loop(launch, seeds, context):
+    if not context.uses("split") or not split_loop(launch, seeds, context):
         return False
     demoted = {op.buffer for op in launch.body.find(Accumulate) if op.how == "atomic"}
     arrays.covered -= demoted
@@ -149,11 +171,15 @@ def claim(launch: Launch, launches: list[Launch], arrays: Arrays, gathers: list[
                 op.how = "add"
 
 
-def _skip_zeros(each: Gather, covered: set[Buffer]) -> None:
+def _skip_zeros(body: Region, doubtful: set[Buffer]) -> None:
     """An owner that got no term may stand for an element that does not exist."""
-    doubtful = {total.buffer for total in each.sums} - covered
-    for b, op in rebuild(each.launch.body):
-        if isinstance(op, Accumulate) and op.buffer in doubtful:
+    for b, op in rebuild(body):
+        if isinstance(op, Accumulate) and op.buffer in doubtful and not _surely_has_term(op.value):
             b.add(If(b.apply("ne", op.value, 0), Region(ops=[op])))
         else:
             b.add(op)
+
+
+def _surely_has_term(total: Value) -> bool:
+    terms = reachable([total], lambda value: applied(value, "add", "sub") or ())
+    return any(term.op and not term.op.regions and not applied(term, "add", "sub", "select") for term in terms)

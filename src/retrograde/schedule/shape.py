@@ -120,7 +120,9 @@ def size_shared(launch: Launch, host: Builder) -> None:
     launch.blocks.body.ops[:-1] = allocations
 
 
-def walk(launch: Launch, axes: list[int], spilled: dict[Buffer, Value], context: Context) -> Walk:
+def walk(
+    launch: Launch, axes: list[int], slots: Mapping[Tape, Value], spilled: dict[Buffer, Value], context: Context
+) -> Walk:
     """Each real block takes one forward block after another, along `axes`."""
     host, b = context.host, Builder()
     walked = [extent if axis in axes else UNIT for axis, extent in enumerate(launch.grid)]
@@ -145,8 +147,11 @@ def walk(launch: Launch, axes: list[int], spilled: dict[Buffer, Value], context:
     threads = start.cast(volume(start, launch.block), I64)
     first = start.apply("mul", start.cast(index[0], I64), threads)
     own = start.cast(linear_index(start, launch.thread_index, launch.block), I64)
-    resident = start.apply("mul", start.cast(real, I64), threads, name="real_threads")
-    interleave(b.region, start.apply("add", first, own, name="real_thread"), resident)
+    starts = {
+        tape: start.apply("add", start.apply("mul", first, count), own, name=f"{tape.name}_start")
+        for tape, count in slots.items()
+    }
+    interleave(b.region, starts, threads)
     launch.body.ops = start.region.ops + b.region.ops
     launch.blocks.body.params = index
     launch.blocks.operands = [real if at == along else UNIT if at in axes else e for at, e in enumerate(launch.grid)]

@@ -14,8 +14,9 @@ from retrograde.schedule.widths import WIDEST, divisible
 
 _ENOUGH_THREADS = 1 << 18  # about as many as a large GPU holds
 _WANTED_THREADS = 1 << 21
+_RUN = 4  # passes whose loads are joined
 _LIGHT = 150  # operations in a pass that is worth repeating
-_FEWEST_PASSES = 64  # that a part is worth starting for
+FEWEST_PASSES = 64  # that a part is worth starting for
 
 
 def split_loop(launch: Launch, seeds: set[Buffer], context: Context) -> bool:
@@ -156,7 +157,7 @@ def _over_blocks(launch: Launch, loop: Loop, context: Context) -> bool:
     )
     axis = next((axis for axis in (1, 2) if launch.grid[axis] is UNIT), None)
     shares = _shares(launch.body, loop)
-    if axis is None or shares is None or oracle.at_most(loop.count, 4 * _FEWEST_PASSES - 1):
+    if axis is None or shares is None or oracle.at_most(loop.count, 4 * FEWEST_PASSES - 1):
         return False
     if not oracle.at_most(threads, _ENOUGH_THREADS):
         return False
@@ -164,12 +165,12 @@ def _over_blocks(launch: Launch, loop: Loop, context: Context) -> bool:
 
     # Runs of passes let their loads join.
     wide = context.uses("wide") and sum(1 for _ in loop.walk()) <= _LIGHT
-    run = 4 if wide and oracle.holds(host.apply("eq", host.apply("rem", context.on_host(loop.count), 4), 0)) else 1
+    run = (
+        _RUN if wide and oracle.holds(host.apply("eq", host.apply("rem", context.on_host(loop.count), _RUN), 0)) else 1
+    )
     count = host.apply("div", host.cast(context.on_host(loop.count), I64), run, name="runs")
     wanted = host.apply("trips", 0, _WANTED_THREADS, host.apply("max", threads, 1))
-    stretch = host.apply(
-        "max", host.apply("trips", 0, count, host.apply("min", wanted, 1 << 15)), _FEWEST_PASSES // run
-    )
+    stretch = host.apply("max", host.apply("trips", 0, count, host.apply("min", wanted, 1 << 15)), FEWEST_PASSES // run)
     launch.grid[axis] = host.cast(host.apply("trips", 0, count, stretch), U32)
     start = Builder()
     part, length = start.cast(launch.block_index[axis], loop.count.type), host.cast(stretch, loop.count.type)

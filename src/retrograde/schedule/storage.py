@@ -7,14 +7,14 @@ another lane. All of it is replayed and taped here; pruning then keeps the littl
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from retrograde.analysis.uniformity import Uniformity
 from retrograde.ir.builder import ZERO, Builder
-from retrograde.ir.core import Op, Region, Tape, Value, regions_in
+from retrograde.ir.core import Buffer, Op, Region, Tape, Value, regions_in
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import Alloc, Barrier, If, Loop, Store, WarpOp
+from retrograde.ir.ops import Alloc, Barrier, If, Load, Loop, Store, WarpOp
 from retrograde.ir.types import I32
 from retrograde.schedule.bounds import Bounds
 from retrograde.schedule.memory import Memory
@@ -47,6 +47,9 @@ class Storage:
         self.run_once: set[Op] = set()  # operations whose results can only come from the forward's one run
         self.saves: dict[Op, list[Op]] = defaultdict(list)  # what to add after an operation of the forward
         self.cursors: list[Op] = []
+        self.replayed_as: dict[Region, Region] = {}  # most recently
+        self.saving_arms: dict[Region, tuple[Region, Loop]] = {}  # of a loop's body: as they run when the loop saves
+        self.arm_tapes: dict[Buffer, tuple[Tape, If]] = {}  # each with the tape for every pass, and its branch
         self.refills = {store for stores in memory.refills.values() for store in stores}
         self.shared = launch.blocks.body
         self.survey(self.forward)
@@ -123,6 +126,8 @@ class Storage:
         pairs = zip(loop.body.params[1:], instance.body.params[1:], strict=True)
         saves = [Store(self.tape(param, track), slot, value) for param, value in pairs]
         instance.body.ops[len(track.numbering) : len(track.numbering)] = saves
+        for arm in (arm for op in loop.body.ops if isinstance(op, If) for arm in op.regions if arm.ops):
+            self.saving_arms[arm] = arm if instance is loop else self.replayed_as[arm], instance
 
     def of(self, value: Value) -> Value:
         return self.available.get(value, value)
@@ -141,11 +146,38 @@ class Storage:
                 self.reverse_operation(op, track)
         backward.yields = [self.of(value) for value in backward.yields]
 
+    def arm(self, backward: Region, forward: Region, branch: If, track: Track | None) -> None:
+        """An arm in a loop's body has tapes of its own for the loop's state, in case nothing else needs that."""
+        if not track or forward not in self.saving_arms:
+            self.scope(backward, track, forward.ops)
+            return
+        saving, instance = self.saving_arms[forward]
+        outside, saves = {param: self.available[param] for param in track.loop.body.params[1:]}, []
+        with self.b.inside() as start:
+            for param, value in zip(outside, instance.body.params[1:], strict=True):
+                tape = Tape(param, self.tapes[param].group)
+                self.track_of[tape], self.arm_tapes[tape] = track, (self.tapes[param], branch)
+                saves.append(Store(tape, track.slot if instance is track.loop else instance.counter, value))
+                self.available[param] = self.b.load(tape, param.type, self.of(track.slot))
+                self.available[param].name = param.name
+        self.scope(backward, track, forward.ops)
+        backward.ops[:0], saving.ops[:0] = start.ops, saves
+        self.available |= outside
+
+    def choose_tapes(self, needed: set[Buffer]) -> list[If]:
+        """An arm keeps its own tape if no other of that value is `needed`. Gives the branches where one does."""
+        users = Counter(self.arm_tapes[tape][0] if tape in self.arm_tapes else tape for tape in needed)
+        kept = [tape for tape, (whole, _) in self.arm_tapes.items() if tape in needed and users[whole] == 1]
+        for op in self.forward.find(Load):
+            if op.buffer in self.arm_tapes and op.buffer not in kept:
+                op.operands[0] = self.arm_tapes[op.buffer][0]
+        return [self.arm_tapes[tape][1] for tape in kept]
+
     def reverse_operation(self, op: Op, track: Track | None) -> None:
         op.operands = [self.of(value) for value in op.operands]
         if isinstance(op, If) and op.mirror:
             for arm, forward in zip(op.regions, op.mirror.regions, strict=True):
-                self.scope(arm, track, forward.ops)
+                self.arm(arm, forward, op.mirror, track)
         elif isinstance(op, Loop) and (loop := op.mirror):
             if loop in self.memory.quiet_loops and loop not in self.run_once:
                 self.save_carried(loop, self.replay_loop(loop, track))
@@ -195,6 +227,7 @@ class Storage:
             self.available.update(zip(forward.params, region.params, strict=True))
             self.replay(forward.ops, track, saving=False)
             region.yields = [self.of(value) for value in forward.yields]
+        self.replayed_as[forward] = region
         return region
 
     def replay_loop(self, loop: Loop, track: Track | None) -> Loop:

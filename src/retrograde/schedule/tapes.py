@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from retrograde.analysis.flow import reachable
 from retrograde.ir.builder import ZERO, Builder
@@ -48,6 +48,7 @@ class Tapes:
                 context.note("loop", lineage[0].loop.span, f"saves '{tape.name.removesuffix('_saved')}' {where}")
         self.counted = list(dict.fromkeys(tracks[-1] for tracks in self.in_scratch.values() if not tracks[-1].passes))
         self.counts: dict[Track, Value] = {}
+        self.most_passes = Buffer("most_passes", Space.GLOBAL, I32)
         _unroll_over_local_tapes(body)
 
     def slots(self, tape: Tape) -> Value:
@@ -57,7 +58,7 @@ class Tapes:
             total = host.apply("mul", total, track.passes or self.counts[track])
         return total
 
-    def count(self, forward: Launch, copy_of: Callable[[Value], Value], counts: Buffer) -> None:
+    def count(self, forward: Launch, copy_of: Callable[[Value], Value]) -> None:
         """Makes `forward`, a copy of the forward kernel, record the most slots that any thread uses of each track."""
         start, end = Builder(), Builder()
         after: dict[Op, list[Op]] = {}
@@ -71,15 +72,15 @@ class Tapes:
                 most, update.apply("max", update.load(most, I32), update.cast(loop.count if listed else used, I32))
             )
             after[used.op] = update.region.ops
-            end.add(Atomic("atomicMax", counts, const(I32, position), [end.load(most, I32)]))
+            end.add(Atomic("atomicMax", self.most_passes, const(I32, position), [end.load(most, I32)]))
         for region in regions_in(forward.body):
             region.ops = [item for op in region.ops for item in (op, *after.get(op, ()))]
         forward.body.ops = [*start.region.ops, *forward.body.ops, *end.region.ops]
 
-    def read_counts(self, counts: Buffer) -> None:
+    def read_counts(self) -> None:
         host = self.context.host
         for position, track in enumerate(self.counted):
-            self.counts[track] = host.cast(host.load(counts, I32, const(I32, position)), I64)
+            self.counts[track] = host.cast(host.load(self.most_passes, I32, const(I32, position)), I64)
 
 
 def _comes_from_data(count: Value) -> bool:
@@ -97,12 +98,12 @@ def _unroll_over_local_tapes(body: Region) -> None:
             loop.unroll = 0 if any(isinstance(b, Tape) and b.space is Space.LOCAL for b in buffers) else None
 
 
-def interleave(body: Region, thread: Value, threads: Value) -> None:
-    """Lays scratch tapes out as [slot][thread], so that a warp's accesses coalesce."""
+def interleave(body: Region, starts: Mapping[Tape, Value], threads: Value) -> None:
+    """Lays scratch tapes out as [block][slot][thread], so that a warp's accesses coalesce."""
     for region in regions_in(body):
         ops, region.ops = region.ops, []
         for op in ops:
             if isinstance(op, Access) and isinstance(op.buffer, Tape) and op.buffer.space is Space.GLOBAL:
                 b = Builder(region, op.span)
-                op.operands[1] = b.apply("add", b.apply("mul", b.cast(op.index, I64), threads), thread)
+                op.operands[1] = b.apply("add", b.apply("mul", b.cast(op.index, I64), threads), starts[op.buffer])
             region.ops.append(op)

@@ -39,6 +39,37 @@ KERNEL(chain) {
   y[i] = v;
 }
 
+// Threads skip some passes, and leave at different ones.
+KERNEL(fading) {
+  THREAD;
+  float light = 1, sum = 0;
+  for (int j = 0; j < m; ++j) {
+    float cover = w[i] * x[j];
+    if (cover < 0.25f) continue;
+    sum += light * cover;
+    light *= 1 / (1 + cover);
+    if (light < 0.01f) break;
+  }
+  y[i] = sum;
+}
+
+// The way back needs the state whichever way a pass went.
+KERNEL(swaying) {
+  THREAD;
+  float v = w[i];
+  for (int j = 0; j < m; ++j) {
+    if (x[j] > 0) v += sinf(v) * x[j] / 8;
+    else v += cosf(v) / 8;
+  }
+  y[i] = v;
+}
+
+// Which threads read is not a matter of bounds.
+KERNEL(gated) {
+  THREAD;
+  y[i] = w[i] > 0 ? x[i] * w[i] : 0;
+}
+
 KERNEL(channels) {
   THREAD;
   for (int c = 0; c < m; ++c) y[i * m + c] = x[i * i % n * stride + c] * w[i];
