@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Sequence
 
-from retrograde.cli import doctor, inspecting
+from retrograde.cli import doctor, emitting, inspecting
 from retrograde.errors import Error
 from retrograde.runtime import cache
 
@@ -45,26 +45,49 @@ def _parser() -> argparse.ArgumentParser:
     )
     source.add_argument("--fast-math", action="store_true", help="as nvcc's --use_fast_math")
 
-    command = commands.add_parser("list", parents=[source], help="show a file's kernels, functions and variables")
-    command.set_defaults(run=inspecting.list_functions)
-
-    command = commands.add_parser("explain", parents=[source], help="show a launch's gradient code, and why it is so")
-    command.add_argument("kernel", help="its name, with template arguments if it has any")
-    command.add_argument("--names", help="the outputs and inputs to differentiate, such as y,x (default: all)")
-    command.add_argument("--grid", type=_extents, required=True, metavar="X[,Y[,Z]]")
-    command.add_argument("--block", type=_extents, required=True, metavar="X[,Y[,Z]]")
-    command.add_argument("--shared-mem", type=int, default=0, metavar="BYTES")
-    command.add_argument("--deterministic", action="store_true")
-    command.add_argument(
+    launch = argparse.ArgumentParser(add_help=False)
+    launch.add_argument("--shared-mem", type=int, default=0, metavar="BYTES")
+    launch.add_argument("--deterministic", action="store_true", help="give the same bits on every run")
+    launch.add_argument(
         "--with",
         dest="values",
         nargs="+",
         action="extend",
         default=[],
         metavar="NAME=VALUE",
-        help="a scalar's value, which each integer needs, or an array's length (0 for a null pointer)",
+        help="a scalar's value, or an array's length (0 for a null pointer)",
     )
+
+    command = commands.add_parser("list", parents=[source], help="show a file's kernels, functions and variables")
+    command.set_defaults(run=inspecting.list_functions)
+
+    command = commands.add_parser(
+        "explain", parents=[source, launch], help="show a launch's gradient code, and why it is so"
+    )
+    command.add_argument("kernel", help="its name, with template arguments if it has any")
+    command.add_argument("--names", help="the outputs and inputs to differentiate, such as y,x (default: all)")
+    command.add_argument("--grid", type=_extents, required=True, metavar="X[,Y[,Z]]")
+    command.add_argument("--block", type=_extents, required=True, metavar="X[,Y[,Z]]")
     command.set_defaults(run=inspecting.explain)
+
+    command = commands.add_parser("emit", parents=[source, launch], help="write a gradient as a header for C++")
+    command.add_argument("function", help="its name, with template arguments if it has any")
+    command.add_argument("--wrt", metavar="NAMES", help="the outputs and inputs to differentiate (default: all)")
+    command.add_argument("-o", dest="output", metavar="HEADER", help="where to write it (default: standard output)")
+    command.add_argument("--depfile", metavar="FILE", help="write the sources that it depends on, for make or ninja")
+    command.add_argument("--namespace", help="(default: the function's name and _grad)")
+    command.add_argument("--scratch-limit", type=int, metavar="BYTES")
+    command.add_argument("--grid", type=_extents, metavar="X[,Y[,Z]]", help="a typical grid, to tune for")
+    command.add_argument(
+        "--block",
+        dest="blocks",
+        type=_extents,
+        action="append",
+        default=[],
+        metavar="X[,Y[,Z]]",
+        help="a block to tune for; may be given several times",
+    )
+    command.set_defaults(run=emitting.emit)
 
     command = commands.add_parser("doctor", help="show what is installed, what is missing, and how to get it")
     command.set_defaults(run=doctor.examine)

@@ -17,7 +17,7 @@ _SPELLINGS = {F16: "__half", BF16: "__nv_bfloat16"}
 _DEFAULT_LENGTH = 1 << 24  # its pages are never touched
 
 
-def _load(options: argparse.Namespace) -> Module:
+def load_file(options: argparse.Namespace) -> Module:
     defines = {name: value if equals else "1" for name, equals, value in (d.partition("=") for d in options.defines)}
     return load(options.file, include_dirs=options.include_dirs, defines=defines, fast_math=options.fast_math)
 
@@ -47,7 +47,7 @@ def _prototypes(target: Target) -> list[str]:
 
 def list_functions(options: argparse.Namespace) -> int:
     """A function that cannot be read is listed with the cause. If none can be, the first such cause is the error."""
-    library = library_of(_load(options))
+    library = library_of(load_file(options))
     names, failures = list(dict.fromkeys(library.source.names)), []
     if not names:
         raise Error(f"{options.file} defines no functions")
@@ -66,7 +66,7 @@ def list_functions(options: argparse.Namespace) -> int:
     return 0
 
 
-def _numbers(assignments: list[str]) -> dict[str, Any]:
+def numbers_of(assignments: list[str]) -> dict[str, Any]:
     numbers = {}
     for assignment in assignments:
         name, _, text = assignment.partition("=")
@@ -110,8 +110,8 @@ def _array(path: str, pointee: CType | None, shape: Any) -> object:
 def explain(options: argparse.Namespace) -> int:
     from retrograde.gradients import gradient
 
-    kernel = _load(options)[options.kernel]
-    target, numbers = target_of(kernel, "explain"), _numbers(options.values)
+    kernel = load_file(options)[options.kernel]
+    target, numbers = target_of(kernel, "explain"), numbers_of(options.values)
     if target.fixed is None:
         raise Error(f"{options.kernel} is a template or is overloaded: name one, as in '{options.kernel}<float>'")
     signature, paths = target.fixed.signature, list[str]()

@@ -1,0 +1,1 @@
+"""Gradients as C++ text, for programs with no Python in them."""

@@ -1,0 +1,152 @@
+"""The variants of an exported gradient: the plans that Python would run, made ahead of their launches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from retrograde.compiler import usage_of
+from retrograde.conditions import Conditions
+from retrograde.errors import SourceError
+from retrograde.export.samples import Hints, Sample, samples_for
+from retrograde.export.subject import Perturbed, Subject
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import TRUE, Buffer, Function, Region, Value, const, substitute
+from retrograde.ir.ops import Alloc, Apply, Clear, Require, SizeOf, Vector
+from retrograde.ir.types import F64, I64, Scalar
+from retrograde.ir.verify import verify
+from retrograde.passes.folding import FoldingBuilder
+from retrograde.passes.prune import prune
+from retrograde.request import OPTIMISATIONS, Request
+from retrograde.schedule.arrays import for_each
+from retrograde.schedule.context import Context
+from retrograde.schedule.plan import plan_gradient
+
+_MOST_SHARED = 227 << 10  # of the largest GPUs; on another, a launch that does not fit is refused
+_FOR_ANY_SIZE = OPTIMISATIONS - {"gather", "split", "short loops", "wide"}
+_FOR_ONE_THREAD = OPTIMISATIONS - {"walking", "warp sums"}
+
+
+class Options(NamedTuple):
+    hints: Hints = Hints()
+    deterministic: bool = False
+    scratch_limit: int = -1
+
+
+class Variant(NamedTuple):
+    """`plan` takes the launch's shape, the subject's arguments, and an adjoint for each that is named."""
+
+    name: str
+    plan: Function
+    request: Request
+    conditions: Conditions
+    answers: tuple[bool, ...]
+    tested: dict[int, bool]  # whether each pointer is null, of those whose tests have been folded
+    notes: tuple[str, ...]
+
+    @property
+    def is_wide(self) -> bool:
+        return self.request.aligned and bool(self.plan.body.find(Vector))
+
+
+def variants_of(subject: Subject, options: Options) -> list[Variant]:
+    """The fastest first. The last holds for any launch that can be differentiated."""
+    shared = tuple(at for at in subject.named if at not in subject.usage.written and at not in subject.converted)
+    request = Request((), deterministic=options.deterministic, shared_limit=_MOST_SHARED)
+    if not subject.is_kernel:
+        request = request._replace(optimisations=_FOR_ONE_THREAD)
+    try:
+        general = _variant("general", subject, request._replace(contended=shared), None, options)
+    except SourceError:
+        if not subject.usage.signals:
+            raise
+        request = request._replace(grid=(1, 1, 1))  # blocks that talk to each other are refused, but one alone is not
+        return [_variant("general", subject, request._replace(contended=shared), None, options)]
+    if not subject.is_kernel:
+        return [general]
+
+    samples = samples_for(subject, options.hints)
+    found = [
+        _tuned(name + f"_{number}" * (len(samples) > 1), subject, request._replace(aligned=aligned), sample, options)
+        for number, sample in enumerate(samples, 1)
+        for name, aligned in (("wide", True), ("tuned", False))
+    ]
+    owned = _variant("owned", subject, request._replace(optimisations=_FOR_ANY_SIZE), samples[0], options)
+    found = [variant for variant in found if variant.is_wide or not variant.request.aligned]
+    return [*found, *[owned] * any(owned.answers), general]
+
+
+def _tuned(name: str, subject: Subject, request: Request, sample: Sample, options: Options) -> Variant:
+    grid, block = ((0, int(extents[1] == 1), int(extents[2] == 1)) for extents in (sample.grid, sample.block))
+    null = tuple(at for at, member in enumerate(subject.members) if member.is_array and not sample.inputs[7 + at])
+    request = request._replace(grid=grid, block=sample.block if sample.block_given else block, null=null)
+    return _variant(name, subject, request, sample, options)
+
+
+def _variant(name: str, subject: Subject, request: Request, sample: Sample | None, options: Options) -> Variant:
+    perturbed = subject.perturbed()
+    launch = perturbed.launch
+    pointers = {value for op in launch.body.find(Apply) for value in op.operands if isinstance(value, Buffer)}
+    tested = {at: at in request.null for at, value in enumerate(launch.arguments) if value in pointers}
+    request = request._replace(named=perturbed.named)
+    context = Context(launch, request, sample and sample.inputs, ())
+    plan = plan_gradient(launch, usage_of(launch), context)
+    verify(plan)
+    limit = plan.body.params.pop()
+    _convert_integers(plan, subject, perturbed, context)
+    _fold(plan.body, {limit: const(I64, options.scratch_limit)})
+    answers = tuple(context.oracle.answers.values())
+    folded = tested if any(request.block) else {}
+    return Variant(name, plan, request, context.oracle.conditions, answers, folded, tuple(context.notes))
+
+
+def _convert_integers(plan: Function, subject: Subject, perturbed: Perturbed, context: Context) -> None:
+    """Perturbations are zeros in scratch. Their adjoints start as the caller's integers, and go back there."""
+    params, count = plan.body.params, len(subject.members)
+    arguments, adjoints = params[7 : 7 + count + len(perturbed.added)], params[7 + count + len(perturbed.added) :]
+    host = context.host = FoldingBuilder()
+    replaced: dict[Value, Value] = {}
+    results: list[tuple[Buffer, Scalar, Buffer, Value]] = []
+    for position, (original, type) in perturbed.added.items():
+        real, integers = arguments[position], arguments[original]
+        length: Value = const(I64, 1)
+        if isinstance(real, Buffer) and isinstance(integers, Buffer):
+            length = host.apply("div", host.add(SizeOf(integers)).result, type.size)
+            size = host.apply("mul", length, F64.size)
+            host.add(Clear(host.add(Alloc(real, size)).buffer, size))
+            replaced |= {op.result: size for op in plan.body.find(SizeOf) if op.operands[0] is real}
+        else:
+            replaced[real] = const(F64, 0)
+        if position in perturbed.named:
+            place = perturbed.named.index(position)
+            sums = adjoints[place]
+            assert isinstance(sums, Buffer)
+            adjoints[place] = given = Buffer(f"d_{integers.name}", sums.space, type)
+            host.add(Alloc(sums, host.apply("mul", length, F64.size)))
+            _convert(context, f"widen_{given.name}", sums, F64, given, type, length)
+            results.append((given, type, sums, length))
+    host.region.ops += [op for op in plan.body.ops if not (isinstance(op, SizeOf) and op.result in replaced)]
+    for given, type, sums, length in results:
+        _convert(context, f"truncate_{given.name}", given, type, sums, F64, length)
+    plan.body = Region([*params[: 7 + count], *adjoints], host.region.ops)
+    substitute(plan.body, replaced)
+
+
+def _convert(context: Context, name: str, target: Buffer, to: Scalar, source: Buffer, of: Scalar, count: Value) -> None:
+    def element(b: Builder, index: Value) -> None:
+        b.store(target, b.cast(b.load(source, of, index), to), index)
+
+    for_each(context, name, count, element)
+
+
+def _fold(body: Region, known: dict[Value, Value]) -> None:
+    host = FoldingBuilder()
+    for op in body.ops:
+        operands: Sequence[Value] = [known.get(value, value) for value in op.operands]
+        if isinstance(op, Apply):
+            known[op.result] = host.apply(op.function, *operands, type=op.result.type, name=op.result.name)
+        elif not (isinstance(op, Require) and operands[0] is TRUE):
+            host.add(op)
+    body.ops = host.region.ops
+    substitute(body, known)
+    prune(body)

@@ -1,0 +1,147 @@
+"""What is exported: one function, and those of its arguments that have adjoints."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from retrograde.adjoint_arguments import find_slots, require_an_output
+from retrograde.analysis.flow import cooperates
+from retrograde.compiler import as_launch, usage_of
+from retrograde.emit.names import Names
+from retrograde.errors import SourceError
+from retrograde.export.integers import perturb_integers
+from retrograde.ir.core import Buffer, Entry, Value, substitute, used_in
+from retrograde.ir.launch import AXES, Launch
+from retrograde.ir.types import BF16, F16, PointerType, Scalar, Signature, leaves, scalars_in, sole_scalar
+from retrograde.request import Request, Usage
+from retrograde.schedule.prepare import prepare
+
+_BUILT_INS = [f"{what}.{axis}" for what in ("gridDim", "blockDim", "blockIdx", "threadIdx") for axis in AXES]
+
+
+class Member(NamedTuple):
+    """An argument of the launch, as a member of the exported `Arguments`."""
+
+    name: str
+    label: str  # as the source spells it
+    type: Scalar
+    is_array: bool
+    adjoint: str  # its adjoint's member, if it has one
+
+
+class Perturbed(NamedTuple):
+    launch: Launch
+    named: tuple[int, ...]  # with each integer's perturbation in its place
+    added: dict[int, tuple[int, Scalar]]  # see `perturb_integers`
+
+
+class Subject:
+    """A kernel's arguments are its leaves and then its variables.
+
+    Any other function runs on the calling thread. Its result's address follows, and then the built-ins that it reads.
+    """
+
+    def __init__(self, lower: Callable[[], Entry], named: Iterable[int]) -> None:
+        self._lower = lower
+        entry = lower()
+        self.signature, self.span = entry.signature, entry.function.span
+        self.is_kernel = self.signature.kind == "kernel"
+        launch = self.launch()
+        self.usage = usage_of(launch)
+        flat = self.signature.leaves()
+        self.result = len(flat) + len(self.signature.variables) if self.signature.result else None
+        self.named = tuple(named)
+        self.integers = [at for at in self.named if at not in self.usage.floats and _is_integer(launch.arguments[at])]
+        if self.integers:
+            self._drop_idle_integers()
+
+        labels = [*(leaf.path for leaf in flat), *(variable.name for variable in self.signature.variables)]
+        labels += [argument.name for argument in launch.arguments[len(labels) :]]
+        names = Names(["Arguments"])
+        own = [names.new(label) for label in labels]
+        self.members = [
+            Member(name, label, value.type, isinstance(value, Buffer), names.new(f"d_{name}") * (at in self.named))
+            for at, (name, label, value) in enumerate(zip(own, labels, launch.arguments, strict=True))
+        ]
+        self.converted = {*self.integers, *(at for at in self.named if self._holds_halves(at))}
+
+    def launch(self) -> Launch:
+        """Fresh IR, which the caller may change."""
+        launch = as_launch(self._lower())
+        if not self.is_kernel:
+            self._take_built_ins(launch)
+        return launch
+
+    def perturbed(self) -> Perturbed:
+        launch = self.launch()
+        added = perturb_integers(launch, self.integers) if self.integers else {}
+        stands_in = {at: twin for twin, (at, type) in added.items() if type is _scalar(launch.arguments[at])}
+        return Perturbed(launch, tuple(stands_in[at] if at in self.integers else at for at in self.named), added)
+
+    def _drop_idle_integers(self) -> None:
+        """Most integers only count and index, and their adjoints stay as they are."""
+        launch, named, _ = self.perturbed()
+        prepare(launch, Request(named))
+        used = set(used_in(launch.body.ops))
+        idle = {at for at, twin in zip(self.named, named, strict=True) if launch.arguments[twin] not in used}
+        self.named = tuple(at for at in self.named if at not in self.integers or at not in idle)
+        self.integers = [at for at in self.integers if at not in idle]
+
+    def _holds_halves(self, position: int) -> bool:
+        flat = self.signature.leaves()
+        ctype = flat[position].type if position < len(flat) else self.signature.result
+        return not scalars_in(ctype.pointee if isinstance(ctype, PointerType) else ctype).isdisjoint((F16, BF16))
+
+    def _take_built_ins(self, launch: Launch) -> None:
+        if launch.shared or cooperates(launch.threads):
+            cause = f"'{self.signature.name}' works with other threads, so one thread cannot differentiate it alone"
+            raise SourceError(self.span, cause, "Differentiate the kernel that calls it.")
+        used = set(used_in(launch.body.ops))
+        built_ins = [*launch.grid, *launch.block, *launch.block_index, *launch.thread_index]
+        taken = {value: Value(value.type, name) for value, name in zip(built_ins, _BUILT_INS, strict=True)}
+        substitute(launch.body, taken)
+        launch.params.extend(taken[value] for value in built_ins if value in used)
+        for argument in launch.arguments:
+            if isinstance(argument, Buffer) and argument.name == "result" and argument.element is None:
+                argument.element = sole_scalar(self.signature.result)
+
+
+def _scalar(argument: Value) -> Scalar | None:
+    return argument.element if isinstance(argument, Buffer) else argument.type
+
+
+def _is_integer(argument: Value) -> bool:
+    scalar = _scalar(argument)
+    return scalar is not None and scalar.is_integer
+
+
+class Choice(NamedTuple):
+    """The parameters that take an adjoint, in order, and the arguments within them that are differentiated."""
+
+    parameters: Sequence[str]
+    named: tuple[int, ...]
+
+
+def choose_floats(signature: Signature, usage: Usage, names: frozenset[str] | None) -> Choice:
+    """As `rg.gradient` does."""
+    slots = find_slots(signature, names, usage.floats)
+    require_an_output(signature, slots, usage)
+    named = tuple(position for slot in slots for position in slot.positions)
+    return Choice(list(dict.fromkeys(slot.parameter for slot in slots)), named)
+
+
+def choose_as_clad(signature: Signature, usage: Usage, names: frozenset[str] | None) -> Choice:
+    """Integers count too, and so does a function's result. No names means every parameter."""
+    parameters = [parameter for parameter in signature.parameters if names is None or parameter.name in names]
+    owners = [parameter for parameter in signature.parameters for _ in leaves(parameter.type)]
+    named = []
+    for position, (owner, leaf) in enumerate(zip(owners, signature.leaves(), strict=True)):
+        scalars = scalars_in(leaf.type.pointee if isinstance(leaf.type, PointerType) else leaf.type)
+        counts = any(scalar.is_float or (scalar.is_integer and len(scalars) == 1) for scalar in scalars)
+        named += [position] if owner in parameters and (counts or position in usage.floats) else []
+    if any(scalar.is_float or scalar.is_integer for scalar in scalars_in(signature.result)):
+        named.append(len(owners) + len(signature.variables))
+    elif usage.written.isdisjoint(named):
+        require_an_output(signature, [], usage)
+    return Choice([parameter.name for parameter in parameters], tuple(named))

@@ -1,0 +1,41 @@
+"""The benchmark kernels' headers, against float64 PyTorch."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from workloads import cases
+
+from .library import Library
+
+
+def listed(extents):
+    return ",".join(map(str, extents))
+
+
+@pytest.mark.parametrize("name", cases.WORKLOADS)
+def test_workload(name, nvcc, tmp_path):
+    case = cases.load(name, "small")
+    common = [Path(cases.__file__).with_name(f"{name}.cu"), name, "--wrt", listed([*case.outputs, *case.wrt])]
+    integers = [f"{key}={value}" for key, value in case.inputs.items() if isinstance(value, int)]
+    hints = ["--grid", listed(case.grid), "--block", listed(case.block), "--with", *integers]
+    seeds = case.cotangents()
+    _, expected = case.oracle(seeds)
+
+    with Library(nvcc, tmp_path, {"guessed": common, "told": [*common, *hints]}) as library:
+        for namespace, together in (("guessed", False), ("told", False), ("told", True)):
+            values = {key: np.zeros(shape, "f") for key, shape in case.outputs.items()}
+            values |= {key: value.numpy() for key, value in case.inputs.items() if torch.is_tensor(value)}
+            values |= {f"d_{key}": seed.numpy() for key, seed in seeds.items()}
+            values |= {f"d_{key}": np.zeros(expected[key].numel(), "f") for key in case.inputs if key in case.wrt}
+            pointers = library.put(*values.values()) if together else [library.put(v)[0] for v in values.values()]
+            placed = dict(zip(values, pointers, strict=True))
+            arguments = [placed.get(key, case.inputs.get(key)) for key in case.arguments]
+            adjoints = [pointer for key, pointer in placed.items() if key.startswith("d_")]
+
+            variant = library.execute(namespace, case.grid, case.block, *arguments, *adjoints)
+            assert namespace == "guessed" or variant in ("wide", "tuned")
+            for key, gradient in expected.items():
+                truth = gradient.numpy().ravel()
+                np.testing.assert_allclose(library.get(placed[f"d_{key}"]), truth, atol=1e-4 * abs(truth).max())
