@@ -50,7 +50,7 @@ class Gradient:
     def __init__(
         self, target: Target, names: frozenset[str] | None, options: Request, scratch_limit: int | None = None
     ) -> None:
-        self._target, self._names, self._options = target, names, options
+        self._target, self._names, self._options = target, names, options.within(scratch_limit)
         self._limit = -1 if scratch_limit is None else min(operator.index(scratch_limit), 1 << 62)
         self._instances: dict[Function, Instance] = {}
         self._in_place: dict[tuple[Instance, Groups], InPlace] = {}

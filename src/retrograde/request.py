@@ -19,9 +19,11 @@ OPTIMISATIONS = frozenset(
         "tiles",  # shared tiles refilled or put back, rather than each value read from them saved
         "wide",  # neighbouring elements moved 16 bytes at a time
         "checkpoints",  # a loop's state saved once a chunk, or only in the passes that need it
+        "copies",  # atomics on a small array spread over copies of it, in scratch
         "coarsening",  # a thread does the work of several, which share loads and sums
     }
 )
+_AMPLE_SCRATCH = 256 << 20
 
 
 class Request(NamedTuple):
@@ -43,6 +45,11 @@ class Request(NamedTuple):
     deterministic: bool = False
     checked: bool = False
     optimisations: frozenset[str] = OPTIMISATIONS
+
+    def within(self, scratch_limit: int | None) -> Request:
+        """Without what takes scratch only for speed, if the limit is tight."""
+        ample = scratch_limit is None or scratch_limit >= _AMPLE_SCRATCH
+        return self if ample else self._replace(optimisations=self.optimisations - {"copies"})
 
 
 class Usage(NamedTuple):

@@ -12,7 +12,7 @@ from .harness import LARGE, PLAIN, Launch, assert_near, gradient, kernels, norma
 NOTES = {
     "ownership": r"d_x .*one thread owns",
     "registers": r"d_[wx] .*summed in a register",
-    "warp sums": r"d_[wx] .*(lanes share an address|each real block sums)",
+    "warp sums": r"d_[wx] .*(lanes share an address|lanes find that they share|each real block sums)",
     "walking": r"d_w .*each real block sums",
     "gather": r"d_x .*a gather|a gather within",
     "split": r"passes are independent",
@@ -21,6 +21,7 @@ NOTES = {
     "wide": r"x .*moved 16 bytes",
     "checkpoints": r"saved once in",
     "coarsening": r"does the work of",
+    "copies": r"d_w.*copies in scratch",
 }
 
 
@@ -82,6 +83,15 @@ def gated(a, _):
     return torch.arange(a.n), (a.x * a.w.relu())[: a.n]
 
 
+def runs(a, _):
+    i = torch.arange(a.n)[a.x[: a.n] > -1]
+    return i, a.x[i] * a.w[i // a.m % a.stride]
+
+
+def neighbours(a, _):
+    return torch.arange(a.n), torch.cat([torch.ones(1), a.x[:-1]]) * a.x * a.w
+
+
 def channels(a, threads):
     c, i = plane(a.m, a.n, (a.m, threads[0]))
     return i * a.m + c, a.x[i * i % a.n * a.stride + c] * a.w[i]
@@ -128,6 +138,9 @@ CASES = [
     case("stencil", (2, 3), (16, 4), 270, 27, 10, 11, stays="ownership", note="a stride below the extent"),
     case("stencil", (2, 3, 2), (16, 4), 270, 27, 10, 27, stays="gather", note="an unused dimension"),
     case("scattered", 4, 64, 250, 250, 7, stays="ownership, gather, warp sums, walking", note="not affine"),
+    case("runs", 4, 64, 250, 250, 50, 3, fires="warp sums", stays="copies", note="longer than a warp"),
+    case("runs", 5, 50, 250, 250, 7, 30, fires="warp sums", note="shorter than a warp"),
+    case("neighbours", 4, 64, 250, 250, fires="gather", note="an unsigned index"),
     case("all_pairs", 3, 32, 300, 70, 300, fires="gather, split", stays="checkpoints", note="long"),
     case("all_pairs", 2, 32, 300, 70, 300, fires="gather, split", note="the grid covers a part"),
     case("all_pairs", (3, 2), 32, 300, 70, 300, stays="gather, split", note="an unused dimension"),
@@ -208,6 +221,24 @@ def test_coarsening(name, grid, block, length, n, m, stride, wanted, device):
         assert "coarsening" not in fired(launch, device, **LARGE, optimisations=OPTIMISATIONS - {"coarsening"})
 
 
+@pytest.mark.parametrize(
+    ("name", "length", "options", "fires"),
+    [
+        pytest.param("runs", 5000, {}, True, id="small"),
+        pytest.param("scattered", 5000, {}, True, id="not affine"),
+        pytest.param("runs", 20000, {}, False, id="large"),
+        pytest.param("pointwise", 5000, {}, False, id="one atomic a block"),
+        pytest.param("runs", 5000, {"scratch_limit": 0}, False, id="no room"),
+        pytest.param("runs", 5000, {"deterministic": True}, False, id="deterministic"),
+        pytest.param("runs", 5000, {"optimisations": OPTIMISATIONS - {"copies"}}, False, id="switched off"),
+    ],
+)
+def test_copies_of_a_crowded_array(name, length, options, fires, device):
+    launch = launch_of(name, 79, 64, length, {"n": 5000, "m": 50, "stride": 7})
+    launch.check_both(device, **LARGE, **options)
+    assert ("copies" in fired(launch, device, **LARGE, **options)) == fires
+
+
 @pytest.mark.parametrize(("name", "fires"), [("fading", True), ("swaying", False)])
 def test_state_is_saved_only_in_the_passes_that_need_it(name, fires, device):
     launch = launch_of(name, 3, 32, 90, {"n": 90, "m": 60, "stride": 0})
@@ -216,7 +247,7 @@ def test_state_is_saved_only_in_the_passes_that_need_it(name, fires, device):
     assert ("only the passes that take it" in launch.explain(device)) == fires
 
 
-@pytest.mark.parametrize("optimisation", sorted(OPTIMISATIONS - {"coarsening"}))
+@pytest.mark.parametrize("optimisation", sorted(OPTIMISATIONS - {"coarsening", "copies"}))
 def test_each_can_be_switched_off_alone(optimisation, device):
     assert any(optimisation in listed(each.values[-1]) for each in CASES), "it needs a case where it must not fire"
     launch = launch_of(*next(each.values[:5] for each in CASES if optimisation in listed(each.values[-2])))

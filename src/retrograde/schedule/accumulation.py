@@ -6,13 +6,32 @@ from collections import Counter
 from collections.abc import Mapping
 
 from retrograde.analysis.activity import Contents
-from retrograde.analysis.flow import cooperates
+from retrograde.analysis.affine import Polynomials
+from retrograde.analysis.flow import cooperates, reachable
 from retrograde.analysis.uniformity import Uniformity
 from retrograde.autodiff.adjoints import ShadowBuffer
-from retrograde.ir.builder import Builder, rebuild, rebuild_inside_out
-from retrograde.ir.core import Buffer, Op, Region, Space, Value, const, defined_in, regions_in
+from retrograde.ir.builder import ZERO, Builder, rebuild, rebuild_inside_out
+from retrograde.ir.core import Buffer, Const, Op, Region, Space, Value, const, defined_in, regions_in
 from retrograde.ir.launch import threads_of
-from retrograde.ir.ops import WARP, Access, Accumulate, Atomic, Load, Loop, Parallel, Store, Take, WarpAccumulate
+from retrograde.ir.ops import (
+    ALL_LANES,
+    WARP,
+    Access,
+    Accumulate,
+    Apply,
+    Atomic,
+    Ballot,
+    If,
+    Load,
+    Loop,
+    Parallel,
+    Shuffle,
+    Store,
+    Take,
+    WarpAccumulate,
+    applied,
+)
+from retrograde.ir.types import I32
 from retrograde.schedule.context import Context
 from retrograde.schedule.facts import ArrayFacts
 
@@ -104,7 +123,57 @@ def _into_cells(b: Builder, body: Region, movable: list[Accumulate]) -> list[tup
 
 def shares_addresses(blocks: Parallel) -> bool:
     uniformity, sums = Uniformity(blocks), threads_of(blocks).body.find(Accumulate)
-    return any(op.how == "atomic" and uniformity.of(op.index) >= _SMALLEST_GROUP for op in sums)
+    sums = [op for op in sums if op.how == "atomic"]
+    return any(uniformity.of(op.index) >= _SMALLEST_GROUP or _moves_slowly(op, blocks, uniformity) for op in sums)
+
+
+def _moves_slowly(op: Accumulate, blocks: Parallel, uniformity: Uniformity) -> bool:
+    """Whether lanes differ in its address only through a quotient, as in `i / size`. Most warps then agree on it."""
+
+    def sources(value: Value) -> list[Value]:
+        if uniformity.of(value) >= WARP or is_quotient(value):
+            return []
+        return (
+            value.op.operands
+            if isinstance(value.op, Apply)
+            else value.op.operands[1:]
+            if isinstance(value.op, Load)
+            else []
+        )
+
+    def is_quotient(value: Value) -> bool:
+        operands = applied(value, "div")
+        if not operands or uniformity.of(operands[1]) < WARP:
+            return False
+        large = not isinstance(operands[1], Const) or operands[1].value >= WARP
+        return large and Polynomials().of(operands[0]).terms.get((threads_of(blocks).body.params[0],)) == 1
+
+    ends = [value for value in reachable([op.index], sources) if not sources(value) and uniformity.of(value) < WARP]
+    return op.buffer.space is Space.GLOBAL and bool(ends) and all(map(is_quotient, ends))
+
+
+def sum_where_lanes_agree(blocks: Parallel, context: Context) -> None:
+    """Where lanes are only likely to share an address, they look."""
+    uniformity, body = Uniformity(blocks), threads_of(blocks).body
+    unordered = only_added_to(body)
+    for region in regions_in(body):
+        groups: dict[object, list[Accumulate]] = {}
+        for op in region.ops:
+            racing = isinstance(op, Accumulate) and op.how == "atomic" and op.buffer in unordered
+            if isinstance(op, Accumulate) and racing and _moves_slowly(op, blocks, uniformity):
+                groups.setdefault((op.index, op.type), []).append(op)
+        for sums in groups.values():
+            b, index = Builder(region, sums[0].span), sums[0].index
+            region.ops = [op for op in region.ops if op not in sums]
+            first = b.add(Shuffle("index", ALL_LANES, index, ZERO, const(I32, WARP))).result
+            differing = b.add(Ballot(ALL_LANES, b.apply("ne", index, first))).result
+            shared = [op.clone({index: first}) for op in sums]
+            together = [
+                WarpAccumulate(shared[at : at + _MOST_SHARING], WARP) for at in range(0, len(sums), _MOST_SHARING)
+            ]
+            b.add(If(b.apply("eq", differing, 0), Region(ops=together), Region(ops=sums)))
+            for op in sums:
+                context.note(op.buffer.name, op.span, "a warp whose lanes find that they share an address sums first")
 
 
 def sum_over_warps(blocks: Parallel, context: Context) -> None:

@@ -16,10 +16,17 @@ from retrograde.passes.prune import prune
 from retrograde.passes.simplify import simplify
 from retrograde.passes.vectorise import vectorise
 from retrograde.schedule import shape
-from retrograde.schedule.accumulation import keep_in_registers, lower_accumulations, shares_addresses, sum_over_warps
+from retrograde.schedule.accumulation import (
+    keep_in_registers,
+    lower_accumulations,
+    shares_addresses,
+    sum_over_warps,
+    sum_where_lanes_agree,
+)
 from retrograde.schedule.arrays import Arrays, allocate_shadows, for_each
 from retrograde.schedule.coarsen import coarsen_loops
 from retrograde.schedule.context import Context
+from retrograde.schedule.copies import crowded_arrays, spread_over_copies
 from retrograde.schedule.determinism import Bins, add_exactly, racing_sums, total
 from retrograde.schedule.prepare import tidy
 from retrograde.schedule.sums import lower_warp_sums
@@ -33,6 +40,7 @@ def lower(launch: Launch, slots: Mapping[Tape, Value], arrays: Arrays, context: 
     """Adds `launch` to the plan. `slots` has the length of each of its tapes that lies in scratch."""
     body = launch.body
     uneven = any(loop.exits_early for loop in body.find(Loop))
+    crowded = crowded_arrays(launch, arrays, context)
     abreast = coarsen_loops(launch, context)
     slots = {tape: context.host.apply("mul", count, abreast) for tape, count in slots.items()}
     bins = {key: Bins(*key) for key in racing_sums(launch)} if context.request.deterministic else {}
@@ -50,6 +58,7 @@ def lower(launch: Launch, slots: Mapping[Tape, Value], arrays: Arrays, context: 
 
     _unroll_light_loops(launch)
     totals = [_bins_in_scratch(each, arrays, context) for each in lasting]
+    totals += spread_over_copies(launch, crowded, walked is not None, arrays, context)
     add_exactly(body, bins)
     shape.relocate(launch, spilled, context)
     arrays.bind(body)
@@ -86,6 +95,7 @@ def _schedule_sums(launch: Launch, walks: bool, across_lanes: bool, context: Con
         if walks:
             shape.sum_over_blocks(launch, context)
         sum_over_warps(launch.blocks, context)
+        sum_where_lanes_agree(launch.blocks, context)
     converge(launch.blocks)
     start = Builder()
     lower_warp_sums(body, launch.lane(start))

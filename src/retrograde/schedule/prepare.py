@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from retrograde.analysis.affine import Polynomials
 from retrograde.autodiff.custom import recognise_accumulations
 from retrograde.autodiff.pairs import mask_self_differences
+from retrograde.ir.builder import rebuild
 from retrograde.ir.core import FALSE, Buffer, Region, Space, Value, const, substitute
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import Apply, Loop
-from retrograde.ir.types import U32, U64
+from retrograde.ir.ops import Access, Apply, Loop
+from retrograde.ir.types import I64, U32, U64
 from retrograde.passes.branches import join_stores, merge_branches, pair_warp_operations
 from retrograde.passes.counting import count_loops
 from retrograde.passes.hoist import hoist_invariants
@@ -29,6 +31,7 @@ def prepare(launch: Launch, request: Request) -> None:
     outputs = {launch.arguments[position] for position in request.named}
     outputs -= {launch.arguments[position] for position in request.unseeded}
     tidy(body, outputs.__contains__)
+    _sign_long_indices(body)
     mask_self_differences(launch)
     _find_loops(body, outputs)
     synchronise_volatile(body)
@@ -44,6 +47,19 @@ def tidy(body: Region, kept: Callable[[Buffer], bool] = lambda buffer: buffer.sp
         prune(body, kept, reports=False)
         if not changed or not any(op.regions for op in body.ops):
             break
+
+
+def _sign_long_indices(body: Region) -> None:
+    """`x[i - 1]` is the same place whether or not a `size_t` wraps round, so nothing has to prove that it does not."""
+    polynomials = Polynomials()
+    for b, op in rebuild(body):
+        if (
+            isinstance(op, Access)
+            and op.index.type is U64
+            and any(factor < 0 for _, factor in polynomials.of(op.index))
+        ):
+            op.operands[1] = b.cast(op.index, I64)
+        b.add(op)
 
 
 def _find_loops(body: Region, outputs: set[Value]) -> None:

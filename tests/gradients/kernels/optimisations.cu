@@ -70,6 +70,18 @@ KERNEL(gated) {
   y[i] = w[i] > 0 ? x[i] * w[i] : 0;
 }
 
+// Each run of m threads reads one element of w.
+KERNEL(runs) {
+  THREAD;
+  if (x[i] > -1) y[i] = x[i] * w[i / m % stride];
+}
+
+KERNEL(neighbours) {
+  THREAD;
+  const size_t at = i;
+  y[at] = (i > 0 ? x[at - 1] : 1) * x[at] * w[at];
+}
+
 KERNEL(channels) {
   THREAD;
   for (int c = 0; c < m; ++c) y[i * m + c] = x[i * i % n * stride + c] * w[i];
