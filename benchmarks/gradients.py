@@ -9,7 +9,6 @@ reference kernel at the full size. `--quick` leaves out the slow comparisons.
 
 import argparse
 import functools
-import math
 import re
 import statistics
 import sys
@@ -26,6 +25,7 @@ from retrograde.request import Request
 sys.path.insert(0, str(Path(__file__).parent / "workloads"))
 import cases
 import run_reference as reference
+from torch_compiled import compiled
 
 TARGETS = {
     "black_scholes": 1.1,
@@ -37,8 +37,6 @@ TARGETS = {
     "bilinear": 1.75,
     "splat": 2.5,
 }
-# The other oracles loop in Python over steps or tiles, which takes torch.compile far longer than this whole run.
-COMPILED_BY_TORCH = ("black_scholes", "heat", "nbody", "matmul", "layernorm", "bilinear")
 
 
 def milliseconds(run):
@@ -85,7 +83,7 @@ class Workload:
     def torch_compile(self):
         case = self.case
         leaves = {name: torch.as_tensor(case.inputs[name], device="cuda").clone().requires_grad_() for name in case.wrt}
-        outputs = torch.compile(case.function)(*(case.inputs | leaves).values())
+        outputs = compiled(case)(*(case.inputs | leaves).values())
         inputs, seeds = list(leaves.values()), list(self.seeds.values())
         return milliseconds(lambda: torch.autograd.grad(outputs, inputs, seeds, retain_graph=True))
 
@@ -112,7 +110,7 @@ def measure(name, quick):
         plain = Gradient(target_of(full.kernel, name), frozenset(full.names), Request((), optimisations=frozenset()))
         row["plain"] = milliseconds(full.pullback(plain))
         row["deterministic"] = milliseconds(full.pullback(rg.gradient(full.kernel, full.names, deterministic=True)))
-        row["torch.compile"] = full.torch_compile() if name in COMPILED_BY_TORCH else math.nan
+        row["torch.compile"] = full.torch_compile()
     return row
 
 

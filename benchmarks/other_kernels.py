@@ -13,6 +13,7 @@ import torch
 from torch.nn import functional
 
 import retrograde as rg
+from retrograde.module import target_of
 
 KERNELS = Path(__file__).parent / "others"
 
@@ -93,8 +94,15 @@ def prepare(name, device, full):
     return functools.partial(kernel.launch, *call), pullback, error
 
 
+def rewritten(name, call, seeds):
+    """The gradient call of a workload's twin, whose parameters have other names."""
+    kernel = rg.load(KERNELS / f"{name}_refactored.cu")[name]
+    renamed = dict(zip(target_of(kernel, name).parameter_names, seeds.values(), strict=False))
+    return functools.partial(rg.gradient(kernel).pullback, *call, seeds=renamed)
+
+
 def main():
-    from gradients import Workload, milliseconds, scratch_bytes
+    from gradients import TARGETS, Workload, milliseconds, scratch_bytes
 
     print(f"{torch.cuda.get_device_name()}; times in ms\n| kernel | forward | pullback | ratio | error |")
     for name in OTHER_KINDS:
@@ -102,15 +110,16 @@ def main():
         there, back = milliseconds(forward), milliseconds(pullback)
         print(f"| {name} | {there:.3f} | {back:.3f} | {back / there:.2f} | {error():.0e} |", flush=True)
 
-    print("| workload | pullback | rewritten | ratio |")
-    for path in sorted(KERNELS.glob("*_refactored.cu")):
-        name = path.stem.removesuffix("_refactored")
-        workload, rewritten = Workload(name, "full"), rg.gradient(rg.load(path)[name])
-        output = {"heat": "result", "nbody": "force", "recurrence": "states"}[name]
-        seeds = dict(zip([output], workload.seeds.values(), strict=True))
-        before = milliseconds(workload.pullback(rg.gradient(workload.kernel, workload.names)))
-        after = milliseconds(functools.partial(rewritten.pullback, *workload.call, seeds=seeds))
-        print(f"| {name} | {before:.3f} | {after:.3f} | {after / before:.2f} |", flush=True)
+    print("| workload | pullback | rewritten | ratio | difference |")
+    for name in TARGETS:
+        workload = Workload(name, "full")
+        original = workload.pullback(rg.gradient(workload.kernel, workload.names))
+        other = rewritten(name, workload.call, workload.seeds)
+        before, after = milliseconds(original), milliseconds(other)
+        apart = max(
+            ((a - b).norm() / b.norm()).item() for a, b in zip(other().values(), original().values(), strict=True)
+        )
+        print(f"| {name} | {before:.3f} | {after:.3f} | {after / before:.2f} | {apart:.0e} |", flush=True)
 
     n, steps = 10**5, 10**6
     x, gradient = torch.rand(n, device="cuda"), rg.gradient(rg.load(KERNELS / "long_loop.cu").long_loop)

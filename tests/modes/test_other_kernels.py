@@ -3,6 +3,8 @@
 import other_kernels
 import pytest
 import torch
+import torch_compiled
+from workloads import cases
 
 import retrograde as rg
 
@@ -11,6 +13,22 @@ import retrograde as rg
 def test_other_kinds(name, device):
     _, _, error = other_kernels.prepare(name, device, full=False)
     assert error() < 1e-5
+
+
+@pytest.mark.parametrize("name", cases.WORKLOADS)
+def test_a_rewritten_workload_has_the_same_gradient(name, device):
+    case = cases.load(name, "small", device)
+    outputs, seeds = [torch.zeros(shape, device=device) for shape in case.outputs.values()], case.cotangents()
+    found = other_kernels.rewritten(name, (case.grid, case.block, *outputs, *case.inputs.values()), seeds)()
+    for gradient, truth in zip(found.values(), case.oracle(seeds)[1].values(), strict=True):
+        assert (gradient - truth).norm() < 1e-5 * truth.norm()
+
+
+@pytest.mark.parametrize("name", ["recurrence", "splat"])
+def test_what_torch_compile_is_timed_on_equals_the_oracle(name):
+    case = cases.load(name, "small")
+    restated = torch_compiled.compiled(case, compile=lambda function: function)
+    torch.testing.assert_close(restated(*case.inputs.values()), case.function(*case.inputs.values()))
 
 
 def test_a_million_steps_on_many_threads_need_little_scratch(device):

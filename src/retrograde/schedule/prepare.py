@@ -52,14 +52,12 @@ def tidy(body: Region, kept: Callable[[Buffer], bool] = lambda buffer: buffer.sp
 def _sign_long_indices(body: Region) -> None:
     """`x[i - 1]` is the same place whether or not a `size_t` wraps round, so nothing has to prove that it does not."""
     polynomials = Polynomials()
-    for b, op in rebuild(body):
-        if (
-            isinstance(op, Access)
-            and op.index.type is U64
-            and any(factor < 0 for _, factor in polynomials.of(op.index))
-        ):
-            op.operands[1] = b.cast(op.index, I64)
-        b.add(op)
+    long = [op for op in body.find(Access) if op.index.type is U64]
+    if any(factor < 0 for op in long for _, factor in polynomials.of(op.index)):
+        for b, op in rebuild(body):
+            if isinstance(op, Access) and op.index.type is U64:
+                op.operands[1] = b.cast(op.index, I64)
+            b.add(op)
 
 
 def _find_loops(body: Region, outputs: set[Value]) -> None:
