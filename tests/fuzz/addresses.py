@@ -28,18 +28,18 @@ def _new_array(d, stem, extents, *, written, overlapping):
     strides, stride = [], "1"
     for extent in reversed(extents):
         strides.insert(0, stride)
-        if overlapping and d.chance(0.2):
+        if overlapping and d.oddly(0.2):
             most = d.most(extent)
             pitch = d.size(0, 1, 2, max(most - 1, 0), most, most + 1, most + 3)
         else:
-            pitch = d.weighted({extent: 8, f"({extent} + 2)": 1, f"({extent} + {d.pick(1, 4)})": 1})
+            pitch = f"({extent} + {d.pick(1, 2, 2, 4)})" if d.oddly(0.2) else extent
         stride = pitch if stride == "1" else f"{pitch} * {stride}"
-    record = d.chance(0.1)
-    width = 2 if record else d.weighted({1: 14, 2: 1, 3: 1, 4: 1})
+    record = d.oddly(0.1)
+    width = 2 if record else d.pick(2, 3, 4) if d.oddly(0.18) else 1
     narrow = bool(d.narrow) and not record and stem != "total" and d.chance(0.6)  # each atomic add would round
     element = "Pair" if record else "narrow" if narrow else "real"
     type = f"{'' if written else 'const '}{element}*{' __restrict__' * d.chance(0.2)}"
-    edges = {"": 3, "halo": 3, "guard": 3} | ({} if d.regular else {"clamp": 0.7, "wrap": 0.5})
+    edges = {"": 3, "halo": 3, "guard": 3} | ({} if d.family == "regular" else {"clamp": 0.7, "wrap": 0.5})
     edge = d.weighted(edges) if overlapping else ""
     start = d.weighted({0: 12, 1: 1, 4: 1})
     return Array(d.parameter(stem, type), tuple(extents), tuple(strides), width, start, record, edge, narrow)
@@ -92,7 +92,7 @@ def _coordinate(d, scope, axis, edge):
         shift = Shift(f"+ {d.size(-2, -1, 0, 1, 3, literal=0)}", "2", "3")
     if usable := [each for each in scope.shifts if name not in each.text.split()]:
         shift = d.pick(*usable) if d.chance(0.8) else shift
-    scale = d.weighted({"": 60 if d.regular else 20, " * 2": 2, f" * {STEP}": 1})
+    scale = d.pick(" * 2", " * 2", f" * {STEP}") if d.oddly(0.05 if d.regular else 0.13) else ""
     if edge == "halo":
         lift = "" if d.most(shift.below) <= axis.low else f" + {shift.below}"
         return Coordinate(f"({name}{scale} {shift.text}{lift})", f"({last}{scale} + {shift.above}{lift})")
@@ -116,8 +116,8 @@ def _shared_element(d, scope, pool, stem, written):
     if len(pool) < _MOST_INPUTS - 2 * written and (
         not fitting or d.chance(0.6 if scope.looping and d.regular else 0.3)
     ):
-        axes = [axis for axis in scope.axes if d.chance(0.5 if written else 0.85 if d.regular else 0.75)][-3:]
-        if d.chance(0.25):
+        axes = [axis for axis in scope.axes if not d.oddly(0.5 if written else 0.15 if d.regular else 0.25)][-3:]
+        if d.oddly(0.25):
             d.random.shuffle(axes)
         while len(axes) > 1 and d.most(" * ".join(axis.extent for axis in axes)) > 100_000:
             axes.pop(0)
@@ -175,10 +175,10 @@ def own_element(d, scope, *, existing=False):
     wanted = d.chance(0.95 if d.regular else 0.45 if roles in known else 0.8) and not (crowded or existing)
     if scope.owner and not large and (wanted or not (known or existing)):
         order = list(range(len(roles)))
-        if d.chance(0.25):
+        if d.oddly(0.25):
             d.random.shuffle(order)
         array = new_output(d, [scope.owner[at] for at in order])
-        d.outputs.setdefault(roles, []).append((array, order, d.chance(0.08)))
+        d.outputs.setdefault(roles, []).append((array, order, d.oddly(0.08)))
         known = [roles]
     if not known:
         return None

@@ -24,17 +24,18 @@ def trials_of(seed, device="cpu"):
     """
     choose = random.Random(seed)
     first, second = choose.sample(["pullback", "execute_kernel"], 2)
+    tuned = Trial(first, crowded=choose.random() < 0.7, launches=4)
     rest = [
         Trial("launch"),
-        Trial(second, tuple(name for name in sorted(OPTIMISATIONS) if choose.random() < 0.3)),
-        Trial(first, deterministic=True),
+        Trial(second, tuple(name for name in sorted(OPTIMISATIONS) if choose.random() < 0.3), crowded=True),
+        tuned._replace(deterministic=True, launches=1),
         Trial("execute_kernel", general=True, launches=4),
-        *[Trial(first, frugal=True, launches=4)] * 2,
+        *[tuned._replace(frugal=True)] * 2,
     ]
     return [
         Trial("differentiate", launches=2),
-        Trial(first, launches=4),
-        Trial(second, checked=device == "cpu"),
+        tuned,
+        Trial(second, checked=device == "cpu", crowded=choose.random() < 0.7),
         Trial(choose.choice([first, second]), tuple(sorted(OPTIMISATIONS))),
         choose.choice(rest),
     ]
@@ -44,6 +45,8 @@ def gradient_for(kernel, names, trial, limit=None):
     options = Request(
         (), deterministic=trial.deterministic, checked=trial.checked, optimisations=OPTIMISATIONS - {*trial.without}
     )
+    if trial.crowded and "device_threads" in Request._fields:
+        options = options._replace(device_threads=1)
     gradient = Gradient(target_of(kernel, "the fuzzer"), frozenset(names), options, limit)
     if trial.general:
         variant = gradient._fixed.variants.general(options._replace(named=gradient._fixed.named))

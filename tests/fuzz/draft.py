@@ -69,7 +69,7 @@ class Scope:
 class Draft:
     random: random.Random
     wild: float = 0.0  # how often it writes what no optimisation expects
-    regular: bool = False  # nearly all addresses are affine
+    family: str = ""
     custom: float = 0.0  # how often it calls a function with a custom derivative
     narrow: str = ""  # the 16-bit float that some arrays hold, if any
     fuel: int = 0  # statements still to write
@@ -93,8 +93,17 @@ class Draft:
     def threads(self):
         return self.block[0] * self.block[1] * self.block[2]
 
+    @property
+    def regular(self):
+        """Whether nearly all addresses are affine."""
+        return self.family in ("regular", "cells", "list")
+
     def chance(self, probability):
         return self.random.random() < probability
+
+    def oddly(self, probability):
+        """For what would keep neighbouring cells from being worked on together."""
+        return self.chance(probability * (0.12 if self.family == "cells" else 1))
 
     def pick(self, *options):
         return self.random.choice(options)

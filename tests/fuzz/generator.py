@@ -8,6 +8,7 @@ from fuzz.addresses import own_element
 from fuzz.case import Case, Launch, holds_reals
 from fuzz.draft import FULL_MASK, STEP, Axis, Draft, Scope, evaluate
 from fuzz.expressions import real
+from fuzz.lists import list_weights
 from fuzz.marks import optional
 from fuzz.regular import regular_work
 from fuzz.statements import add_atomically, sequence, thread_weights
@@ -22,6 +23,12 @@ _EXTENTS = {
     2: [(1, 2, 4, 5, 8), (3, 8, 16, 17), (6, 19, 33)],
     3: [(1, 2, 3, 4), (2, 4, 5), (3, 8, 9)],
 }
+_WHOLE_VECTORS = {1: [(64, 260, 1024)], 2: [(8, 16, 36), (12, 40, 64)], 3: [(4, 8), (8, 12, 16)]}
+_LIST_BLOCKS = {
+    1: [(64, 1, 1), (128, 1, 1), (192, 1, 1), (256, 1, 1)],
+    2: [(16, 4, 1), (16, 8, 1), (16, 16, 1), (8, 8, 1), (32, 4, 1)],
+    3: [(16, 4, 2), (8, 4, 4)],
+}
 
 
 def generate(seed):
@@ -31,12 +38,14 @@ def generate(seed):
     d.custom, d.narrow = d.weighted({0: 4, 1: 1}), d.weighted({"": 12, "float16": 1, "bfloat16": 1})
     d.declared |= {"s": "real", STEP: "int"}
     d.choices[STEP] = (1, 2, 3)
-    family = d.weighted({"regular": 5, "irregular": 2, "cooperative": 3})
-    d.regular, d.wild = family == "regular", d.wild * (family != "regular")
-    body, grid, unused = (_cooperative if family == "cooperative" else _independent)(d)
+    d.family = d.weighted({"regular": 3.5, "cells": 1.5, "list": 1.5, "irregular": 2, "cooperative": 3})
+    d.wild *= not d.regular
+    d.fuel = d.pick(1, 1, 3) if d.family == "list" else d.fuel
+    body, grid, unused = (_cooperative if d.family == "cooperative" else _independent)(d)
     launches = tuple(_launch(d, grid, unused if d.repeatable else ()) for _ in range(_LAUNCHES))
     floats = [name for name, type in d.declared.items() if holds_reals(type)]
-    unnamed = [name for name in floats if d.chance(0.7 if name in d.scratch else 0.12)]
+    seldom_named = [*d.scratch, *["s"] * (d.family == "cells")]
+    unnamed = [name for name in floats if d.chance(0.7 if name in seldom_named else 0.12)]
     pair = _PAIR % d.pick("", " alignas(2 * sizeof(real))")
     helpers = "\n".join([optional(pair) * ("Pair" in f"{body}{d.helpers}{d.declared}"), *d.helpers])
     precision = d.weighted({"double": 1 if d.narrow else 4, "float": 1})
@@ -86,15 +95,15 @@ def _spread(d, name, extent, low, along):
     index = f"blockIdx.{along}" if threads == 1 else index
     index += f" + {low}" * bool(low)
     enough = f"({extent} + {threads - 1}) / {threads}"
-    if not low and d.chance(0.04):  # each thread takes a few in a row
+    if not low and d.oddly(0.04):  # each thread takes a few in a row
         first, few = f"({index}) * {STEP}", f"({extent} + {threads} * {STEP} - 1) / ({threads} * {STEP})"
         opening = f"for (int e{along} = 0; e{along} < {STEP}; e{along}++) {{\n{type} {name} = {first} + e{along};"
         return opening, f"{name} < {extent}", (few,)
-    if d.chance(0.03):
+    if d.oddly(0.03):
         return f"for ({type} {name} = threadIdx.{along}; {name} < {extent}; {name} += blockDim.{along}) {{", "", ("1",)
     if threads == 1 and not low and d.chance(0.5):
         return f"{type} {name} = {index};", "", (extent,)
-    if d.chance(0.04 if d.regular else 0.2):
+    if d.oddly(0.04 if d.regular else 0.2):
         step = f"gridDim.{along} * blockDim.{along}"
         return f"for ({type} {name} = {index}; {name} < {extent}; {name} += {step}) {{", "", ("1", "2", "3", enough)
     grids = (*[enough] * 5, f"{enough} + 1", f"{enough} - 1")
@@ -104,14 +113,16 @@ def _spread(d, name, extent, low, along):
 def _independent(d):
     """Threads that never meet, over a domain of one to three dimensions."""
     rank = d.weighted({1: 5, 2: 4, 3: 1.5})
-    extents = [d.size(*d.pick(*_EXTENTS[rank]), literal=0.1) for _ in range(rank)]
+    sizes = _EXTENTS[rank] + _WHOLE_VECTORS[rank] * 3 * (d.family == "cells")
+    extents = [d.size(*d.pick(*sizes), literal=0.1) for _ in range(rank)]
     if rank == 2 and d.chance(0.2):
         extents[1] = extents[0]
     border = d.weighted({0: 4, 1: 1})
     axes = tuple(Axis(f"i{at}", extent, border) for at, extent in enumerate(extents))
     grid, lines, guards = [("1",)] * 3, [], []
-    if rank == 1 or d.chance(0.12 if d.regular else 0.3):
+    if rank == 1 or d.oddly(0.12 if d.regular else 0.3):
         d.block, used = (d.pick(1, 7, 32, 32, 33, 48, 64, 128), 1, 1), 1
+        d.block = d.pick(*_LIST_BLOCKS[1]) if d.family == "list" else d.block
         opening, guard, grid[0] = _spread(d, "i0" if rank == 1 else "flat", f"({' * '.join(extents)})", 0, "x")
         lines, guards = [opening], [guard]
         for at, axis in enumerate(axes if rank > 1 else ()):
@@ -128,8 +139,9 @@ def _independent(d):
             (8, 8, 1),
             *[(4, 4, 2), (3, 2, 3)] * (rank - 2),
         ]
+        shapes = _LIST_BLOCKS[rank] if d.family == "list" else shapes
         d.block, used, order = d.pick(*shapes), rank, list("xyz"[:rank][::-1])
-        if d.chance(0.25):
+        if d.oddly(0.25):
             d.random.shuffle(order)
         for axis, along in zip(axes, order, strict=True):
             opening, guard, grid["xyz".index(along)] = _spread(d, axis.name, axis.extent, d.pick(0, border), along)
@@ -141,10 +153,9 @@ def _independent(d):
         lines.append(d.pick(f"if ({guard}) {{", f"if (!({guard})) {'continue' if loops else 'return'};"))
     work = math.prod(map(d.most, extents))
     scope = Scope(constants=("s",), axes=axes, owner=axes, jumps=("return",), work=work)
-    lines += [
-        regular_work(d, scope) if d.regular else _work(d, scope, thread_weights),
-        *"}" * sum("{" in line for line in lines),
-    ]
+    closing = "}" * sum("{" in line for line in lines)
+    weights = {"irregular": thread_weights, "list": list_weights}.get(d.family)
+    lines += [_work(d, scope, weights) if weights else regular_work(d, scope), *closing]
     return "\n".join(lines), grid, range(used, 3)
 
 

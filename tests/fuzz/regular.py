@@ -16,8 +16,8 @@ def regular_work(d, scope):
     sums = [d.name("v") for _ in range(d.pick(1, 1, 1, 2))]
     lines += [f"real {name} = {d.pick('0', '0', real(d, scope, 0))};" for name in sums]
     for _ in range(d.weighted({1: 6, 2: 1})):
-        loops = d.weighted({0: 3, 1: 6, 2: 2})
-        lines.append(optional(_channels(d, scope, sums) if d.chance(0.15) else _nest(d, scope, sums, loops)))
+        loops = 0 if d.family == "cells" else d.weighted({0: 1.5, 1: 6, 2: 2})
+        lines.append(optional(_channels(d, scope, sums) if loops and d.chance(0.15) else _nest(d, scope, sums, loops)))
     for name in sums:
         other = real(d, scope, 0)
         result = d.weighted({name: 6, f"{name} * {other}": 2, f"{other} - {name}": 2, f"sin({name}) * {other}": 1})
@@ -26,7 +26,7 @@ def regular_work(d, scope):
 
 
 def _deliver(d, scope, result):
-    if d.chance(0.1) or not (target := own_element(d, scope)):
+    if d.oddly(0.1) or not (target := own_element(d, scope)):
         return add_atomically(d, scope, result)[0]
     operator = d.weighted({"=": 9, "+=": 1})
     d.repeatable &= operator == "="
@@ -83,7 +83,7 @@ def _term(d, scope, sums):
     element, guard = input_element(d, scope)
     other = d.pick(*scope.constants, real(d, scope.but(owner=()), d.pick(0, 0, 1)))
     term = value(d.pick(element, f"{element} * {other}", f"{element} * {other}", f"sin({element} - {other})"))
-    text = _deliver(d, scope, term) if d.chance(0.15) else f"{d.pick(*sums)} {d.pick('+=', '+=', '-=')} {term};"
-    if d.chance(0.2):
+    text = _deliver(d, scope, term) if d.oddly(0.15) else f"{d.pick(*sums)} {d.pick('+=', '+=', '-=')} {term};"
+    if d.oddly(0.2):
         text = f"if ({condition(d, scope.but(owner=()))}) {{\n{text}\n}}"
     return f"if ({guard}) {{\n{text}\n}}" if guard else text

@@ -9,6 +9,7 @@ class Trial(NamedTuple):
     deterministic: bool = False
     checked: bool = False
     general: bool = False  # the variant that holds for any launch, which `source` shows
+    crowded: bool = False  # as if the launch were many times what the device holds
     frugal: bool = False  # with the smallest scratch_limit that it accepts
     launches: int = 1  # how many of the case's it serves
 
