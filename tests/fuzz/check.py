@@ -45,7 +45,7 @@ def gradient_for(kernel, names, trial, limit=None):
     options = Request(
         (), deterministic=trial.deterministic, checked=trial.checked, optimisations=OPTIMISATIONS - {*trial.without}
     )
-    if trial.crowded and "device_threads" in Request._fields:
+    if trial.crowded:
         options = options._replace(device_threads=1)
     gradient = Gradient(target_of(kernel, "the fuzzer"), frozenset(names), options, limit)
     if trial.general:

@@ -174,7 +174,8 @@ def axis_loop(d, scope):
         f"int {name} = {extent} - 1; {name} >= {low}; --{name}": 1.5,
         f"{type} {name} = {extent}; {name}-- > {low};": 0.5,
         f"{type} {name} = {low}; {name} < {extent}; {name} += {d.pick(2, 3, STEP)}": 1.5,
-        f"{type} {name} = {low}; {name} != max({extent}, {low}); ++{name}": 0.3,
+        f"{type} {name} = {low}; {name} != max({extent}, {low}); ++{name}": 0.7,
+        f"int {name} = max({extent}, {low}) - 1; {name} != {low - 1}; {name}--": 0.3,
         f"int {name} = {low}; {name} <= min({extent} - 1, {integer(d, scope)}); {name}++": 1,
         f"int {name} = {low} + {integer(d, scope)}; {name} < {extent}; {name}++": 0.7,
     }
@@ -213,11 +214,25 @@ def window_loop(d, scope):
     return f"for ({header}) {{\n{optional(rest or term)}\n{more}\n}}", scope
 
 
+def _nearly_endless(d, name, body):
+    """Its limit may stand for none, so that only a `break` ends it."""
+    limit, step = d.size(3, 2**31 - 1, 2**31 - 1, literal=0.3), d.name("e")
+    header = d.pick(
+        f"int {step} = {d.pick(-2, 0, 1)}; {step} {d.pick('<', '<=', '!=')} {limit}; {step}++",
+        f"{d.pick('unsigned', 'size_t')} {step} = 0; {step} {d.pick('<', '<=')} 2u * {limit} + 1; {step}++",
+        f"int {step} = 2; {step} {d.pick('>', '>=')} -{limit} - 1; {step} -= {d.pick(1, 2)}",
+        f"int {step} = {limit}; {step} >= 0; {step}--",
+    )
+    return f"int {name} = 0;\nfor ({header}) {{\nif (++{name} > {d.pick(2, 5)}) break;\n{body}\n}}"
+
+
 def free_loop(d, scope):
     """A loop whose length the data decide."""
     name, most = d.name("j"), d.pick("3", "5", f"{integer(d, scope)} % 6")
     inner = _in_loop(scope, 4).plus(integers=name)
     test, body = condition(d, inner), block(d, inner)
+    if d.chance(0.2):
+        return _nearly_endless(d, name, body), scope
     return d.pick(
         f"for (int {name} = 0; {name} < 5 && {test}; {name}++) {body}",
         f"for (int {name} = 0, end = {most}; {name} < end; {name}++) {body}",
@@ -233,8 +248,9 @@ def walk_pointer(d, scope):
     first, second = (plain_input(d, f"{axis.extent} + 12") for _ in range(2))
     start = d.pick(first, f"({condition(d, scope)} ? {first} : {second})")
     body = block(d, _in_loop(scope, 4).plus(constants=f"(*{name})").plus(constants=f"{name}[1]"))
+    length, relation = d.pick((4, "<"), (7, "<"), (6, "!="))
     header = (
-        f"const real *{name} = {start} + {axis.name}, *end = {name} + {d.pick(4, 7)}; {name} < end; {name} += {step}"
+        f"const real *{name} = {start} + {axis.name}, *end = {name} + {length}; {name} {relation} end; {name} += {step}"
     )
     return f"for ({header}) {body}", scope
 

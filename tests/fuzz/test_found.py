@@ -76,3 +76,48 @@ def test_a_custom_update_of_a_value_that_was_just_stored_is_no_overwrite(update,
         }}""").kernel
     got = rg.gradient(kernel).pullback(1, 1, np.ones(2), np.zeros(2), seeds={"y": np.ones(2)})
     np.testing.assert_array_equal(got["x"], slope)
+
+
+@pytest.mark.parametrize(
+    ("type", "header", "limit"),
+    [
+        ("unsigned", "unsigned i = 0; i < n; i++", 2**32 - 1),
+        ("unsigned", "unsigned i = 0; i <= n; i++", 2**32 - 1),
+        ("unsigned", "unsigned i = 1; i >= n; i--", 0),
+        ("unsigned", "int i = 0; i < n; i += 2", 2**32 - 1),
+        ("int", "int i = 0; i < n; i++", 2**31 - 1),
+        ("int", "int i = 1; i <= n; i++", 2**31 - 1),
+        ("int", "int i = -3; i < n; i++", 2**31 - 1),
+        ("int", "int i = n; i >= 0; i--", 2**31 - 1),
+        ("int", "int i = 5; i > n; i--", -(2**31)),
+        ("int", "int i = 5; i != n; i++", -1),
+    ],
+)
+def test_a_limit_that_stands_for_none(type, header, limit):
+    kernel = rg.compile(f"""__global__ void kernel(const double* x, double* y, {type} n) {{
+        double v = x[0];
+        for ({header}) {{
+          v *= x[1];
+          if (v > 1e30) break;
+        }}
+        y[0] = v; }}""").kernel
+    got = rg.gradient(kernel).pullback(1, 1, np.array([1.0, 2]), np.zeros(1), limit, seeds={"y": np.ones(1)})
+    np.testing.assert_array_equal(got["x"], [2.0**100, 100 * 2.0**99])
+
+
+@pytest.mark.parametrize(
+    ("header", "passes"),
+    [
+        ("int k = -2; k != n; ++k", 8),
+        ("int k = n; k != -4; k -= 2", 5),
+        ("unsigned k = -2; k != n; ++k", 8),
+        ("size_t k = n - 1; k != size_t(-1); --k", 6),
+        ("const double* p = x; p != x + n; ++p", 6),
+        ("int k = n; k != 6; ++k", 0),
+    ],
+)
+def test_a_loop_that_tests_with_not_equal_is_counted(header, passes):
+    body = f"double v = x[0]; for ({header}) v *= x[0]; y[0] = v;"
+    assert gradient_of_x(body, 1, 1, np.full(6, 2.0), None, 6)[0] == (passes + 1) * 2**passes
+    text = rg.gradient(kernel_of(body), "x, y").explain(1, 1, np.ones(6), None, np.zeros(1), 6)
+    assert "counting pass" not in text

@@ -95,7 +95,7 @@ def run(host, grid, block, shared_mem, values, sizes):
     host.clear(scratch, 4)
     host.launch(0, (host.resident_blocks(0, 32, 0), 1, 1), block, shared_mem, (scratch,))
     host.copy(values[0] + 4, scratch, 4)
-    return scratch % 256, host.read(scratch, "float32"), host.processors
+    return scratch % 256, host.read(scratch, "float32")
 """
 
 
@@ -111,8 +111,8 @@ def test_a_plan_fails_before_it_writes(library, device):
         with pytest.raises(rg.Error, match=message):
             run(scratch, shared)
     assert y.item() == 7
-    misalignment, count, processors = run(4)
-    assert (misalignment, count % (32 * processors), y.item()) == (0, 0, 0)
+    misalignment, count = run(4)
+    assert (misalignment, count % (32 * executable.device.processors), y.item()) == (0, 0, 0)
     assert count > 0
 
 

@@ -69,6 +69,8 @@ def _split_access(b: Builder, op: Access, piece: Scalar, replaced: dict[Value, V
         index = b.apply("add", first, position)
         part = b.add(Store(op.buffer, index, values[position]) if values else Load(op.buffer, index, piece))
         part.wide, part.volatile, part.hint = Wide(wide.size, wide.offset + position * piece.size), op.volatile, op.hint
+        if isinstance(part, Store) and isinstance(op, Store):
+            part.blind = op.blind
         parts.append(part)
     if not values:
         replaced[op.result] = join(b, [part.result for part in parts], op.type)

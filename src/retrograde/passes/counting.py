@@ -5,12 +5,13 @@ The way back then needs neither a saved index nor a saved number of passes.
 
 from __future__ import annotations
 
+import itertools
 from typing import NamedTuple
 
 from retrograde.analysis.flow import implied
 from retrograde.ir.builder import Builder, rebuild_inside_out
 from retrograde.ir.core import FALSE, TRUE, Const, Region, Value, const, defined_in, substitute
-from retrograde.ir.ops import Apply, Carried, If, Loop, applied
+from retrograde.ir.ops import COMPARISONS, Apply, Carried, If, Loop, applied
 from retrograde.ir.types import I32, I64, Scalar
 from retrograde.passes.algebra import literal
 
@@ -23,11 +24,12 @@ class _Induction(NamedTuple):
 
 
 class _Test(NamedTuple):
-    """`low < high`, or `<=` unless `strict`."""
+    """`low < high`, or `<=` unless `strict`. If `unequal`, the source only says `!=`."""
 
     low: Value
     high: Value
     strict: bool
+    unequal: bool = False
 
 
 def count_loops(body: Region) -> None:
@@ -40,12 +42,15 @@ def count_loops(body: Region) -> None:
     substitute(body, replaced)
 
 
-def _test(condition: Value, holds: bool) -> _Test | None:
+def _tests(condition: Value, holds: bool) -> list[_Test]:
+    """The ways to read a condition as a loop's test."""
     op = condition.op
-    if not isinstance(op, Apply) or op.function not in ("lt", "le") or not op.operands[0].type.is_integer:
-        return None
+    if not isinstance(op, Apply) or op.function not in COMPARISONS or not op.operands[0].type.is_integer:
+        return []
     a, b = op.operands
-    return _Test(a, b, op.function == "lt") if holds else _Test(b, a, op.function == "le")
+    if op.function in ("eq", "ne"):
+        return [_Test(a, b, True, True), _Test(b, a, True, True)] if holds == (op.function == "ne") else []
+    return [_Test(a, b, op.function == "lt") if holds else _Test(b, a, op.function == "le")]
 
 
 def _uncast(value: Value) -> Value:
@@ -126,45 +131,62 @@ class _Counter:
         """Counts the loop by a test of this variable's next value, if there is one."""
         following = self.when_going_on(induction.row.next)
         for condition, holds in self.going_on.items():
-            test = _test(condition, holds)
-            for direction, (moving, limit) in ((1, test[:2]), (-1, test[1::-1])) if test else ():
+            for test, direction in itertools.product(_tests(condition, holds), (1, -1)):
+                moving, limit = test[:2][::direction]
                 moves = _uncast(self.when_going_on(_uncast(moving))) is _uncast(following)
                 wide_enough = moving.type.size >= induction.row.param.type.size
                 usable = moves and wide_enough and limit not in self.inside
-                if test and usable and self.count_towards(induction, limit, direction, test.strict, condition):
+                if usable and self.count_towards(induction, test, direction, condition):
                     return True
         return False
 
-    def count_towards(self, induction: _Induction, limit: Value, direction: int, strict: bool, test: Value) -> bool:
-        b, loop, type = self.b, self.loop, limit.type
-        own = induction.row.param.type
-        signed = I32 if own.size == 4 else I64
+    def count_towards(self, induction: _Induction, test: _Test, direction: int, condition: Value) -> bool:
+        b, loop, limit = self.b, self.loop, test.high if direction == 1 else test.low
+        type, signed = limit.type, I32 if induction.row.param.type.size == 4 else I64
         step = b.cast(self.stride(induction, signed, direction), type)
         size = literal(b.cast(step, signed))
         only_test = len(self.going_on) == 1
-        # A step that is not known to be positive is trusted only where nothing else could end the loop.
-        forwards = size > 0 if size is not None else only_test and all(s == direction for s, _ in induction.steps)
-        never_fails = not strict and literal(limit) == (type.highest if direction == 1 else type.lowest)
-        if not forwards or never_fails:
-            return False
-
         first = b.cast(induction.row.init, type)
         low, high = (first, limit) if direction == 1 else (limit, first)
-        count = b.apply("trips", low, high if strict else b.apply("add", high, 1), step)
-        tested = {
-            condition
-            for condition, holds in implied(loop.operands[1]).items()
-            if (start := _test(condition, holds)) and start.strict == strict and start.low.type is type
-            if _same(start.low, low) and _same(start.high, high)
-        }
-        if not tested:
-            count = b.apply("max", count, 1)
-        elif len(implied(loop.operands[1])) == 1:
-            loop.operands[1] = TRUE
+        if test.unequal:  # a signed variable that missed its limit would overflow, and an unsigned one may wrap to it
+            countable = only_test and size is not None and (size > 0 if type.is_signed else size == 1)
+        elif size is None:  # such a step is trusted to be positive only where nothing else could end the loop
+            countable = only_test and all(sign == direction for sign, _ in induction.steps)
+        else:
+            countable = size > 0
+        # Where one of these holds, `<=` never fails, or its count cannot be formed.
+        extremes = [] if test.strict else [(high, type.highest), *[(low, type.lowest)] * (direction == -1)]
+        if not countable or any(literal(value) == extreme for value, extreme in extremes):
+            return False
+
+        if test.unequal and not type.is_signed:
+            count = b.apply("sub", high, low)
+        else:
+            count = b.apply("trips", low, high if test.strict else b.apply("add", high, 1), step)
         loop.counter.type = loop.result.type = I32 if type.size == 4 else I64
+        count = count if only_test else b.cast(count, loop.counter.type)
+        doubtful = [(value, extreme) for value, extreme in extremes if not only_test and literal(value) is None]
+        fits = only_test or (size or 0) > 2 or (type.is_signed and isinstance(low, Const) and low.value >= 0)
+        count = self.saturated(count, doubtful, fits)
+
+        started = implied(loop.operands[1])
+        starts = [start for each in started.items() for start in _tests(*each) if start.low.type is type]
+        if not any(start[2:] == test[2:] and _same(start.low, low) and _same(start.high, high) for start in starts):
+            count = b.apply("max", count, 1)
+        elif len(started) == 1:
+            loop.operands[1] = TRUE
         loop.operands[0] = b.cast(count, loop.counter.type)
-        loop.body.yields[0] = self.without(loop.body.yields[0], test, loop.body)
+        if not doubtful:
+            loop.body.yields[0] = self.without(loop.body.yields[0], condition, loop.body)
         return True
+
+    def saturated(self, count: Value, extremes: list[tuple[Value, int]], fits: bool) -> Value:
+        """A loop with another way out may have a limit such as INT_MAX, and more passes than a count can hold."""
+        b = self.b
+        tests = [b.apply("eq", value, extreme) for value, extreme in extremes]
+        for endless in tests if fits else [*tests, b.apply("lt", count, 0)]:
+            count = b.apply("select", endless, count.type.highest, count)
+        return count
 
     def without(self, go: Value, test: Value, region: Region) -> Value:
         """`go`, with the `test` that the count now makes left out, where that is easy."""
