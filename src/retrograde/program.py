@@ -37,3 +37,5 @@ class Program(NamedTuple):
     kernels: tuple[KernelCode, ...]
     host: str
     written: frozenset[int] = frozenset()  # the positions of the addresses that it may write through
+    used: frozenset[int] = frozenset()  # of a gradient: the positions of the arrays whose contents it needs
+    sized: frozenset[int] = frozenset()  # and of those that it takes to start where they point, as it asks their size

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from retrograde.frontend import intrinsics
+from retrograde.frontend import host_calls, intrinsics
 from retrograde.frontend.categories import callee_of
 from retrograde.frontend.copying import Transfer, copy_object
 from retrograde.frontend.cxx_types import Type
@@ -31,6 +31,11 @@ def call(f: Frame, node: Node, into: Value | None) -> Value | None:
         raise refusal("calling a destructor is not supported")
     if function.ask("CXXMethod_isVirtual"):
         raise refusal(f"'{function.name}' is virtual, which is not supported", "Use a template or a switch.")
+    if function.child(Kind.GLOBAL):
+        host_calls.launch(f, function, node)
+        return None
+    if host_calls.covers(f, function, node):
+        return host_calls.lower(f, function, node)
     if intrinsics.covers(f, function):
         return intrinsics.lower(f, function, node, into)
     arguments = list(node.arguments)
@@ -59,10 +64,6 @@ def call(f: Frame, node: Node, into: Value | None) -> Value | None:
 
 
 def _arguments(f: Frame, function: Node, arguments: list[Node]) -> list[Value]:
-    if function.child(Kind.GLOBAL):
-        raise refusal(
-            f"this launches the kernel '{function.name}'", "Launch and differentiate each kernel from Python."
-        )
     if len(arguments) != len(function.arguments):
         raise refusal(f"'{function.name}' takes a variable number of arguments, which is not supported")
     triples = zip(function.type.parameters, arguments, function.arguments, strict=True)

@@ -9,15 +9,15 @@ from typing import NamedTuple, Protocol
 
 from retrograde.errors import Span
 from retrograde.frontend.cxx_types import Type
-from retrograde.frontend.kinds import Kind
-from retrograde.frontend.layout import Layouts, offset_within, refusal, scalar_of
+from retrograde.frontend.layout import Layouts, destructors_of, offset_within, refusal, scalar_of
 from retrograde.frontend.memory import Memory
 from retrograde.frontend.parsing import Parse
 from retrograde.frontend.tree import Node
 from retrograde.ir.builder import ZERO
 from retrograde.ir.core import Buffer, Const, Function, Region, Value
+from retrograde.ir.hosts import Service
 from retrograde.ir.ops import Call, Label, Load, Store
-from retrograde.ir.types import POINTER
+from retrograde.ir.types import POINTER, Scalar
 
 MAX_NESTING = 256
 
@@ -44,8 +44,9 @@ class Closure(NamedTuple):
 class Target:
     """Where `break`, `continue`, `return` or `goto` leads."""
 
-    def __init__(self) -> None:
+    def __init__(self, objects: int) -> None:
         self.label = Label()
+        self.objects = objects  # how many of `Frame.objects` outlive a jump to it
         self.jumps = 0
 
 
@@ -55,6 +56,10 @@ class Program(Protocol):
     parse: Parse
     layouts: Layouts
     closures: dict[Type, Closure]
+    on_host: bool
+    is_program: bool  # it has needed the run (include/host) so far
+
+    def launched(self, kernel: Node, caller: Span | None) -> tuple[int, list[Buffer]]: ...
 
     def function(self, declaration: Node, caller: Span | None) -> Function: ...
 
@@ -79,6 +84,7 @@ class Frame(ABC):
         self.closure: Closure | None = None
         self.result: Place | None = None
         self.targets: dict[str, Target] = {}  # by keyword, or by a label's name
+        self.objects: list[Place] = []  # the local variables in scope that have a destructor
         self.depth = 0
 
     @abstractmethod
@@ -102,6 +108,10 @@ class Frame(ABC):
         """A call's scalar result, or the address of any other. A returned object is made at `into`."""
 
     @abstractmethod
+    def host_only(self, node: Node) -> Value | None:
+        """`new`, `delete` or `throw`."""
+
+    @abstractmethod
     def statement(self, node: Node) -> None: ...
 
     def at(self, node: Node) -> None:
@@ -118,14 +128,23 @@ class Frame(ABC):
         self.depth += 1
         if self.depth > MAX_NESTING:
             raise refusal(f"branches and loops nest more than {MAX_NESTING} deep here", "Use a switch or a table.")
-        span = self.b.span
+        span, objects = self.b.span, len(self.objects)
         with self.b.inside() as region:
             yield region
+        if len(self.objects) > objects:
+            raise refusal("a variable with a destructor is not supported here", "Declare it within braces.")
         self.b.span = span
         self.depth -= 1
 
     def allocate(self, type: Type, name: str = "", alignment: int = 1) -> Place:
-        _require_no_destructor(type.innermost)
+        """For an object whose destructor will not run. What our own containers hold is freed when the run ends."""
+        for destructor in destructors_of(type):
+            if not (self.program.on_host and self.parse.is_ours(destructor)):
+                raise refusal(
+                    f"'{destructor.parent and destructor.parent.type}' has a destructor that does something, which is "
+                    "supported only for a host function's named variables",
+                    "Move that work into a method, and call it.",
+                )
         return Place(self.b.allocate(name, self.layouts.of(type), alignment), type)
 
     def materialize(self, node: Node) -> Place:
@@ -182,25 +201,14 @@ class Frame(ABC):
         kept = self.field(self.self_object, self.closure.this)
         return Place(self.load(kept), kept.type.pointee) if kept.type.is_pointer else kept
 
+    def serve(self, what: str, template: str, operands: Sequence[Value], result: Scalar | None = None) -> Value | None:
+        self.program.is_program = True
+        results = self.b.add(Service(what, template, operands, [result] if result else [])).results
+        return results[0] if results else None
+
     def invoke(self, callee: Function, arguments: Sequence[Value]) -> Value | None:
         results = self.b.add(Call(callee, arguments, [value.type for value in callee.body.yields])).results
         return results[0] if results else None
 
     def invoke_declared(self, declaration: Node, arguments: Sequence[Value]) -> Value | None:
         return self.invoke(self.program.function(declaration, self.here), arguments)
-
-
-def _require_no_destructor(type: Type) -> None:
-    if not type.is_record or type.size < 0:
-        return
-    for method in type.methods:
-        if method.kind == Kind.DESTRUCTOR and not method.ask("CXXMethod_isDefaulted"):
-            written = method.definition or (method.template and method.template.definition)
-            body = written and written.child(Kind.BLOCK)
-            if not body or body.children:
-                raise refusal(
-                    f"'{type}' has a destructor that does something, which is not supported",
-                    "Move that work into a method, and call it.",
-                )
-    for part in (*(base for base, _ in type.bases), *type.fields):
-        _require_no_destructor(part.type.innermost)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from retrograde.frontend import calls, expressions, objects, statements
+from retrograde.frontend import calls, expressions, host_calls, objects, statements
 from retrograde.frontend.cxx_types import Type
 from retrograde.frontend.frame import Frame, Place
 from retrograde.frontend.kinds import Kind
@@ -40,6 +40,14 @@ class Body(Frame):
 
     def call(self, node: Node, into: Value | None = None) -> Value | None:
         return calls.call(self, node, into)
+
+    def host_only(self, node: Node) -> Value | None:
+        if not self.program.on_host:
+            raise expressions.unsupported(self, node)
+        if node.kind == Kind.NEW:
+            return host_calls.new(self, node)
+        host_calls.delete(self, node) if node.kind == Kind.DELETE else host_calls.throw(self, node)
+        return None
 
     def statement(self, node: Node) -> None:
         statements.statement(self, node)

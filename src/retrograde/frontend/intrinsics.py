@@ -133,15 +133,21 @@ def _shuffle(f: Frame, function: Node, node: Node, into: Value | None) -> Value:
     )
 
 
-def _printf(f: Frame, node: Node) -> Value:
+def format_arguments(f: Frame, arguments: list[Node]) -> tuple[list[str], list[Value]]:
+    """Each argument of a `printf` as part of an `Opaque`'s template, and the operands that those name."""
     parts: list[str] = []
     operands: list[Value] = []
-    for argument in node.arguments:
+    for argument in arguments:
         if argument.bare.kind == Kind.STRING:
             parts.append(argument.bare.name.replace("{", "{{").replace("}", "}}"))
         else:
             parts.append(f"{'(const char*)' * argument.type.is_pointer}{{{len(operands)}}}")
             operands.append(f.value(argument))
+    return parts, operands
+
+
+def _printf(f: Frame, node: Node) -> Value:
+    parts, operands = format_arguments(f, node.arguments)
     f.at(node)
     f.b.add(Opaque("printf", f"printf({', '.join(parts)});", operands, [], "report"))
     return const(I32, len(parts) - 1)  # as on the device

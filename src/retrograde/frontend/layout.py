@@ -68,6 +68,26 @@ def offset_within(outer: Type, inner: Type) -> int | None:
     return None
 
 
+def own_destructor(type: Type) -> Node | None:
+    """That of a class itself, unless it does nothing."""
+    for method in type.methods if type.is_record and type.size >= 0 else ():
+        if method.kind == Kind.DESTRUCTOR and not method.ask("CXXMethod_isDefaulted"):
+            written = method.definition or (method.template and method.template.definition)
+            body = written and written.child(Kind.BLOCK)
+            if not body or body.children:
+                return method
+    return None
+
+
+def destructors_of(type: Type) -> list[Node]:
+    """Those that do something, of an object and of its parts."""
+    type = type.innermost
+    if not type.is_record or type.size < 0:
+        return []
+    parts = (*(base for base, _ in type.bases), *type.fields)
+    return [*filter(None, [own_destructor(type)]), *(found for part in parts for found in destructors_of(part.type))]
+
+
 def count_leaves(ctype: CType) -> int:
     if isinstance(ctype, ArrayType):
         return ctype.length * count_leaves(ctype.element)

@@ -6,7 +6,7 @@ import re
 
 from retrograde.frontend.frame import Frame, Place, Reference
 from retrograde.frontend.kinds import Kind
-from retrograde.frontend.layout import refusal, scalar_of
+from retrograde.frontend.layout import destructors_of, refusal, scalar_of
 from retrograde.frontend.objects import bind, default_initialize
 from retrograde.frontend.tree import Node
 from retrograde.ir.core import Const, const
@@ -34,7 +34,12 @@ def _variable(f: Frame, node: Node) -> None:
     if type.is_reference and initializer and not type.pointee.is_function:
         f.variables[node] = Reference(f.b.cell(node.name, bind(f, type, initializer)), type.pointee)
         return
-    variable = f.variables[node] = f.allocate(type, node.name, requested_alignment(node))
+    if f.program.on_host and destructors_of(type):
+        variable = Place(f.b.allocate(node.name, f.layouts.of(type), requested_alignment(node)), type)
+        f.objects.append(variable)
+    else:
+        variable = f.allocate(type, node.name, requested_alignment(node))
+    f.variables[node] = variable
     if initializer is None:
         return
     if _is_left_as_it_is(node, initializer):

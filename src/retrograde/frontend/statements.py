@@ -14,6 +14,7 @@ from retrograde.frontend.expressions import unsupported
 from retrograde.frontend.frame import Frame, Place, Target
 from retrograde.frontend.kinds import Kind
 from retrograde.frontend.layout import refusal
+from retrograde.frontend.lifetimes import leave
 from retrograde.frontend.locals import declare
 from retrograde.frontend.tree import Node
 from retrograde.ir.core import FALSE, TRUE, Const, Region, Value, const
@@ -25,19 +26,23 @@ _JUMPS = {Kind.BREAK: "break", Kind.CONTINUE: "continue"}
 
 
 def statement(f: Frame, node: Node, unroll: int | None = None) -> None:
-    kind = node.kind
+    kind, objects = node.kind, len(f.objects)
+    if kind == Kind.DECLARATIONS:
+        for child in node.children:
+            declare(f, child)
+        return
     if node.is_expression:
         f.discard(node)
     elif kind == Kind.BLOCK:
         block(f, node.children)
-    elif kind == Kind.DECLARATIONS:
-        for child in node.children:
-            declare(f, child)
     elif kind == Kind.ATTRIBUTED and node.children:
         statement(f, node.children[-1], _unroll_count(f, node))
     elif kind != Kind.EMPTY:
         f.at(node)
         _control(f, node, unroll)
+    if kind != Kind.LABEL:  # what follows a label belongs to the block round it
+        leave(f, len(f.objects) if _has_jumped(f.b.region) else objects)
+        del f.objects[objects:]
 
 
 def _control(f: Frame, node: Node, unroll: int | None) -> None:
@@ -90,7 +95,7 @@ def block(f: Frame, statements: Sequence[Node]) -> None:
 @contextmanager
 def scope(f: Frame, name: str, hoisting: bool = False) -> Iterator[None]:
     """What is lowered within may jump to its end by `name`."""
-    outer, target, span = f.targets, Target(), f.b.span
+    outer, target, span = f.targets, Target(len(f.objects)), f.b.span
     f.targets = {**outer, name: target}
     with f.b.inside() as body:
         yield
@@ -117,6 +122,9 @@ def _hoist(f: Frame, region: Region) -> None:
 def _jump(f: Frame, name: str) -> None:
     if name not in f.targets:
         raise refusal("this jump is not supported: it may only go forwards, and out of statements", "Write a loop.")
+    if len(f.objects) > f.targets[name].objects and name not in ("return", *_JUMPS.values()):
+        raise refusal("a goto near a variable with a destructor is not supported", "Use return or break.")
+    leave(f, f.targets[name].objects)
     f.targets[name].jumps += 1
     f.b.add(Jump(f.targets[name].label))
 

@@ -24,6 +24,7 @@ from retrograde.frontend.rules import Pullback, Pushforward
 from retrograde.frontend.soundness import Soundness
 from retrograde.frontend.tree import Node
 from retrograde.ir.core import Buffer, Const, Entry, Function, Region, Space, Value, const
+from retrograde.ir.hosts import HostEntry
 from retrograde.ir.ops import Apply
 from retrograde.ir.types import POINTER, U64, Leaf, Parameter, PointerType, Signature, VariableInfo, sole_scalar
 
@@ -51,9 +52,13 @@ class Translation:
         self._buffers: dict[Node, Buffer] = {}
         self._initializers: dict[Buffer, tuple[Region, Span | None]] = {}
         self._dynamic_shared: Buffer | None = None
+        self._probed = probed
+        self._kernels: dict[Node, tuple[Entry, list[Node]]] = {}  # and the variables that each uses
+        self.on_host = self.is_program = False
 
     def entry(self, function: Node, name: str) -> Entry:
         function = function.definition or function
+        self.on_host = kind_of(function) == "host"
         try:
             self.soundness.require(function)
             signature = self._signature(function, name)
@@ -67,9 +72,25 @@ class Translation:
         ]
         returned = signature.result and Slot("", signature.result, result.is_aggregate or result.is_reference)
         outer = flattened(inner, slots, returned, [_argument(leaf) for leaf in signature.leaves()])
-        settable = {node: buffer for node, buffer in self._buffers.items() if buffer.space is Space.GLOBAL}
-        variables = tuple(self.describe_variable(node) for node in settable)
-        return Entry(signature._replace(variables=variables), outer, list(settable.values()))
+        settable = self._settable()
+        signature = signature._replace(variables=tuple(self.describe_variable(node) for node in settable))
+        if self.is_program:
+            return HostEntry(signature, outer, list(settable.values()), [entry for entry, _ in self._kernels.values()])
+        return Entry(signature, outer, list(settable.values()))
+
+    def _settable(self) -> dict[Node, Buffer]:
+        return {node: buffer for node, buffer in self._buffers.items() if buffer.space is Space.GLOBAL}
+
+    def launched(self, kernel: Node, caller: Span | None) -> tuple[int, list[Buffer]]:
+        """A kernel's number, and the variables to pass it."""
+        kernel, self.is_program = kernel.definition or kernel, True
+        if kernel not in self._kernels:
+            own = Translation(self.declarations, self._probed)
+            own.finder = self.finder
+            arguments = ", ".join(text or "_" for text in kernel.template_arguments) if kernel.template else ""
+            name = f"{kernel.qualified_name}<{arguments}>" if arguments else kernel.qualified_name
+            self._kernels[kernel] = own.entry(kernel, name), list(own._settable())
+        return list(self._kernels).index(kernel), [self.buffer(node, caller) for node in self._kernels[kernel][1]]
 
     def _signature(self, function: Node, name: str) -> Signature:
         parameters = []
@@ -158,6 +179,8 @@ class Translation:
 
     def number_of(self, function: Node, caller: Span | None) -> Const:
         function = function.definition or function
+        if kind_of(function) == "kernel":
+            raise refusal(f"a pointer to the kernel '{function.name}' is not supported", "Launch it by its name.")
         self.function(function, caller)
         return self._numbers.setdefault(function, const(U64, len(self._numbers) + 1))
 

@@ -149,6 +149,7 @@ class Signature(NamedTuple):
     parameters: tuple[Parameter, ...]
     result: CType | None = None
     variables: tuple[VariableInfo, ...] = ()  # those that it reaches
+    is_program: bool = False  # a host function that launches kernels, manages memory or uses the host's library
 
     def leaves(self) -> list[Leaf]:
         """The parameters flattened, as the IR function takes them. Each path starts with a parameter's name."""

@@ -1,4 +1,4 @@
-// The part of the C library that device code can use.
+// The part of the C library that can be run. The front end lowers the host's own functions by their names.
 #pragma once
 #include <float.h>
 #include <limits.h>
@@ -49,10 +49,19 @@ RG_INTRINSIC void __trap();
 RG_REFUSED("a gradient cannot follow memory from the heap; pass a scratch array") void* malloc(size_t);
 RG_REFUSED("a gradient cannot follow memory from the heap; pass a scratch array") void free(void*);
 void* calloc(size_t, size_t);
-void exit(int);
+void* memmove(void*, const void*, size_t);
+void exit(int), abort();
 int rand();
 void srand(unsigned);
+typedef const char FILE;
+int fprintf(FILE*, const char*, ...);
 }
+
+#define stdout ((FILE*)0)
+#define stderr "stderr"
+inline int fflush(FILE*) { return 0; }  // a run flushes when it ends
+inline int puts(const char* text) { return fprintf(stdout, "%s\n", text); }
+inline int fputs(const char* text, FILE* stream) { return fprintf(stream, "%s", text); }
 
 #ifdef NDEBUG
 #define assert(...) ((void)0)
@@ -65,6 +74,7 @@ void srand(unsigned);
 namespace std {
 using ::int16_t, ::int32_t, ::int64_t, ::int8_t, ::uint16_t, ::uint32_t, ::uint64_t, ::uint8_t;
 using ::intmax_t, ::intptr_t, ::ptrdiff_t, ::size_t, ::uintmax_t, ::uintptr_t;
-using ::exit, ::free, ::malloc, ::memcpy, ::memset, ::printf;
+using ::abort, ::calloc, ::exit, ::free, ::malloc, ::memcpy, ::memmove, ::memset, ::rand, ::srand;
+using ::fflush, ::fprintf, ::fputs, ::printf, ::puts;
 using nullptr_t = decltype(nullptr);
 }

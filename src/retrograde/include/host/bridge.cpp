@@ -1,0 +1,72 @@
+// The run for Python, which serves as the back end through one callback. hosts/bridge.py mirrors the layouts here.
+#include "run.h"
+
+namespace rg::host {
+namespace {
+
+enum Service { ALLOCATE, RELEASE, COPY, FILL, ADD, SYNCHRONIZE, LAUNCH, PREPARE, REFUSE, PULL_BACK };
+
+// Gives a negative number if it failed, and then keeps the reason.
+using Serve = Size (*)(int service, Bits a, Bits b, Bits c, Bits d);
+
+class Served final : public Backend {
+public:
+    explicit Served(Serve serve) : serve(serve) {}
+
+    void* allocate(Size bytes) override { return reinterpret_cast<void*>(ask(ALLOCATE, bytes)); }
+    void release(void* address) override { serve(RELEASE, bits(address), 0, 0, 0); }
+    void copy(void* to, const void* from, Size bytes, Direction direction) override { ask(COPY, bits(to), bits(from), bytes, Bits(direction)); }
+    void fill(void* to, int byte, Size bytes) override { ask(FILL, bits(to), byte & 0xff, bytes); }
+    void add(void* to, const void* from, Size bytes, Floats type) override { ask(ADD, bits(to), bits(from), bytes, type); }
+    void synchronize() override { ask(SYNCHRONIZE); }
+    void launch(const Launch& launch) override { ask(LAUNCH, launch); }
+    bool prepare(Launch& launch) override { return (launch.plan = int(ask(PREPARE, launch))) % 2; }
+    [[noreturn]] void refuse(const Launch& launch) override { ask(REFUSE, launch), std::abort(); }
+    void pull_back(const Launch& launch) override { ask(PULL_BACK, launch); }
+
+private:
+    Size ask(Service service, Bits a = 0, Bits b = 0, Bits c = 0, Bits d = 0) {
+        const Size answer = serve(service, a, b, c, d);
+        if (answer < 0) throw Failure{};
+        return answer;
+    }
+
+    Size ask(Service service, const Launch& launch) {
+        return ask(service, launch.kernel, bits(&launch.shape), bits(launch.arguments.data()), launch.plan);
+    }
+
+    Serve serve;
+};
+
+struct Outcome {
+    Statistics statistics;
+    int site;
+    char cause[1024];
+};
+
+}  // namespace
+
+extern "C" __attribute__((visibility("default"))) bool rg_execute(
+    Function function, Serve serve, Input* inputs, int input_count, Operand* results, int result_count, const Options* options, Outcome* outcome) {
+    Served backend(serve);
+    Failure failure;
+    try {
+        std::vector<Input> given(inputs, inputs + input_count);
+        std::vector<Operand> made(result_count);
+        Runner(backend, *options, outcome->statistics).execute(function, given, made);
+        std::copy(given.begin(), given.end(), inputs);
+        std::copy(made.begin(), made.end(), results);
+        std::fflush(stdout);
+        return true;
+    } catch (const Failure& thrown) {
+        failure = thrown;
+    } catch (const std::bad_alloc&) {
+        failure.cause = "the host is out of memory for the record of this run";
+    }
+    std::fflush(stdout);
+    outcome->site = failure.site;
+    std::snprintf(outcome->cause, sizeof outcome->cause, "%s", failure.cause.c_str());
+    return false;
+}
+
+}  // namespace rg::host

@@ -1,0 +1,202 @@
+// A kernel's launch, forwards and back.
+#pragma once
+
+#include "transfers.h"
+
+namespace rg::host {
+
+class LaunchEvent : public Event {
+public:
+    static void run(Machine& machine, const Kernel& kernel, const Shape& shape, const Operand* operands) {
+        auto event = std::make_unique<LaunchEvent>(machine, kernel, shape, operands);
+        const bool is_active = machine.records && event->find_active();
+        if (machine.remembers) event->remember();
+        machine.backend.launch(event->launch);
+        if (is_active) machine.tape.add(std::move(event), machine.site);
+    }
+
+    LaunchEvent(Machine& machine, const Kernel& kernel, const Shape& shape, const Operand* operands)
+        : machine(machine), kernel(kernel), launch{kernel.number, 0, shape, std::vector<Argument>(kernel.count)}, parts(kernel.count) {
+        std::vector<Block*> written;
+        for (int at = 0; at < kernel.count; ++at) {
+            const Parameter& parameter = kernel.parameters[at];
+            Argument& argument = launch.arguments[at];
+            argument.value = operands[at].value;
+            parts[at].id = operands[at].id;
+            if (!parameter.is_pointer || !argument.value || operands[at].reach.empty()) continue;
+            const Place given = machine.memory.find(reinterpret_cast<void*>(argument.value), 0, "launch is given");
+            if (given.block->space == Space::host)
+                throw Failure{"'" + std::string(parameter.name) + "' of " + kernel.name + " is given host memory (" +
+                              given.block->describe() + "): copy it to memory from cudaMalloc"};
+            const Place place = parts[at].place = machine.on_device(given);
+            const Range reach = parts[at].reach = (operands[at].reach + place.offset) & place.block->whole();
+            argument.value = bits(place.address());
+            argument.size = std::max(reach.end - place.offset, Size(0));
+            argument.reaches_back = reach.begin < place.offset;
+            if (reach.empty()) parts[at].place = {};
+            else if (parameter.written) written.push_back(given.block), Machine::note_write(*place.block, parameter.floats);
+        }
+        for (Block* block : written) {
+            if (!block->twin) continue;
+            Machine::note_write(*block, 0);
+            block->host_is_newer = false, block->device_is_newer = true;
+        }
+    }
+
+    bool mark() override {
+        bool is_useful = false;
+        for (int at : active) is_useful |= kernel.parameters[at].written && parts[at].place.block->useful;
+        if (!is_useful) return false;
+        if (!obstacle.empty()) throw Failure{obstacle};
+        if (!has_gradient) machine.backend.refuse(launch);
+        for (int at : active) {
+            if (parts[at].place.block) parts[at].place.block->useful = true;
+            else machine.tape.use(parts[at].id);
+        }
+        return true;
+    }
+
+    void reverse() override {
+        machine.history.recall(step, uses);
+        std::vector<std::pair<int, Owned>> own;  // adjoints that stand in for shadows
+        std::vector<int> direct;
+        for (int at = 0; at < kernel.count; ++at)
+            if (launch.arguments[at].named && !parts[at].place.block && !kernel.parameters[at].is_pointer)
+                launch.arguments[at].adjoint = machine.tape.cell(parts[at].id, at, kernel.parameters[at].floats);
+        for (int at : arrays()) {
+            Argument& argument = launch.arguments[at];
+            const Part& part = parts[at];
+            if (argument.read) argument.value = bits(uses[part.use].before->origin + part.place.offset);
+            if (!argument.named) continue;
+            const auto overlaps = [&](int other) { return shares_block(at, other) && span(other).meets(span(at)); };
+            if (part.is_active && std::none_of(direct.begin(), direct.end(), overlaps)) {
+                argument.adjoint = machine.memory.shadow(*part.place.block) + part.place.offset;
+                direct.push_back(at);
+            } else {
+                own.emplace_back(at, stand_in(at));
+            }
+        }
+        machine.backend.pull_back(launch);
+        for (const auto& [at, memory] : own)
+            if (parts[at].is_active)
+                machine.memory.add(shadow_of_reach(at), adjoint_of_reach(at), true, parts[at].reach.size(), kernel.parameters[at].floats);
+    }
+
+private:
+    struct Part {
+        Place place = {};  // none for a scalar, or an array that is not touched
+        Range reach = {0, 0};  // within the block
+        Id id = 0;
+        int use = 0;
+        bool is_active = false;
+    };
+
+    // The positions of those that are touched, the written ones first.
+    std::vector<int> arrays() const {
+        std::vector<int> found;
+        for (bool written : {true, false})
+            for (int at = 0; at < kernel.count; ++at)
+                if (parts[at].place.block && kernel.parameters[at].written == written) found.push_back(at);
+        return found;
+    }
+
+    bool shares_block(int a, int b) const { return parts[a].place.block == parts[b].place.block; }
+    // A gradient may copy an array from where its pointer points.
+    Range span(int at) const { return {std::min(parts[at].reach.begin, parts[at].place.offset), parts[at].reach.end}; }
+    char* shadow_of_reach(int at) { return machine.memory.shadow(*parts[at].place.block) + parts[at].reach.begin; }
+    char* adjoint_of_reach(int at) const {
+        return static_cast<char*>(launch.arguments[at].adjoint) + (parts[at].reach.begin - parts[at].place.offset);
+    }
+
+    // Zeros, but for the seed of an output, which moves here.
+    Owned stand_in(int at) {
+        const Part& part = parts[at];
+        const Size padding = (part.place.block->misalignment() + span(at).begin) % 16;
+        Owned memory = device_memory(machine.backend, padding + span(at).size());
+        machine.memory.fill(memory.get(), true, 0, padding + span(at).size());
+        launch.arguments[at].adjoint = memory.get() + padding + (part.place.offset - span(at).begin);
+        if (part.is_active && kernel.parameters[at].written) {
+            machine.memory.copy(adjoint_of_reach(at), true, shadow_of_reach(at), true, part.reach.size());
+            machine.memory.fill(shadow_of_reach(at), true, 0, part.reach.size());
+        }
+        return memory;
+    }
+
+    // Whether the launch has a way back. If so, this chooses its gradient.
+    bool find_active() {
+        bool reads_varied = false, writes_varied = false;
+        for (int at = 0; at < kernel.count; ++at) {
+            const Parameter& parameter = kernel.parameters[at];
+            const Block* block = parts[at].place.block;
+            if (block && block->varied && parameter.as_bits && block->float_starts.count(parts[at].place.offset))
+                throw Failure{"'" + std::string(parameter.name) + "' of " + kernel.name + " is given floats that have a "
+                              "derivative, but the kernel takes them as integers: declare it as a pointer to floats"};
+            reads_varied |= block ? block->varied && parameter.floats && parameter.loaded : parts[at].id != 0;
+        }
+        for (int at = 0; at < kernel.count; ++at) {
+            const Parameter& parameter = kernel.parameters[at];
+            Part& part = parts[at];
+            Block* block = part.place.block;
+            part.is_active = block ? parameter.floats && (block->varied || (parameter.written && reads_varied)) : part.id != 0;
+            writes_varied |= part.is_active && parameter.written;
+            if (part.is_active) active.push_back(at);
+        }
+        if (!writes_varied) return false;
+        for (int at : active) {
+            const Place place = parts[at].place;
+            launch.arguments[at].named = true;
+            if (!place.block) continue;
+            machine.tape.vary(*place.block);
+            if (kernel.parameters[at].written) place.block->float_starts.insert(place.offset);
+            launch.arguments[at].adjoint = (place.block->shadow ? place.block->shadow : place.block->base) + place.offset;
+        }
+        find_obstacle();
+        has_gradient = obstacle.empty() && machine.backend.prepare(launch);
+        return true;
+    }
+
+    // A gradient takes each array apart from the others. That is right unless one reads what another wrote.
+    void find_obstacle() {
+        for (int a : arrays())
+            for (int b : arrays()) {
+                const Parameter &first = kernel.parameters[a], &second = kernel.parameters[b];
+                if (a != b && first.written && shares_block(a, b) && parts[a].reach.meets(parts[b].reach) && (second.written || second.loaded_late))
+                    obstacle = "'" + std::string(first.name) + "' of " + kernel.name + " is written, and may overlap '" +
+                               second.name + "', which is used after that: give them separate allocations";
+            }
+    }
+
+    void remember() {
+        std::vector<std::pair<int, int>> places;  // each array's position, and its use's
+        for (int at : arrays()) {
+            Part& part = parts[at];
+            const Parameter& parameter = kernel.parameters[at];
+            for (part.use = 0; part.use < int(uses.size()) && uses[part.use].block != part.place.block;) ++part.use;
+            if (part.use == int(uses.size())) uses.push_back({part.place.block});
+            Use& use = uses[part.use];
+            use.is_read |= parameter.loaded;
+            if (parameter.written) use.written = use.written | part.reach;
+            if (launch.arguments[at].read) use.wanted = use.wanted | span(at);
+            places.emplace_back(at, part.use);
+        }
+        const auto repeat = [&backend = machine.backend, again = launch, places, uses = uses](char* const* origins) {
+            Launch moved = again;
+            for (const auto& [at, use] : places) moved.arguments[at].value += bits(origins[use]) - bits(uses[use].block->base);
+            backend.launch(moved);
+        };
+        machine.history.record(uses, kernel.repeatable ? repeat : decltype(Step::run)());
+        step = machine.history.now() - 1;
+    }
+
+    Machine& machine;
+    const Kernel& kernel;
+    Launch launch;
+    std::vector<Part> parts;
+    std::vector<int> active;
+    std::vector<Use> uses;
+    Size step = -1;
+    bool has_gradient = false;
+    std::string obstacle;
+};
+
+}  // namespace rg::host

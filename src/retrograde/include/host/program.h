@@ -1,0 +1,132 @@
+// What a printed host function is written against. It needs no standard header, so each function compiles quickly.
+#pragma once
+
+#include "../retrograde.cuh"
+#include "ranges.h"
+
+namespace rg::host {
+
+using Bits = unsigned long long;  // any scalar or address, in the low bytes
+using Id = unsigned;              // a number's place on the tape; 0 for one that depends on no named input
+
+// A set of floating-point types.
+enum : unsigned char { F16 = 1, BF16 = 2, F32 = 4, F64 = 8 };
+using Floats = unsigned char;
+
+enum class Space : unsigned char { host, device, both };  // managed and pinned memory are `both`
+
+// What a kernel does with one of its flattened parameters, or with a module's variable.
+struct Parameter {
+    const char* name;
+    bool is_pointer;
+    Floats floats;  // a scalar's type, or those that an array is accessed as
+    bool loaded, written;
+    bool loaded_late;  // after a write to another array, which matters if the two overlap
+    bool as_bits;      // it is neither declared nor accessed as floats
+};
+
+struct Kernel {
+    const char* name;
+    int number, count;
+    const Parameter* parameters;
+    bool repeatable;  // a second run gives the same results, but for the rounding of atomic sums
+};
+
+struct Shape {
+    unsigned grid[3], block[3];
+    Size shared;
+};
+
+struct Operand {
+    Bits value;
+    Id id;
+    Range reach;  // the bytes that a kernel may touch, from where a pointer points
+};
+
+// The custom derivative of one call. It gives an adjoint for each floating-point argument.
+struct Pullback {
+    virtual ~Pullback() {}
+    virtual void operator()(void* const* pointers, const double* seeds, double* adjoints) = 0;
+};
+
+// One run of a host function. Every access to memory and to the device goes through it.
+class Run {
+public:
+    int site = 0;  // the line being run, for errors
+    int processors = 1;  // the device's
+
+    // The id of a number that has `slope` by `source`, as well as what `id` has so far.
+    virtual Id depend(Id id, Id source, double slope) = 0;
+    // As `depend`, for an operation that has no derivative.
+    virtual Id obstruct(Id id, Id source) = 0;
+
+    // These come before the access itself. `type` is 0 for what is not a float.
+    virtual Id load(const void* address, Size bytes, Floats type) = 0;
+    virtual void store(void* address, Size bytes, Floats type, Id id) = 0;
+    virtual void store_pointer(void* address, const void* pointer) = 0;
+    virtual void treat_as_bits(const void* address) = 0;
+
+    virtual void* allocate(Size bytes, Space space) = 0;
+    virtual void* table(const void* contents, Size bytes) = 0;
+    virtual void release(void* address) = 0;
+    virtual void copy(void* to, const void* from, Size bytes) = 0;
+    virtual void fill(void* to, int byte, Size bytes) = 0;
+    virtual void launch(const Kernel& kernel, const Shape& shape, const Operand* operands) = 0;
+    virtual double milliseconds() = 0;  // once the device is idle
+    virtual int print(const char* stream, const char* format, ...) = 0;  // a null stream is stdout, any other stderr
+    virtual int random() = 0;
+    virtual void seed(unsigned seed) = 0;
+    [[noreturn]] virtual void fail(const char* cause) = 0;
+
+    // Round a call with a custom derivative. The run owns `pullback`; `results` gets an id for each.
+    virtual void enter(void* const* pointers, int pointer_count, const Id* arguments, int argument_count) = 0;
+    virtual void leave(Pullback* pullback, Id* results, int result_count) = 0;
+    virtual void* shadow(const void* pointer) = 0;  // within a pullback
+
+protected:
+    ~Run() {}
+};
+
+// Takes the flattened parameters and then the module's variables, and gives the flattened result.
+using Function = void (*)(Run& run, const Operand* arguments, Operand* results);
+
+template <class Code>
+Pullback* pullback(Code code) {
+    struct Held : Pullback {
+        Code code;
+        explicit Held(Code code) : code(code) {}
+        void operator()(void* const* pointers, const double* seeds, double* adjoints) override {
+            code(pointers, seeds, adjoints);
+        }
+    };
+    return new Held(code);
+}
+
+template <class T>
+Bits bits(T value) {
+    Bits bits = 0;
+    memcpy(&bits, &value, sizeof(T));
+    return bits;
+}
+
+template <class T>
+T read(const void* address) {
+    T value;
+    memcpy(&value, address, sizeof(T));
+    return value;
+}
+
+template <class T>
+void write(void* address, T value) {
+    memcpy(address, &value, sizeof(T));
+}
+
+// What printed expressions take from CUDA that it has only on the device.
+inline float __uint_as_float(unsigned bits) { return bit_cast<float>(bits); }
+inline double __longlong_as_double(Bits bits) { return bit_cast<double>(bits); }
+template <class Unsigned, class T>
+T rg_trips(T start, T stop, T step) {
+    return start < stop ? T((Unsigned(stop) - Unsigned(start) - 1) / Unsigned(step) + 1) : T(0);
+}
+
+}  // namespace rg::host

@@ -1,0 +1,188 @@
+// Runs a printed host function, and then its way back.
+#pragma once
+
+#include "custom.h"
+#include "launches.h"
+
+namespace rg::host {
+
+class Runner final : public Run {
+public:
+    Runner(Backend& backend, Options options, Statistics& statistics) : machine(backend, options, statistics, site) {
+        processors = options.processors;
+    }
+
+    ~Runner() {
+        for (void* address : freed_arguments) machine.backend.release(address);
+    }
+
+    // Adds the gradient of the named arrays' seeds, and of the result's floats, to the named inputs' adjoints.
+    void execute(Function function, std::vector<Input>& inputs, std::vector<Operand>& results) try {
+        site = -1;
+        const std::vector<Operand> arguments = declare(inputs);
+        function(*this, arguments.data(), results.data());
+        site = -1;
+        for (size_t at = 0; at < memory.all().size(); ++at)
+            if (memory[at].argument) machine.on_host({&memory[at], 0});
+        if (std::any_of(inputs.begin(), inputs.end(), [](const Input& input) { return input.named; })) {
+            reverse(results);
+            for (size_t at = 0; at < inputs.size(); ++at) inputs[at].gradient = tape.adjoint(arguments[at].id);
+        }
+    } catch (Failure& failure) {
+        if (failure.site < 0) failure.site = site;
+        throw;
+    }
+
+    Id depend(Id id, Id source, double slope) override { return tape.depend(id, source, slope); }
+    Id obstruct(Id id, Id source) override { return tape.obstruct(id, source, site); }
+
+    Id load(const void* address, Size bytes, Floats type) override {
+        const Place place = on_host(address, bytes, "reads");
+        return type && place.block->varied && machine.records ? tape.load(place, type) : 0;
+    }
+
+    void store(void* address, Size bytes, Floats type, Id id) override {
+        const Place place = on_host(address, bytes, "writes");
+        Machine::note_write(*place.block, type);
+        if (id) tape.vary(*place.block);
+        if (place.block->varied && machine.records) type ? tape.store(place, type, id) : tape.clear(place, bytes);
+    }
+
+    void store_pointer(void* address, const void* pointer) override {
+        const Block& block = *on_host(address, sizeof pointer, "writes").block;
+        if (block.argument && pointer) fail(("this gives the caller a pointer through " + block.describe() + ", but what the "
+                                             "function allocates is freed when it ends: let the caller allocate").c_str());
+        store(address, sizeof pointer, 0, 0);
+    }
+
+    void treat_as_bits(const void* address) override {
+        if (address) memory.find(address, 0, "converts a pointer to").block->bits_site = site;
+    }
+
+    void* allocate(Size bytes, Space space) override { return machine.allocate(bytes, space).base; }
+
+    void* table(const void* contents, Size bytes) override {
+        Block& block = machine.allocate(bytes, Space::host);
+        memcpy(block.base, contents, bytes);
+        return block.base;
+    }
+
+    void release(void* address) override {
+        if (!address) return;
+        const Place place = memory.find(address, 0, "frees");
+        if (place.offset) fail(("this frees a pointer into the middle of " + place.block->describe()).c_str());
+        if (place.block->may_free) freed_arguments.push_back(address);
+        if (place.block->argument) machine.on_host(place);
+        machine.release(*place.block);
+    }
+
+    void copy(void* to, const void* from, Size bytes) override {
+        if (!bytes) return;
+        const Place source = machine.on_host(memory.find(from, bytes, "copies from"));
+        machine.copy(machine.on_host(memory.find(to, bytes, "copies to")), source, bytes);
+    }
+
+    void fill(void* to, int byte, Size bytes) override {
+        if (bytes) machine.fill(machine.on_host(memory.find(to, bytes, "fills")), byte, bytes);
+    }
+
+    void launch(const Kernel& kernel, const Shape& shape, const Operand* operands) override {
+        if (shape.grid[0] && shape.grid[1] && shape.grid[2]) LaunchEvent::run(machine, kernel, shape, operands);
+    }
+
+    double milliseconds() override {
+        machine.backend.synchronize();
+        return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now().time_since_epoch()).count();
+    }
+
+    int print(const char* stream, const char* format, ...) override {
+        va_list arguments;
+        va_start(arguments, format);
+        const int count = std::vfprintf(stream ? stderr : stdout, format, arguments);
+        va_end(arguments);
+        return count;
+    }
+
+    int random() override { return std::rand(); }
+    void seed(unsigned seed) override { std::srand(seed); }
+
+    [[noreturn]] void fail(const char* cause) override { throw Failure{cause}; }
+
+    void enter(void* const* pointers, int pointer_count, const Id* arguments, int argument_count) override {
+        call = std::make_unique<CustomEvent>(machine, shadows, pointers, pointer_count, std::vector<Id>(arguments, arguments + argument_count));
+        machine.records = false;
+    }
+
+    void leave(Pullback* pullback, Id* results, int result_count) override {
+        if (call->finish(pullback, results, result_count)) tape.add(std::move(call), site);
+        machine.records = true;
+    }
+
+    void* shadow(const void* pointer) override {
+        if (!pointer) return nullptr;
+        const Place place = memory.find(pointer, 0, "takes the adjoint of");
+        return shadows.at(place.block)->base + place.offset;
+    }
+
+private:
+    Place on_host(const void* address, Size bytes, const char* verb) {
+        const Place place = memory.find(address, bytes, verb);
+        if (place.block->on_device())
+            fail(("this host code " + std::string(verb) + " device memory (" + place.block->describe() + "): use cudaMemcpy").c_str());
+        return machine.on_host(place);
+    }
+
+    std::vector<Operand> declare(const std::vector<Input>& inputs) {
+        std::vector<Operand> arguments;
+        std::vector<const Input*> arrays;
+        for (const Input& input : inputs) {
+            arguments.push_back({input.value, input.named && !input.is_pointer ? tape.new_id() : 0, {}});
+            if (input.is_pointer && input.value) arrays.push_back(&input);
+        }
+        std::stable_sort(arrays.begin(), arrays.end(), [](const Input* a, const Input* b) { return a->value < b->value; });
+        Block* last = nullptr;
+        for (const Input* input : arrays) {
+            char* const base = reinterpret_cast<char*>(input->value);
+            char* const adjoint = input->named ? static_cast<char*>(input->adjoint) : nullptr;
+            const Size offset = last ? base - last->base : 0;
+            if (last && offset < (last->size == FAR ? 1 : last->size)) {
+                if (adjoint != (last->shadow ? last->shadow + offset : nullptr))
+                    fail(("'" + std::string(input->name) + "' overlaps " + last->describe() + ", and their adjoints do not "
+                          "overlap likewise: pass them apart").c_str());
+                last->size = std::min(std::max(last->size, offset + input->size), FAR);
+                if (input->space == Space::both) last->space = Space::both;
+            } else {
+                last = &memory.declare(base, input->size, input->space);
+                last->argument = input->name, last->may_free = input->may_free;
+                last->shadow = adjoint, last->varied = last->useful = adjoint;
+                if (last->on_device()) machine.history.begin(*last, true);
+            }
+            last->read_only |= input->read_only;
+            last->floats |= input->floats;
+            if (adjoint && input->floats) last->float_starts.insert(base - last->base);
+        }
+        return arguments;
+    }
+
+    void reverse(const std::vector<Operand>& results) {
+        machine.records = machine.remembers = false;
+        tape.turn();
+        for (const Operand& result : results) tape.use(result.id), tape.accumulate(result.id, 1);
+        tape.mark(site);
+        site = -1;
+        for (const Block& block : memory.all())
+            if (block.bits_site >= 0 && (block.varied || (block.twin && block.twin->varied)))
+                throw Failure{"this treats floats that have a derivative as integers, which loses it", block.bits_site};
+        machine.history.turn();
+        tape.reverse(site);
+    }
+
+    Machine machine;
+    Memory& memory = machine.memory;
+    Tape& tape = machine.tape;
+    CustomEvent::Shadows shadows;
+    std::unique_ptr<CustomEvent> call;
+    std::vector<void*> freed_arguments;
+};
+
+}  // namespace rg::host

@@ -1,0 +1,142 @@
+// Copies and fills, forwards and back, and what all of a run's events share.
+#pragma once
+
+#include "history.h"
+#include "tape.h"
+
+namespace rg::host {
+
+class Machine {
+public:
+    Machine(Backend& backend, Options options, Statistics& statistics, const int& site)
+        : backend(backend), memory(backend), history(backend, options, statistics), tape(backend, memory), site(site) {}
+
+    Backend& backend;
+    Memory memory;
+    History history;
+    Tape tape;
+    const int& site;
+    bool records = true;    // false within a call that has a custom derivative
+    bool remembers = true;  // false on the way back
+
+    Block& allocate(Size bytes, Space space) {
+        Block& block = memory.allocate(bytes, space);
+        if (block.on_device()) history.begin(block, false);
+        return block;
+    }
+
+    void release(Block& block) {
+        if (block.twin) release(*block.twin);
+        if (block.on_device() && remembers) history.end(block);
+        memory.forget(block);
+        block.memory.reset();
+    }
+
+    // Brings the host's copy of managed memory up to date.
+    Place on_host(Place place) {
+        Block& block = *place.block;
+        if (block.device_is_newer) {
+            block.device_is_newer = false;
+            copy({&block, 0}, {block.twin, 0}, block.size);
+            block.host_is_newer = false;
+        }
+        return place;
+    }
+
+    Place on_device(Place place) {
+        Block& block = *place.block;
+        if (block.on_device()) return place;
+        if (!block.twin) block.twin = &allocate(block.size, Space::device);
+        if (std::exchange(block.host_is_newer, false)) copy({block.twin, 0}, {&block, 0}, block.size);
+        return {block.twin, place.offset};
+    }
+
+    static void note_write(Block& block, Floats floats) {
+        if (block.read_only) throw Failure{"this writes to " + block.describe() + ", which is read-only"};
+        ++block.writes;
+        block.floats |= floats;
+        block.host_is_newer = true;
+    }
+
+    void copy(Place to, Place from, Size bytes) {
+        Block &target = *to.block, &source = *from.block;
+        if (bytes == target.size && &target != &source && !target.varied) target.floats = 0;
+        note_write(target, source.floats);
+        if (target.on_device() && remembers) remember_copy(to, from, bytes);
+        memory.copy(to.address(), target.on_device(), from.address(), source.on_device(), bytes);
+        if (!records || !(source.varied || target.varied)) return;
+        if (source.varied) tape.vary(target), target.float_starts.insert(to.offset);
+        tape.add(std::make_unique<Transfer>(*this, to, source.varied ? from : Place{}, bytes), site);
+    }
+
+    void fill(Place to, int byte, Size bytes) {
+        Block& target = *to.block;
+        note_write(target, 0);
+        if (target.on_device() && remembers)
+            remember({replacing(to, bytes)}, [=, &backend = backend](char* const* at) { backend.fill(at[0] + to.offset, byte, bytes); });
+        memory.fill(to.address(), target.on_device(), byte, bytes);
+        if (records && target.varied) tape.add(std::make_unique<Transfer>(*this, to, Place{}, bytes), site);
+    }
+
+private:
+    // The reverse of a copy, or of a fill if it has no source.
+    struct Transfer : Event {
+        Machine& machine;
+        Place to, from;
+        Size bytes;
+        Floats floats;
+
+        Transfer(Machine& machine, Place to, Place from, Size bytes)
+            : machine(machine), to(to), from(from), bytes(bytes), floats(from.block ? from.block->floats : 0) {}
+
+        bool mark() override {
+            if (!to.block->useful) return false;
+            if (floats & (floats - 1)) throw Failure{"this copies memory that mixes floats of several types: keep them in separate arrays"};
+            if (from.block) from.block->useful = true;
+            return true;
+        }
+
+        void reverse() override {
+            if (!to.block->shadow) return;
+            Memory& memory = machine.memory;
+            char* seed = to.block->shadow + to.offset;
+            const bool seed_on_device = to.block->on_device();
+            if (!from.block) return memory.fill(seed, seed_on_device, 0, bytes);
+            const bool on_device = from.block->on_device(), is_first = !from.block->shadow;
+            char* adjoint = memory.shadow(*from.block) + from.offset;
+            Owned moved;
+            if (is_first) {
+                memory.copy(adjoint, on_device, seed, seed_on_device, bytes);
+            } else if (on_device == seed_on_device && from.block != to.block) {
+                memory.add(adjoint, seed, on_device, bytes, floats);
+            } else {
+                moved = on_device ? device_memory(machine.backend, bytes) : host_memory(bytes);
+                memory.copy(moved.get(), on_device, seed, seed_on_device, bytes);
+            }
+            memory.fill(seed, seed_on_device, 0, bytes);
+            if (moved) memory.add(adjoint, moved.get(), on_device, bytes, floats);
+        }
+    };
+
+    static Use replacing(Place to, Size bytes) {
+        return {to.block, Range{0, bytes} + to.offset, {0, 0}, false, bytes == to.block->size};
+    }
+
+    void remember(std::vector<Use> uses, decltype(Step::run) run) { history.record(uses, std::move(run)); }
+
+    void remember_copy(Place to, Place from, Size bytes) {
+        std::vector<Use> uses{replacing(to, bytes)};
+        if (from.block->on_device()) {
+            if (from.block != to.block) uses.push_back({from.block});
+            uses.back().is_read = true;
+            return remember(uses, [=, &backend = backend, source = uses.size() - 1](char* const* at) {
+                backend.copy(at[0] + to.offset, at[source] + from.offset, bytes, Direction::within_device);
+            });
+        }
+        const auto sent = std::make_shared<std::vector<char>>();
+        remember(uses, [=, &backend = backend](char* const* at) { backend.copy(at[0] + to.offset, sent->data(), bytes, Direction::to_device); });
+        if (history.has_checkpoints()) sent->assign(from.address(), from.address() + bytes);
+    }
+};
+
+}  // namespace rg::host
