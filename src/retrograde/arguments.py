@@ -141,13 +141,13 @@ class Binding:
         self.signature = signature
         self._binders = [binder(parameter.name, parameter.type) for parameter in signature.parameters]
 
-    def bind(self, arguments: Sequence[object], stream: int | None = None) -> Call:
+    def bind(self, arguments: Sequence[object], stream: int | None = None, call: Call | None = None) -> Call:
         if len(arguments) != len(self._binders):
             names = ", ".join(parameter.name for parameter in self.signature.parameters)
             raise ArgumentError(
                 f"{self.signature.name} takes {len(self._binders)} arguments ({names}), got {len(arguments)}"
             )
-        call = Call(stream)
+        call = call or Call(stream)
         for bind, argument in zip(self._binders, arguments):  # noqa: B905
             bind(call, argument)
         return call

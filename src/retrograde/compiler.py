@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from retrograde.analysis.activity import Activity
 from retrograde.analysis.flow import read_by, written_by, written_in
@@ -16,7 +17,7 @@ from retrograde.ir.builder import Builder
 from retrograde.ir.core import Buffer, Entry, Function, Region, Space, const
 from retrograde.ir.launch import Launch
 from retrograde.ir.numbers import Number
-from retrograde.ir.ops import COMPARISONS, Access, Apply, Atomic, Custom
+from retrograde.ir.ops import COMPARISONS, Access, Apply, Atomic, Custom, SizeOf
 from retrograde.ir.types import I32, Scalar, leaves
 from retrograde.ir.verify import verify
 from retrograde.limits import compilation
@@ -73,7 +74,19 @@ def compile_gradient(
     plan = plan_gradient(launch, usage_of(launch), context)
     verify(plan)
     printed = program(plan, fast_math=fast_math, checked=request.checked)
+    printed = printed._replace(**_needed_of_arrays(plan, len(entry.signature.leaves()) + len(entry.variables)))
     return Variant(context.oracle.conditions, tuple(context.oracle.answers.values()), printed, tuple(context.notes))
+
+
+def _needed_of_arrays(plan: Function, count: int) -> dict[str, Any]:
+    ops = plan.body.walk()
+    used = {value for op in ops if not isinstance(op, SizeOf) for value in op.operands if isinstance(value, Buffer)}
+    sized = {op.operands[0] for op in ops if isinstance(op, SizeOf)}
+    arguments = list(enumerate(plan.body.params[7 : 7 + count]))
+    return {
+        "used": frozenset(at for at, value in arguments if value in used),
+        "sized": frozenset(at for at, value in arguments if value in sized),
+    }
 
 
 @compilation

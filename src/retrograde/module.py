@@ -9,9 +9,12 @@ from typing import Any
 
 from retrograde.arguments import mismatch
 from retrograde.errors import ArgumentError, Error
-from retrograde.functions import Library, Target
+from retrograde.functions import Function, Library, Target
+from retrograde.hosts.placement import require_no_device
+from retrograde.hosts.programs import HostProgram
 from retrograde.launching import launch_shape, stream_handle
 from retrograde.objects import encode
+from retrograde.request import Request
 from retrograde.runtime.device import CPU, device_name
 from retrograde.source import Source
 from retrograde.source_file import normalise_text, read_source
@@ -179,9 +182,18 @@ class Kernel(Routine):
 class DeviceFunction(Routine):
     """A `__device__` or host function."""
 
-    def __call__(self, *args: Any) -> Any:
-        """Call it on one thread, where its arrays are, or on the CPU if it has none."""
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._programs: dict[Function, HostProgram] = {}
+
+    def __call__(self, *args: Any, device: Any = None) -> Any:
+        """Call it on one thread, where its arrays are. `device` says where a host function's launches run."""
         function = self._target.resolve(args)
+        if function.signature.is_program:
+            if function not in self._programs:
+                self._programs[function] = HostProgram(function, frozenset(), Request(()), -1)
+            return self._programs[function].run(args, (), device)
+        require_no_device(function, device)
         return function.call(function.bind(args))
 
     def __getattr__(self, name: str) -> Any:

@@ -23,7 +23,7 @@ _MOST_RECURSIVE_CALLS = 2000
 
 def normalise(entry: Entry) -> Launch:
     """The launch's arguments are the entry's parameters and then its variables. Each thread yields its results."""
-    body = _inlined(entry.function, entry.in_forward_mode)
+    body = inlined(entry.function, entry.in_forward_mode)
     if any(value.type.kind == "pointer" for value in body.yields):
         raise SourceError(entry.function.span, f"'{entry.signature.name}' returns a pointer, which Python cannot take")
     resolve_pointers(body)
@@ -41,7 +41,8 @@ def normalise(entry: Entry) -> Launch:
     return _as_launch(entry, body)
 
 
-def _inlined(function: Function, forward_mode: bool) -> Region:
+def inlined(function: Function, forward_mode: bool) -> Region:
+    """Its body in SSA form, with no calls. Pointers are still values."""
     inliner = Inliner(forward_mode)
     params = function.body.params
     call = Call(function, params, [value.type for value in function.body.yields])

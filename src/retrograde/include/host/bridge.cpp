@@ -4,14 +4,14 @@
 namespace rg::host {
 namespace {
 
-enum Service { ALLOCATE, RELEASE, COPY, FILL, ADD, SYNCHRONIZE, LAUNCH, PREPARE, REFUSE, PULL_BACK };
+enum Service { ALLOCATE, RELEASE, COPY, FILL, ADD, SYNCHRONIZE, LAUNCH, PREPARE, PULL_BACK };
 
-// Gives a negative number if it failed, and then keeps the reason.
-using Serve = Size (*)(int service, Bits a, Bits b, Bits c, Bits d);
+// Sets the answer, unless it fails. Python then keeps the reason.
+using Serve = void (*)(int service, Bits a, Bits b, Bits c, Bits d);
 
 class Served final : public Backend {
 public:
-    explicit Served(Serve serve) : serve(serve) {}
+    Served(Serve serve, Size& answer) : serve(serve), answer(answer) {}
 
     void* allocate(Size bytes) override { return reinterpret_cast<void*>(ask(ALLOCATE, bytes)); }
     void release(void* address) override { serve(RELEASE, bits(address), 0, 0, 0); }
@@ -21,12 +21,13 @@ public:
     void synchronize() override { ask(SYNCHRONIZE); }
     void launch(const Launch& launch) override { ask(LAUNCH, launch); }
     bool prepare(Launch& launch) override { return (launch.plan = int(ask(PREPARE, launch))) % 2; }
-    [[noreturn]] void refuse(const Launch& launch) override { ask(REFUSE, launch), std::abort(); }
+    [[noreturn]] void refuse(const Launch& launch) override { ask(PULL_BACK, launch), std::abort(); }
     void pull_back(const Launch& launch) override { ask(PULL_BACK, launch); }
 
 private:
     Size ask(Service service, Bits a = 0, Bits b = 0, Bits c = 0, Bits d = 0) {
-        const Size answer = serve(service, a, b, c, d);
+        answer = -1;
+        serve(service, a, b, c, d);
         if (answer < 0) throw Failure{};
         return answer;
     }
@@ -36,6 +37,7 @@ private:
     }
 
     Serve serve;
+    Size& answer;
 };
 
 struct Outcome {
@@ -47,8 +49,8 @@ struct Outcome {
 }  // namespace
 
 extern "C" __attribute__((visibility("default"))) bool rg_execute(
-    Function function, Serve serve, Input* inputs, int input_count, Operand* results, int result_count, const Options* options, Outcome* outcome) {
-    Served backend(serve);
+    Function function, Serve serve, Size* answer, Input* inputs, int input_count, Operand* results, int result_count, const Options* options, Outcome* outcome) {
+    Served backend(serve, *answer);
     Failure failure;
     try {
         std::vector<Input> given(inputs, inputs + input_count);

@@ -128,7 +128,7 @@ private:
         for (int at = 0; at < kernel.count; ++at) {
             const Parameter& parameter = kernel.parameters[at];
             const Block* block = parts[at].place.block;
-            if (block && block->varied && parameter.as_bits && block->float_starts.count(parts[at].place.offset))
+            if (block && block->varied && !parameter.floats && parameter.loaded && block->float_starts.count(parts[at].place.offset))
                 throw Failure{"'" + std::string(parameter.name) + "' of " + kernel.name + " is given floats that have a "
                               "derivative, but the kernel takes them as integers: declare it as a pointer to floats"};
             reads_varied |= block ? block->varied && parameter.floats && parameter.loaded : parts[at].id != 0;
@@ -160,7 +160,9 @@ private:
         for (int a : arrays())
             for (int b : arrays()) {
                 const Parameter &first = kernel.parameters[a], &second = kernel.parameters[b];
-                if (a != b && first.written && shares_block(a, b) && parts[a].reach.meets(parts[b].reach) && (second.written || second.loaded_late))
+                if (a == b || !first.written || !shares_block(a, b) || !parts[a].reach.meets(parts[b].reach)) continue;
+                const bool in_step = first.walker && first.walker == second.walker && parts[a].place.offset == parts[b].place.offset;
+                if (second.written || second.loaded_late || (second.loaded_in_a_later_pass && !in_step))
                     obstacle = "'" + std::string(first.name) + "' of " + kernel.name + " is written, and may overlap '" +
                                second.name + "', which is used after that: give them separate allocations";
             }

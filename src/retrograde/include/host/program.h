@@ -18,11 +18,12 @@ enum class Space : unsigned char { host, device, both };  // managed and pinned 
 // What a kernel does with one of its flattened parameters, or with a module's variable.
 struct Parameter {
     const char* name;
-    bool is_pointer;
-    Floats floats;  // a scalar's type, or those that an array is accessed as
-    bool loaded, written;
-    bool loaded_late;  // after a write to another array, which matters if the two overlap
-    bool as_bits;      // it is neither declared nor accessed as floats
+    Floats floats;  // a scalar's type, or those that an array is accessed or else declared as
+    bool is_pointer, loaded, written;
+    // These matter if it overlaps another array.
+    bool loaded_late;             // after a write to another
+    bool loaded_in_a_later_pass;  // of a loop that writes to another
+    int walker;                   // if not 0: each pass of one loop takes the same new element of all arrays with this number
 };
 
 struct Kernel {
@@ -108,6 +109,9 @@ Bits bits(T value) {
     memcpy(&bits, &value, sizeof(T));
     return bits;
 }
+
+inline void* advance(void* pointer, Size bytes) { return static_cast<char*>(pointer) + bytes; }
+inline Size distance(void* to, void* from) { return static_cast<char*>(to) - static_cast<char*>(from); }
 
 template <class T>
 T read(const void* address) {

@@ -65,6 +65,9 @@ inline Interval mask(Interval a, Interval b) {
 }
 inline Interval min(Interval a, Interval b) { return unless_empty(a, b, {least(a.low, b.low), least(a.high, b.high)}); }
 inline Interval max(Interval a, Interval b) { return unless_empty(a, b, {most(a.low, b.low), most(a.high, b.high)}); }
+inline Interval trips(Interval start, Interval stop, Interval step) {
+    return either(exactly(0), div(max(add(sub(stop, start), sub(step, exactly(1))), exactly(0)), step));
+}
 
 // `a`, given that it is at most or at least some member of `bound`, moved by `gap`.
 inline Interval at_most(Interval a, Interval bound, int gap) { return unless_empty(a, bound, {a.low, least(a.high, bound.high - gap)}); }

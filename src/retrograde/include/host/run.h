@@ -44,6 +44,7 @@ public:
     void store(void* address, Size bytes, Floats type, Id id) override {
         const Place place = on_host(address, bytes, "writes");
         Machine::note_write(*place.block, type);
+        if (id && !type) fail("a float's bits are stored as another type's, which loses its derivative");
         if (id) tape.vary(*place.block);
         if (place.block->varied && machine.records) type ? tape.store(place, type, id) : tape.clear(place, bytes);
     }

@@ -1,0 +1,81 @@
+"""What a run must know of each kernel, as C++."""
+
+from __future__ import annotations
+
+import json
+
+from retrograde.analysis.flow import accesses_by_buffer, read_by, written_by, written_in
+from retrograde.compiler import as_launch, usage_of
+from retrograde.hosts.code import floats_among
+from retrograde.hosts.reach import reach_function, steps_of
+from retrograde.ir.core import Buffer, Entry, Region, Space, Value, used_in
+from retrograde.ir.launch import Launch
+from retrograde.ir.ops import Atomic, Load, Loop, Opaque
+from retrograde.ir.types import CType, PointerType, scalars_in
+from retrograde.passes.normalise import dissolve_custom_calls
+
+
+def describe_kernel(entry: Entry, number: int) -> str:
+    """Defines `kernel_N` and `reach_N`."""
+    launch, signature = as_launch(entry), entry.signature
+    usage, reach = usage_of(launch), reach_function(f"reach_{number}", launch)
+    dissolve_custom_calls(launch.body)
+    accesses, late = accesses_by_buffer(launch.body), _loaded_after_a_write(launch.body, set(), across_passes=False)
+    in_a_later_pass = _loaded_after_a_write(launch.body, set(), across_passes=True)
+    walkers = _walkers(launch)
+    declared: list[tuple[str, CType | None]] = [
+        (leaf.path, leaf.type.pointee if isinstance(leaf.type, PointerType) else leaf.type) for leaf in signature.leaves()
+    ]
+    declared += [(variable.name, variable.type) for variable in signature.variables]
+    rows = []
+    for at, (argument, (name, ctype)) in enumerate(zip(launch.arguments, declared, strict=True)):
+        own = accesses.get(argument, []) if isinstance(argument, Buffer) else []
+        floats = floats_among(op.type for op in own) or floats_among(scalars_in(ctype))
+        is_read = at in usage.loaded or any(isinstance(op, Atomic) and not op.adds for op in own)
+        flags = (isinstance(argument, Buffer), is_read, at in usage.written, argument in late, argument in in_a_later_pass)
+        fields = [json.dumps(name), floats, *(str(flag).lower() for flag in flags), walkers.get(argument, 0)]
+        rows.append(f"  {{{', '.join(map(str, fields))}}},\n")
+    fields = [json.dumps(signature.name), number, len(rows), f"parameters_{number}", str(_is_repeatable(launch)).lower()]
+    return (
+        f"constexpr Parameter parameters_{number}[] = {{\n{''.join(rows) or '  {}'}}};\n"
+        f"constexpr Kernel kernel_{number} = {{{', '.join(map(str, fields))}}};\n\n{reach}"
+    )
+
+
+def _loaded_after_a_write(region: Region, written: set[Buffer], across_passes: bool) -> set[Buffer]:
+    """The arrays that a thread may load once it has written to another. `__restrict__` rules out an overlap."""
+    found: set[Buffer] = set()
+    for op in region.ops:
+        if isinstance(op, Loop) and across_passes:
+            written |= written_in([op])
+        for inner in op.regions:
+            found |= _loaded_after_a_write(inner, written, across_passes)
+        for buffer in read_by(op) if isinstance(op, Load | Opaque) else ():
+            others = (other for other in written if other is not buffer and other.space is Space.GLOBAL)
+            if not buffer.restrict and any(not other.restrict for other in others):
+                found.add(buffer)
+        written.update(written_by(op))
+    return found
+
+
+def _walkers(launch: Launch) -> dict[Value, int]:
+    """A number for each array that is accessed only at one loop's `i`, the same where loop and element are."""
+    nested = {inner for loop in launch.body.find(Loop) for inner in loop.body.find(Loop)}
+    steps = {value for loop in launch.body.find(Loop) if loop not in nested for value, _ in steps_of(loop)}
+    numbers: dict[tuple[Value, int], int] = {}
+    found: dict[Value, int] = {}
+    for buffer, accesses in accesses_by_buffer(launch.body).items():
+        (place, *others) = {(op.index, op.type.size) for op in accesses}
+        if not others and place[0] in steps:
+            found[buffer] = numbers.setdefault(place, len(numbers) + 1)
+    return found
+
+
+def _is_repeatable(launch: Launch) -> bool:
+    used = set(used_in(launch.body.ops))
+    for op in launch.body.walk():
+        if isinstance(op, Atomic) and (op.result in used or op.function.startswith(("atomicExch", "atomicCAS"))):
+            return False
+        if isinstance(op, Opaque) and op.effect in ("unordered", "memory"):
+            return False
+    return True

@@ -1,0 +1,139 @@
+"""Serves one kernel's launches and gradients to a host function's run."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from typing import TYPE_CHECKING, Any
+
+from retrograde.errors import ArgumentError, Error, SourceError
+from retrograde.functions import Function
+from retrograde.hosts.bridge import Argument
+from retrograde.ir.numbers import Number, from_bytes
+from retrograde.ir.types import BF16, POINTER, PointerType, Scalar
+from retrograde.launching import launch_shape
+from retrograde.request import Request
+from retrograde.runtime.arrays import Array
+from retrograde.runtime.device import Triple, get_device, layout
+from retrograde.runtime.host import Executable
+from retrograde.variants import Variants
+
+if TYPE_CHECKING:
+    from retrograde.ir.core import Entry
+
+_SHAPE = struct.Struct("=6Iq")
+_MOST_REMEMBERED = 4096
+_WITHOUT_EXTENTS = frozenset({"ownership", "registers", "warp sums", "checkpoints"})  # they suit negative indices
+
+# A gradient and the positions that it names, or why there is none.
+Plan = tuple[Executable, tuple[int, ...]] | Error
+
+
+class LaunchedKernel(Function):
+    """The kernel with this number among those of a host function."""
+
+    def __init__(self, host: Function, number: int) -> None:
+        self.host, self.number = host, number
+        super().__init__(host.library, host.name, ("kernel", number))
+
+    def _lower(self) -> Entry:
+        return self._unused.pop() if self._unused else self.host.lower_program().kernels[self.number]
+
+
+class Launcher:
+    def __init__(self, function: Function, options: Request, limit: int) -> None:
+        self.function, self.options, self.limit = function, options, limit
+        signature = function.signature
+        types = [POINTER if isinstance(leaf.type, PointerType) else leaf.type for leaf in signature.leaves()]
+        self.types: list[Scalar] = [*types, *[POINTER] * len(signature.variables)]
+        self.pointers = [at for at, type in enumerate(self.types) if type is POINTER]
+        self.integers = [at for at, type in enumerate(self.types) if type is not POINTER and not type.is_float]
+        self.bfloats = [at for at, type in enumerate(self.types) if type is BF16]
+        self.layout = struct.Struct("=" + "".join(f"{layout([t])}{8 - t.size}xqQ???5x" for t in self.types))
+        self.variants = Variants(function)
+        self.shapes: dict[bytes, tuple[Triple, Triple, int]] = {}
+        self.plans: dict[object, Plan] = {}
+
+    def read(self, shape_at: int, arguments_at: int) -> tuple[tuple[Triple, Triple, int], list[Number], tuple[Any, ...]]:
+        """The shape, the values, and the six fields of each `Argument` in a row."""
+        data = ctypes.string_at(shape_at, _SHAPE.size)
+        shape = self.shapes.get(data)
+        if shape is None:
+            numbers = _SHAPE.unpack(data)
+            if len(self.shapes) > _MOST_REMEMBERED:
+                self.shapes.clear()
+            shape = self.shapes[data] = launch_shape(numbers[:3], numbers[3:6], numbers[6])
+        fields = self.layout.unpack(ctypes.string_at(arguments_at, self.layout.size))
+        values = list(fields[::6])
+        for at in self.bfloats:
+            values[at] = from_bytes(values[at].to_bytes(2, "little"), BF16)
+        return shape, values, fields
+
+    def launch(self, shape_at: int, arguments_at: int, device: int, stream: int, like: Array | None) -> None:
+        shape, values, fields = self.read(shape_at, arguments_at)
+        self.function.forward(device).run(*shape, values, fields[1::6], stream, like)
+
+    def prepare(self, shape_at: int, arguments_at: int, device: int) -> Plan:
+        shape, values, fields = self.read(shape_at, arguments_at)
+        sizes, adjoints = fields[1::6], fields[2::6]
+        null = tuple(at for at in self.pointers if not values[at])
+        aligned = not any((int(values[at]) | adjoints[at]) % 16 for at in self.pointers if sizes[at] > 4)
+        key = (device, shape, sizes, fields[3::6], fields[5::6], null, aligned, *(values[at] for at in self.integers))
+        plan = self.plans.get(key)
+        if plan is None:
+            named = tuple(at for at, is_named in enumerate(fields[3::6]) if is_named)
+            backwards = {at for at, reaches_back in enumerate(fields[5::6]) if reaches_back}
+            request = self.options._replace(named=named, null=null, aligned=aligned)
+            if len(self.plans) > _MOST_REMEMBERED:
+                self.plans.clear()
+            try:
+                plan = self.choose(request, device, shape, values, sizes, backwards), named
+            except SourceError as error:
+                plan = error  # it matters only if a named output turns out to depend on this launch
+            self.plans[key] = plan
+        if not isinstance(plan, Error):
+            arguments = (Argument * len(self.types)).from_address(arguments_at)
+            for at in plan[0].program.used:
+                arguments[at].read = True
+        return plan
+
+    def choose(
+        self,
+        request: Request,
+        device: int,
+        shape: tuple[Triple, Triple, int],
+        values: list[Number],
+        sizes: tuple[int, ...],
+        backwards: set[int],
+    ) -> Executable:
+        (grid, block, shared), most_shared = shape, get_device(device).most_shared
+        if shared > most_shared:
+            raise ArgumentError(f"a launch asks for {shared:,} bytes of shared memory, but only {most_shared:,} fit")
+        request = request._replace(
+            grid=(int(grid == (1, 1, 1) and self.function.usage.signals), int(grid[1] == 1), int(grid[2] == 1)),
+            block=block,
+            shared_limit=most_shared,
+            optimisations=request.optimisations & _WITHOUT_EXTENTS if backwards else request.optimisations,
+        )
+        inputs = [*grid, *block, shared, *values, *(values[at] for at in request.named)]
+        executable = self.variants.find(request, device, inputs, self.with_adjoints(sizes, request.named)).executable
+        if unsound := backwards & executable.program.sized:
+            signature = self.function.signature
+            names = [*(leaf.path for leaf in signature.leaves()), *(one.name for one in signature.variables)]
+            raise SourceError(
+                None,
+                f"{signature.name} may index '{names[min(unsound)]}' below 0, and its gradient needs to know where "
+                "that array starts",
+                "Pass the start of the allocation, and the offset as an integer.",
+            )
+        return executable
+
+    def with_adjoints(self, sizes: tuple[int, ...], named: tuple[int, ...]) -> list[int]:
+        return [*sizes, *(sizes[at] if self.types[at] is POINTER else self.types[at].size for at in named)]
+
+    def pull_back(self, plan: Plan, shape_at: int, arguments_at: int, stream: int, like: Array | None) -> None:
+        if isinstance(plan, Error):
+            raise plan.with_traceback(None)
+        (executable, named), (shape, values, fields) = plan, self.read(shape_at, arguments_at)
+        values += [*(fields[6 * at + 2] for at in named), self.limit]
+        executable.run(*shape, values, [*self.with_adjoints(fields[1::6], named), 0], stream, like)

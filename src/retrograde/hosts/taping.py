@@ -1,0 +1,254 @@
+"""Rewrites a host function so that it records itself: each number that may carry a derivative gets an id."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from retrograde.analysis.flow import merges, reachable
+from retrograde.autodiff.formulas import differentiable_operands, term
+from retrograde.errors import SourceError
+from retrograde.hosts.code import FLOATS
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import TRUE, Const, Op, Region, Value, const, free_in, substitute
+from retrograde.ir.hosts import KernelLaunch, Service
+from retrograde.ir.ops import BIT_TRICKS, Alloc, Apply, Custom, Distance, If, Load, Loop, Offset, Opaque, Shadow, Store
+from retrograde.ir.types import BOOL, F64, I64, POINTER, U32, Scalar, computed_as
+from retrograde.passes.normalise import dissolve_custom_calls
+
+PASSIVE = const(U32, 0)
+
+
+class Obstruct(Service):
+    """An operation with no derivative, which is refused if one is needed."""
+
+    def __init__(self, id: Value, source: Value, cause: str) -> None:
+        super().__init__("obstruct", "{r0} = run.obstruct({0}, {1});", [id, source], [U32])
+        self.cause = cause
+
+
+class TapedLaunch(Op):
+    """Operands: as a `KernelLaunch`'s, then an id for each of its arguments."""
+
+    def __init__(self, launch: KernelLaunch, ids: Sequence[Value]) -> None:
+        super().__init__([*launch.operands, *ids])
+        self.number, self.count = launch.number, len(ids)
+
+
+class Enter(Op):
+    """Starts a call with a custom derivative. Operands: the pointers that it is given, then its floats' ids."""
+
+    def __init__(self, pointers: Sequence[Value], ids: Sequence[Value]) -> None:
+        super().__init__([*pointers, *ids])
+        self.pointers = len(pointers)
+
+
+class Leave(Op):
+    """Ends it, and gives its float results' ids. `pullback` takes the pointers, then the seeds."""
+
+    def __init__(self, pullback: Region, pointers: int) -> None:
+        super().__init__([], [U32] * (len(pullback.params) - pointers), [pullback])
+        self.pointers = pointers
+
+
+def tape(body: Region) -> dict[Value, Value]:
+    """Gives the id of each value that has one. Those of the parameters are for the caller to bind."""
+    taper = _Taper(_carriers(body))
+    taper.ids = {param: Value(U32, f"{param.name}_id") for param in body.params if param.type.is_float}
+    taper.function(body)
+    return taper.ids
+
+
+def _carried_by(op: Apply) -> list[Value]:
+    """The operands whose derivative reaches the result. An integer carries one only as a float's bits."""
+    if op.function in (*BIT_TRICKS, "__double2hiint", "__double2loint"):
+        return op.operands
+    if op.result.type in (BOOL, POINTER):
+        return []
+    integers = [value for value in op.operands if value.type.is_integer]
+    if not op.result.type.is_float:
+        return integers
+    positions = differentiable_operands(op)
+    return op.operands if positions is None else [*integers, *(op.operands[at] for at in positions)]
+
+
+def _carriers(body: Region) -> set[Value]:
+    following: dict[Value, list[Value]] = defaultdict(list)
+    starts = list(body.params)
+    for op in body.walk():
+        for value, sources in [(op.result, _carried_by(op))] if isinstance(op, Apply) else merges(op):
+            for source in sources:
+                following[source].append(value)
+        starts += op.results if isinstance(op, Load | Custom) else ()
+    return reachable((value for value in starts if value.type.is_float), following.__getitem__)
+
+
+class _Taper:
+    def __init__(self, carriers: set[Value]) -> None:
+        self.carriers = carriers
+        self.ids: dict[Value, Value] = {}
+        self.b = Builder()
+        self.allocations: list[Op] = []
+
+    def id(self, value: Value) -> Value:
+        return self.ids.get(value, PASSIVE)
+
+    def serve(self, template: str, operands: Iterable[Value], result: Scalar | Value | None = None) -> Service:
+        service = self.b.add(Service("", template, operands))
+        if result:
+            service.add_result(result)
+        return service
+
+    def function(self, body: Region) -> None:
+        """Its arrays last as long as it does."""
+        outer, self.allocations = self.allocations, []
+        self.region(body)
+        body.ops[:0], self.allocations = self.allocations, outer
+
+    def region(self, region: Region) -> None:
+        ops, region.ops = region.ops, []
+        with self.b.inside(region):
+            for op in ops:
+                self.b.span = op.span
+                self.operation(op)
+
+    def operation(self, op: Op) -> None:
+        b = self.b
+        if isinstance(op, Apply):
+            self.apply(b.add(op))
+        elif isinstance(op, Load | Store):
+            self.access(op)
+        elif isinstance(op, Offset):
+            self.compute(op.result, "advance", op.operands[0], b.apply("mul", b.cast(op.operands[1], I64), op.stride))
+        elif isinstance(op, Distance):
+            self.compute(op.result, "cast", b.apply("div", b.apply("distance", *op.operands, type=I64), op.stride))
+        elif isinstance(op, Alloc):
+            with b.inside() as made:
+                self.serve(f"{{r0}} = run.allocate({op.buffer.size}, Space::host);", [], op.buffer)
+            self.allocations += made.ops
+        elif isinstance(op, Shadow):
+            self.serve("{r0} = run.shadow({0});", op.operands, op.result)
+        elif isinstance(op, KernelLaunch):
+            b.add(TapedLaunch(op, [self.id(value) for value in op.arguments]))
+        elif isinstance(op, If):
+            self.branch(op)
+        elif isinstance(op, Loop):
+            self.loop(op)
+        elif isinstance(op, Custom):
+            self.custom(op)
+        elif isinstance(op, Opaque) and op.what == "__trap":
+            self.serve('run.fail("an assertion failed");', [])
+        elif isinstance(op, Opaque) and op.what in ("clock", "clock64"):
+            self.serve("{r0} = (long long)(1000 * run.milliseconds());", [], op.result)
+        elif isinstance(op, Service) or (isinstance(op, Opaque) and op.what == "printf"):
+            b.add(op)
+        else:
+            raise SourceError(op.span, "only a kernel can do this, but a host function reaches it")
+
+    def compute(self, result: Value, function: str, *operands: Value) -> None:
+        apply = self.b.add(Apply(function, operands, result.type))
+        apply.results.clear()
+        apply.add_result(result)
+
+    def access(self, op: Load | Store) -> None:
+        b, type, address = self.b, op.type, op.operands[0]
+        if not (isinstance(op.index, Const) and op.index.value == 0):
+            address = b.apply("advance", address, b.apply("mul", b.cast(op.index, I64), type.size), type=POINTER)
+        described = f"{type.size}, {type.name if type in FLOATS else 0}"
+        if isinstance(op, Load):
+            self.ids[op.result] = self.serve(f"{{r0}} = run.load({{0}}, {described});", [address], U32).result
+            self.serve(f"{{r0}} = read<{type.cuda}>({{0}});", [address], op.result)
+            if op.result not in self.carriers:
+                del self.ids[op.result]
+            return
+        if type is POINTER:
+            self.serve("run.store_pointer({0}, {1});", [address, op.value])
+        else:
+            self.serve(f"run.store({{0}}, {described}, {{1}});", [address, self.id(op.value)])
+        self.serve(f"write<{type.cuda}>({{0}}, {{1}});", [address, op.value])
+
+    def apply(self, op: Apply) -> None:
+        b, result = self.b, op.result
+        sources = [value for value in _carried_by(op) if value in self.ids]
+        if not sources:
+            return
+        if op.function == "select":
+            found = b.apply("select", op.operands[0], *map(self.id, op.operands[1:]))
+        elif op.function == "cast" and result.type.is_float and sources[0].type.is_float:
+            found = self.id(sources[0])
+        else:
+            varied = self.id(sources[0])
+            for source in sources[1:]:
+                varied = b.apply("or", varied, self.id(source))
+            (found,) = b.guarded(b.apply("ne", varied, PASSIVE), lambda: [self.record(op, sources)])
+        found.name = found.name or (result.name and f"{result.name}_id")
+        self.ids[result] = found
+
+    def record(self, op: Apply, sources: list[Value]) -> Value:
+        b, id = self.b, PASSIVE
+        positions = differentiable_operands(op) if op.result.type.is_float and op.function not in BIT_TRICKS else None
+        made: Value = id
+        for at, operand in enumerate(op.operands):
+            if operand not in sources:
+                continue
+            if positions is not None and at in positions:
+                slope, condition, _ = term(b, op, at, const(computed_as(op.result.type), 1))
+                source = self.id(operand) if condition is TRUE else b.apply("select", condition, self.id(operand), id)
+                made = self.serve("{r0} = run.depend({0}, {1}, {2});", [made, source, b.cast(slope, F64)], U32).result
+            elif not operand.type.is_float or not op.result.type.is_float or op.function in BIT_TRICKS:
+                made = b.add(Obstruct(made, self.id(operand), "a float's bits are used as another type's")).result
+            elif positions is None:
+                made = b.add(Obstruct(made, self.id(operand), f"'{op.function}' has no derivative rule")).result
+        return made
+
+    def branch(self, op: If) -> None:
+        for arm in op.regions:
+            self.region(arm)
+        for at, result in enumerate(list(op.results)):
+            if result in self.carriers:
+                self.ids[result] = op.add_result(U32, result.name and f"{result.name}_id")
+                for arm in op.regions:
+                    arm.yields.append(self.id(arm.yields[at]))
+        self.b.add(op)
+
+    def loop(self, op: Loop) -> None:
+        rows = [row for row in op.carried() if row.param in self.carriers]
+        for row in rows:
+            self.ids[row.param] = Value(U32, row.param.name and f"{row.param.name}_id")
+        self.region(op.body)
+        for row in rows:
+            self.ids[row.result] = op.carry(self.id(row.init), self.ids[row.param], self.id(row.next))
+        op.unroll = None
+        self.b.add(op)
+
+    def custom(self, op: Custom) -> None:
+        forward, backward = op.regions
+        dissolve_custom_calls(forward)
+        _require_plain_pointers(op)
+        pointers = [value for value in free_in([op]) if value.type is POINTER]
+        self.b.add(Enter(pointers, [self.id(value) for value in op.operands]))
+        recalled = [Value(POINTER, pointer.name) for pointer in pointers]
+        substitute(backward, dict(zip(pointers, recalled, strict=True)))
+        backward.params[:0] = recalled
+        passive = _Taper(set())
+        passive.region(forward)
+        self.allocations += passive.allocations
+        passive.function(backward)
+        self.b.region.ops += forward.ops
+        for result, value in zip(op.results, forward.yields, strict=True):
+            self.compute(result, "cast", value)
+        floats = [result for result in op.results if result.type.is_float]
+        self.ids.update(zip(floats, self.b.add(Leave(backward, len(pointers))).results, strict=False))
+
+
+def _require_plain_pointers(op: Custom) -> None:
+    """The run keeps what a call's pointers lead to. It cannot follow those that lie in that memory."""
+    own = {inner.buffer for inner in op.walk() if isinstance(inner, Alloc)}
+    for inner in op.walk():
+        if isinstance(inner, Load | Store) and inner.type is POINTER:
+            base = inner.operands[0]
+            while isinstance(base.op, Offset):
+                base = base.op.operands[0]
+            if base not in own:
+                cause = f"'{op.name}' has a custom derivative, and reaches memory through a pointer within an object"
+                raise SourceError(inner.span, cause, "Pass the pointer itself.")
