@@ -9,8 +9,8 @@ import retrograde
 LAYERS = """
     errors ir program conditions request limits suggestions deduction source_file
     analysis passes autodiff schedule emit compiler frontend
-    runtime launching arguments objects variables source functions module
-    adjoint_arguments warm_calls variants explanation instances in_place gradients tangents checks
+    runtime launching arguments objects variables source functions
+    adjoint_arguments warm_calls variants hosts module explanation instances in_place gradients tangents checks
     frameworks elementwise ops torch jax onnx export cli __main__ __init__
 """
 ORDER = LAYERS.split()

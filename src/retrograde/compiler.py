@@ -81,6 +81,7 @@ def compile_gradient(
 def _needed_of_arrays(plan: Function, count: int) -> dict[str, Any]:
     ops = plan.body.walk()
     used = {value for op in ops if not isinstance(op, SizeOf) for value in op.operands if isinstance(value, Buffer)}
+    used |= {value for op in ops for region in op.regions for value in region.yields if isinstance(value, Buffer)}
     sized = {op.operands[0] for op in ops if isinstance(op, SizeOf)}
     arguments = list(enumerate(plan.body.params[7 : 7 + count]))
     return {

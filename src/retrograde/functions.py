@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from retrograde.arguments import Binding, Call
 from retrograde.deduction import ArgumentKind, Open
-from retrograde.errors import ArgumentError
 from retrograde.ir.types import BOOL, F64, I32, I64, Signature, size_of
 from retrograde.objects import decode
 from retrograde.program import Program
@@ -23,7 +22,6 @@ from retrograde.variables import Setting
 
 if TYPE_CHECKING:
     from retrograde.ir.core import Entry
-    from retrograde.ir.hosts import HostEntry
 
 T = TypeVar("T")
 
@@ -42,22 +40,12 @@ class Function:
         self.bind = Binding(self.signature).bind
 
     def _find_signature(self) -> Signature:
-        entry = self._lower()
+        entry = self.lower()
         self._unused.append(entry)
         return entry.signature
 
     def lower(self) -> Entry:
         """Fresh IR, which the caller may change."""
-        if self.signature.is_program:
-            raise ArgumentError(
-                f"{self.name} launches kernels or manages memory, so it can only be called or given to rg.gradient"
-            )
-        return self._lower()
-
-    def lower_program(self) -> HostEntry:
-        return cast("HostEntry", self._lower())
-
-    def _lower(self) -> Entry:
         with contextlib.suppress(IndexError):
             return self._unused.pop()
         return self.library.source.ask(lambda unit: unit.lower(self.name))

@@ -15,6 +15,8 @@ from retrograde.adjoint_arguments import (
 from retrograde.arguments import Call
 from retrograde.errors import ArgumentError
 from retrograde.functions import Function, Target
+from retrograde.hosts.placement import require_no_device
+from retrograde.hosts.programs import Cost, HostProgram
 from retrograde.in_place import Groups, InPlace, find_groups
 from retrograde.instances import Instance
 from retrograde.launching import launch_shape, stream_handle
@@ -55,7 +57,17 @@ class Gradient:
         self._instances: dict[Function, Instance] = {}
         self._in_place: dict[tuple[Instance, Groups], InPlace] = {}
         self._warm = WarmCalls()
-        self._fixed = self._instance(target.fixed) if target.fixed else None
+        self._programs: dict[Function, HostProgram] = {}
+        fixed = target.fixed
+        self._program = self._host_program(fixed) if fixed and fixed.signature.is_program else None
+        self._fixed = self._instance(fixed) if fixed and not self._program else None
+
+    def _host_program(self, function: Function) -> HostProgram:
+        if function not in self._programs:
+            program = HostProgram(function, self._names, self._options, self._limit)
+            program.require_an_output()
+            self._programs[function] = program
+        return self._programs[function]
 
     def _instance(self, function: Function) -> Instance:
         if function not in self._instances:
@@ -108,19 +120,34 @@ class Gradient:
         call = instance.function.bind(args, stream_handle(stream))
         return self._serving(instance, call).pullback(grid, block, shared_mem, call, seeds)
 
-    def execute(self, *args: Any) -> Any:
-        """Call the function, give its result, and add that result's gradient to the adjoints after the arguments."""
+    def execute(self, *args: Any, device: Any = None) -> Any:
+        """Call the function, give its result, and add that result's gradient to the adjoints after the arguments.
+
+        `device` says where a host function's launches run, if its arrays do not.
+        """
         self._require(False, "execute")
         count = len(self._target.parameter_names)
-        instance = self._resolve(args[:count])
+        function = self._target.resolve(args[:count])
+        instance = self._host_program(function) if function.signature.is_program else self._instance(function)
         if len(args) != count + len(instance.parameters):
             raise miscounted("execute", self._target, instance.parameters, "adjoints", len(args))
-        call = instance.function.bind(args[:count])
+        if isinstance(instance, HostProgram):
+            self._program = instance
+            return instance.run(args[:count], args[count:], device)
+        require_no_device(function, device)
+        call = function.bind(args[:count])
         return self._serving(instance, call).call(call, args[count:])
 
     @property
+    def cost(self) -> Cost:
+        """What the last `execute` of a host function kept for the way back, and how many steps it repeated."""
+        return self._program.cost if self._program else Cost(0, 0)
+
+    @property
     def source(self) -> str:
-        """CUDA text that holds for any launch, in `execute_kernel`'s convention."""
+        """CUDA text that holds for any launch, in `execute_kernel`'s convention. Of a host function, its C++."""
+        if self._program and self._target.fixed:
+            return self._program.code.text
         if self._fixed is None:
             raise ArgumentError(
                 f"{self._target.name} is chosen by its arguments, so it has no one source: name it in full, as in "

@@ -129,10 +129,10 @@ def test_errors_that_are_not_reached_do_not_matter():
         module.also_broken(1.0)
 
 
-@pytest.mark.parametrize(("call", "cause"), [("k<<<1, 1>>>(0, 0)", "launches"), ("cudaFree(0)", "cudaFree")])
-def test_a_host_function_may_not_use_the_gpu(call, cause):
+@pytest.mark.parametrize(("call", "cause"), [("k<<<1, 1>>>(0, 0)", "__global__"), ("cudaFree(0)", "cudaFree")])
+def test_a_kernel_may_not_use_the_runtime(call, cause):
     with pytest.raises(rg.SourceError, match=cause):
-        rg.compile(f"{KERNEL} {{}}\nvoid run() {{ {call}; }}").run()
+        rg.compile(f"{KERNEL} {{}}\n__global__ void run() {{ {call}; }}").run.launch(1, 1)
 
 
 def test_an_error_in_a_file_included_within_a_function(tmp_path):

@@ -76,7 +76,9 @@ def launch(f: Frame, kernel: Node, node: Node) -> None:
 
 def _configuration(node: Node) -> Node | None:
     call = node.bare
-    return call if call.kind == Kind.CALL and call.name in ("cudaConfigureCall", "__cudaPushCallConfiguration") else None
+    return (
+        call if call.kind == Kind.CALL and call.name in ("cudaConfigureCall", "__cudaPushCallConfiguration") else None
+    )
 
 
 def _values(f: Frame, call: Node) -> list[list[Value]]:

@@ -53,7 +53,7 @@ class Backend:
     def serve(self, service: int, a: int, b: int, c: int, d: int) -> None:
         try:
             self.answer.value = self.services[service](a, b, c, d) or 0
-        except BaseException as failure:  # it cannot pass through C++, so the caller raises it once that has unwound
+        except BaseException as failure:  # noqa: BLE001  it cannot pass through C++, and is raised once that unwinds
             self.failure = self.failure or failure
 
     def allocate(self, nbytes: int, *_: int) -> int:

@@ -12,19 +12,23 @@ from retrograde.ir.core import Buffer, Entry, Region, Space, Value, used_in
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Atomic, Load, Loop, Opaque
 from retrograde.ir.types import CType, PointerType, scalars_in
+from retrograde.passes.counting import count_loops
+from retrograde.passes.hoist import hoist_invariants
 from retrograde.passes.normalise import dissolve_custom_calls
+from retrograde.passes.simplify import simplify
 
 
 def describe_kernel(entry: Entry, number: int) -> str:
     """Defines `kernel_N` and `reach_N`."""
     launch, signature = as_launch(entry), entry.signature
-    usage, reach = usage_of(launch), reach_function(f"reach_{number}", launch)
+    usage, counted = usage_of(launch), _with_counted_loops(launch)
+    reach, walkers = reach_function(f"reach_{number}", counted), _walkers(counted)
     dissolve_custom_calls(launch.body)
     accesses, late = accesses_by_buffer(launch.body), _loaded_after_a_write(launch.body, set(), across_passes=False)
     in_a_later_pass = _loaded_after_a_write(launch.body, set(), across_passes=True)
-    walkers = _walkers(launch)
     declared: list[tuple[str, CType | None]] = [
-        (leaf.path, leaf.type.pointee if isinstance(leaf.type, PointerType) else leaf.type) for leaf in signature.leaves()
+        (leaf.path, leaf.type.pointee if isinstance(leaf.type, PointerType) else leaf.type)
+        for leaf in signature.leaves()
     ]
     declared += [(variable.name, variable.type) for variable in signature.variables]
     rows = []
@@ -32,14 +36,34 @@ def describe_kernel(entry: Entry, number: int) -> str:
         own = accesses.get(argument, []) if isinstance(argument, Buffer) else []
         floats = floats_among(op.type for op in own) or floats_among(scalars_in(ctype))
         is_read = at in usage.loaded or any(isinstance(op, Atomic) and not op.adds for op in own)
-        flags = (isinstance(argument, Buffer), is_read, at in usage.written, argument in late, argument in in_a_later_pass)
+        flags = (
+            isinstance(argument, Buffer),
+            is_read,
+            at in usage.written,
+            argument in late,
+            argument in in_a_later_pass,
+        )
         fields = [json.dumps(name), floats, *(str(flag).lower() for flag in flags), walkers.get(argument, 0)]
         rows.append(f"  {{{', '.join(map(str, fields))}}},\n")
-    fields = [json.dumps(signature.name), number, len(rows), f"parameters_{number}", str(_is_repeatable(launch)).lower()]
+    fields = [
+        json.dumps(signature.name),
+        number,
+        len(rows),
+        f"parameters_{number}",
+        str(_is_repeatable(launch)).lower(),
+    ]
     return (
         f"constexpr Parameter parameters_{number}[] = {{\n{''.join(rows) or '  {}'}}};\n"
         f"constexpr Kernel kernel_{number} = {{{', '.join(map(str, fields))}}};\n\n{reach}"
     )
+
+
+def _with_counted_loops(launch: Launch) -> Launch:
+    counted = launch.clone(launch.blocks.name, {})
+    for step in (hoist_invariants, count_loops):
+        step(counted.body)
+        simplify(counted.body, resolved=True)
+    return counted
 
 
 def _loaded_after_a_write(region: Region, written: set[Buffer], across_passes: bool) -> set[Buffer]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import struct
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from retrograde.errors import ArgumentError, Error, SourceError
 from retrograde.functions import Function
@@ -20,6 +21,7 @@ from retrograde.variants import Variants
 
 if TYPE_CHECKING:
     from retrograde.ir.core import Entry
+    from retrograde.ir.hosts import HostEntry
 
 _SHAPE = struct.Struct("=6Iq")
 _MOST_REMEMBERED = 4096
@@ -36,8 +38,10 @@ class LaunchedKernel(Function):
         self.host, self.number = host, number
         super().__init__(host.library, host.name, ("kernel", number))
 
-    def _lower(self) -> Entry:
-        return self._unused.pop() if self._unused else self.host.lower_program().kernels[self.number]
+    def lower(self) -> Entry:
+        with contextlib.suppress(IndexError):
+            return self._unused.pop()
+        return cast("HostEntry", self.host.lower()).kernels[self.number]
 
 
 class Launcher:
@@ -54,7 +58,9 @@ class Launcher:
         self.shapes: dict[bytes, tuple[Triple, Triple, int]] = {}
         self.plans: dict[object, Plan] = {}
 
-    def read(self, shape_at: int, arguments_at: int) -> tuple[tuple[Triple, Triple, int], list[Number], tuple[Any, ...]]:
+    def read(
+        self, shape_at: int, arguments_at: int
+    ) -> tuple[tuple[Triple, Triple, int], list[Number], tuple[Any, ...]]:
         """The shape, the values, and the six fields of each `Argument` in a row."""
         data = ctypes.string_at(shape_at, _SHAPE.size)
         shape = self.shapes.get(data)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 
 from retrograde.analysis.flow import merges, reachable
@@ -38,7 +39,10 @@ def print_host(entry: HostEntry) -> HostCode:
 
     out = _Printer(body)
     for at, param in enumerate(body.params):
-        for value, text in ((param, f"read<{param.type.cuda}>(&arguments[{at}].value)"), (ids.get(param), f"arguments[{at}].id")):
+        for value, text in (
+            (param, f"read<{param.type.cuda}>(&arguments[{at}].value)"),
+            (ids.get(param), f"arguments[{at}].id"),
+        ):
             if value and out.uses[value]:
                 out.define(value, text)
     for table in free_in(body.ops):
@@ -47,7 +51,9 @@ def print_host(entry: HostEntry) -> HostCode:
     out.region(body)
     for at, (value, id) in enumerate(zip(body.yields[:count], body.yields[count:], strict=True)):
         out.line(f"results[{at}] = {{bits<{value.type.cuda}>({out.of(value)}), {out.of(id)}, {{}}}};")
-    head = "inline void record(Run& run, [[maybe_unused]] const Operand* arguments, [[maybe_unused]] Operand* results) {"
+    head = (
+        "inline void record(Run& run, [[maybe_unused]] const Operand* arguments, [[maybe_unused]] Operand* results) {"
+    )
     kernels = [describe_kernel(kernel, number) for number, kernel in enumerate(entry.kernels)]
     positions = frozenset(at for at, param in enumerate(body.params) if param in on_device)
     return HostCode("\n".join([*kernels, head, *out.lines, "}\n"]), tuple(out.places), positions, allocates)
@@ -58,9 +64,15 @@ def _used_on_device(body: Region) -> set[Value]:
     sources = {value: found for op in body.walk() for value, found in merges(op)}
 
     def made_from(value: Value) -> Iterable[Value]:
-        return value.op.operands[:1] if isinstance(value.op, Offset) else applied(value, "select") or sources.get(value, ())
+        return (
+            value.op.operands[:1]
+            if isinstance(value.op, Offset)
+            else applied(value, "select") or sources.get(value, ())
+        )
 
-    users = [op for op in body.walk() if isinstance(op, KernelLaunch) or (isinstance(op, Service) and op.what == "on_device")]
+    users = [
+        op for op in body.walk() if isinstance(op, KernelLaunch) or (isinstance(op, Service) and op.what == "on_device")
+    ]
     return reachable((value for op in users for value in op.operands if value.type is POINTER), made_from)
 
 
@@ -83,11 +95,12 @@ class _Printer(Statements):
         self.places: dict[Site, int] = {}
         self.names.taken.update(dict.fromkeys(_OWN_NAMES.split()))
 
+    def line(self, text: str) -> None:
+        """Kernels have no pointers as values, so `Statements` puts the `const` before any type."""
+        super().line(re.sub(r"^const void\* ", "void* const ", text))
+
     def define(self, value: Value, text: object) -> None:
-        if value.type is POINTER and self.uses[value]:
-            self.line(f"void* const {self.name(value, 'pointer')} = {text};")
-        else:
-            super().define(value, text if self.uses[value] else f"(void)({text})")
+        super().define(value, text if self.uses[value] else f"(void)({text})")
 
     def table(self, table: Buffer) -> None:
         data = table.contents.ljust(table.size or 0, b"\0")

@@ -20,7 +20,6 @@ from retrograde.ir.numbers import convert, from_bytes, to_bytes
 from retrograde.ir.types import PointerType, Scalar, leaves, scalars_in, size_of
 from retrograde.objects import decode
 from retrograde.request import Request
-from retrograde.runtime import cache
 from retrograde.runtime.arrays import SCALARS
 from retrograde.runtime.device import CPU, device_name, get_device
 
@@ -32,10 +31,13 @@ class Cost(NamedTuple):
     repeated_steps: int  # launches and copies that were run again from a checkpoint
 
 
-def _print(function: Function) -> HostCode:
-    from retrograde.hosts.printing import print_host
+def host_code(function: Function) -> HostCode:
+    def build(entry: Any) -> HostCode:
+        from retrograde.hosts.printing import print_host
 
-    return print_host(function.lower_program())
+        return print_host(entry)
+
+    return function.cached(("host",), build)
 
 
 class HostProgram:
@@ -43,9 +45,11 @@ class HostProgram:
 
     def __init__(self, function: Function, names: frozenset[str] | None, options: Request, limit: int) -> None:
         self.function, self.signature = function, function.signature
-        self.code = cache.cached((function.digest, "host"), lambda: _print(function))
+        self.code = host_code(function)
         self.leaves = self.signature.leaves()
-        untyped = [at for at, leaf in enumerate(self.leaves) if isinstance(leaf.type, PointerType) and not leaf.type.pointee]
+        untyped = [
+            at for at, leaf in enumerate(self.leaves) if isinstance(leaf.type, PointerType) and not leaf.type.pointee
+        ]
         self.slots = find_slots(self.signature, names, frozenset(untyped))
         self.parameters = list(dict.fromkeys(slot.parameter for slot in self.slots))
         self.labels = [*(leaf.path for leaf in self.leaves), *(variable.name for variable in self.signature.variables)]
@@ -68,11 +72,17 @@ class HostProgram:
         call.arrays += [None] * len(self.signature.variables)
         adjoint_at = self.bind_adjoints(call, adjoints)
         index, stream = choose_device(call, self.code, device), call.stream
-        inputs = (bridge.Input * len(self.labels))(*(self.input(call, at, adjoint_at, index) for at in range(len(self.leaves))))
+        inputs = (bridge.Input * len(self.labels))(
+            *(self.input(call, at, adjoint_at, index) for at in range(len(self.leaves)))
+        )
         settings = self.function.settings()
-        for at, (variable, setting) in enumerate(zip(self.signature.variables, settings, strict=True), len(self.leaves)):
+        for at, (variable, setting) in enumerate(
+            zip(self.signature.variables, settings, strict=True), len(self.leaves)
+        ):
             address, floats = setting.address(index, stream), floats_among(scalars_in(variable.type))
-            inputs[at] = bridge.Input(variable.name.encode(), address, len(setting.data), is_pointer=True, space=bridge.DEVICE, floats=floats)
+            inputs[at] = bridge.Input(
+                variable.name.encode(), address, len(setting.data), is_pointer=True, space=bridge.DEVICE, floats=floats
+            )
         result = self.execute(inputs, Backend(index, stream, call.like, self.launcher))
         for at, place in adjoint_at.items():
             if isinstance(type := self.leaves[at].type, Scalar):
@@ -97,22 +107,22 @@ class HostProgram:
                     f"the adjoint of '{self.labels[at]}' is on {device_name(own.device)}, but its array is on "
                     f"{device_name(array.device)}"
                 )
-            for other in (*range(len(self.leaves)), *found):
-                self.require_apart(call, at, place, other, found)
+            self.require_apart(call, at, found)
         return found
 
-    def require_apart(self, call: Call, at: int, place: int, other: int, adjoint_at: dict[int, int]) -> None:
-        def overlap(a: int, b: int) -> bool:
-            starts, ends = (call.values[a], call.values[b]), (call.values[a] + call.sizes[a], call.values[b] + call.sizes[b])
-            return max(starts) < min(ends)
+    def require_apart(self, call: Call, at: int, adjoint_at: dict[int, int]) -> None:
+        """Arrays that overlap are one to the run, which checks that their adjoints overlap likewise."""
 
-        theirs = adjoint_at.get(other, place)
-        is_shared = theirs != place and overlap(place, theirs) and call.sizes[at] and not overlap(at, other)
-        if is_shared or overlap(place, other):
-            raise ArgumentError(
-                f"the adjoint of '{self.labels[at]}' overlaps {'the adjoint of ' * bool(is_shared)}'{self.labels[other]}': "
-                "give each adjoint memory of its own"
-            )
+        def overlap(*pair: int) -> bool:
+            return max(call.values[i] for i in pair) < min(call.values[i] + call.sizes[i] for i in pair)
+
+        others = {other: f"'{label}'" for other, label in enumerate(self.labels)}
+        for other, place in adjoint_at.items():
+            if other != at and call.sizes[at] and not overlap(at, other):
+                others[place] = f"the adjoint of '{self.labels[other]}'"
+        for other, label in others.items():
+            if overlap(adjoint_at[at], other):
+                raise ArgumentError(f"the adjoint of '{self.labels[at]}' overlaps {label}: give it memory of its own")
 
     def input(self, call: Call, at: int, adjoint_at: dict[int, int], device: int) -> bridge.Input:
         type, value, array, name = self.leaves[at].type, call.values[at], call.arrays[at], self.labels[at].encode()

@@ -40,7 +40,10 @@ class _Bounds:
         self.made: dict[str, str] = {}
         self.ranges: dict[Buffer, dict[str, None]] = defaultdict(dict)
         self.given = {launch.shared_bytes: "exactly(shape.shared)"}
-        for what, extents, index in (("grid", launch.grid, launch.block_index), ("block", launch.block, launch.thread_index)):
+        for what, extents, index in (
+            ("grid", launch.grid, launch.block_index),
+            ("block", launch.block, launch.thread_index),
+        ):
             for axis in range(3):
                 self.given[extents[axis]] = f"exactly(shape.{what}[{axis}])"
                 self.given[index[axis]] = f"below(exactly(shape.{what}[{axis}]))"
@@ -69,7 +72,9 @@ class _Bounds:
         op, type = value.op, value.type
         found = self.formula(op, scope) if isinstance(op, Apply) and len(self.lines) < _MOST_LINES else None
         if isinstance(op, If) and len(self.lines) < _MOST_LINES:
-            found = "either({}, {})".format(*(self.of(arm.yields[op.results.index(value)], scope) for arm in op.regions))
+            found = "either({}, {})".format(
+                *(self.of(arm.yields[op.results.index(value)], scope) for arm in op.regions)
+            )
         return f"wrapped({found or 'ANYTHING'}, {type.lowest}.0, {type.highest}.0)"
 
     def formula(self, op: Apply, scope: _Scope) -> str | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from retrograde.analysis.flow import read_by
-from retrograde.errors import SourceError
+from retrograde.errors import ArgumentError, SourceError
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Buffer, Entry, Function, Region, Space, Value, free_in, regions_in, substitute
 from retrograde.ir.launch import Launch, parallel, triple
@@ -23,6 +23,9 @@ _MOST_RECURSIVE_CALLS = 2000
 
 def normalise(entry: Entry) -> Launch:
     """The launch's arguments are the entry's parameters and then its variables. Each thread yields its results."""
+    if entry.signature.is_program:
+        cause = "launches kernels or manages memory, so it can only be called or given to rg.gradient"
+        raise ArgumentError(f"{entry.signature.name} {cause}")
     body = inlined(entry.function, entry.in_forward_mode)
     if any(value.type.kind == "pointer" for value in body.yields):
         raise SourceError(entry.function.span, f"'{entry.signature.name}' returns a pointer, which Python cannot take")

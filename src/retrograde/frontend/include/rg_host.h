@@ -192,5 +192,5 @@ struct __rg_stream {
 };
 using ostream = const __rg_stream;
 constexpr __rg_stream cout{false}, cerr{true}, clog{true};
-constexpr const char *endl = "\n", *flush = "";
+constexpr char endl[] = "\n", flush[] = "";
 }
