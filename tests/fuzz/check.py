@@ -7,7 +7,7 @@ import traceback
 import numpy as np
 
 import retrograde as rg
-from fuzz.memory import Memory, fetch_all
+from fuzz.memory import Memory, fetch, fetch_all
 from fuzz.problem import Problem, Wrong
 from fuzz.truth import NoTruth, Truth
 from fuzz.verdicts import Trial, Verdict
@@ -29,6 +29,7 @@ def trials_of(seed, device="cpu"):
         Trial("launch"),
         Trial(second, tuple(name for name in sorted(OPTIMISATIONS) if choose.random() < 0.3), crowded=True),
         tuned._replace(deterministic=True, launches=1),
+        Trial("execute_kernel", crowded=tuned.crowded, contended=True),
         Trial("execute_kernel", general=True, launches=4),
         *[tuned._replace(frugal=True)] * 2,
     ]
@@ -59,7 +60,7 @@ class _Call:
 
     def __init__(self, problem, device):
         self.problem, self.case, self.memory = problem, problem.case, Memory(problem.case, device)
-        self.arguments = self.memory.put_all(problem.arguments)
+        self.arguments = self.memory.put_arguments(problem.arguments)
         self.shape = problem.launch[:2]
         self.shared = self.case.shared * np.dtype(problem.precision.dtype).itemsize
 
@@ -89,6 +90,25 @@ class _Call:
             raise
         return self.judged(seeds, adjoints)
 
+    def contend(self, gradient):
+        """Against the gradients of a call whose adjoints lie apart, which are judged first."""
+        apart, types = self.execute_kernel(gradient), self.case.parameters
+        seeds = {name: self.problem.noise(name, "seed") for name in self.case.names}
+        inputs = [name for name in seeds if types[name].startswith("const real*")]
+        if len(inputs) < 2:
+            return
+        expected = np.zeros(max(len(seeds[name]) for name in inputs) + len(inputs))
+        adjoints, joint = (
+            self.memory.put_all(seeds),
+            self.memory.put(inputs[0], expected.astype(seeds[inputs[0]].dtype)),
+        )
+        for shift, name in enumerate(inputs):
+            part = slice(shift, shift + len(seeds[name]))
+            adjoints[name] = joint[part]
+            expected[part] += apart[name] - seeds[name]
+        gradient.execute_kernel(*self.shape, self.shared, None, *self.arguments.values(), *adjoints.values())
+        self.problem.require_close("wrong gradient", "the joint adjoint", fetch(joint), expected, expected)
+
     def pullback(self, gradient):
         outputs = [slot.parameter for slot in gradient._fixed.outputs]
         seeded = outputs[self.case.seed % 7 == 0 and len(outputs) > 1 :]
@@ -113,7 +133,7 @@ def _require_unchanged(role, arrays, originals):
 
 
 def _run(kernel, trial, problem, device):
-    run, names = getattr(_Call(problem, device), trial.method), problem.case.names
+    run, names = getattr(_Call(problem, device), "contend" if trial.contended else trial.method), problem.case.names
     if trial.method in ("launch", "differentiate"):
         run(kernel)
     elif trial.frugal:

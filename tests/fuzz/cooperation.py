@@ -40,6 +40,7 @@ def weights(d, scope):
     fills = together and not d.returns and len(scope.tiles) < 3
     return {writer: weight * scale for writer, weight in alone.items()} | {
         new_tile: fills * 0.8,
+        index_tile: fills * 0.4,
         write_tile: tiles * 1.5,
         reduce_tile: tiles * 0.6,
         add_to_tile: tiles * 0.3,
@@ -88,6 +89,19 @@ def new_tile(d, scope):
         value = real(d, scope.plus(axes=Axis("e", str(length))), 1)
         fill = f"for (int e = t; e < {length}; e += {d.threads}) {tile.place('e')} = {value};"
     return "\n".join([declaration, _SYNC * scope.looping, fill, _SYNC]), scope.plus(tiles=tile)
+
+
+def index_tile(d, scope):
+    """Threads pass each other integers, which may become addresses."""
+    threads, declaration, start = d.threads, "", ""
+    if d.chance(0.7):
+        name = d.name("tile")
+        declaration = f"__shared__ int {name}[{threads}];"
+    else:
+        name, start = d.parameter("indices", "int*"), f"b * {threads} + "
+        d.reach(name, f"{scope.axes[0].extent} * {threads}")
+    lines = [declaration, _SYNC, f"{name}[{start}t] = {integer(d, scope)} % 7;", _SYNC]
+    return "\n".join(lines), scope.plus(integers=f"{name}[{start}{d.pick('0', f'(t + 1) % {threads}')}]")
 
 
 def write_tile(d, scope):

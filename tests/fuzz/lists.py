@@ -4,7 +4,7 @@ from fuzz.addresses import table_entry
 from fuzz.draft import Axis
 from fuzz.expressions import condition, load, real
 from fuzz.marks import optional
-from fuzz.statements import MOST_WORK, assign, branch, declare, jump, sequence, thread_weights
+from fuzz.statements import MOST_WORK, assign, branch, declare, declare_singular, jump, sequence, thread_weights
 
 
 def _weights(d, scope):
@@ -37,6 +37,10 @@ def walk_list(d, scope):
     weight, total = d.name("v"), scope.variables[0]
     lines.append(f"real {weight} = sin({load(d, inner)} - {mine}) * {real(d, inner.but(variables=()), 0)};")
     inner = inner.plus(constants=weight)
+    if d.chance(0.3):
+        text, inner = declare_singular(d, inner.but(variables=()))
+        inner = inner.but(variables=scope.variables)
+        lines.append(optional(f"{text}\n{total} += {inner.constants[-1]};"))
     lines.append(optional(f"if ({condition(d, inner)}) continue;") * d.chance(0.3))
     if len(scope.variables) > 1 and d.chance(0.6):
         through = scope.variables[1]

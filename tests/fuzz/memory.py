@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fuzz.case import holds_reals
 from fuzz.problem import Wrong
 
 _MARGIN_VALUE = 96  # every type holds it exactly
@@ -12,11 +13,11 @@ class Memory:
         self.case, self.device, self.wholes = case, device, []
         self.margin = 16 + (case.seed % 8 == 0 and "alignas" not in case.text)  # an odd one misaligns the arrays
 
-    def put(self, name, array):
-        """`array` in the type of the parameter `name`."""
+    def put(self, name, array, poisoned=False):
+        """`array` in the type of the parameter `name`. NaN margins show a stray read, but would hide a stray add."""
         if not isinstance(array, np.ndarray):
             return array
-        margin = np.full(self.margin, _MARGIN_VALUE, array.dtype)
+        margin = np.full(self.margin, np.nan if poisoned else _MARGIN_VALUE, array.dtype)
         whole, narrow = np.concatenate([margin, array, margin]), "narrow" in self.case.parameters[name]
         if self.device != "cpu":
             import torch
@@ -26,8 +27,12 @@ class Memory:
             import ml_dtypes
 
             whole = whole.astype(getattr(ml_dtypes, self.case.narrow, np.float16))
-        self.wholes.append(whole)
+        self.wholes += [] if poisoned else [whole]
         return whole[self.margin : -self.margin]
+
+    def put_arguments(self, arguments):
+        read_only = [name for name, type in self.case.parameters.items() if "const" in type and holds_reals(type)]
+        return {name: self.put(name, array, name in read_only) for name, array in arguments.items()}
 
     def put_all(self, arrays):
         return {name: self.put(name, array) for name, array in arrays.items()}

@@ -4,7 +4,7 @@ from fuzz.addresses import element_at, input_element, new_output, own_element, t
 from fuzz.draft import Axis
 from fuzz.expressions import condition, load, real
 from fuzz.marks import optional, value
-from fuzz.statements import MOST_WORK, add_atomically, unroll_hint, window
+from fuzz.statements import MOST_WORK, add_atomically, declare_singular, unroll_hint, window
 
 
 def regular_work(d, scope):
@@ -13,6 +13,9 @@ def regular_work(d, scope):
         name = d.name("v")
         lines.append(optional(f"real {name} = {real(d, scope, d.pick(0, 0, 1))};"))
         scope = scope.plus(constants=name)
+    if d.chance(0.2):
+        text, scope = declare_singular(d, scope)
+        lines.append(optional(text))
     sums = [d.name("v") for _ in range(d.pick(1, 1, 1, 2))]
     lines += [f"real {name} = {d.pick('0', '0', real(d, scope, 0))};" for name in sums]
     for _ in range(d.weighted({1: 6, 2: 1})):

@@ -38,6 +38,8 @@ def thread_weights(d, scope):
     return {
         assign: 4,
         declare: 1,
+        declare_singular: 0.4,
+        index_array: 0.5 * wild,
         store: 1.5 * memory,
         add_atomically: 0.4 * memory,
         store_alike: 0.15 * memory,
@@ -89,6 +91,15 @@ def declare(d, scope):
         return f"real {name} = 0;\nif ({guard}) {name} = {element};", scope.plus(variables=name)
     kind = "constants" if not scope.looping and d.chance(0.4) else "variables"
     return f"real {name} = {real(d, scope)};", scope.plus(**{kind: name})
+
+
+def declare_singular(d, scope):
+    """A value that may be NaN or infinite, and is used only where it is not."""
+    operand, name = d.name("v"), d.name("v")
+    formula = d.pick("sqrt({0})", "log({0})", "(1 / fmax({0}, real(0)))", "rsqrt({0})", "pow({0}, real(1.5f))")
+    text = f"real {operand} = sin({real(d, scope, 1)});\n"
+    text += f"real {name} = {formula.format(operand)}{d.pick('', f' * sin({real(d, scope, 0)})')};"
+    return text, scope.plus(constants=f"({operand} > 0.25f ? {name} : real(0.5f))")
 
 
 def store(d, scope):
@@ -269,6 +280,12 @@ def local_array(d, scope):
         value = real(d, scope.plus(integers="e"), 1)
         text = f"real {name}[{length}];\nfor (int e = 0; e < {length}; e++) {name}[e] = {value};"
     return text, scope.plus(rows=(name, length))
+
+
+def index_array(d, scope):
+    name = d.name("row")
+    text = f"int {name}[3] = {{1, {integer(d, scope)} % 5, 2}};"
+    return text, scope.plus(counters=f"{name}[{integer(d, scope.but(counters=(), variables=()))} % 3]")
 
 
 def pair(d, scope):

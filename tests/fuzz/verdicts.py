@@ -10,6 +10,7 @@ class Trial(NamedTuple):
     checked: bool = False
     general: bool = False  # the variant that holds for any launch, which `source` shows
     crowded: bool = False  # as if the launch were many times what the device holds
+    contended: bool = False  # the adjoints of its inputs lie in one array
     frugal: bool = False  # with the smallest scratch_limit that it accepts
     launches: int = 1  # how many of the case's it serves
 
