@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Sequence
 
-from retrograde.cli import doctor, emitting, inspecting
+from retrograde.cli import doctor, emitting, inspecting, nvcc
 from retrograde.errors import Error
 from retrograde.runtime import cache
 
@@ -89,6 +89,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     command.set_defaults(run=emitting.emit)
 
+    commands.add_parser("nvcc", help="run nvcc on a program that is written for Clad; takes nvcc's arguments")
+
     command = commands.add_parser("doctor", help="show what is installed, what is missing, and how to get it")
     command.set_defaults(run=doctor.examine)
 
@@ -108,8 +110,11 @@ def _report(error: Error) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
+        if arguments and arguments[0] == "nvcc":
+            return nvcc.build(arguments[1:])
+        options = _parser().parse_args(arguments)
         status: int = options.run(options)
         sys.stdout.flush()
     except Error as error:

@@ -18,6 +18,17 @@ from retrograde.ir.core import Value
 from retrograde.ir.launch import AXES
 
 _SLOTS = 128  # `Run::SLOTS`
+_PRIVATE = """\
+#pragma nv_diagnostic push
+#pragma nv_diag_suppress declared_but_not_referenced, set_but_not_used, unsigned_compare_with_zero
+namespace {name} {{
+namespace {{
+
+{text}
+}}  // namespace
+}}  // namespace {name}
+#pragma nv_diagnostic pop
+"""
 
 
 class Piece(NamedTuple):
@@ -35,7 +46,7 @@ def comment(text: str, indent: str = "") -> list[str]:
 
 def private_namespace(name: str, text: str) -> str:
     """Each file that includes the text has a copy of its own, as a kernel cannot be inline."""
-    return f"namespace {name} {{\nnamespace {{\n\n{text}\n}}  // namespace\n}}  // namespace {name}\n"
+    return _PRIVATE.format(name=name, text=text)
 
 
 def gradient_text(subject: Subject, options: Options, qualifiers: str = "") -> Piece:

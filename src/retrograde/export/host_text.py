@@ -18,11 +18,10 @@ from retrograde.ir.types import UNSIGNED
 
 WIDTH = 120
 _SHAPE = [*(f"launch.{what}.{axis}" for what in ("grid", "block") for axis in AXES), "(long long)launch.shared_mem"]
-_OWN_NAMES = ("a", "host", "launch", "run", "holds", "records", "Arguments", "dim3", "uint3")
+_OWN_NAMES = ("a", "at", "Thread", "host", "launch", "run", "holds", "records", "Arguments", "dim3")
 _LONGEST_INLINED = 48
 _HEAD = re.compile(r'extern "C" __global__ void (?:__launch_bounds__\([^)]*\) )?(\w+)\((\s*)')
-_INDICES = "dim3 gridDim_, dim3 blockDim_, uint3 blockIdx_, uint3 threadIdx_"
-_BUILT_IN = re.compile(r"\b(?:gridDim|blockDim|blockIdx|threadIdx)(?=\.)")
+_BUILT_INS = {"gridDim": "grid_dim", "blockDim": "block_dim", "blockIdx": "block", "threadIdx": "thread"}
 
 
 def wrapped(statement: str, indent: int = 2) -> str:
@@ -106,9 +105,10 @@ class PlanText:
         text = text.replace("rg_trips<", "rg::trips<")
         if not self.qualifiers:
             return text.replace('extern "C" __global__', "__global__")
-        text = _BUILT_IN.sub(r"\g<0>_", text)
-        comma = ", " * bool(self.params[blocks])
-        return _HEAD.sub(lambda m: f"{self.qualifiers} void {m[1]}({m[2]}{_INDICES}{comma.strip()}{m[2] or ' '}", text)
+        text = re.sub(rf"\b({'|'.join(_BUILT_INS)})\.", lambda match: f"rg_at.{_BUILT_INS[match[1]]}.", text)
+        text = re.sub(r" *#pragma unroll.*\n", "", text)  # which the host's compiler does not know
+        first = "const Thread& rg_at" + ", " * bool(self.params[blocks])
+        return _HEAD.sub(lambda match: f"{self.qualifiers} inline void {match[1]}({match[2]}{first}", text)
 
     def _step(self, op: Op) -> None:
         out = self.out
@@ -141,10 +141,7 @@ class PlanText:
         grid, block = self._extents(blocks.operands, "grid"), self._extents(threads_of(blocks).operands, "block")
         arguments = [out.of(value) for value in self.params[blocks]]
         if self.qualifiers:
-            thread = call(name, "grid", "block", "outer", "inner", *arguments)
-            out.line(
-                f"host.launch({grid}, {block}, [&](dim3 grid, dim3 block, uint3 outer, uint3 inner) {{ {thread}; }});"
-            )
+            out.line(f"for (Thread at = {{{grid}, {block}}}; at; ++at) {call(name, 'at', *arguments)};")
             return
         sizes = [op.operands[0] for op in blocks.body.ops if isinstance(op, Alloc) and op.operands]
         shared = " + ".join(out.of(size).within(UNARY) for size in sizes) or "0"

@@ -42,7 +42,7 @@ def flattening(subject: Subject, values: Mapping[str, str], adjoints: Mapping[st
             member = next(members)
             whole = leaf.type is ctype and ctype not in (F16, BF16)
             type = "void*" if member.is_array else leaf.type.cuda if isinstance(leaf.type, Scalar) else ""
-            lines.append(f"a.{member.name} = {value if whole else f'rg::field<{type}>(&{value}, {leaf.offset})'};")
+            lines.append(f"a.{member.name} = {value if whole else f'rg::field<{type}>(&({value}), {leaf.offset})'};")
             if member.adjoint and not member.is_array:
                 lines.append(f"a.{member.adjoint} = {adjoint}.part({leaf.offset}, {size_of(leaf.type)});")
             elif member.adjoint and whole:

@@ -11,6 +11,17 @@ RG_ANYWHERE void* pointer_in(const char*, Memory adjoint, size_t offset) {
     return adjoint.data ? field<void*>(adjoint.data, offset) : nullptr;
 }
 
+// Each thread in turn of a launch along x.
+struct Thread {
+    dim3 grid_dim, block_dim;
+    uint3 block = {}, thread = {};
+
+    RG_ANYWHERE explicit operator bool() const { return block.x < grid_dim.x; }
+    RG_ANYWHERE void operator++() {
+        if (++thread.x == block_dim.x) thread.x = 0, ++block.x;
+    }
+};
+
 class Run : public Uses {
   public:
     template <int length>
@@ -45,13 +56,6 @@ class Run : public Uses {
     RG_ANYWHERE Value read(Memory source, long long index) { return ((Value*)source.data)[index]; }
 
     RG_ANYWHERE long long resident(int, long long) { return 1; }
-
-    // Calls `thread(gridDim, blockDim, blockIdx, threadIdx)` for each thread of a launch along x.
-    template <class Thread>
-    RG_ANYWHERE void launch(dim3 grid, dim3 block, Thread thread) {
-        for (unsigned outer = 0; outer < grid.x; ++outer)
-            for (unsigned inner = 0; inner < block.x; ++inner) thread(grid, block, uint3{outer, 0, 0}, uint3{inner, 0, 0});
-    }
 
   private:
     void** latest = nullptr;  // each block of scratch starts with the address of the one before

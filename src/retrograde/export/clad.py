@@ -1,0 +1,169 @@
+"""The file that nvcc compiles in place of one written for Clad: that file, and then each gradient that it asks for."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+
+from retrograde.adjoint_arguments import parse_names
+from retrograde.compiler import as_launch, usage_of
+from retrograde.errors import ArgumentError, SourceError
+from retrograde.export.gradient_text import gradient_text, private_namespace
+from retrograde.export.host_text import wrapped
+from retrograde.export.parameters import element_type, flattening
+from retrograde.export.pasting import macros_in, shielded
+from retrograde.export.plans import Options
+from retrograde.export.samples import Hints, samples_for
+from retrograde.export.subject import Choice, Subject, choose_as_clad
+from retrograde.frontend import Unit
+from retrograde.frontend.clad_calls import NO_THRUST, CladProgram, Wanted
+from retrograde.ir.core import Entry
+from retrograde.ir.types import PointerType, Scalar, Signature, size_of, sole_scalar
+from retrograde.limits import compilation
+from retrograde.runtime.device import INCLUDE
+
+_MOST_BLOCKS = 3  # to tune for
+_FIND = """\
+namespace rg::dispatch {{
+namespace {{
+
+__host__ __device__ inline Entry find(const void* function, const char* names, int index) {{
+#ifdef __CUDA_ARCH__
+{}#else
+{}#endif
+  return {{}};
+}}
+
+}}  // namespace
+}}  // namespace rg::dispatch
+"""
+
+
+def including(path: str) -> str:
+    if '"' in path or "\n" in path:
+        raise ArgumentError(f"{path!r} cannot be included: give it a name with no quote or line break")
+    return f'#include "{path}"\n'
+
+
+@compilation
+def with_gradients(
+    text: str, path: str, include_dirs: Sequence[str], defines: Mapping[str, str], source: str
+) -> str | None:
+    """`text`, at `path`, is what the compiler sees of the file `source`. None if that does not call clad::gradient."""
+    program = CladProgram(text, path, include_dirs, defines)
+    if not program.uses_clad:
+        return None
+    wanted = program.wanted()
+    unit = Unit(text, path, include_dirs, defines)
+    gradients = [_generated(one, number, partial(unit.lower, one.function)) for number, one in enumerate(wanted, 1)]
+    on_device = "".join(each.test for each in gradients if each.wanted.on_device)
+    on_host = "".join(each.test for each in gradients if each.wanted.on_host)
+    code = "\n".join([*(each.text for each in gradients), _FIND.format(on_device, on_host)])
+    headers = dict.fromkeys(["clad/Differentiator/Differentiator.h", *(h for one in gradients for h in one.includes)])
+    return "".join(
+        [
+            "#define RETROGRADE_GENERATES_GRADIENTS\n",
+            *(including(os.path.join(INCLUDE, header)) for header in headers),
+            including(source),
+            "\n",
+            shielded(code, macros_in(program.texts.values()) | defines.keys()),
+        ]
+    )
+
+
+def _generated(wanted: Wanted, number: int, lower: Callable[[], Entry]) -> _Gradient:
+    try:
+        return _Gradient(wanted, f"gradient_{number}", lower)
+    except ArgumentError as error:
+        raise SourceError(wanted.span, str(error)) from None
+    except SourceError as error:
+        if error.span and "thrust" in error.span.text + error.cause:
+            raise SourceError(error.span, *NO_THRUST) from None
+        raise
+
+
+class _Gradient:
+    def __init__(self, wanted: Wanted, name: str, lower: Callable[[], Entry]) -> None:
+        self.wanted = wanted
+        entry = lower()
+        signature = entry.signature
+        choice = choose_as_clad(signature, usage_of(as_launch(entry)), _names(wanted.names, signature))
+        subject = Subject(lower, choice.named)
+        spaces = ["__host__"] * wanted.on_host + ["__device__"] * wanted.on_device
+        qualifiers = "" if subject.is_kernel else " ".join(spaces)
+        piece = gradient_text(subject, Options(_hints(wanted, subject)), qualifiers)
+        namespace = f"rg::{'generated' if subject.is_kernel else 'serial'}::{name}"
+        self.includes = piece.includes
+        self.text = private_namespace(namespace, f"{piece.text}\n{_unpacking(subject, choice, qualifiers)}")
+
+        names = wanted.names
+        asked = f"index == {names}" if isinstance(names, int) else f"names && same(names, {json.dumps(names)})"
+        fields = [
+            json.dumps(signature.name),
+            json.dumps(", ".join(choice.parameters)),
+            f'R"retrograde({piece.readable})retrograde"',
+            str(len(choice.parameters)),
+            str(subject.is_kernel).lower(),
+            f"{namespace}::unpack",
+        ]
+        self.test = (
+            f"  if (function == (const void*){wanted.address} && {asked})\n    return {{{', '.join(fields)}}};\n"
+        )
+
+
+def _names(given: str | int, signature: Signature) -> frozenset[str] | None:
+    parameters = [parameter.name for parameter in signature.parameters]
+    words = [word.strip() for word in str(given).split(",") if word.strip()]
+    for word in words:
+        if word.isdecimal() and int(word) >= len(parameters):
+            raise ArgumentError(f"{signature.name} has {len(parameters)} parameters, so none has the index {word}")
+    names = [parameters[int(word)] if word.isdecimal() else word for word in words]
+    return parse_names(names, signature.name, parameters) or None
+
+
+def _hints(wanted: Wanted, subject: Subject) -> Hints:
+    """From the launches that can be read, if they are valid. The first gives the sizes."""
+    if wanted.executions and subject.is_kernel:
+        first, blocks = wanted.executions[0], dict.fromkeys(execution.block for execution in wanted.executions)
+        labels = {member.label for member in subject.members if not member.is_array}
+        values = {name: value for name, value in first.integers.items() if name in labels}
+        hints = Hints(tuple(blocks)[:_MOST_BLOCKS], first.grid, values=values)
+        with suppress(ArgumentError):
+            samples_for(subject, hints)
+            return hints
+    return Hints()
+
+
+def _unpacking(subject: Subject, choice: Choice, qualifiers: str) -> str:
+    """The function that an `Entry` runs."""
+    signature, values, adjoints, lines = subject.signature, {}, {}, []
+    for position, (name, ctype) in enumerate(signature.parameters):
+        values[name] = f"*({element_type(ctype)}*)arguments[{position}]"
+        if isinstance(ctype, PointerType):
+            values[name] = f"rg::field<void*>(arguments[{position}], 0)"
+        if name in choice.parameters:
+            adjoints[name] = f"adjoint_{position}"
+            target = ctype.pointee if isinstance(ctype, PointerType) else ctype
+            type = element_type(target) if isinstance(target, Scalar) else "void"
+            given = f'"{signature.name}", "{name}", adjoints[{choice.parameters.index(name)}]'
+            lines.append(
+                f"[[maybe_unused]] const rg::Memory {adjoints[name]} = rg::dispatch::checked<{type}>({given});"
+            )
+    lines += flattening(subject, values, adjoints)
+    rest = subject.members[len(signature.leaves()) + len(signature.variables) :]
+    if signature.result:
+        result, *rest = rest
+        scalar, size = sole_scalar(signature.result), size_of(signature.result)
+        if scalar is None:
+            raise ArgumentError(f"{signature.name} must return numbers of one type, each of which is seeded with 1")
+        if result.adjoint:
+            ones = ", ".join([f"static_cast<{scalar.cuda}>(1.0f)"] * (size // scalar.size))
+            lines.append(f"{scalar.cuda} result[] = {{{ones}}}, seed[] = {{{ones}}};")
+            lines.append(f"a.{result.name} = {{result, {size}}}, a.{result.adjoint} = {{seed, {size}}};")
+    lines += [f"a.{member.name} = {member.label};" for member in rest]
+    parameters = "const rg::Launch& launch, void** arguments, const rg::dispatch::Adjoint* adjoints"
+    head = f"[[maybe_unused]] {qualifiers} inline void unpack({parameters}) {{"
+    return "\n".join([wrapped(head, 0), *map(wrapped, [*lines, "execute(launch, a);"]), "}\n"])

@@ -1,0 +1,78 @@
+"""Whole programs, which check themselves: built for the CPU's stand-in, for a GPU, and by nvcc with no warning."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from retrograde.cli import main
+
+PROGRAMS = Path(__file__).with_name("programs")
+ROOT = Path(__file__).parents[2]
+EXAMPLES = ROOT / "examples/cpp"
+
+
+def output_of(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def emit_objects(folder):
+    for function, name in (("spans", "spans"), ("particles<2>", "particles")):
+        assert main(["emit", str(PROGRAMS / "objects.cu"), function, f"-o{folder}/{name}.cuh"]) == 0
+
+
+def test_kernels_through_clad(nvcc, build):
+    printed = output_of(build(nvcc, PROGRAMS / "clad_kernels.cu"))
+    assert "scale is a kernel, so its gradient takes execute_kernel, not execute" in printed
+    assert re.search(r"__global__ void .*scale_backward", printed)
+
+
+def test_functions_through_clad(nvcc, build):
+    assert "polynomial is not a kernel" in output_of(build(nvcc, PROGRAMS / "clad_functions.cu"))
+
+
+def test_objects_through_headers(nvcc, build, tmp_path):
+    emit_objects(tmp_path)
+    output_of(build(nvcc, PROGRAMS / "objects.cu", f"-I{tmp_path}"))
+
+
+def test_nvcc_has_no_warning(real_nvcc, build, tmp_path):
+    strict = [real_nvcc, "-Werror=all-warnings", "-Xcompiler=-Wall,-Werror,-Wno-sign-compare"]
+    emit_objects(tmp_path)
+    build(strict, PROGRAMS / "objects.cu", f"-I{tmp_path}", "-c")
+    build(strict, PROGRAMS / "clad_kernels.cu", "-c")
+    output_of(build(strict, PROGRAMS / "clad_functions.cu"), "only the host's part")
+
+
+def test_the_header_example(nvcc, build, tmp_path):
+    assert main(["emit", str(EXAMPLES / "blur.cuh"), "blur", f"-o{tmp_path}/blur_grad.cuh"]) == 0
+    assert output_of(build(nvcc, EXAMPLES / "fit_blur.cu", f"-I{tmp_path}")).startswith("strength = 0.2500,")
+
+
+def test_the_clad_example(nvcc, build):
+    printed = output_of(build(nvcc, EXAMPLES / "with_clad.cu"))
+    assert printed == "energy = 150\nd_stretch = 10 20 30 40\nd_stiffness = 15\n"
+
+
+def test_the_cmake_recipe_rebuilds_what_has_changed_and_no_more(real_nvcc, tmp_path):
+    cmake = shutil.which("cmake") or pytest.skip("needs CMake")
+    recipe = re.search(r"```cmake\n(.*?)```", (ROOT / "docs/cpp.md").read_text(), re.DOTALL)[1]
+    assert recipe in (EXAMPLES / "CMakeLists.txt").read_text()
+    source, command = shutil.copytree(EXAMPLES, tmp_path / "a folder"), tmp_path / "retrograde"
+    command.write_text(f'#!/bin/sh\nexec "{sys.executable}" -m retrograde "$@"\n')
+    command.chmod(0o755)
+    options = {"cwd": tmp_path, "env": os.environ | {"CUDACXX": real_nvcc}}
+    output_of(cmake, "-S", source, "-B", "build", f"-DRETROGRADE={command}", **options)
+    assert output_of(cmake, "--build", "build", **options).count("Building CUDA") == 2
+    assert not re.search("Building|Generating", output_of(cmake, "--build", "build", **options))
+
+    kernel = source / "blur.cuh"
+    kernel.write_text(kernel.read_text().replace("tanhf", "sinf"))
+    assert output_of(cmake, "--build", "build", **options).count("Building CUDA") == 1
+    assert "cosf" in (tmp_path / "build/blur_grad.cuh").read_text()
