@@ -14,7 +14,7 @@ from retrograde.frontend.depth import room_to_recurse
 from retrograde.frontend.headers import Sources
 from retrograde.frontend.kinds import CASTS, FUNCTIONS, Kind, TypeKind
 from retrograde.frontend.parsing import Parse
-from retrograde.frontend.tree import Node
+from retrograde.frontend.tree import Node, Position
 
 _COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//.*|/\*[\s\S]*?\*/')
 _WRITTEN_OUT = re.compile(
@@ -127,7 +127,7 @@ class CladProgram:
             is_enum = parameter.kind == Kind.VALUE_PARAMETER and parameter.type.kind == TypeKind.ENUM
             yield f"({parameter.type}){text}" if is_enum else text
 
-    def _add_execution(self, call: Node, by_call: Mapping[object, Wanted]) -> None:
+    def _add_execution(self, call: Node, by_call: Mapping[tuple[Position, Position], Wanted]) -> None:
         member = next((node for node in call.walk() if node.kind == Kind.MEMBER), None)
         wanted = by_call.get(_source_of(member.operands[0]).extent) if member and member.operands else None
         grid, block, *arguments = call.arguments
