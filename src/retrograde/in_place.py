@@ -18,12 +18,12 @@ from retrograde.request import Request
 from retrograde.runtime.arrays import view
 from retrograde.runtime.device import Triple
 from retrograde.runtime.host import Executable
+from retrograde.runtime.memo import Memo
 
 if TYPE_CHECKING:
     from retrograde.ir.core import Entry
 
 Groups = tuple[tuple[int, ...], ...]  # the positions of the arguments that are one array; the first stands for all
-_MOST_REMEMBERED = 256
 
 
 def find_groups(instance: Instance, call: Call) -> Groups:
@@ -63,7 +63,7 @@ class InPlace:
         self.kept = {labels[at]: labels[group[0]] for group in groups for at in group[1:]}
         names = frozenset(original.parameters) - self.kept.keys()
         self.joined = Instance(_Joined(original.function, groups), names, original.options, original.limit)
-        self.safe: set[object] = set()
+        self.safe: Memo[bool] = Memo(256)
 
     def execute(
         self, grid: Triple, block: Triple, shared: int, call: Call, adjoints: Sequence[Any]
@@ -129,9 +129,7 @@ class InPlace:
             if owned is None or not all(owned.answer(inputs, call.sizes)):
                 cause = "one thread may write an element that another uses: to differentiate, pass them apart"
                 raise self.refusal(group, cause)
-        if len(self.safe) > _MOST_REMEMBERED:
-            self.safe.clear()
-        self.safe.add(key)
+        self.safe.keep(key, True)
 
     def conditions(self, request: Request, at: int, inputs: Sequence[float], sizes: Sequence[int]) -> Conditions | None:
         def build(entry: Entry) -> Conditions | None:

@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from functools import reduce
 
 from retrograde.ir.types import Scalar
+from retrograde.runtime.arrays import ITEM_SIZES
 from retrograde.runtime.arrays import SCALARS as SCALARS
 
 _PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
 _WHOLES = {part: whole for whole, part in _PARTS.items()} | {"bfloat16": "complex64"}
-KNOWN = SCALARS.keys() | _PARTS.keys()
+KNOWN = ITEM_SIZES.keys()
 
 
 def is_complex(dtype: str) -> bool:
@@ -35,7 +36,7 @@ def parts_of(dtype: str) -> list[Scalar]:
 
 
 def size_of(dtype: str) -> int:
-    return sum(part.size for part in parts_of(dtype))
+    return ITEM_SIZES[dtype]
 
 
 def spell(dtype: str) -> str:

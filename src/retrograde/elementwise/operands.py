@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import functools
-import math
 import sys
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy
@@ -19,7 +17,6 @@ from retrograde.runtime.device import CPU, device_name
 
 # PyTorch's types for Python's numbers.
 _NUMBERS = {bool: "bool", int: "int64", float: "float32", complex: "complex64"}
-_OVERLAP_EFFORT = 1 << 20
 
 
 @functools.cache
@@ -69,7 +66,7 @@ def read(values: Sequence[Any], key: list[object]) -> tuple[list[Any], list[Arra
                 address = 0
         if address:
             key += (value.dtype, value.device, value.shape, strides, address % ALIGNMENT)
-        elif kind not in _NUMBERS and (array := _strided_view(value)):
+        elif kind not in _NUMBERS and (array := strided_view(value)):
             address = array.address
             key += (
                 kind,
@@ -87,7 +84,7 @@ def read(values: Sequence[Any], key: list[object]) -> tuple[list[Any], list[Arra
     return arguments, arrays
 
 
-def _strided_view(value: Any) -> Array | None:
+def strided_view(value: Any) -> Array | None:
     array = view(value)
     if isinstance(array, NumpyArray) and any(stride % (value.itemsize or 1) for stride in value.strides):
         array = NumpyArray(value.copy())  # a field of a packed record: its strides are not whole elements
@@ -100,7 +97,7 @@ class Operand:
 
     def __init__(self, function: str, name: str, value: object) -> None:
         self.name = name
-        self.array = array = _strided_view(value)
+        self.array = array = strided_view(value)
         self.is_number = type(value) in _NUMBERS  # Python's own, which has no precision to insist on
         if array is not None:
             self.layout = Layout(array.dtype, array.shape, array.strides, array.address % ALIGNMENT)
@@ -147,71 +144,3 @@ def leading_operand(function: str, operands: Sequence[Operand]) -> int:
         places = ", ".join(f"'{operands[at].name}' is on {device_name(device)}" for at, device in devices.items())
         raise ArgumentError(f"{function} needs its arrays on one device, but {places}")
     return min(devices or arrays, default=0)
-
-
-def check_output_layout(function: str, out: Operand, dtype: str, shape: Shape) -> None:
-    if out.array is None:
-        raise ArgumentError(f"{function}: 'out' must be an array, got a number")
-    if (out.dtype, out.shape) != (dtype, shape):
-        raise ArgumentError(f"{function}: 'out' must be {dtype} of shape {shape}, got {out.dtype} of shape {out.shape}")
-    if _repeats_elements(out.array):
-        raise ArgumentError(
-            f"{function}: elements of 'out' overlap each other: shape {shape}, strides {out.array.strides}"
-        )
-
-
-def check_output_memory(function: str, target: object, inputs: Sequence[object], names: Sequence[str]) -> None:
-    """`out` may be exactly an input, as each element is read before it is written; it may not share only some."""
-    out = _strided_view(target)
-    assert out is not None
-    if not out.writable:
-        raise ArgumentError(f"{function}: 'out' cannot be written: it is read-only, or has no plain memory of its own")
-    low, high = out.extent()
-    for name, value in zip(names, inputs, strict=True):
-        if value is target or not (array := _strided_view(value)):
-            continue
-        start, end = array.extent()
-        if start < high and low < end and _places(array) != _places(out) and _share_memory(array, out):
-            raise ArgumentError(
-                f"{function}: 'out' (shape {out.shape}, strides {out.strides}) partly overlaps '{name}' "
-                f"(shape {array.shape}, strides {array.strides}). Pass exactly an input, or memory of its own"
-            )
-
-
-def _places(array: Array) -> tuple[object, ...]:
-    axes = enumerate(zip(reversed(array.shape), reversed(array.strides), strict=True))
-    return array.address, array.itemsize, [(axis, extent, stride) for axis, (extent, stride) in axes if extent > 1]
-
-
-def _outline(array: Array) -> Any:
-    """A NumPy array at the same addresses, for reasoning about them. Its elements must never be touched."""
-    interface = {
-        "version": 3,
-        "typestr": f"|V{array.itemsize}",
-        "data": (array.address, True),
-        "shape": array.shape,
-        "strides": tuple(stride * array.itemsize for stride in array.strides),
-    }
-    return numpy.asarray(SimpleNamespace(__array_interface__=interface))
-
-
-def _outlines_meet(first: Any, second: Any) -> bool:
-    try:
-        return bool(numpy.shares_memory(first, second, max_work=_OVERLAP_EFFORT))  # type: ignore[arg-type]
-    except numpy.exceptions.TooHardError:
-        return True
-
-
-def _share_memory(first: Array, second: Array) -> bool:
-    return _outlines_meet(_outline(first), _outline(second))
-
-
-def _repeats_elements(array: Array) -> bool:
-    if array.contiguous or not math.prod(array.shape):
-        return False
-    outline = _outline(array)
-    while outline.ndim > 1:  # if two positions meet, shifting both shows that one slice meets the first
-        if len(outline) > 1 and _outlines_meet(outline[0], outline[1:]):
-            return True
-        outline = outline[0]
-    return bool(len(outline) > 1 and outline.strides[0] == 0)

@@ -11,18 +11,17 @@ from retrograde.elementwise.layout import fresh_layout
 from retrograde.elementwise.operands import (
     Operand,
     broadcast_shape,
-    check_output_layout,
-    check_output_memory,
     is_tracked,
     promoted_type,
     read,
     stand_in,
 )
+from retrograde.elementwise.outputs import check_output_layout, check_output_memory
 from retrograde.elementwise.scalar import Instance, ScalarFunction
 from retrograde.errors import ArgumentError
+from retrograde.runtime.memo import Memo
 
 _BOOLEANS = frozenset((False, True))
-_MOST_CALLS = 4096  # layouts remembered by one operator
 
 
 class Operator:
@@ -32,7 +31,7 @@ class Operator:
         self._function, self._seed_name = function, seed_name
         self._reverse_pullback = reverse_pullback  # for autograd, if the pullback's derivative has a closed form
         self._tangents: dict[object, Operator] = {}
-        self._calls: dict[tuple[object, ...], Call] = {}
+        self._calls: Memo[Call] = Memo(4096)
 
     def __repr__(self) -> str:
         return f"<retrograde elementwise operator {self._function.name}>"
@@ -43,7 +42,7 @@ class Operator:
             return self._record(operands, out)
         key: list[object] = [out is None]
         arguments, arrays = read(operands if out is None else (*operands, out), key)
-        call = self._calls.get(tuple(key)) or self._remember(key, self._plan_value(operands, out))
+        call = self._calls.get(tuple(key)) or self._calls.keep(tuple(key), self._plan_value(operands, out))
         if out is None:
             return call.run(arguments, arrays)[0]
         check_output_memory(self._function.name, out, operands, call.input_names)
@@ -68,7 +67,7 @@ class Operator:
             return tuple(Pullback.apply(self, wanted, seed, *operands))  # type: ignore[no-untyped-call]
         key: list[object] = [wanted]
         arguments, arrays = read((*operands, seed), key)
-        call = self._calls.get(tuple(key)) or self._remember(key, self._plan_pullback(seed, operands, wanted))
+        call = self._calls.get(tuple(key)) or self._calls.keep(tuple(key), self._plan_pullback(seed, operands, wanted))
         results = call.run(arguments, arrays)
         if len(results) == len(operands):
             return tuple(results)
@@ -90,12 +89,6 @@ class Operator:
         if (function, moving) not in self._tangents:
             self._tangents[function, moving] = Operator(self._function.tangent(function, moving))
         return self._tangents[function, moving]
-
-    def _remember(self, key: list[object], call: Call) -> Call:
-        if len(self._calls) >= _MOST_CALLS:
-            self._calls.clear()
-        self._calls[tuple(key)] = call
-        return call
 
     def _operands(self, values: Sequence[Any]) -> list[Operand]:
         function = self._function

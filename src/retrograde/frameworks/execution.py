@@ -16,6 +16,7 @@ from retrograde.ir.types import CType, PointerType, Scalar, StructType, leaves, 
 from retrograde.module import Kernel
 from retrograde.runtime.arrays import Array, Shape
 from retrograde.runtime.device import CPU
+from retrograde.runtime.memo import Memo
 
 _ALIGNMENT = 16
 
@@ -51,7 +52,7 @@ class Execution:
         if scratch_limit is not None and not (hasattr(scratch_limit, "__index__") and scratch_limit >= 0):
             raise mismatch("scratch_limit", "a count of bytes or None", scratch_limit)
         self._forms: dict[tuple[object, ...], Form] = {}
-        self.memory: dict[object, Any] = {}  # for the framework to remember calls in
+        self.memory: Memo[Any] = Memo(256)  # for the framework to remember calls in
         if target.fixed:
             self.outputs_of(target.fixed)
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from retrograde.ir.builder import Builder
-from retrograde.ir.core import Op, Region, Space, Value, const, regions_in, substitute
+from retrograde.ir.builder import Builder, rebuild
+from retrograde.ir.core import Op, Region, Space, Value, const, substitute
 from retrograde.ir.ops import Access, Apply, Load, Store, Wide, applied
 from retrograde.ir.types import I32, I64, Scalar
 
@@ -32,16 +32,13 @@ def access_floats_as_floats(body: Region) -> bool:
             users[value].append(op)
     replaced: dict[Value, Value] = {}
     found = False
-    for region in regions_in(body):
-        ops, region.ops = region.ops, []
-        b = Builder(region)
-        for op in ops:
-            piece = _true_type(op, users) if isinstance(op, Load | Store) else None
-            if isinstance(op, Access) and piece and piece is not op.type and piece.size <= op.type.size:
-                b.span, found = op.span, True
-                _split_access(b, op, piece, replaced)
-            else:
-                b.add(op)
+    for b, op in rebuild(body):
+        piece = _true_type(op, users) if isinstance(op, Load | Store) else None
+        if isinstance(op, Access) and piece and piece is not op.type and piece.size <= op.type.size:
+            found = True
+            _split_access(b, op, piece, replaced)
+        else:
+            b.add(op)
     substitute(body, replaced)
     return found
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from retrograde.ir.builder import Builder
-from retrograde.ir.core import Op, Region, Space, Value, regions_in
+from retrograde.ir.builder import Builder, rebuild
+from retrograde.ir.core import Region, Space, Value
 from retrograde.ir.launch import linear_index, volume
 from retrograde.ir.ops import ALL_LANES, WARP, Access, WarpBarrier
 from retrograde.ir.types import U32
@@ -11,22 +11,15 @@ from retrograde.ir.types import U32
 
 def synchronise_volatile(body: Region) -> bool:
     """Puts `__syncwarp` round each `volatile` write to shared memory. Says whether there was any."""
-
-    def is_volatile(op: Op) -> bool:
-        return isinstance(op, Access) and op.volatile and op.buffer.space is Space.SHARED
-
     found = False
-    for region in regions_in(body):
-        ops, region.ops = region.ops, []
-        for op in ops:
-            b = Builder(region, op.span)
-            fenced = is_volatile(op) and op.writes
-            if fenced and not (region.ops and isinstance(region.ops[-1], WarpBarrier)):
-                b.add(WarpBarrier(ALL_LANES))
-            b.add(op)
-            if fenced:
-                b.add(WarpBarrier(ALL_LANES))
-            found |= fenced
+    for b, op in rebuild(body):
+        fenced = isinstance(op, Access) and op.volatile and op.writes and op.buffer.space is Space.SHARED
+        if fenced and not (b.region.ops and isinstance(b.region.ops[-1], WarpBarrier)):
+            b.add(WarpBarrier(ALL_LANES))
+        b.add(op)
+        if fenced:
+            b.add(WarpBarrier(ALL_LANES))
+        found |= fenced
     return found
 
 

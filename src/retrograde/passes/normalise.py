@@ -5,7 +5,7 @@ from __future__ import annotations
 from retrograde.analysis.flow import read_by
 from retrograde.errors import ArgumentError, SourceError
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Buffer, Entry, Function, Region, Space, Value, free_in, regions_in, substitute
+from retrograde.ir.core import Buffer, Entry, Function, Region, Space, Value, free_in, remove, substitute
 from retrograde.ir.launch import Launch, parallel, triple
 from retrograde.ir.ops import Alloc, Call, Custom, LaunchValue, Store
 from retrograde.ir.types import I64
@@ -83,8 +83,7 @@ def _hoist_allocations(body: Region) -> None:
     """Local arrays last as long as the thread, so that the way back can reach them."""
     in_derivatives = {op for custom in body.find(Custom) for op in custom.regions[1].find(Alloc)}
     allocations = dict.fromkeys(op for op in body.find(Alloc) if op not in in_derivatives)
-    for region in regions_in(body):
-        region.ops = [op for op in region.ops if op not in allocations]
+    remove(body, allocations)
     body.ops[:0] = allocations
 
 
@@ -102,9 +101,9 @@ def _as_launch(entry: Entry, body: Region) -> Launch:
     launch.body.ops, launch.body.yields = body.ops, body.yields
 
     values = {"gridDim": grid, "blockDim": block, "blockIdx": launch.block_index, "threadIdx": launch.thread_index}
-    substitute(launch.body, {op.result: values[op.what][op.axis] for op in launch.body.find(LaunchValue)})
-    for region in regions_in(launch.body):
-        region.ops = [op for op in region.ops if not isinstance(op, LaunchValue)]
+    readings = launch.body.find(LaunchValue)
+    substitute(launch.body, {op.result: values[op.what][op.axis] for op in readings})
+    remove(launch.body, set(readings))
     return launch
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 
 from retrograde.analysis.flow import merges, reachable, read_by, written_by
-from retrograde.ir.builder import Builder
+from retrograde.ir.builder import Builder, rebuild
 from retrograde.ir.core import Region, Value, regions_in
 from retrograde.ir.ops import Apply, applied
 from retrograde.ir.types import F32
@@ -35,14 +35,12 @@ def pin_rounding(body: Region) -> None:
             sources[buffer] += floats
     deciding = reachable(decisive, sources.__getitem__)
 
-    for region in regions_in(body):
-        ops, region.ops = region.ops, []
-        for op in ops:
-            if isinstance(op, Apply) and op.result in deciding and op.function in ("add", "sub", "mul"):
-                op.pinned = op.result.type.is_float
-                if op.pinned and op.function != "mul":
-                    _fuse(Builder(region, op.span), op, uses)
-            region.ops.append(op)
+    for b, op in rebuild(body):
+        if isinstance(op, Apply) and op.result in deciding and op.function in ("add", "sub", "mul"):
+            op.pinned = op.result.type.is_float
+            if op.pinned and op.function != "mul":
+                _fuse(b, op, uses)
+        b.add(op)
 
 
 def _fuse(b: Builder, op: Apply, uses: Counter[Value]) -> None:

@@ -24,7 +24,7 @@ from retrograde.module import target_of
 from retrograde.torch.autograd import apply
 from retrograde.torch.operators import executions, library
 
-__all__ = ["DTYPES", "NAMES", "Flat", "Form", "Steps", "TorchArray", "function"]
+__all__ = ["function"]
 
 _serial = itertools.count()
 

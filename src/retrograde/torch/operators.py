@@ -20,7 +20,6 @@ from retrograde.frameworks.steps import Steps
 from retrograde.runtime.torch_arrays import DTYPES, NAMES, TorchArray
 
 executions: weakref.WeakValueDictionary[str, Execution] = weakref.WeakValueDictionary()
-_MOST_REMEMBERED = 256  # calls of one function
 
 
 def find_form(call: Sequence[Any], tensors: Sequence[Tensor]) -> tuple[Form, Flat, torch.device]:
@@ -66,15 +65,13 @@ class Prepared:
 def prepare(call: Sequence[Any], tensors: Sequence[Tensor]) -> Prepared:
     key = (*call[:2], *call[2], *map(float.hex, call[3]), *[(t.shape, t.dtype, t.device) for t in tensors])
     execution = executions.get(call[0])
-    memory = execution.memory if execution else {}
-    prepared: Prepared | None = memory.get(key)
+    prepared: Prepared | None = execution.memory.get(key) if execution else None
     if prepared is None:
         form, flat, device = find_form(call, tensors)
         numbers = [TorchArray(tensors[at]).item() if tensors[at].numel() else 0 for at in form.scalars]
         exact = (key, repr(numbers)) if numbers else key  # a scalar in a tensor must be read on every call
-        if len(memory) > _MOST_REMEMBERED:
-            memory.clear()
-        prepared = memory.get(exact) or memory.setdefault(exact, Prepared(form, flat, device, numbers))
+        memory = form.execution.memory
+        prepared = memory.get(exact) or memory.keep(exact, Prepared(form, flat, device, numbers))
     return prepared
 
 
