@@ -15,7 +15,7 @@ from retrograde.ir.ops import WRITE_OUT, Access, Accumulate, Alloc, Barrier, Cle
 from retrograde.ir.types import I32, I64, U32, Scalar, computed_as
 from retrograde.request import Request, Usage
 from retrograde.schedule.context import Context
-from retrograde.schedule.determinism import Bins
+from retrograde.schedule.determinism import Bins, Winners
 from retrograde.schedule.facts import ArrayFacts
 
 _THREADS = 256
@@ -212,7 +212,7 @@ def for_each(context: Context, name: str, count: Value, build: Callable[[Builder
         build(b, index)
 
 
-def allocate_shadows(launch: Launch, shadows: Sequence[ShadowBuffer | Bins], context: Context) -> None:
+def allocate_shadows(launch: Launch, shadows: Sequence[ShadowBuffer | Bins | Winners], context: Context) -> None:
     """Declares and zeroes the shadows of local and shared arrays."""
     b, host = Builder(), context.host
     shared: list[Op] = []

@@ -10,7 +10,7 @@ from retrograde.ir.builder import Builder, rebuild
 from retrograde.ir.core import FALSE, Buffer, Region, Space, Value, const, substitute
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Access, Accumulate, Atomic, Offset, Opaque, Store, Take
-from retrograde.ir.types import F32, F64, I64, U64, Scalar
+from retrograde.ir.types import F32, F64, I64, U64, UNSIGNED, Scalar
 from retrograde.schedule.context import Context
 
 _BINS = {F32: 3, F64: 5}
@@ -37,6 +37,14 @@ class Bins(Buffer):
             "le", host.apply("mul", elements, wide), host.apply("min", room, _MOST_BYTES), name=f"{self.name}_whole"
         )
         self.each = host.apply("select", self.whole, wide, self.each, name=f"{self.name}_bytes")
+
+
+class Winners(Buffer):
+    """For each element of a shared shadow, the highest rank among the threads that are taking it, plus one."""
+
+    def __init__(self, shadow: Buffer, type: Scalar) -> None:
+        super().__init__(f"{shadow.name}_winners", shadow.space, UNSIGNED[type.size], shadow.size, alignment=8)
+        self.primal, self.scale = shadow, 1
 
 
 def racing_sums(launch: Launch) -> list[tuple[Buffer, Scalar]]:

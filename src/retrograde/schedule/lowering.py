@@ -28,6 +28,7 @@ from retrograde.schedule.coarsen import coarsen_loops
 from retrograde.schedule.context import Context
 from retrograde.schedule.copies import crowded_arrays, spread_over_copies
 from retrograde.schedule.determinism import Bins, add_exactly, racing_sums, total
+from retrograde.schedule.elections import contested_tiles, elect_within_blocks
 from retrograde.schedule.prepare import tidy
 from retrograde.schedule.sums import lower_warp_sums
 from retrograde.schedule.widths import mark_wide
@@ -44,7 +45,8 @@ def lower(launch: Launch, slots: Mapping[Tape, Value], arrays: Arrays, context: 
     abreast = coarsen_loops(launch, context)
     slots = {tape: context.host.apply("mul", count, abreast) for tape, count in slots.items()}
     bins = {key: Bins(*key) for key in racing_sums(launch)} if context.request.deterministic else {}
-    allocate_shadows(launch, list(bins.values()), context)
+    tiles = contested_tiles(launch) if context.request.deterministic else {}
+    allocate_shadows(launch, [*bins.values(), *tiles.values()], context)
     lasting = [each for each in bins.values() if each.space is Space.GLOBAL]
     spilled = shape.spill_shared(launch, context)
 
@@ -55,6 +57,8 @@ def lower(launch: Launch, slots: Mapping[Tape, Value], arrays: Arrays, context: 
         shape.pad_to_whole_warps(launch, context)
     walked = shape.walk(launch, axes, slots, spilled, context) if axes else None
     _schedule_sums(launch, walked is not None, across_lanes, context)
+    if tiles:
+        elect_within_blocks(launch, tiles)
 
     _unroll_light_loops(launch)
     totals = [_bins_in_scratch(each, arrays, context) for each in lasting]

@@ -26,6 +26,7 @@ from retrograde.schedule.arrays import Arrays, allocate_shadows
 from retrograde.schedule.bounds import Bounds
 from retrograde.schedule.checkpoints import checkpoint
 from retrograde.schedule.context import Context
+from retrograde.schedule.elections import elect_over_grid
 from retrograde.schedule.facts import ArrayFacts, array_facts
 from retrograde.schedule.lowering import lower
 from retrograde.schedule.memory import Memory, privatise
@@ -108,6 +109,7 @@ class _Planner:
         storage = Storage(launch, memory, Bounds(launch, context))
         to_counting: dict[Value, Value] = {}
         counting = launch.clone(f"{context.name}_count", to_counting)  # the forward alone, should passes need counting
+        electing = launch.clone(f"{context.name}_elect", {}) if context.request.deterministic else None
         storage.materialise(backward)
         body.ops += backward.ops
         seeds = arrays.seeds(facts)
@@ -119,6 +121,9 @@ class _Planner:
         tapes = Tapes(body, storage, context)
         if tapes.counted:
             self.count(counting, tapes, lambda value: to_counting.get(value, value))
+        if electing and elect_over_grid(launch, electing, arrays, context):
+            arrays.copy_arguments([electing])
+            lower(electing, {}, arrays, context)
         used = set(used_in(body.ops))
         allocate_shadows(launch, [shadow for shadow in arrays.shadows.values() if shadow in used], context)
         launch.blocks.name = f"{context.name}_backward"
