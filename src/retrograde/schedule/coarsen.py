@@ -28,7 +28,20 @@ from retrograde.ir.core import (
     regions_in,
 )
 from retrograde.ir.launch import UNIT, Launch, coordinates, triple
-from retrograde.ir.ops import ALL_LANES, WARP, Access, Accumulate, Alloc, Ballot, If, Load, Loop, Opaque, Store
+from retrograde.ir.ops import (
+    ALL_LANES,
+    WARP,
+    Access,
+    Accumulate,
+    Alloc,
+    Ballot,
+    If,
+    Load,
+    Loop,
+    Opaque,
+    Parallel,
+    Store,
+)
 from retrograde.ir.types import I32, I64, U32
 from retrograde.passes.ahead import issue_loads_early
 from retrograde.schedule.context import Context
@@ -58,6 +71,15 @@ def fills_device(launch: Launch, times: int, context: Context, each: Value | Non
     for extent in (*launch.grid, *launch.block):
         work = host.apply("min", host.apply("mul", work, host.cast(extent, I64)), I32.highest)
     return context.oracle.holds(host.apply("le", times * context.request.device_threads, work))
+
+
+def is_large_and_independent(launch: Launch, context: Context, cells: Value | None = None) -> bool:
+    """`cells`, on the host, stands for the number of its threads."""
+    if not _independent(launch):
+        return False
+    if cells is None:
+        return fills_device(launch, _LEAST_FILLS, context)
+    return not context.oracle.at_most(cells, _LEAST_FILLS * context.request.device_threads - 1)
 
 
 def _independent(launch: Launch) -> bool:
@@ -128,14 +150,14 @@ def coarsen_loops(launch: Launch, context: Context) -> int:
 
 def has_cells(launch: Launch, context: Context) -> bool:
     """Whether it is a large launch of threads that neither loop nor cooperate."""
-    plain = context.uses("coarsening") and not launch.body.find(Loop) and _independent(launch)
-    return plain and bool(launch.body.ops) and fills_device(launch, _LEAST_FILLS, context)
+    plain = context.uses("coarsening") and bool(launch.body.ops) and not launch.body.find(Loop)
+    return plain and is_large_and_independent(launch, context)
 
 
 def coarsen_cells(launch: Launch, interior: Interior, seeds: set[Buffer], context: Context) -> bool:
     """Says whether it did."""
     host, count = context.host, _CELLS
-    axis = _axis_of_cells(launch, interior.code, count, context)
+    axis = _axis_of_cells(launch, interior, count, context)
     if axis is None:
         return False
     fresh = [each.fresh() for each in (*launch.block_index, *launch.thread_index)]
@@ -175,8 +197,9 @@ def add_interior_path(launch: Launch, interior: Interior) -> None:
     tidy(launch.body)
 
 
-def _axis_of_cells(launch: Launch, code: Region, count: int, context: Context) -> int | None:
+def _axis_of_cells(launch: Launch, interior: Interior, count: int, context: Context) -> int | None:
     """Along x if a thread's cells then lie in whole vectors. Otherwise along y, which keeps a warp's accesses dense."""
+    code = interior.code
     addresses, places, (x, y, _) = Addresses(launch, context), Places(code), launch.thread_index
     plane = {x, y, *launch.block_index[:2]}
     rows: list[Polynomial] = []  # where each access that moves along x starts
@@ -189,13 +212,22 @@ def _axis_of_cells(launch: Launch, code: Region, count: int, context: Context) -
         if (moving and isinstance(op, Accumulate) and op.how == "atomic") or terms.get(x, _ONE) != _ONE:
             return None
         rows += [index.where(lambda atoms: x not in atoms and launch.block_index[0] not in atoms)] if x in terms else []
-    if not rows or not Ownership(launch, context.oracle).holds("plain", launch.body.find(Access)):
-        return None
     width, height, _ = _sizes(launch)
+    if not code.ops:  # only the edges have work
+        return 0 if width % count == 0 else None
+    if not rows or not _never_wraps(launch, interior, context):
+        return None
     wide = context.uses("wide") and context.request.aligned and width % count == 0
     if wide and all(divisible(row, count, context) for row in rows):
         return 0
     return 1 if y in addresses.axes and (height == 1 or height % count == 0) else None
+
+
+def _never_wraps(launch: Launch, interior: Interior, context: Context) -> bool:
+    """Whether the interior's addresses are what their polynomials say."""
+    body = Region(launch.thread_index, [*interior.test.ops, If(interior.test.yields[0], interior.code)])
+    blocks = Parallel("blocks", launch.grid, Region(launch.block_index, [Parallel("threads", launch.block, body)]))
+    return Ownership(launch.with_blocks(blocks), context.oracle).holds("plain", interior.code.find(Access))
 
 
 def _operands(value: Value) -> list[Value]:

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 from retrograde.analysis.affine import Monomial, Polynomial, Polynomials
 from retrograde.analysis.flow import Places, implied
-from retrograde.ir.core import Value, const
+from retrograde.ir.core import Op, Value, const
 from retrograde.ir.launch import UNIT, Launch
 from retrograde.ir.ops import Accumulate, Apply, If, Loop, applied
 from retrograde.ir.types import I64
 from retrograde.schedule.context import Context
+
+MOST_BLOCKS = 65535  # along y and z
 
 Range = tuple[Value, Value]  # the first and the last, on the host
 
@@ -40,7 +42,7 @@ class Site(NamedTuple):
     certain: dict[Value, tuple[Value, bool]]  # conditions that hold whenever this variable is in its range
 
 
-def _divided(monomial: Monomial, factor: int, stride: Polynomial) -> Polynomial | None:
+def divided(monomial: Monomial, factor: int, stride: Polynomial) -> Polynomial | None:
     (atoms, size), *more = stride
     rest = list(monomial)
     for atom in atoms:
@@ -109,14 +111,33 @@ class Addresses:
     ) -> list[tuple[dict[Value | None, Polynomial], Value, bool]]:
         """Sums that are never negative where `op` runs, each with the condition that says so."""
         found = []
-        for outer, arm in self.places.around[op]:
-            for value, truth in (
-                implied(outer.condition, arm is outer.regions[0]).items() if isinstance(outer, If) else ()
-            ):
-                gap = self.gap(value, truth)
-                if gap is not None and (terms := self.linear(gap, loops)):
-                    found.append((terms, value, truth))
+        for value, truth in self.facts(op).items():
+            gap = self.gap(value, truth)
+            if gap is not None and (terms := self.linear(gap, loops)):
+                found.append((terms, value, truth))
         return found
+
+    def facts(self, op: Op) -> dict[Value, bool]:
+        """What the branches around it say."""
+        around = [(outer, arm) for outer, arm in self.places.around[op] if isinstance(outer, If)]
+        return {v: t for outer, arm in around for v, t in implied(outer.condition, arm is outer.regions[0]).items()}
+
+    def trim(self, ranges: dict[Value, Range], op: Accumulate, loops: tuple[Loop, ...]) -> None:
+        """A test such as `x != 0` takes an end off a range."""
+        host = self.host
+        for value, truth in self.facts(op).items():
+            operands = applied(value, "ne" if truth else "eq")
+            if not operands or not all(map(self.never_wraps, operands)):
+                continue
+            terms = self.linear(self.polynomials.of(operands[0]) - self.polynomials.of(operands[1]), loops) or {}
+            moving = [(variable, scale) for variable, scale in terms.items() if variable]
+            for variable, scale in moving if len(moving) == 1 else ():
+                if not scale.atoms and abs(scale.constant) == 1:
+                    shunned, (low, high) = self.on_host(terms[None] * -scale.constant), ranges[variable]
+                    if self.context.oracle.holds(host.apply("eq", low, shunned)):
+                        ranges[variable] = host.apply("add", low, 1), high
+                    elif self.context.oracle.holds(host.apply("eq", high, shunned)):
+                        ranges[variable] = low, host.apply("sub", high, 1)
 
     def gap(self, condition: Value, holds: bool) -> Polynomial | None:
         """What is at least zero exactly where a comparison is `holds`."""
@@ -146,6 +167,7 @@ class Addresses:
                 narrowed = self.narrowed(ranges[variable], {variable: Polynomial.of(1)}, guard)
                 if narrowed:
                     ranges[variable], certain[condition] = narrowed, (variable, truth)
+        self.trim(ranges, op, loops)
 
         constant = terms.pop(None)
         digits = self.digits({v: terms[v] for v in ranges if v in terms and terms[v].terms}, ranges)
@@ -182,7 +204,7 @@ class Addresses:
         host, digits = self.host, list[Digit]()
         for variable, stride in strides.items():
             for position, digit in enumerate(digits):
-                scale = _divided(*next(iter(stride)), digit.stride) if len(stride.terms) == 1 else None
+                scale = divided(*next(iter(stride)), digit.stride) if len(stride.terms) == 1 else None
                 length = host.apply("sub", *ranges[digit.pivot][::-1])
                 if scale and self.context.oracle.holds(
                     host.apply("le", host.apply("abs", self.on_host(scale)), length)
@@ -203,7 +225,7 @@ def _shifted(digits: list[Digit], constant: Polynomial) -> tuple[list[Digit], Po
             if size > 0:  # the nearest multiple, if a smaller digit can take the rest
                 steps = round(factor / size) if position else factor // size
                 shift, factor = Polynomial.of(steps), factor - steps * size
-            elif shift := _divided(atoms, factor, digit.stride) or Polynomial():
+            elif shift := divided(atoms, factor, digit.stride) or Polynomial():
                 factor = 0
             digits[position] = digit._replace(shift=digit.shift + shift)
         residue += Polynomial({atoms: factor})

@@ -13,22 +13,21 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from retrograde.analysis.affine import Polynomial
-from retrograde.analysis.flow import read_by, written_in
+from retrograde.analysis.flow import accesses_by_buffer, read_by, written_in
 from retrograde.analysis.ownership import Ownership
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import TRUE, Buffer, Const, Op, Region, Space, Value, clone_region, const, remove, substitute
 from retrograde.ir.launch import UNIT, Launch, parallel
-from retrograde.ir.ops import Access, Accumulate, Alloc, If, Loop, Take
+from retrograde.ir.ops import Access, Accumulate, Alloc, If, Load, Loop, Take
 from retrograde.ir.types import I32, I64, U32
 from retrograde.passes.prune import prune
 from retrograde.schedule.context import Context
-from retrograde.schedule.digits import Addresses, Digit, Range, Site
+from retrograde.schedule.digits import MOST_BLOCKS, Addresses, Digit, Range, Site
 
 _THREADS = 256
 _MOST_SITES = 128
 _MOST_OPERATIONS = 6000  # in all the terms of one owner
 _FEWEST_OWNERS = 256  # where each loops over the forward's threads
-_MOST_BLOCKS = 65535  # along y and z
 _FARTHEST = 1 << 30
 
 
@@ -59,6 +58,7 @@ class _Gatherer:
         self.addresses = Addresses(launch, context)
         self.ownership = Ownership(launch, context.oracle)
         self.changing = written_in(launch.body.ops) - seeds
+        self.read_first = self.changing.intersection(_read_before_written(self.ownership))
 
     def run(self) -> tuple[list[Gather], bool]:
         by_buffer: dict[Buffer, list[Accumulate]] = defaultdict(list)
@@ -83,9 +83,11 @@ class _Gatherer:
 
         found: list[Gather] = []
         for pivots, sites in sorted(kernels.items(), key=lambda item: item[0] == coordinates):
-            fused = pivots == coordinates
             # Owners also write the zeros round a stencil's edge, which saves a fill.
-            terms = (fused and self.terms([*sites, *owned])) or self.terms(sites)
+            terms = (pivots == coordinates and self.terms([*sites, *owned])) or self.terms(sites)
+            # What the rest of the launch will change must be read by a kernel that runs before it.
+            early = any(self.changing.intersection(read_by(op)) for term in terms or () for op in term.code.walk())
+            fused = pivots == coordinates and not early
             if terms and (built := self.kernel(terms, fused)):
                 found.append(built)
                 if fused:
@@ -137,7 +139,8 @@ class _Gatherer:
         prune(code, {op.buffer for op in wanted}.__contains__, reports=False)
         loops = code.find(Loop)
         straight = loops == [copies[loop] for loop in sites[0].loops] and not any(loop.carried() for loop in loops)
-        stale = any(isinstance(op, Alloc | Take) or not self.changing.isdisjoint(read_by(op)) for op in code.walk())
+        changed = self.changing - self.read_first
+        stale = any(isinstance(op, Alloc | Take) or not changed.isdisjoint(read_by(op)) for op in code.walk())
         return _Term(sites, code, [copies[site.op] for site in sites]) if straight and not stale else None
 
     def hull(self, ranges: Sequence[Range]) -> Range:
@@ -196,7 +199,7 @@ class _Gatherer:
         for length in lengths[2:]:
             extents[2] = host.apply("mul", extents[2], length)
         grid = [host.apply("trips", 0, extent, threads) for extent, threads in zip(extents, block, strict=True)]
-        if not all(oracle.at_most(blocks, _MOST_BLOCKS) for blocks in grid[1:]):
+        if not all(oracle.at_most(blocks, MOST_BLOCKS) for blocks in grid[1:]):
             return None
         name = f"{self.context.name}_gather"
         launch = self.launch.with_blocks(
@@ -279,6 +282,17 @@ class _Gatherer:
         total = b.add(Accumulate(site.op.buffer, index, b.load(cell, site.op.type)))
         total.span = site.op.span
         return total
+
+
+def _read_before_written(ownership: Ownership) -> list[Buffer]:
+    """The arrays of which each thread loads its own elements and only then writes them, as the reverse of `+=` does."""
+    found, order = [], ownership.places.order
+    for buffer, ops in accesses_by_buffer(ownership.launch.body).items():
+        loads, writes = [op for op in ops if op.reads], [op for op in ops if op.writes]
+        plain = loads and writes and buffer.space is Space.GLOBAL and all(isinstance(op, Load) for op in loads)
+        if plain and order[loads[-1]] < order[ownership.places.outermost(writes[0])] and ownership.holds("owned", ops):
+            found.append(buffer)
+    return found
 
 
 def _pivots(site: Site) -> frozenset[Value]:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from graphlib import TopologicalSorter
 from typing import NamedTuple
 
 from retrograde.analysis.affine import Polynomials
 from retrograde.analysis.flow import is_cheap, reachable
 from retrograde.analysis.ownership import Oracle
-from retrograde.conditions import Conditions, Question
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import TRUE, Region, Value, clone_region, const, substitute
 from retrograde.ir.launch import Launch
@@ -28,19 +28,60 @@ class Interior(NamedTuple):
     code: Region
 
 
+class Samples:
+    """Two threads of the launch, far apart and away from its edges."""
+
+    def __init__(self, addresses: Addresses) -> None:
+        self.oracle, launch, b = addresses.context.oracle, addresses.launch, Builder()
+        self.threads: list[dict[Value, Value]] = []  # what each value is there, as a symbol
+        for eighths in _SAMPLES:
+            indices: dict[Value, Value] = dict.fromkeys([*launch.block_index, *launch.thread_index], const(U32, 0))
+            for thread, (block, _, threads) in addresses.axes.items():
+                coordinate = b.cast(b.apply("div", b.apply("mul", addresses.extent(thread), eighths), 8), U32)
+                indices |= {block: b.apply("div", coordinate, threads), thread: b.apply("rem", coordinate, threads)}
+            self.threads.append(indices)
+
+    def symbols(self, value: Value) -> list[Value]:
+        parts = reachable([value], lambda part: part.op.operands if isinstance(part.op, Apply) else ())
+        for op in _in_order(parts):
+            for thread in self.threads:
+                if op.result not in thread:
+                    op.clone(thread)
+        return [thread.get(value, value) for thread in self.threads]
+
+    def agreed(self, condition: Value) -> bool | None:
+        """What it is in both, if the host can tell. The plan does not come to depend on it."""
+        aside, symbols = Oracle(self.oracle.params, self.oracle.inputs), self.symbols(condition)
+        if not all(symbol in self.oracle.uniform for symbol in symbols):
+            return None
+        first, last = map(aside.holds, symbols)
+        return first if first == last else None
+
+    def require(self, condition: Value) -> None:
+        """Has a launch in which they do not both meet it get a plan of its own."""
+        for symbol in self.symbols(condition):
+            self.oracle.holds(symbol)
+
+
+def _in_order(values: set[Value]) -> list[Apply]:
+    """The arithmetic that makes them, each after its operands."""
+    sorter = TopologicalSorter(
+        {v: v.op.operands for v in sorted(values, key=lambda v: v.serial) if isinstance(v.op, Apply)}
+    )
+    return [value.op for value in sorter.static_order() if isinstance(value.op, Apply)]
+
+
 def find_interior(launch: Launch, axes: Collection[int], context: Context) -> Interior:
     """Guesses each comparison of a coordinate along `axes` from two threads. A wrong guess only costs time."""
     addresses = Addresses(launch, context)
     tests = _bounds_tests(launch, [launch.thread_index[axis] for axis in axes], addresses)
-    samples = [_sample(addresses, eighths) for eighths in _SAMPLES]
-    early, late = (_outcomes(clone_region(tests, dict(sample)).yields, context.oracle) for sample in samples)
-    guesses = {test: first for test, first, last in zip(tests.yields, early, late, strict=True) if first == last}
+    samples = Samples(addresses)
+    guesses = {test: truth for test in tests.yields if (truth := samples.agreed(test)) is not None}
 
     b = Builder(Region(ops=tests.ops, yields=[TRUE]))
     for test in _tightest(guesses):
         b.region.yields = [b.apply("and", b.region.yields[0], test if guesses[test] else b.apply("not", test))]
-    for sample in samples:  # so that a launch for which the guess is wrong gets a plan of its own
-        context.oracle.holds(clone_region(b.region, dict(sample)).yields[0])
+    samples.require(b.region.yields[0])
 
     copies: dict[Value, Value] = {}
     code = clone_region(Region(ops=launch.body.ops), copies)
@@ -87,19 +128,3 @@ def _bounds_tests(launch: Launch, coordinates: Sequence[Value], addresses: Addre
                 tests.append(op.result)
                 needed |= parts
     return Region(ops=[op for op in arithmetic if op.result in needed], yields=tests)
-
-
-def _sample(addresses: Addresses, eighths: int) -> dict[Value, Value]:
-    launch, b = addresses.launch, Builder()
-    indices: dict[Value, Value] = dict.fromkeys([*launch.block_index, *launch.thread_index], const(U32, 0))
-    for thread, (block, _, threads) in addresses.axes.items():
-        coordinate = b.cast(b.apply("div", b.apply("mul", addresses.extent(thread), eighths), 8), U32)
-        indices |= {block: b.apply("div", coordinate, threads), thread: b.apply("rem", coordinate, threads)}
-    return indices
-
-
-def _outcomes(conditions: Sequence[Value], oracle: Oracle) -> tuple[bool, ...]:
-    """As `oracle` would answer, but the plan does not come to depend on them."""
-    aside = Oracle(oracle.params, oracle.inputs)
-    questions = tuple(Question("true", symbol=aside.symbol(condition)) for condition in conditions)
-    return Conditions(tuple(aside.definitions), questions).answer(oracle.inputs or (), oracle.sizes)

@@ -18,6 +18,7 @@ from retrograde.ir.ops import WARP, Accumulate, Clear, Load, Loop
 from retrograde.ir.types import I32, I64
 from retrograde.passes.normalise import dissolve_custom_calls
 from retrograde.passes.prune import prune
+from retrograde.passes.simplify import simplify
 from retrograde.request import Usage
 from retrograde.schedule.accumulation import (
     apply_ownership,
@@ -26,11 +27,13 @@ from retrograde.schedule.arrays import Arrays, allocate_shadows
 from retrograde.schedule.bounds import Bounds
 from retrograde.schedule.checkpoints import checkpoint
 from retrograde.schedule.context import Context
+from retrograde.schedule.edges import separate_edges
 from retrograde.schedule.elections import elect_over_grid
 from retrograde.schedule.facts import ArrayFacts, array_facts
 from retrograde.schedule.lowering import lower
 from retrograde.schedule.memory import Memory, privatise
 from retrograde.schedule.prepare import prepare, tidy
+from retrograde.schedule.relaunch import relaunch
 from retrograde.schedule.restructure import restructure
 from retrograde.schedule.rows import Rows
 from retrograde.schedule.storage import Storage
@@ -52,6 +55,8 @@ class _Planner:
         activity = self.activity()
         refuse_the_undifferentiable(launch, activity)
         refuse_blocks_that_communicate(launch)
+        if _make_affine(launch, context):
+            activity = self.activity()
         facts, activity = self.analyse(activity)
         backward, memory = self.way_back(facts, activity)
         tapes, seeds = self.materialise(backward, memory, facts)
@@ -167,6 +172,17 @@ class _Planner:
         self.arrays.copy_arguments([counting])
         lower(counting, {}, self.arrays, self.context)
         tapes.read_counts()
+
+
+def _make_affine(launch: Launch, context: Context) -> bool:
+    """Rewrites a large launch so that more of its addresses are affine. Says whether it changed anything."""
+    changed = False
+    for step in (relaunch, separate_edges):
+        if step(launch, context):
+            changed = True
+            simplify(launch.body, distinct_buffers=True)
+            prune(launch.body, reports=False)
+    return changed
 
 
 def _choose_tapes(body: Region, storage: Storage, arrays: Arrays, context: Context) -> None:

@@ -39,7 +39,7 @@ def restructure(launch: Launch, arrays: Arrays, seeds: set[Buffer], movable: boo
     if unroll(launch.body, lambda loop: loop.unroll == WRITE_OUT or (taps and _short(loop))):
         tidy(launch.body)
         issue_loads_early(launch.body, _LOADS_OF_A_CHUNK, seeds)
-    stragglers = put_off_stragglers(launch, arrays, context)
+    stragglers = put_off_stragglers(launch, arrays, seeds, context)
     if context.uses("warp sums"):
         sink_into_branches(launch.body, _has_atomics)
         simplify(launch.body, distinct_buffers=True)
@@ -75,13 +75,14 @@ def restructure(launch: Launch, arrays: Arrays, seeds: set[Buffer], movable: boo
         _zero_seeds_late(each.body, seeds)
         issue_loads_early(each.body, _USUAL_LOADS, seeds)
     for each in launches if context.uses("ownership") else ():
-        claim(each, [*launches, *stragglers], arrays, gathers, context)
+        claim(each, launches, arrays, gathers, context)
     for number, built in enumerate(gathers):
         built.launch.blocks.name += f"_{number + 1}" * (len(gathers) > 1)
     doubtful = {built.launch: {total.buffer for total in built.sums} - arrays.covered for built in gathers}
+    launches = [*launches, *stragglers] if context.request.fresh else [*stragglers, *launches]
     for each in launches:
         _speed_up_interior(each, doubtful.get(each), seeds, context)
-    return [*launches, *stragglers]
+    return launches
 
 
 def _all_pairs(launch: Launch, context: Context) -> bool:

@@ -1,0 +1,99 @@
+"""However a large stencil numbers its cells and treats its edges, its gradient is a gather."""
+
+import pytest
+import torch
+
+import retrograde as rg
+
+from .harness import LARGE, PLAIN, Launch, blocks, normal
+
+SOURCE = """
+__device__ int fold(int i, int n) {{ return {fold}; }}
+__global__ void k(float* out, const float* u, int nx, int ny, int nz) {{
+  {cells} {{
+    auto at = [&](int p, int q) {{ return u[(z * ny + fold(q, ny)) * nx + fold(p, nx)]; }};
+    float sum = at(x, y - 1);
+    for (int d = -1; d <= 1; ++d) sum += (d + 2) * at(x + d, y + 1);
+    out[(z * ny + y) * nx + x] {store} sum * u[(z * ny + y) * nx + x];
+  }}
+}}"""
+FIRST = "blockIdx.x * blockDim.x + threadIdx.x"
+CELLS = {
+    "axes": f"int x = {FIRST}, y = blockIdx.y * blockDim.y + threadIdx.y, z = blockIdx.z; if (x < nx && y < ny)",
+    "flat": f"int i = {FIRST}, x = i % nx, y = i / nx % ny, z = i / (nx * ny); if (i < nx * ny * nz)",
+    "subtracted": f"long i = {FIRST}; int z = i / (nx * ny), r = i - z * nx * ny, y = r / nx, x = r % nx;"
+    " if (i < nx * ny * nz)",
+    "strided": f"for (int i = {FIRST}; i < nx * ny * nz; i += gridDim.x * blockDim.x)"
+    " if (int x = i % nx, y = i / nx % ny, z = i / nx / ny; true)",
+}
+FOLDS = {
+    "clamped": ("min(max(i, 0), n - 1)", lambda i, n: i.clamp(0, n - 1)),
+    "wrapped": ("(i + n) % n", lambda i, n: i % n),
+    "masked": ("i & (n - 1)", lambda i, n: i & (n - 1)),
+    "tested": ("i == -1 ? n - 1 : i >= n ? 0 : i", lambda i, n: i % n),
+    "mirrored": ("n - 1 - abs(n - 1 - abs(i))", lambda i, n: n - 1 - (n - 1 - i.abs()).abs()),
+    "shuffled": ("(i + n) * 7 % n", lambda i, n: i * 7 % n),
+}
+
+
+def stencil(cells, fold, nx, ny, nz, threads=None, store="="):
+    """With `threads`, only so many cells are reached."""
+    text, function = FOLDS[fold]
+    kernel, count = rg.compile(SOURCE.format(cells=CELLS[cells], fold=text, store=store)).k, nx * ny * nz
+    grid, block = {"axes": ((blocks(nx, 16), blocks(ny, 4), nz), (16, 4)), "strided": (3, 64)}.get(
+        cells, (blocks(threads or count, 64), 64)
+    )
+
+    def truth(a):
+        def at(right, down):
+            return a.u[:, function(torch.arange(ny) + down, ny)][:, :, function(torch.arange(nx) + right, nx)]
+
+        result = ((at(0, -1) + at(-1, 1) + 2 * at(0, 1) + 3 * at(1, 1)) * a.u + a.out * (store == "+=")).flatten()
+        return {"out": torch.where(torch.arange(count) < (threads or count), result, a.out.flatten())}
+
+    arguments = {"out": normal(nz, ny, nx), "u": normal(nz, ny, nx, seed=1), "nx": nx, "ny": ny, "nz": nz}
+    return Launch(kernel, "out, u", grid, block, arguments).expect(truth)
+
+
+@pytest.mark.parametrize(
+    ("cells", "fold", "sizes", "relaunched", "separated"),
+    [
+        ("axes", "clamped", (61, 31, 2), False, True),
+        ("axes", "wrapped", (64, 32, 1), False, True),
+        ("axes", "masked", (64, 32, 2), False, True),
+        ("axes", "masked", (62, 30, 2), False, False),
+        ("axes", "tested", (60, 32, 2), False, True),
+        ("axes", "mirrored", (60, 31, 2), False, True),
+        ("axes", "shuffled", (60, 31, 2), False, False),
+        ("flat", "clamped", (60, 31, 3), True, True),
+        ("flat", "wrapped", (60, 32, 3, 3840), True, True),
+        ("flat", "wrapped", (61, 31, 3, 3840), False, False),
+        ("flat", "clamped", (7, 31, 9), False, False),
+        ("subtracted", "wrapped", (63, 32, 2), True, True),
+        ("strided", "wrapped", (60, 31, 3), True, True),
+        ("strided", "clamped", (60, 31, 3, None, "+="), True, True),
+    ],
+)
+def test_stencil(cells, fold, sizes, relaunched, separated, device):
+    launch = stencil(cells, fold, *sizes)
+    launch.check_both(device, **LARGE)
+    launch.check_pullback(device, **PLAIN)
+    report = launch.explain(device, **LARGE)
+    assert ("its flat index becomes" in report, "affine but at the edges" in report) == (relaunched, separated)
+    assert ("owner of each element collects" in report) == separated
+
+
+def test_a_small_launch_is_left_as_it_is(device):
+    report = stencil("flat", "clamped", 60, 31, 3).explain(device)
+    assert "its flat index becomes" not in report and "affine but at the edges" not in report
+
+
+def test_passes_of_a_grid_stride_loop_that_meet_stay_in_their_thread(device):
+    kernel = rg.compile(f"""
+        __global__ void k(float* out, const float* u, int n) {{
+          int first = {FIRST};
+          for (int i = first; i < n; i += gridDim.x * blockDim.x) out[first] = u[i] * u[i + 1];
+        }}""").k
+    launch = Launch(kernel, "out, u", 2, 64, {"out": normal(128), "u": normal(513), "n": 512})
+    launch.expect(lambda a: {"out": a.u[384:-1] * a.u[385:]}).check_both(device, **LARGE)
+    assert "its flat index becomes" not in launch.explain(device, **LARGE)
