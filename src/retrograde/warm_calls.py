@@ -11,6 +11,7 @@ from retrograde.arguments import Call
 from retrograde.runtime.arrays import view
 from retrograde.runtime.device import Triple
 from retrograde.runtime.host import Executable
+from retrograde.runtime.memo import Memo
 
 _MOST_REMEMBERED = 256
 
@@ -73,7 +74,7 @@ class _Warm:
 
 class WarmCalls:
     def __init__(self) -> None:
-        self.calls: dict[object, _Warm] = {}
+        self.calls = Memo[_Warm](_MOST_REMEMBERED)
 
     def repeat(self, shape: tuple[Triple, Triple, int], key: object, args: Sequence[Any], stream: int | None) -> bool:
         """Runs the call if it is remembered, and says whether it was."""
@@ -89,6 +90,4 @@ class WarmCalls:
         arrays = [(size, array) for size, array in zip(call.sizes, call.arrays, strict=True) if array]
         # A scalar that lies in a tensor, and a complex tensor's lazy conjugation, are not in the key.
         if call.like and all(size and not array.dtype.startswith("complex") for size, array in arrays):
-            if len(self.calls) >= _MOST_REMEMBERED:
-                self.calls.clear()
-            self.calls[shape, key] = _Warm(executable, call, args)
+            self.calls.keep((shape, key), _Warm(executable, call, args))

@@ -85,10 +85,6 @@ class Host:
         self._steps: list[tuple[Any, ...]] = []
         self.scratch: list[Allocation] = []
 
-    @property
-    def processors(self) -> int:
-        return self._executable.device.processors
-
     def resident_blocks(self, kernel: int, threads: int, shared: int) -> int:
         executable = self._executable
         if kernel not in executable.kernels:

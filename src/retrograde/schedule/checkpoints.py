@@ -21,7 +21,8 @@ _LARGEST_UNROLLED = 120  # operations in a pass
 _LIGHT = 32  # operations in a pass whose chunk fits in the registers of a full processor
 _RESIDENT_THREADS = 1024
 _SHORT = 64  # passes that a local array holds anyway
-_STRETCHES = ((1 << 10, 1), (1 << 14, 64), (1 << 18, 512), (1 << 62, 4096))  # up to so many passes: their root, roughly
+_STRETCHES = ((1 << 10, 1), (1 << 14, 64), (1 << 18, 512))  # up to so many passes: their root, roughly
+_LONGEST_STRETCH = 4096
 
 
 def checkpoint(launch: Launch, backward: Region, once_only: Collection[Op], bounds: Bounds, context: Context) -> bool:
@@ -60,7 +61,8 @@ def _chunked(b: Builder, loop: Loop, limit: Value | None, context: Context) -> l
     ops = list(loop.body.walk())
     small = not loop.exits_early and len(ops) <= _LARGEST_UNROLLED and not any(isinstance(op, Loop) for op in ops)
     unit = CHUNK if small else 1
-    stretch = next(size for most, size in _STRETCHES if limit is None or context.oracle.at_most(limit, most * unit))
+    fitting = (size for most, size in _STRETCHES if limit is None or context.oracle.at_most(limit, most * unit))
+    stretch = next(fitting, _LONGEST_STRETCH)
     if unit * stretch == 1:
         return None
     context.note("loop", loop.span, f"its state is saved once in {unit * stretch} passes, and replayed from there")
