@@ -27,6 +27,11 @@ def emit_objects(folder):
         assert main(["emit", str(PROGRAMS / "objects.cu"), function, f"-o{folder}/{name}.cuh"]) == 0
 
 
+def emit_hosts(folder):
+    for name, names in (("simulate", "start,rate"), ("on_device", "y,x")):
+        assert main(["emit", str(PROGRAMS / "hosts.cu"), name, "--wrt", names, f"-o{folder}/{name}.cuh"]) == 0
+
+
 def test_kernels_through_clad(nvcc, build):
     printed = output_of(build(nvcc, PROGRAMS / "clad_kernels.cu"))
     assert "scale is a kernel, so its gradient takes execute_kernel, not execute" in printed
@@ -42,10 +47,17 @@ def test_objects_through_headers(nvcc, build, tmp_path):
     output_of(build(nvcc, PROGRAMS / "objects.cu", f"-I{tmp_path}"))
 
 
+def test_host_functions_both_ways(nvcc, build, tmp_path):
+    emit_hosts(tmp_path)
+    output_of(build(nvcc, PROGRAMS / "hosts.cu", f"-I{tmp_path}"))
+
+
 def test_nvcc_has_no_warning(real_nvcc, build, tmp_path):
     strict = [real_nvcc, "-Werror=all-warnings", "-Xcompiler=-Wall,-Werror,-Wno-sign-compare"]
     emit_objects(tmp_path)
     build(strict, PROGRAMS / "objects.cu", f"-I{tmp_path}", "-c")
+    emit_hosts(tmp_path)
+    build(strict, PROGRAMS / "hosts.cu", f"-I{tmp_path}", "-c")
     build(strict, PROGRAMS / "clad_kernels.cu", "-c")
     output_of(build(strict, PROGRAMS / "clad_functions.cu"), "only the host's part")
 
@@ -58,6 +70,11 @@ def test_the_header_example(nvcc, build, tmp_path):
 def test_the_clad_example(nvcc, build):
     printed = output_of(build(nvcc, EXAMPLES / "with_clad.cu"))
     assert printed == "energy = 150\nd_stretch = 10 20 30 40\nd_stiffness = 15\n"
+
+
+def test_the_host_function_example(nvcc, build):
+    printed = output_of(build(nvcc, EXAMPLES / "host_function.cu"))
+    assert re.findall(r"= (\S+), and should be \1$", printed, re.MULTILINE) == ["0.366032", "-369.7296"]
 
 
 def test_the_cmake_recipe_rebuilds_what_has_changed_and_no_more(real_nvcc, tmp_path):

@@ -19,7 +19,7 @@ _NAMESPACE = re.compile(r"[A-Za-z_]\w*(::[A-Za-z_]\w*)*", re.ASCII)
 
 
 def emit(options: argparse.Namespace) -> int:
-    from retrograde.export.header import kernel_header
+    from retrograde.export.header import header
     from retrograde.export.pasting import macros_in
     from retrograde.export.plans import Options
     from retrograde.export.samples import Hints
@@ -28,8 +28,8 @@ def emit(options: argparse.Namespace) -> int:
     source, target = library_of(module).source, target_of(module[options.function], "emit")
     if target.fixed is None:
         raise Error(f"{options.function} is a template or is overloaded: name one, as in '{options.function}<float>'")
-    if target.kind != "kernel":
-        raise Error(f"{options.function} is not a kernel: export the gradient of a kernel that calls it")
+    if target.kind == "device":
+        raise Error(f"{options.function} is a __device__ function: export the gradient of a kernel that calls it")
     namespace = options.namespace or f"{identifier(target.fixed.signature.name)}_grad"
     if not _NAMESPACE.fullmatch(namespace):
         raise ArgumentError(f"--namespace needs a C++ name, got '{namespace}'")
@@ -46,7 +46,7 @@ def emit(options: argparse.Namespace) -> int:
     limit = -1 if options.scratch_limit is None else options.scratch_limit
     names = parse_names(options.wrt, target.name, target.parameter_names)
     macros = macros_in(map(read_source, inputs)) | source.defines.keys()
-    text = kernel_header(target.fixed.lower, names, namespace, Options(hints, options.deterministic, limit), macros)
+    text = header(target.fixed.lower, names, namespace, Options(hints, options.deterministic, limit), macros)
     if options.depfile:
         _write(options.depfile, _rule(options.output, inputs))
     if options.output:

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
 from retrograde.adjoint_arguments import parse_names
-from retrograde.compiler import as_launch, usage_of
 from retrograde.errors import ArgumentError, SourceError
-from retrograde.export.gradient_text import gradient_text, private_namespace
+from retrograde.export.gradient_text import Piece, gradient_text, private_namespace
 from retrograde.export.host_text import wrapped
 from retrograde.export.parameters import element_type, flattening
-from retrograde.export.pasting import macros_in, shielded
+from retrograde.export.pasting import included, macros_in, shielded
 from retrograde.export.plans import Options
+from retrograde.export.program_text import program_text
 from retrograde.export.samples import Hints, samples_for
-from retrograde.export.subject import Choice, Subject, choose_as_clad
+from retrograde.export.subject import Member, Subject, choose_as_clad
 from retrograde.frontend import Unit
 from retrograde.frontend.clad_calls import NO_THRUST, CladProgram, Wanted
 from retrograde.ir.core import Entry
 from retrograde.ir.types import PointerType, Scalar, Signature, size_of, sole_scalar
 from retrograde.limits import compilation
-from retrograde.runtime.device import INCLUDE
 
 _MOST_BLOCKS = 3  # to tune for
 _FIND = """\
@@ -66,7 +64,7 @@ def with_gradients(
     return "".join(
         [
             "#define RETROGRADE_GENERATES_GRADIENTS\n",
-            *(including(os.path.join(INCLUDE, header)) for header in headers),
+            included(headers),
             including(source),
             "\n",
             shielded(code, macros_in(program.texts.values()) | defines.keys()),
@@ -87,31 +85,72 @@ def _generated(wanted: Wanted, number: int, lower: Callable[[], Entry]) -> _Grad
 
 class _Gradient:
     def __init__(self, wanted: Wanted, name: str, lower: Callable[[], Entry]) -> None:
-        self.wanted = wanted
+        self.wanted, self.name, self.lower = wanted, name, lower
         entry = lower()
-        signature = entry.signature
-        choice = choose_as_clad(signature, usage_of(as_launch(entry)), _names(wanted.names, signature))
-        subject = Subject(lower, choice.named)
-        spaces = ["__host__"] * wanted.on_host + ["__device__"] * wanted.on_device
-        qualifiers = "" if subject.is_kernel else " ".join(spaces)
-        piece = gradient_text(subject, Options(_hints(wanted, subject)), qualifiers)
-        namespace = f"rg::{'generated' if subject.is_kernel else 'serial'}::{name}"
-        self.includes = piece.includes
-        self.text = private_namespace(namespace, f"{piece.text}\n{_unpacking(subject, choice, qualifiers)}")
+        self.signature = signature = entry.signature
+        self.choice = choose_as_clad(entry, _names(wanted.names, signature))
+        if signature.is_program:
+            self.as_program()
+        elif signature.kind == "kernel":
+            subject = Subject(lower, self.choice.named)
+            piece = gradient_text(subject, Options(_hints(wanted, subject)))
+            self.settle("KERNEL", piece, self.unpacking(subject.members, ["execute(launch, a);"]))
+        else:
+            try:
+                self.as_function()
+            except SourceError:
+                if wanted.on_device:
+                    raise
+                self.as_program()  # which records each step, and so is slower but can follow more
 
-        names = wanted.names
+    def as_program(self) -> None:
+        piece, before, members = program_text(self.lower, self.choice.named, Options(), self.name)
+        self.settle("PROGRAM", piece, self.unpacking(members, ["execute(a);"]))
+        self.text: str = f"{before}\n{self.text}"
+
+    def as_function(self) -> None:
+        signature, subject = self.signature, Subject(self.lower, self.choice.named)
+        qualifiers = " ".join(["__host__"] * self.wanted.on_host + ["__device__"] * self.wanted.on_device)
+        lines, rest = [], subject.members[len(signature.leaves()) + len(signature.variables) :]
+        if signature.result:
+            result, *rest = rest
+            scalar, size = sole_scalar(signature.result), size_of(signature.result)
+            if scalar is None:
+                raise ArgumentError(f"{signature.name} must return numbers of one type, as each is seeded with 1")
+            if result.adjoint:
+                ones = ", ".join([f"static_cast<{scalar.cuda}>(1.0f)"] * (size // scalar.size))
+                lines.append(f"{scalar.cuda} result[] = {{{ones}}}, seed[] = {{{ones}}};")
+                lines.append(f"a.{result.name} = {{result, {size}}}, a.{result.adjoint} = {{seed, {size}}};")
+        lines += [*(f"a.{member.name} = {member.label};" for member in rest), "execute(launch, a);"]
+        piece = gradient_text(subject, Options(), qualifiers)
+        self.settle("FUNCTION", piece, self.unpacking(subject.members, lines, qualifiers))
+
+    def settle(self, kind: str, piece: Piece, unpacking: str) -> None:
+        namespace = f"rg::{'serial' if kind == 'FUNCTION' else 'generated'}::{self.name}"
+        self.includes, self.text = piece.includes, private_namespace(namespace, f"{piece.text}\n{unpacking}")
+        names, parameters = self.wanted.names, self.choice.parameters
         asked = f"index == {names}" if isinstance(names, int) else f"names && same(names, {json.dumps(names)})"
-        fields = [
-            json.dumps(signature.name),
-            json.dumps(", ".join(choice.parameters)),
-            f'R"retrograde({piece.readable})retrograde"',
-            str(len(choice.parameters)),
-            str(subject.is_kernel).lower(),
-            f"{namespace}::unpack",
-        ]
-        self.test = (
-            f"  if (function == (const void*){wanted.address} && {asked})\n    return {{{', '.join(fields)}}};\n"
-        )
+        strings = map(json.dumps, (self.signature.name, ", ".join(parameters), piece.readable))
+        fields = ", ".join([*strings, str(len(parameters)), kind, f"{namespace}::unpack"])
+        self.test = f"  if (function == (const void*){self.wanted.address} && {asked})\n    return {{{fields}}};\n"
+
+    def unpacking(self, members: Sequence[Member], last: Sequence[str], qualifiers: str = "") -> str:
+        """The function that an `Entry` runs."""
+        signature, named, values, adjoints, lines = self.signature, self.choice.parameters, {}, {}, []
+        for position, (name, ctype) in enumerate(signature.parameters):
+            values[name], target = f"*({element_type(ctype)}*)arguments[{position}]", ctype
+            if isinstance(ctype, PointerType):
+                values[name], target = f"rg::field<void*>(arguments[{position}], 0)", ctype.pointee or ctype
+            if name in named:
+                adjoints[name] = f"adjoint_{position}"
+                type = element_type(target) if isinstance(target, Scalar) else "void"
+                given = f'"{signature.name}", "{name}", adjoints[{named.index(name)}]'
+                lines.append(f"const rg::Memory {adjoints[name]} = rg::dispatch::checked<{type}>({given});")
+                lines.append(f"(void){adjoints[name]};")
+        lines += [*flattening(signature, members, values, adjoints), *last]
+        parameters = "const rg::Launch& launch, void** arguments, const rg::dispatch::Adjoint* adjoints"
+        head = f"[[maybe_unused]] {qualifiers} inline void unpack({parameters}) {{"
+        return "\n".join([wrapped(head, 0), *map(wrapped, lines), "}\n"])
 
 
 def _names(given: str | int, signature: Signature) -> frozenset[str] | None:
@@ -126,7 +165,7 @@ def _names(given: str | int, signature: Signature) -> frozenset[str] | None:
 
 def _hints(wanted: Wanted, subject: Subject) -> Hints:
     """From the launches that can be read, if they are valid. The first gives the sizes."""
-    if wanted.executions and subject.is_kernel:
+    if wanted.executions:
         first, blocks = wanted.executions[0], dict.fromkeys(execution.block for execution in wanted.executions)
         labels = {member.label for member in subject.members if not member.is_array}
         values = {name: value for name, value in first.integers.items() if name in labels}
@@ -135,35 +174,3 @@ def _hints(wanted: Wanted, subject: Subject) -> Hints:
             samples_for(subject, hints)
             return hints
     return Hints()
-
-
-def _unpacking(subject: Subject, choice: Choice, qualifiers: str) -> str:
-    """The function that an `Entry` runs."""
-    signature, values, adjoints, lines = subject.signature, {}, {}, []
-    for position, (name, ctype) in enumerate(signature.parameters):
-        values[name] = f"*({element_type(ctype)}*)arguments[{position}]"
-        if isinstance(ctype, PointerType):
-            values[name] = f"rg::field<void*>(arguments[{position}], 0)"
-        if name in choice.parameters:
-            adjoints[name] = f"adjoint_{position}"
-            target = ctype.pointee if isinstance(ctype, PointerType) else ctype
-            type = element_type(target) if isinstance(target, Scalar) else "void"
-            given = f'"{signature.name}", "{name}", adjoints[{choice.parameters.index(name)}]'
-            lines.append(
-                f"[[maybe_unused]] const rg::Memory {adjoints[name]} = rg::dispatch::checked<{type}>({given});"
-            )
-    lines += flattening(subject, values, adjoints)
-    rest = subject.members[len(signature.leaves()) + len(signature.variables) :]
-    if signature.result:
-        result, *rest = rest
-        scalar, size = sole_scalar(signature.result), size_of(signature.result)
-        if scalar is None:
-            raise ArgumentError(f"{signature.name} must return numbers of one type, each of which is seeded with 1")
-        if result.adjoint:
-            ones = ", ".join([f"static_cast<{scalar.cuda}>(1.0f)"] * (size // scalar.size))
-            lines.append(f"{scalar.cuda} result[] = {{{ones}}}, seed[] = {{{ones}}};")
-            lines.append(f"a.{result.name} = {{result, {size}}}, a.{result.adjoint} = {{seed, {size}}};")
-    lines += [f"a.{member.name} = {member.label};" for member in rest]
-    parameters = "const rg::Launch& launch, void** arguments, const rg::dispatch::Adjoint* adjoints"
-    head = f"[[maybe_unused]] {qualifiers} inline void unpack({parameters}) {{"
-    return "\n".join([wrapped(head, 0), *map(wrapped, [*lines, "execute(launch, a);"]), "}\n"])

@@ -12,6 +12,7 @@ from retrograde.errors import SourceError
 from retrograde.export.condition_text import condition_lines
 from retrograde.export.extents import measuring
 from retrograde.export.host_text import WIDTH, PlanText, shape_and, wrapped
+from retrograde.export.parameters import arguments_struct
 from retrograde.export.plans import Options, Variant, variants_of
 from retrograde.export.subject import Subject
 from retrograde.ir.core import Value
@@ -37,6 +38,7 @@ class Piece(NamedTuple):
     text: str
     includes: tuple[str, ...]
     readable: str  # its best variant's kernels
+    read: frozenset[int] = frozenset()  # the arrays whose contents it needs
 
 
 def comment(text: str, indent: str = "") -> list[str]:
@@ -49,17 +51,18 @@ def private_namespace(name: str, text: str) -> str:
     return _PRIVATE.format(name=name, text=text)
 
 
-def gradient_text(subject: Subject, options: Options, qualifiers: str = "") -> Piece:
+def gradient_text(subject: Subject, options: Options, qualifiers: str = "", *, trusting: bool = False) -> Piece:
     """Defines `const char* execute(const rg::Launch&, Arguments)`, which gives the name of the variant that it ran.
 
-    `qualifiers` are for a function that is not a kernel, whose text must lie within `rg::serial`.
+    `qualifiers` are for a function that is not a kernel, whose text must lie within `rg::serial`. A `trusting`
+    gradient is given exact sizes and adjoints that are apart, and checks no pointer.
     """
-    return _Printer(subject, qualifiers).piece(variants_of(subject, options))
+    return _Printer(subject, qualifiers, trusting).piece(variants_of(subject, options))
 
 
 class _Printer:
-    def __init__(self, subject: Subject, qualifiers: str) -> None:
-        self.subject, self.qualifiers = subject, qualifiers
+    def __init__(self, subject: Subject, qualifiers: str, trusting: bool) -> None:
+        self.subject, self.qualifiers, self.trusting = subject, qualifiers, trusting
         self.inline = f"{qualifiers} inline".strip()
         self.run = "rg::serial::Run" if qualifiers else "rg::Run"
         self.includes = dict.fromkeys(["export/serial.cuh" if qualifiers else "export/run.cuh"])
@@ -75,20 +78,16 @@ class _Printer:
             for at, (variant, plan) in enumerate(zip(variants, plans, strict=True))
             if not any(plan.kernels == later.kernels for later in plans[at + 1 :])
         ]
-        parts = [self.arguments(), *(self.variant(*pair) for pair in kept), self.measure(), self.execute(kept)]
-        return Piece("\n\n".join(parts) + "\n", tuple(self.includes), "\n".join(kept[0][1].kernels))
+        parts = [arguments_struct(self.subject.members), *(self.variant(*pair) for pair in kept)]
+        parts += [*([] if self.trusting else [self.measure()]), self.execute(kept)]
+        if "rg::half" in parts[0] or "rg::bfloat16" in parts[0]:
+            self.includes["retrograde.cuh"] = None
+        read = frozenset(at for variant, _ in kept for at in variant.read)
+        return Piece("\n\n".join(parts) + "\n", tuple(self.includes), "\n".join(kept[0][1].kernels), read)
 
     def plan_text(self, variant: Variant) -> PlanText:
         names = dict(zip(variant.plan.body.params, [*self.inputs, *self.adjoints], strict=True))
         return PlanText(variant.plan, names, self.qualifiers)
-
-    def arguments(self) -> str:
-        members = self.subject.members
-        fields = [f"{'rg::Memory' if member.is_array else member.type.cuda} {member.name};" for member in members]
-        fields += [f"rg::Memory {member.adjoint};" for member in members if member.adjoint]
-        if any("rg::half" in field or "rg::bfloat16" in field for field in fields):
-            self.includes["retrograde.cuh"] = None
-        return "\n".join(["struct Arguments {", *(f"  {field}" for field in fields), "};"])
 
     def function(self, head: str, lines: Sequence[str]) -> str:
         return "\n".join([f"{self.inline} {head} {{", *lines, "}\n"])
@@ -161,16 +160,19 @@ class _Printer:
             *uses,
             "  };",
             f"  {self.run} host({json.dumps(subject.signature.name)}, launch, uses);",
-            "  if (host.in_doubt()) measuring::run(host, launch, a);",
-            "  const bool apart = host.apart();" if len(kept) > 1 else "  host.apart();",
         ]
+        if not self.trusting:
+            lines += ["  host.examine();", "  if (host.in_doubt()) measuring::run(host, launch, a);"]
+            lines.append("  const bool apart = host.apart();" if len(kept) > 1 else "  host.apart();")
         for variant, plan in kept:
             unknown = " || ".join(f"!{array}.measured()" for array in dict.fromkeys(plan.sized))
-            steps = [f"if ({unknown}) measuring::run(host, launch, a);"] * bool(unknown)
+            steps = [f"if ({unknown}) measuring::run(host, launch, a);"] * bool(unknown and not self.trusting)
             steps += [f"{variant.name}::run(host, launch, a);", f'return "{variant.name}";']
             if variant is not kept[-1][0]:
-                test = "apart" + f" && {variant.name}::holds(launch, a)" * bool(self.holds(variant))
-                lines += [f"  if ({test}) {{", *(wrapped(step, 4) for step in steps), "  }"]
+                tests = ["apart"] * (not self.trusting) + [f"{variant.name}::holds(launch, a)"] * bool(
+                    self.holds(variant)
+                )
+                lines += [f"  if ({' && '.join(tests) or 'true'}) {{", *(wrapped(step, 4) for step in steps), "  }"]
                 continue
             if self.holds(variant):
                 cause = "its blocks read what others write, in an order that is not known: launch one block"

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from retrograde.export.subject import Subject
-from retrograde.ir.types import BF16, F16, CType, PointerType, Scalar, StructType, leaves, size_of
+from retrograde.export.subject import Member
+from retrograde.ir.types import BF16, F16, CType, PointerType, Scalar, Signature, StructType, leaves, size_of
 
 _HALVES = {F16: "__half", BF16: "__nv_bfloat16"}
 _CUDA_VECTOR = re.compile(r"(?:u?(?:char|short|int|long|longlong)|float|double)[1-4]|dim3")
@@ -31,10 +31,18 @@ def adjoint_type(ctype: CType) -> str:
     return f"rg::Array<{element_type(ctype.pointee if isinstance(ctype, PointerType) else ctype)}>"
 
 
-def flattening(subject: Subject, values: Mapping[str, str], adjoints: Mapping[str, str]) -> list[str]:
+def arguments_struct(members: Sequence[Member]) -> str:
+    fields = [f"{'rg::Memory' if member.is_array else member.type.cuda} {member.name};" for member in members]
+    fields += [f"rg::Memory {member.adjoint};" for member in members if member.adjoint]
+    return "\n".join(["struct Arguments {", *(f"  {field}" for field in fields), "};"])
+
+
+def flattening(
+    signature: Signature, every: Sequence[Member], values: Mapping[str, str], adjoints: Mapping[str, str]
+) -> list[str]:
     """Statements that fill `a`. A pointer's value and each adjoint are `rg::Memory`; other values are objects."""
-    signature, lines = subject.signature, ["Arguments a;"]
-    members = iter(subject.members)
+    lines, members = ["Arguments a;"], iter(every)
+    uses_runtime = signature.kind == "kernel" or signature.is_program
     function = f'"{signature.name}"'
     for name, ctype in signature.parameters:
         value, adjoint = values[name], adjoints.get(name)
@@ -48,9 +56,9 @@ def flattening(subject: Subject, values: Mapping[str, str], adjoints: Mapping[st
             elif member.adjoint and whole:
                 lines.append(f"a.{member.adjoint} = {adjoint};")
             elif member.adjoint:
-                read = "rg::pointer_in" if subject.is_kernel else "rg::serial::pointer_in"
+                read = "rg::pointer_in" if uses_runtime else "rg::serial::pointer_in"
                 lines.append(f"a.{member.adjoint} = {read}({function}, {adjoint}, {leaf.offset});")
     for variable in signature.variables:
-        address = f"rg::address_of({function}, ::{variable.name})" if subject.is_kernel else f"&::{variable.name}"
+        address = f"rg::address_of({function}, ::{variable.name})" if uses_runtime else f"&::{variable.name}"
         lines.append(f"a.{next(members).name} = {{{address}, {size_of(variable.type)}}};")
     return lines

@@ -8,30 +8,40 @@ from collections.abc import Iterable
 
 from retrograde.runtime.device import INCLUDE
 
-_OUR_INCLUDE = re.compile(r'^#include "([\w./]+\.cuh)"\n', re.MULTILINE)
+_OUR_INCLUDE = re.compile(r'^#include "(?!cpu/)([\w./]+)"\n', re.MULTILINE)
 _DEFINITION = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.MULTILINE)
 _NOT_CODE = re.compile(r'//.*|"(?:\\.|[^"\\\n])*"|^#include.*', re.MULTILINE)
 _SYSTEM_INCLUDE = re.compile(r"^#include <.*>\n", re.MULTILINE)
 
 
-def pasted(headers: Iterable[str]) -> tuple[list[str], str]:
-    """The lines that include what these headers need of the system's, and their text, each under a guard."""
+def _texts(headers: Iterable[str]) -> dict[str, str]:
+    """These headers and those of ours that they include, each after what it needs."""
     texts: dict[str, str] = {}
-    system: set[str] = set()
-
-    def paste(name: str) -> None:
+    for name in sorted(headers, key=lambda name: name != "retrograde.cuh"):
         with open(os.path.join(INCLUDE, name), encoding="utf-8") as file:
             text = file.read()
-        for needed in _OUR_INCLUDE.findall(text):
-            paste(os.path.normpath(os.path.join(os.path.dirname(name), needed)))
-        system.update(line.strip() for line in _SYSTEM_INCLUDE.findall(text))
-        guard = "RETROGRADE_PASTED_" + re.sub(r"\W", "_", name).upper()
-        text = _SYSTEM_INCLUDE.sub("", _OUR_INCLUDE.sub("", text)).replace("#pragma once\n", "")
-        texts.setdefault(name, f"#ifndef {guard}\n#define {guard}\n" + re.sub(r"\n{3,}", "\n\n", text) + "#endif\n")
+        needed = (os.path.normpath(os.path.join(os.path.dirname(name), one)) for one in _OUR_INCLUDE.findall(text))
+        texts |= _texts(needed) | {name: text}
+    return texts
 
-    for header in sorted(headers, key=lambda name: name != "retrograde.cuh"):
-        paste(header)
-    return sorted(system, key=lambda line: (".h" not in line, line)), "\n".join(texts.values())
+
+def _guard(name: str) -> str:
+    return "RETROGRADE_PASTED_" + re.sub(r"\W", "_", name).upper()
+
+
+def pasted(headers: Iterable[str]) -> tuple[list[str], str]:
+    """The lines that include what these headers need of the system's, and their text, each under a guard."""
+    texts, parts = _texts(headers), []
+    for name, text in texts.items():
+        text = _SYSTEM_INCLUDE.sub("", _OUR_INCLUDE.sub("", text)).replace("#pragma once\n", "")
+        parts.append(f"#ifndef {_guard(name)}\n#define {_guard(name)}\n" + re.sub(r"\n{3,}", "\n\n", text) + "#endif\n")
+    system = {line.strip() for text in texts.values() for line in _SYSTEM_INCLUDE.findall(text)}
+    return sorted(system, key=lambda line: (".h" not in line, line)), "\n".join(parts)
+
+
+def included(headers: Iterable[str]) -> str:
+    """Lines that include these headers, and turn off their pasted copies."""
+    return "".join(f'#include "{name}"\n#define {_guard(name)}\n' for name in _texts(headers))
 
 
 def macros_in(texts: Iterable[str]) -> set[str]:

@@ -11,7 +11,7 @@ from retrograde.errors import SourceError
 from retrograde.export.samples import Hints, Sample, samples_for
 from retrograde.export.subject import Perturbed, Subject
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import TRUE, Buffer, Function, Region, Value, const, substitute
+from retrograde.ir.core import TRUE, Buffer, Function, Region, Value, const, substitute, used_in
 from retrograde.ir.ops import Alloc, Apply, Clear, Require, SizeOf, Vector
 from retrograde.ir.types import F64, I64, Scalar
 from retrograde.ir.verify import verify
@@ -43,6 +43,11 @@ class Variant(NamedTuple):
     answers: tuple[bool, ...]
     tested: dict[int, bool]  # whether each pointer is null, of those whose tests have been folded
     notes: tuple[str, ...]
+
+    @property
+    def read(self) -> list[int]:
+        used = used_in([op for op in self.plan.body.ops if not isinstance(op, SizeOf)])
+        return [at for at, value in enumerate(self.plan.body.params[7:]) if isinstance(value, Buffer) and value in used]
 
     @property
     def is_wide(self) -> bool:

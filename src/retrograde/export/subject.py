@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from retrograde.adjoint_arguments import find_slots, require_an_output
+from retrograde.adjoint_arguments import find_slots, require_an_output, returns_floats
 from retrograde.analysis.flow import cooperates
 from retrograde.compiler import as_launch, usage_of
 from retrograde.emit.names import Names
@@ -30,6 +30,17 @@ class Member(NamedTuple):
     adjoint: str  # its adjoint's member, if it has one
 
 
+def members_of(signature: Signature, arguments: Sequence[Value], named: Sequence[int]) -> list[Member]:
+    labels = [*(leaf.path for leaf in signature.leaves()), *(variable.name for variable in signature.variables)]
+    labels += [argument.name for argument in arguments[len(labels) :]]
+    names = Names(["Arguments"])
+    own = [names.new(label) for label in labels]
+    return [
+        Member(name, label, value.type, isinstance(value, Buffer), names.new(f"d_{name}") * (at in named))
+        for at, (name, label, value) in enumerate(zip(own, labels, arguments, strict=True))
+    ]
+
+
 class Perturbed(NamedTuple):
     launch: Launch
     named: tuple[int, ...]  # with each integer's perturbation in its place
@@ -49,21 +60,12 @@ class Subject:
         self.is_kernel = self.signature.kind == "kernel"
         launch = self.launch()
         self.usage = usage_of(launch)
-        flat = self.signature.leaves()
-        self.result = len(flat) + len(self.signature.variables) if self.signature.result else None
         self.named = tuple(named)
         self.integers = [at for at in self.named if at not in self.usage.floats and _is_integer(launch.arguments[at])]
         if self.integers:
             self._drop_idle_integers()
 
-        labels = [*(leaf.path for leaf in flat), *(variable.name for variable in self.signature.variables)]
-        labels += [argument.name for argument in launch.arguments[len(labels) :]]
-        names = Names(["Arguments"])
-        own = [names.new(label) for label in labels]
-        self.members = [
-            Member(name, label, value.type, isinstance(value, Buffer), names.new(f"d_{name}") * (at in self.named))
-            for at, (name, label, value) in enumerate(zip(own, labels, launch.arguments, strict=True))
-        ]
+        self.members = members_of(self.signature, launch.arguments, self.named)
         self.converted = {*self.integers, *(at for at in self.named if self._holds_halves(at))}
 
     def launch(self) -> Launch:
@@ -117,22 +119,39 @@ def _is_integer(argument: Value) -> bool:
 
 
 class Choice(NamedTuple):
-    """The parameters that take an adjoint, in order, and the arguments within them that are differentiated."""
+    """The parameters that take an adjoint, in order, and the arguments within them that are differentiated.
+
+    A result that is differentiated comes after the variables.
+    """
 
     parameters: Sequence[str]
     named: tuple[int, ...]
 
 
-def choose_floats(signature: Signature, usage: Usage, names: frozenset[str] | None) -> Choice:
+def _usage(entry: Entry) -> Usage:
+    """Only its run shows what a host function does with its arrays."""
+    if not entry.signature.is_program:
+        return usage_of(as_launch(entry))
+    pointers = {at: leaf.type for at, leaf in enumerate(entry.signature.leaves()) if isinstance(leaf.type, PointerType)}
+    written = frozenset(at for at, type in pointers.items() if not type.const)
+    return Usage(
+        frozenset(pointers), written, frozenset(at for at, type in pointers.items() if not type.pointee), False
+    )
+
+
+def choose_floats(entry: Entry, names: frozenset[str] | None) -> Choice:
     """As `rg.gradient` does."""
+    signature, usage = entry.signature, _usage(entry)
     slots = find_slots(signature, names, usage.floats)
     require_an_output(signature, slots, usage)
     named = tuple(position for slot in slots for position in slot.positions)
+    named += (len(signature.leaves()) + len(signature.variables),) * returns_floats(signature)
     return Choice(list(dict.fromkeys(slot.parameter for slot in slots)), named)
 
 
-def choose_as_clad(signature: Signature, usage: Usage, names: frozenset[str] | None) -> Choice:
-    """Integers count too, and so does a function's result. No names means every parameter."""
+def choose_as_clad(entry: Entry, names: frozenset[str] | None) -> Choice:
+    """Integers count too, and no names means every parameter."""
+    signature, usage = entry.signature, _usage(entry)
     parameters = [parameter for parameter in signature.parameters if names is None or parameter.name in names]
     owners = [parameter for parameter in signature.parameters for _ in leaves(parameter.type)]
     named = []

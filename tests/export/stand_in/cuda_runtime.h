@@ -5,13 +5,17 @@
 #include <algorithm>
 #include <array>
 #include <cassert>
+#include <chrono>
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
+#include <functional>
 #include <iostream>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <set>
 #include <thread>
@@ -160,6 +164,7 @@ inline cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* found, const 
     return found->type = stand_in::heap.holding(address) ? cudaMemoryTypeDevice : cudaMemoryTypeUnregistered, cudaSuccess;
 }
 inline cudaError_t cudaGetDriverEntryPointByVersion(const char*, void** found, int, int) { return *found = (void*)stand_in::query_range, cudaSuccess; }
+inline cudaError_t cudaMemGetInfo(size_t* free, size_t* total) { return *free = *total = 1ull << 32, cudaSuccess; }
 inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
 inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int) { return *value = which, cudaSuccess; }
 inline cudaError_t cudaStreamCreate(cudaStream_t* stream) { return *stream = (cudaStream_t)&stand_in::heap, cudaSuccess; }

@@ -133,7 +133,9 @@ struct Use {
 class Uses {
   public:
     template <int length>
-    RG_ANYWHERE Uses(const char* function, Use (&uses)[length]) : function(function), uses(uses), count(length) {
+    RG_ANYWHERE Uses(const char* function, Use (&uses)[length]) : function(function), uses(uses), count(length) {}
+
+    RG_ANYWHERE void require_adjoints() const {
         for (const Use& use : *this) {
             if (!use.adjoint) continue;
             if (use.array && !use.array->data) *use.adjoint = {};

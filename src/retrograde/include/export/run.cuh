@@ -13,6 +13,71 @@ inline void check(const char* function, cudaError_t status, const char* purpose)
     if (status != cudaSuccess) fail(function, "CUDA failed %s: %s", purpose, cudaGetErrorString(status));
 }
 
+inline int current_device(const char* function) {
+    int device = 0;
+    check(function, cudaGetDevice(&device), "to find the GPU");
+    return device;
+}
+
+inline int attribute(const char* function, cudaDeviceAttr which) {
+    int value = 0;
+    check(function, cudaDeviceGetAttribute(&value, which, current_device(function)), "to describe the GPU");
+    return value;
+}
+
+// A pool of our own: the default one hands its memory back at every synchronisation.
+inline cudaMemPool_t pool(const char* function) {
+    static std::mutex lock;
+    static std::map<int, cudaMemPool_t> pools;
+    const std::lock_guard<std::mutex> locked(lock);
+    const int device = current_device(function);
+    cudaMemPool_t& pool = pools[device];
+    if (!pool) {
+        cudaMemPoolProps properties = {};
+        properties.allocType = cudaMemAllocationTypePinned;
+        properties.location = {cudaMemLocationTypeDevice, device};
+        unsigned long long kept = 256 << 20;
+        cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+        cudaThreadExchangeStreamCaptureMode(&mode);
+        cudaError_t status = cudaMemPoolCreate(&pool, &properties);
+        if (status == cudaSuccess) status = cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept);
+        cudaThreadExchangeStreamCaptureMode(&mode);
+        check(function, status, "to make a pool for scratch");
+    }
+    return pool;
+}
+
+inline void* allocate(const char* function, long long bytes, cudaStream_t stream) {
+    void* address = nullptr;
+    const cudaError_t status = cudaMallocFromPoolAsync(&address, bytes ? bytes : 1, pool(function), stream);
+    if (status == cudaErrorMemoryAllocation) {
+        cudaGetLastError();
+        fail(function, "the GPU has no room for %lld more bytes", bytes);
+    }
+    check(function, status, "to allocate scratch");
+    return address;
+}
+
+// Bounds an array by its allocation, if CUDA knows of one. The driver is asked through the runtime, so nothing links it.
+inline bool locate(const char* function, Memory& memory) {
+    using Query = int (*)(unsigned, int*, void**, unsigned long long);
+    static const Query query = [function] {
+        void* found = nullptr;
+#if CUDART_VERSION >= 12050
+        check(function, cudaGetDriverEntryPointByVersion("cuPointerGetAttributes", &found, 12000, cudaEnableDefault), "to start");
+#else
+        check(function, cudaGetDriverEntryPoint("cuPointerGetAttributes", &found, cudaEnableDefault), "to start");
+#endif
+        return (Query)found;
+    }();
+    int attributes[] = {11, 12};  // CU_POINTER_ATTRIBUTE_RANGE_START_ADDR and RANGE_SIZE
+    long long start = 0, size = 0;
+    void* answers[] = {&start, &size};
+    if (query(2, attributes, answers, (size_t)memory.data) || !size) return false;
+    if (!memory.exact) memory.first = start - (long long)memory.data, memory.end = memory.first + size;
+    return true;
+}
+
 // Of a __device__ or __constant__ variable.
 template <class Variable>
 void* address_of(const char* function, const Variable& variable) {
@@ -45,30 +110,30 @@ class Run : public Uses {
         if (grid.x >> 31 || grid.y >> 16 || grid.z >> 16)
             fail(function, "a grid of (%u, %u, %u) blocks cannot be launched", grid.x, grid.y, grid.z);
         if (launch.shared_mem >> 31) fail(function, "%zu bytes of shared memory do not fit", launch.shared_mem);
-        check(cudaGetDevice(&device), "to find the GPU");
-        for (const Use& use : uses)
-            for (int side = 0; side < 2; ++side)
-                if (Memory* memory = use.side(side); memory && memory->data && !(use.array && memory->exact))
-                    locate(*memory, side ? "the adjoint of " : "", use.name);
     }
 
     Run(const Run&) = delete;
+
+    // Checks a caller's pointers, and bounds those that came with no size.
+    void examine() {
+        require_adjoints();
+        for (const Use& use : *this)
+            for (int side = 0; side < 2; ++side) {
+                Memory* const memory = use.side(side);
+                if (!memory || !memory->data || (use.array && memory->exact) || locate(function, *memory)) continue;
+                // A graph's own memory has no allocation yet.
+                if (!attribute(function, cudaDevAttrPageableMemoryAccess) && !is_capturing())
+                    fail(function, "%s'%s' does not point to memory that the GPU can reach", side ? "the adjoint of " : "", use.name);
+            }
+    }
 
     ~Run() {
         for (void* address : scratch) cudaFreeAsync(address, stream);
     }
 
     Memory allocate(long long bytes) {
-        void* address = nullptr;
         scratch.reserve(scratch.size() + 1);
-        const cudaError_t status = cudaMallocFromPoolAsync(&address, bytes ? bytes : 1, pool(), stream);
-        if (status == cudaErrorMemoryAllocation) {
-            cudaGetLastError();
-            fail(function, "the GPU has no room for %lld bytes of scratch", bytes);
-        }
-        check(status, "to allocate scratch");
-        scratch.push_back(address);
-        return {address, bytes};
+        return {scratch.emplace_back(rg::allocate(function, bytes, stream)), bytes};
     }
 
     void clear(Memory target, long long bytes) {
@@ -116,7 +181,7 @@ class Run : public Uses {
         int each = 0;
         allow_shared(kernel, shared);
         check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel, threads, shared), "to size a grid");
-        return 1ll * (each ? each : 1) * attribute(cudaDevAttrMultiProcessorCount);
+        return 1ll * (each ? each : 1) * attribute(function, cudaDevAttrMultiProcessorCount);
     }
 
     template <class... Parameters>
@@ -131,16 +196,14 @@ class Run : public Uses {
   private:
     void check(cudaError_t status, const char* purpose) const { rg::check(function, status, purpose); }
 
-    int attribute(cudaDeviceAttr which) const {
-        int value = 0;
-        check(cudaDeviceGetAttribute(&value, which, device), "to describe the GPU");
-        return value;
+    bool is_capturing() const {
+        cudaStreamCaptureStatus capturing = cudaStreamCaptureStatusNone;
+        if (stream) check(cudaStreamIsCapturing(stream, &capturing), "to examine the stream");
+        return capturing != cudaStreamCaptureStatusNone;
     }
 
     void refuse_capture(const char* reason) const {
-        cudaStreamCaptureStatus capturing = cudaStreamCaptureStatusNone;
-        if (stream) check(cudaStreamIsCapturing(stream, &capturing), "to examine the stream");
-        if (capturing != cudaStreamCaptureStatusNone) fail(function, "it cannot be captured in a graph, as %s", reason);
+        if (is_capturing()) fail(function, "it cannot be captured in a graph, as %s", reason);
     }
 
     void fetch(void* target, const void* source, size_t bytes, const char* reason) const {
@@ -155,61 +218,12 @@ class Run : public Uses {
         cudaFuncAttributes known;
         check(cudaFuncGetAttributes(&known, kernel), "to describe a kernel");
         if (shared <= known.maxDynamicSharedSizeBytes) return;
-        const int most = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) - int(known.sharedSizeBytes);
+        const int most = attribute(function, cudaDevAttrMaxSharedMemoryPerBlockOptin) - int(known.sharedSizeBytes);
         if (shared > most) fail(function, "it needs %lld bytes of dynamic shared memory, but only %d fit", shared, most);
         check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most), "to allow shared memory");
     }
 
-    // Bounds an array by the allocation that holds it. The driver is asked through the runtime, so nothing links it.
-    void locate(Memory& memory, const char* owner, const char* name) const {
-        using Query = int (*)(unsigned, int*, void**, unsigned long long);
-        static const Query query = [this] {
-            void* found = nullptr;
-#if CUDART_VERSION >= 12050
-            check(cudaGetDriverEntryPointByVersion("cuPointerGetAttributes", &found, 12000, cudaEnableDefault), "to start");
-#else
-            check(cudaGetDriverEntryPoint("cuPointerGetAttributes", &found, cudaEnableDefault), "to start");
-#endif
-            return (Query)found;
-        }();
-        int attributes[] = {11, 12};  // CU_POINTER_ATTRIBUTE_RANGE_START_ADDR and RANGE_SIZE
-        long long start = 0, size = 0;
-        void* answers[] = {&start, &size};
-        if (query(2, attributes, answers, (size_t)memory.data) || !size) {
-            if (attribute(cudaDevAttrPageableMemoryAccess)) return;
-            cudaStreamCaptureStatus capturing = cudaStreamCaptureStatusNone;  // a graph's own memory has no range yet
-            if (stream) cudaStreamIsCapturing(stream, &capturing);
-            if (capturing != cudaStreamCaptureStatusNone) return;
-            fail(function, "%s'%s' does not point to memory that the GPU can reach", owner, name);
-        }
-        if (memory.exact) return;
-        memory.first = start - (long long)memory.data;
-        memory.end = memory.first + size;
-    }
-
-    // A pool of our own: the default one hands its memory back at every synchronisation.
-    cudaMemPool_t pool() const {
-        static std::mutex lock;
-        static std::map<int, cudaMemPool_t> pools;
-        const std::lock_guard<std::mutex> locked(lock);
-        cudaMemPool_t& pool = pools[device];
-        if (!pool) {
-            cudaMemPoolProps properties = {};
-            properties.allocType = cudaMemAllocationTypePinned;
-            properties.location = {cudaMemLocationTypeDevice, device};
-            unsigned long long kept = 256 << 20;
-            cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-            cudaThreadExchangeStreamCaptureMode(&mode);
-            cudaError_t status = cudaMemPoolCreate(&pool, &properties);
-            if (status == cudaSuccess) status = cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept);
-            cudaThreadExchangeStreamCaptureMode(&mode);
-            check(status, "to make a pool for scratch");
-        }
-        return pool;
-    }
-
     const cudaStream_t stream;
-    int device = 0;
     std::vector<void*> scratch;
 };
 

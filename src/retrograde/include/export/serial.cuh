@@ -29,6 +29,8 @@ class Run : public Uses {
 
     Run(const Run&) = delete;
 
+    RG_ANYWHERE void examine() const { require_adjoints(); }
+
     RG_ANYWHERE ~Run() {
         while (void** block = latest) {
             latest = (void**)*block;

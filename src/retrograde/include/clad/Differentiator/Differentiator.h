@@ -44,10 +44,13 @@ RG_ANYWHERE Memory checked(const char* function, const char* name, Adjoint given
     return given.pointer;
 }
 
+// A program is a host function whose gradient's run is the function's own too.
+enum Kind { KERNEL, FUNCTION, PROGRAM };
+
 struct Entry {
     const char *function, *adjoint_names, *code;
     int adjoints;
-    bool is_kernel;
+    Kind kind;
     void (*run)(const Launch& launch, void** arguments, const Adjoint* adjoints);
 };
 
@@ -118,9 +121,9 @@ class Gradient {
 
     template <class... Adjoints>
     RG_ANYWHERE void execute(Parameters... arguments, Adjoints... adjoints) const {
-        if (entry.is_kernel) return refuse("is a kernel, so its gradient takes execute_kernel, not execute");
+        if (entry.kind == rg::dispatch::KERNEL) return refuse("is a kernel, so its gradient takes execute_kernel, not execute");
         go_back({{1, 1, 1}, {1, 1, 1}, 0, nullptr}, arguments..., adjoints...);
-        function(arguments...);
+        if (entry.kind == rg::dispatch::FUNCTION) function(arguments...);
     }
 
     template <class... Adjoints>
@@ -150,7 +153,7 @@ class Gradient {
     template <class... Adjoints>
     void launch(dim3 grid, dim3 block, size_t shared_mem, rg::dispatch::Stream stream, Parameters... arguments,
                 Adjoints... adjoints) const {
-        if (!entry.is_kernel) return refuse("is not a kernel, so its gradient takes execute, not execute_kernel");
+        if (entry.kind != rg::dispatch::KERNEL) return refuse("is not a kernel, so its gradient takes execute, not execute_kernel");
         go_back({grid, block, shared_mem, stream.stream}, arguments..., adjoints...);
         if constexpr (std::is_void_v<Result> && !(std::is_reference_v<Parameters> || ...)) {
             void* addresses[] = {(void*)&arguments..., nullptr};
