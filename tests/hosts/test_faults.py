@@ -73,7 +73,8 @@ FAULTS = {
     "cudaMalloc(&a, 1ull << 50);": "out of memory",
     "again<<<1, 4>>>(b, b);": "'y' of again is written, and may overlap 'x'",
     "move<<<1, 4>>>((int*)b, (int*)a);": "takes them as integers",
-    "*(int*)(y + (int)x[0]) ^= 1;": "treats floats that have a derivative as integers",
+    "for (int i = 0; i < 16; ++i) ((char*)y)[i] = ((const char*)x)[i];": "as integers or bytes",
+    "float z[4]; cudaMemcpy(z, b, 16, cudaMemcpyDeviceToHost); *(int*)z ^= 1;": "as integers or bytes",
     "float z = __int_as_float(__float_as_int(x[0]) + 1); cudaMemcpy(b, &z, 4, cudaMemcpyDefault);": "bits",
 }
 

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from retrograde.frontend.categories import is_lvalue, is_substituted, names_same_object
-from retrograde.frontend.cxx_types import Type
 from retrograde.frontend.frame import Frame, Place
 from retrograde.frontend.kinds import CASTS, FUNCTIONS, Kind, TypeKind
 from retrograde.frontend.layout import offset_within, refusal, scalar_of, stride_of
@@ -15,7 +14,7 @@ from retrograde.frontend.operators import binary, convert, promoted, updated
 from retrograde.frontend.tree import Node
 from retrograde.ir.core import FALSE, NULL, TRUE, Buffer, Const, Region, Space, Value, const
 from retrograde.ir.ops import If, LaunchValue
-from retrograde.ir.types import BOOL, I8, I32, POINTER, U32, scalars_in
+from retrograde.ir.types import BOOL, I8, I32, POINTER, U32
 
 _LITERALS = (
     *(Kind.INTEGER, Kind.FLOATING, Kind.CHARACTER, Kind.BOOLEAN),
@@ -54,8 +53,6 @@ def value(f: Frame, node: Node) -> Value:
         operand = node.operands[-1]
         result = value(f, operand)
         f.at(node)
-        if f.program.is_program and _hides_floats(f, operand.type, node.type):
-            f.serve("treat_as_bits", "run.treat_as_bits({0});", [result])
         return convert(f, result, operand.type, node.type, reinterpret=kind == Kind.REINTERPRET_CAST)
     if kind == Kind.CONDITIONAL:
         return choose(f, node, lambda arm: [value(f, arm)])[0]
@@ -78,14 +75,6 @@ def value(f: Frame, node: Node) -> Value:
     source = place(f, node)
     f.at(node)
     return f.load(source)
-
-
-def _hides_floats(f: Frame, source: Type, target: Type) -> bool:
-    """Whether a cast makes a pointer to floats one to integers. `char*` is how offsets are added, so it does not."""
-    if not (source.is_pointer and target.is_pointer) or min(source.pointee.size, target.pointee.size) < 2:
-        return False
-    before, after = (scalars_in(f.layouts.of(type.pointee)) for type in (source, target))
-    return any(scalar.is_float for scalar in before) and all(scalar.is_integer for scalar in after)
 
 
 def unsupported(f: Frame, node: Node) -> Exception:

@@ -39,7 +39,7 @@ _IN_THE_PRELUDE = (
 )
 _FOR_THE_HOST = (
     "algorithm numeric iostream istream ostream fstream sstream iomanip string string_view vector map set "
-    "unordered_map unordered_set list deque queue stack memory chrono random thread mutex atomic stdexcept exception "
+    "unordered_map unordered_set list deque queue stack memory random thread mutex atomic stdexcept exception "
     "filesystem regex future condition_variable iterator typeinfo bitset locale valarray cwchar"
 )
 # Files often rely on another header to bring these in. A pattern that starts with a literal is quick to search for.
@@ -70,6 +70,7 @@ class Sources:
         self.stand_ins = {str(STANDARD / name): "" for name in _IN_THE_PRELUDE.split()}
         self.stand_ins |= {str(STANDARD / name): "#include <rg_host.h>\n" for name in _FOR_THE_HOST.split()}
         self.stand_ins[str(STANDARD / "functional")] = "#include <rg_host.h>\n#include <rg_std.h>\n"
+        self.stand_ins[str(STANDARD / "chrono")] = "#include <rg_host.h>\n#include <rg_chrono.h>\n"
         self.stand_ins[str(STANDARD / "complex")] = "#include <rg_complex.h>\n"
         pending = [path]
         while pending:

@@ -21,6 +21,8 @@ _REFERENCES = (Kind.TYPE_REF, Kind.TEMPLATE_REF, Kind.NAME, Kind.MEMBER)
 _COMMENT_OR_STRING = re.compile(r'//.*|/\*[\s\S]*?\*/|"(?:\\.|[^"\\\n])*"')
 _WORD = re.compile(r"[A-Za-z_]\w*")
 _MACRO = re.compile(r"#[ \t]*define[ \t]+(\w+)((?:\\\n|.)*)")
+_LIBRARIES = {name.lower(): name for name in ("Thrust", "cuBLAS", "cuDNN", "cuFFT", "cuSPARSE", "cuSOLVER", "NCCL")}
+_LIBRARY = re.compile(rf"(?:identifier|type name|template|namespace) '({'|'.join(_LIBRARIES)})", re.IGNORECASE)
 _UNSUPPORTED_HEADERS = ("mma.h", "cuda/barrier", "cuda/pipeline", "cuda/atomic", "cuda_pipeline.h", "cuda_fp8.h")
 
 
@@ -159,6 +161,11 @@ class Soundness:
         advice = [f"note: {note.message}" for note in error.notes if note.message.startswith("candidate")][:3]
         if "bracket nesting level" in error.message:
             advice = [f"Brackets may nest {MAX_BRACKET_DEPTH} deep. Give some of the inner parts a name."]
+        if library := _LIBRARY.search(error.message):
+            advice = [
+                f"This part of {_LIBRARIES[library[1].lower()]} can be neither run nor differentiated. Write the step "
+                "as a kernel, or split the function here and chain the gradients of its parts."
+            ]
         missing = [match[1] for e in self.parse.errors if (match := re.match(r"('.*') file not found", e.message))]
         unsupported = [name for name in missing if name.strip("'") in _UNSUPPORTED_HEADERS]
         if unsupported:

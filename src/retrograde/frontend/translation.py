@@ -39,7 +39,7 @@ class _Job(NamedTuple):
 
 
 class Translation:
-    def __init__(self, declarations: Declarations, probed: dict[str, str]) -> None:
+    def __init__(self, declarations: Declarations, probed: dict[str, str], is_program: bool = False) -> None:
         self.declarations, self.parse = declarations, declarations.parse
         self.soundness = Soundness(self.parse)
         self.layouts = Layouts(self.soundness)
@@ -54,11 +54,11 @@ class Translation:
         self._dynamic_shared: Buffer | None = None
         self._probed = probed
         self._kernels: dict[Node, tuple[Entry, list[Node]]] = {}  # and the variables that each uses
-        self.on_host = self.is_program = False
+        self.on_host, self.is_program = False, is_program
 
     def entry(self, function: Node, name: str) -> Entry:
         function = function.definition or function
-        self.on_host = kind_of(function) == "host"
+        self.on_host, known_to_be_program = kind_of(function) == "host", self.is_program
         try:
             self.soundness.require(function)
             signature = self._signature(function, name)
@@ -66,6 +66,10 @@ class Translation:
         except SourceError as error:
             raise _placed(error, self.parse.span(function)) from None
         self._drain()
+        if self.is_program and not known_to_be_program:  # a program's `memcpy` is lowered differently
+            again = Translation(self.declarations, self._probed, is_program=True)
+            again.finder = self.finder
+            return again.entry(function, name)
         result, types = function.type.result, function.type.parameters
         slots = [
             Slot(*parameter, type.is_aggregate) for parameter, type in zip(signature.parameters, types, strict=True)
@@ -86,7 +90,7 @@ class Translation:
         kernel, self.is_program = kernel.definition or kernel, True
         if kernel not in self._kernels:
             own = Translation(self.declarations, self._probed)
-            own.finder = self.finder
+            own.finder, own.closures = self.finder, self.closures
             arguments = ", ".join(text or "_" for text in kernel.template_arguments) if kernel.template else ""
             name = f"{kernel.qualified_name}<{arguments}>" if arguments else kernel.qualified_name
             self._kernels[kernel] = own.entry(kernel, name), list(own._settable())
@@ -95,6 +99,8 @@ class Translation:
     def _signature(self, function: Node, name: str) -> Signature:
         parameters = []
         for at, (node, type) in enumerate(zip(function.arguments, function.type.parameters, strict=True)):
+            if type.referent.is_record and type.referent.declaration.qualified_name == "std::vector":
+                raise refusal(f"'{node.name}' is a std::vector, which only a local variable may be", "Take a pointer.")
             ctype = self.layouts.describe(type)
             if isinstance(ctype, PointerType):
                 ctype = ctype._replace(restrict=node.type.restrict)
@@ -240,7 +246,7 @@ class Translation:
         if not is_table and not (is_settable(variable) and variable.qualified_name in self.declarations.variables):
             raise refusal(
                 f"the static variable '{variable.name}' is not supported",
-                "Make it const, or declare it __device__ or __constant__ outside any function or template.",
+                "Make it const or a parameter, or declare it __device__ or __constant__ outside any function.",
             )
         ctype = self.layouts.of(variable.type)
         buffer = new_buffer(

@@ -6,7 +6,7 @@ import json
 
 from retrograde.analysis.flow import accesses_by_buffer, read_by, written_by, written_in
 from retrograde.compiler import as_launch, usage_of
-from retrograde.hosts.code import floats_among
+from retrograde.hosts.code import INTEGERS, floats_among
 from retrograde.hosts.reach import reach_function, steps_of
 from retrograde.ir.core import Buffer, Entry, Region, Space, Value, used_in
 from retrograde.ir.launch import Launch
@@ -18,7 +18,7 @@ from retrograde.passes.normalise import dissolve_custom_calls
 from retrograde.passes.simplify import simplify
 
 
-def describe_kernel(entry: Entry, number: int) -> str:
+def describe_kernel(entry: Entry, number: int, integers: bool) -> str:
     """Defines `kernel_N` and `reach_N`."""
     launch, signature = as_launch(entry), entry.signature
     usage, counted = usage_of(launch), _with_counted_loops(launch)
@@ -35,11 +35,13 @@ def describe_kernel(entry: Entry, number: int) -> str:
     for at, (argument, (name, ctype)) in enumerate(zip(launch.arguments, declared, strict=True)):
         own = accesses.get(argument, []) if isinstance(argument, Buffer) else []
         floats = floats_among(op.type for op in own) or floats_among(scalars_in(ctype))
+        floats = floats or (INTEGERS.get(own[0].type, 0) if integers and own else 0)
         is_read = at in usage.loaded or any(isinstance(op, Atomic) and not op.adds for op in own)
         flags = (
             isinstance(argument, Buffer),
             is_read,
             at in usage.written,
+            any(op.writes and not op.type.is_float for op in own),
             argument in late,
             argument in in_a_later_pass,
         )

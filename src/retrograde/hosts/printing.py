@@ -24,7 +24,8 @@ _OWN_NAMES = "run arguments results pointers seeds adjoints operands shape read 
 
 
 @compilation
-def print_host(entry: HostEntry) -> HostCode:
+def print_host(entry: HostEntry, integers: bool = False) -> HostCode:
+    """With `integers`, the kernels' arrays of `int` have adjoints too."""
     body = inlined(entry.function, forward_mode=False)
     body.params = [*body.params, *entry.variables]
     if any(value.type is POINTER for value in body.yields):
@@ -54,7 +55,7 @@ def print_host(entry: HostEntry) -> HostCode:
     head = (
         "inline void record(Run& run, [[maybe_unused]] const Operand* arguments, [[maybe_unused]] Operand* results) {"
     )
-    kernels = [describe_kernel(kernel, number) for number, kernel in enumerate(entry.kernels)]
+    kernels = [describe_kernel(kernel, number, integers) for number, kernel in enumerate(entry.kernels)]
     positions = frozenset(at for at, param in enumerate(body.params) if param in on_device)
     return HostCode("\n".join([*kernels, head, *out.lines, "}\n"]), tuple(out.places), positions, allocates)
 

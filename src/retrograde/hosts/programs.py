@@ -17,7 +17,7 @@ from retrograde.hosts.code import HostCode, Site, floats_among
 from retrograde.hosts.launches import LaunchedKernel, Launcher
 from retrograde.hosts.placement import MixedCall, available_memory, choose_device
 from retrograde.ir.numbers import convert, from_bytes, to_bytes
-from retrograde.ir.types import PointerType, Scalar, leaves, scalars_in, size_of
+from retrograde.ir.types import CType, PointerType, Scalar, leaves, scalars_in, size_of
 from retrograde.objects import decode
 from retrograde.request import Request
 from retrograde.runtime.arrays import SCALARS
@@ -79,10 +79,9 @@ class HostProgram:
         for at, (variable, setting) in enumerate(
             zip(self.signature.variables, settings, strict=True), len(self.leaves)
         ):
-            address, floats = setting.address(index, stream), floats_among(scalars_in(variable.type))
-            inputs[at] = bridge.Input(
-                variable.name.encode(), address, len(setting.data), is_pointer=True, space=bridge.DEVICE, floats=floats
-            )
+            inputs[at] = bridge.Input(variable.name.encode(), setting.address(index, stream), len(setting.data))
+            inputs[at].is_pointer, inputs[at].space = True, bridge.DEVICE
+            _describe_elements(inputs[at], variable.type)
         result = self.execute(inputs, Backend(index, stream, call.like, self.launcher))
         for at, place in adjoint_at.items():
             if isinstance(type := self.leaves[at].type, Scalar):
@@ -133,7 +132,7 @@ class HostProgram:
             given.adjoint = call.values[adjoint_at[at]] if at in adjoint_at else 0
             given.read_only = not array.writable
             given.space = bridge.BOTH if device == CPU else bridge.HOST if array.device == CPU else bridge.DEVICE
-            given.floats = floats_among(scalars_in(type.pointee or SCALARS.get(array.dtype)))
+            _describe_elements(given, type.pointee or SCALARS.get(array.dtype))
         return given
 
     def execute(self, inputs: ctypes.Array[bridge.Input], backend: Backend) -> Any:
@@ -167,6 +166,11 @@ class HostProgram:
         if not cause:
             return KeyboardInterrupt()  # only that stops a callback before it can note a failure
         return SourceError(site.span, cause, site.advice) if site.span else Error(cause)
+
+
+def _describe_elements(given: bridge.Input, element: CType | None) -> None:
+    scalars = scalars_in(element)
+    given.floats, given.has_integers = floats_among(scalars), not all(scalar.is_float for scalar in scalars)
 
 
 def _add_to(call: Call, place: int, type: Scalar, amount: float) -> None:

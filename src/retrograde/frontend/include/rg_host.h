@@ -5,6 +5,7 @@
 #pragma clang force_cuda_host_device begin
 #include <initializer_list>
 #pragma clang force_cuda_host_device end
+#include "rg_messages.h"
 
 namespace std {
 template <class Key, class T> class map;
@@ -136,6 +137,12 @@ template <class T, class U, class Sum> Sum inner_product(T* first, T* last, U* o
   for (; first != last; ++first) sum = sum + *first * *other++;
   return sum;
 }
+template <class T> void reverse(T* first, T* last) {
+  for (; last - first > 1; ++first) {
+    const T kept = *--last;
+    *last = *first, *first = kept;
+  }
+}
 template <class T> T* max_element(T* first, T* last) {
   T* best = first;
   for (; first != last; ++first) best = *best < *first ? first : best;
@@ -146,51 +153,4 @@ template <class T> T* min_element(T* first, T* last) {
   for (; first != last; ++first) best = *first < *best ? first : best;
   return best;
 }
-
-// Enough for messages.
-class string {
- public:
-  string(const char* text = "") : text_(text) {}
-  const char* c_str() const { return text_; }
-  size_t size() const {
-    size_t size = 0;
-    while (text_[size]) ++size;
-    return size;
-  }
-  string& operator+=(const string& other) {
-    const size_t own = size(), added = other.size();
-    char* const joined = (char*)malloc(own + added + 1);
-    __rg_copy(joined, text_, own), __rg_copy(joined + own, other.text_, added);
-    return text_ = joined, *this;
-  }
-
- private:
-  const char* text_;
-};
-inline string operator+(string a, const string& b) { return a += b; }
-inline string to_string(long long number) {
-  char* text = (char*)malloc(24) + 23;
-  for (long long rest = number; rest || !*text; rest /= 10) *--text = '0' + (rest < 0 ? -(rest % 10) : rest % 10);
-  if (number < 0) *--text = '-';
-  return text;
-}
-
-struct exception {};
-#define RG_ERROR(name) struct name : exception { explicit name(const string&); };
-RG_ERROR(runtime_error) RG_ERROR(logic_error) RG_ERROR(invalid_argument) RG_ERROR(out_of_range)
-#undef RG_ERROR
-struct bad_alloc : exception {};
-
-struct __rg_stream {
-  bool is_for_errors;
-#define RG_PRINT(type, format) \
-  const __rg_stream& operator<<(type value) const { return fprintf(is_for_errors ? (FILE*)stderr : stdout, format, value), *this; }
-  RG_PRINT(const char*, "%s") RG_PRINT(char, "%c") RG_PRINT(int, "%d") RG_PRINT(unsigned, "%u") RG_PRINT(double, "%g")
-  RG_PRINT(long, "%ld") RG_PRINT(unsigned long, "%lu") RG_PRINT(long long, "%lld") RG_PRINT(unsigned long long, "%llu")
-#undef RG_PRINT
-  const __rg_stream& operator<<(const string& text) const { return *this << text.c_str(); }
-};
-using ostream = const __rg_stream;
-constexpr __rg_stream cout{false}, cerr{true}, clog{true};
-constexpr char endl[] = "\n", flush[] = "";
 }

@@ -68,7 +68,8 @@ template <class T> RG_CALL(cudaMemcpyFromSymbolAsync, (void* to, T& symbol, size
 template <class T> RG_CALL(cudaGetSymbolAddress, (void** address, T& symbol), *address = (void*)&symbol)
 RG_CALL(cudaMemPrefetchAsync, (const void*, size_t, int, cudaStream_t = 0))
 
-RG_CALL(cudaDeviceSynchronize, ()) RG_CALL(cudaThreadSynchronize, ()) RG_CALL(cudaGetLastError, ()) RG_CALL(cudaPeekAtLastError, ())
+RG_CALL(cudaDeviceSynchronize, ()) RG_CALL(cudaThreadSynchronize, ()) RG_CALL(cudaDeviceReset, ())
+RG_CALL(cudaGetLastError, ()) RG_CALL(cudaPeekAtLastError, ())
 inline const char* cudaGetErrorString(cudaError_t error) { return error ? (const char*)"unknown error" : "no error"; }
 inline const char* cudaGetErrorName(cudaError_t error) { return error ? (const char*)"cudaErrorUnknown" : "cudaSuccess"; }
 

@@ -80,6 +80,7 @@ struct Input {
     bool may_free;  // if the function frees this device array, so does the back end
     Space space;
     Floats floats;
+    bool has_integers;  // its elements hold anything but floats
 };
 
 struct Options {

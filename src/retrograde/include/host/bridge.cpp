@@ -20,11 +20,26 @@ public:
     void add(void* to, const void* from, Size bytes, Floats type) override { ask(ADD, bits(to), bits(from), bytes, type); }
     void synchronize() override { ask(SYNCHRONIZE); }
     void launch(const Launch& launch) override { ask(LAUNCH, launch); }
-    bool prepare(Launch& launch) override { return (launch.plan = int(ask(PREPARE, launch))) % 2; }
     [[noreturn]] void refuse(const Launch& launch) override { ask(PULL_BACK, launch), std::abort(); }
     void pull_back(const Launch& launch) override { ask(PULL_BACK, launch); }
 
+    // A time loop asks the same again and again, and Python takes longer to answer than a small kernel to run.
+    bool prepare(Launch& launch) override {
+        const Shape& shape = launch.shape;
+        std::vector<Bits> key{Bits(launch.kernel), Bits(shape.shared)};
+        for (int axis = 0; axis < 3; ++axis) key.push_back(Bits(shape.grid[axis]) << 32 | shape.block[axis]);
+        for (const Argument& one : launch.arguments)
+            key.insert(key.end(), {one.value, Bits(one.size), bits(one.adjoint), Bits(one.named + 2 * one.reaches_back)});
+        if (const auto known = prepared.find(key); known != prepared.end()) return (launch = known->second).plan % 2;
+        launch.plan = int(ask(PREPARE, launch));
+        if (prepared.size() > MOST_REMEMBERED) prepared.clear();
+        prepared.emplace(std::move(key), launch);
+        return launch.plan % 2;
+    }
+
 private:
+    static constexpr size_t MOST_REMEMBERED = 1024;
+
     Size ask(Service service, Bits a = 0, Bits b = 0, Bits c = 0, Bits d = 0) {
         answer = -1;
         serve(service, a, b, c, d);
@@ -38,6 +53,7 @@ private:
 
     Serve serve;
     Size& answer;
+    std::map<std::vector<Bits>, Launch> prepared;
 };
 
 struct Outcome {

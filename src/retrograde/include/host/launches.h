@@ -34,11 +34,11 @@ public:
             argument.size = std::max(reach.end - place.offset, Size(0));
             argument.reaches_back = reach.begin < place.offset;
             if (reach.empty()) parts[at].place = {};
-            else if (parameter.written) written.push_back(given.block), Machine::note_write(*place.block, parameter.floats);
+            else if (parameter.written) written.push_back(given.block), Machine::note_write(*place.block, parameter.floats, parameter.writes_integers);
         }
         for (Block* block : written) {
             if (!block->twin) continue;
-            Machine::note_write(*block, 0);
+            Machine::note_write(*block, 0, false);
             block->host_is_newer = false, block->device_is_newer = true;
         }
     }

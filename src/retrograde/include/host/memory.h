@@ -36,10 +36,10 @@ struct Block {
     bool read_only = false, may_free = false;
     Size writes = 0;
 
-    Floats floats = 0;
+    Floats floats = 0;  // the types that it may hold
+    bool has_integers = false;
     bool varied = false;  // some of it may depend on a named input
     bool useful = false;  // some of it may reach a named output
-    int bits_site = -1;   // where its floats were first treated as integers
     std::set<Size> float_starts;  // the offsets from which whole arrays of floats were written
     char* shadow = nullptr;
     Owned shadow_memory;
@@ -134,6 +134,7 @@ public:
         if (type & (type - 1)) throw Failure{"this memory mixes floats of several types, whose adjoints cannot be added"};
         if (!type || !bytes) return;
         if (on_device) return backend.add(to, from, bytes, type);
+        if (type == I32) return add_on_host<unsigned>(to, from, bytes);
         if (type == F32) return add_on_host<float>(to, from, bytes);
         if (type == F64) return add_on_host<double>(to, from, bytes);
         for (Size at = 0; at + 2 <= bytes; at += 2) put(to + at, type, get(to + at, type) + get(from + at, type));

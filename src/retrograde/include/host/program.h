@@ -9,8 +9,8 @@ namespace rg::host {
 using Bits = unsigned long long;  // any scalar or address, in the low bytes
 using Id = unsigned;              // a number's place on the tape; 0 for one that depends on no named input
 
-// A set of floating-point types.
-enum : unsigned char { F16 = 1, BF16 = 2, F32 = 4, F64 = 8 };
+// A set of the types that have adjoints. As in Clad, an array of `int` may, through copies and kernels.
+enum : unsigned char { F16 = 1, BF16 = 2, F32 = 4, F64 = 8, I32 = 16 };
 using Floats = unsigned char;
 
 enum class Space : unsigned char { host, device, both };  // managed and pinned memory are `both`
@@ -19,7 +19,7 @@ enum class Space : unsigned char { host, device, both };  // managed and pinned 
 struct Parameter {
     const char* name;
     Floats floats;  // a scalar's type, or those that an array is accessed or else declared as
-    bool is_pointer, loaded, written;
+    bool is_pointer, loaded, written, writes_integers;
     // These matter if it overlaps another array.
     bool loaded_late;             // after a write to another
     bool loaded_in_a_later_pass;  // of a loop that writes to another
@@ -65,7 +65,6 @@ public:
     virtual Id load(const void* address, Size bytes, Floats type) = 0;
     virtual void store(void* address, Size bytes, Floats type, Id id) = 0;
     virtual void store_pointer(void* address, const void* pointer) = 0;
-    virtual void treat_as_bits(const void* address) = 0;
 
     virtual void* allocate(Size bytes, Space space) = 0;
     virtual void* table(const void* contents, Size bytes) = 0;

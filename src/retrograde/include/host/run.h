@@ -38,12 +38,16 @@ public:
 
     Id load(const void* address, Size bytes, Floats type) override {
         const Place place = on_host(address, bytes, "reads");
+        if (place.block->varied && place.block->floats & I32) fail("host code cannot differentiate integers: use floats");
+        const auto is_zero = [](char byte) { return !byte; };  // as is an integer that was only cleared
+        if (!type && place.block->varied && !place.block->has_integers && !std::all_of(place.address(), place.address() + bytes, is_zero))
+            fail("this reads floats that have a derivative as integers or bytes, which loses it: use memcpy, or a pointer to floats");
         return type && place.block->varied && machine.records ? tape.load(place, type) : 0;
     }
 
     void store(void* address, Size bytes, Floats type, Id id) override {
         const Place place = on_host(address, bytes, "writes");
-        Machine::note_write(*place.block, type);
+        Machine::note_write(*place.block, type, !type);
         if (id && !type) fail("a float's bits are stored as another type's, which loses its derivative");
         if (id) tape.vary(*place.block);
         if (place.block->varied && machine.records) type ? tape.store(place, type, id) : tape.clear(place, bytes);
@@ -54,10 +58,6 @@ public:
         if (block.argument && pointer) fail(("this gives the caller a pointer through " + block.describe() + ", but what the "
                                              "function allocates is freed when it ends: let the caller allocate").c_str());
         store(address, sizeof pointer, 0, 0);
-    }
-
-    void treat_as_bits(const void* address) override {
-        if (address) memory.find(address, 0, "converts a pointer to").block->bits_site = site;
     }
 
     void* allocate(Size bytes, Space space) override { return machine.allocate(bytes, space).base; }
@@ -160,6 +160,7 @@ private:
             }
             last->read_only |= input->read_only;
             last->floats |= input->floats;
+            last->has_integers |= input->has_integers;
             if (adjoint && input->floats) last->float_starts.insert(base - last->base);
         }
         return arguments;
@@ -171,9 +172,6 @@ private:
         for (const Operand& result : results) tape.use(result.id), tape.accumulate(result.id, 1);
         tape.mark(site);
         site = -1;
-        for (const Block& block : memory.all())
-            if (block.bits_site >= 0 && (block.varied || (block.twin && block.twin->varied)))
-                throw Failure{"this treats floats that have a derivative as integers, which loses it", block.bits_site};
         machine.history.turn();
         tape.reverse(site);
     }

@@ -51,17 +51,18 @@ public:
         return {block.twin, place.offset};
     }
 
-    static void note_write(Block& block, Floats floats) {
+    static void note_write(Block& block, Floats floats, bool integers) {
         if (block.read_only) throw Failure{"this writes to " + block.describe() + ", which is read-only"};
         ++block.writes;
         block.floats |= floats;
+        block.has_integers |= integers;
         block.host_is_newer = true;
     }
 
     void copy(Place to, Place from, Size bytes) {
         Block &target = *to.block, &source = *from.block;
         if (bytes == target.size && &target != &source && !target.varied) target.floats = 0;
-        note_write(target, source.floats);
+        note_write(target, source.floats, source.has_integers);
         if (target.on_device() && remembers) remember_copy(to, from, bytes);
         memory.copy(to.address(), target.on_device(), from.address(), source.on_device(), bytes);
         if (!records || !(source.varied || target.varied)) return;
@@ -71,7 +72,7 @@ public:
 
     void fill(Place to, int byte, Size bytes) {
         Block& target = *to.block;
-        note_write(target, 0);
+        note_write(target, 0, byte != 0);
         if (target.on_device() && remembers)
             remember({replacing(to, bytes)}, [=, &backend = backend](char* const* at) { backend.fill(at[0] + to.offset, byte, bytes); });
         memory.fill(to.address(), target.on_device(), byte, bytes);
