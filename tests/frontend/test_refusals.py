@@ -184,3 +184,12 @@ def test_a_use_of_a_broken_declaration_is_never_dropped(statement):
 def test_a_statement_that_would_overrun_clangs_stack():
     with pytest.raises(rg.SourceError, match=r"<source>:2:.*100,000 operators"):
         rg.compile(f"{KERNEL} {{\n *y = {'- ' * 100_001}1; }}")
+
+
+def test_a_macro_may_have_a_name_that_our_headers_use():
+    source = """#define N 2
+        #define first 0
+        #include <cuda_fp16.h>
+        #include <vector>
+        __device__ T scaled(T x) { return N * x + first; }"""
+    assert rg.compile(source, defines={"T": "float"}).scaled(1.5) == 3

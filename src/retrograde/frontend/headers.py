@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from retrograde.source_file import read_source
 
 FOLDER = Path(__file__).parent / "include"
 TOOLKIT, STANDARD = FOLDER / "toolkit", FOLDER / "standard"  # these exist only in the parser's memory
+FIRST = STANDARD / "rg_first.h"  # it includes the prelude, and what the sources use without including it
 
 # Our header, and the names that it stands in for. The first match counts. These hide any real ones in `include_dirs`.
 _TOOLKIT_HEADERS = {
@@ -50,6 +52,7 @@ _NAMED = {
     "initializer_list": (r"for\s*\([^;()]*:\s*\{",),
 }
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*([<"])([^>"\n]+)[>"]', re.MULTILINE)
+_DEFINED = re.compile(r"#[ \t]*define[ \t]+(\w+)")
 _SPACED_LAUNCH = re.compile(r"<<[ \t]+<(?=[^;]*?>>[ \t]*>)|>>[ \t]+>(?=\s*\()")
 _SPECIAL_REGISTER = re.compile(r'("mov\.\w+\s+%\d+\s*,\s*%)(?=[a-z])')
 
@@ -82,6 +85,17 @@ class Sources:
         if self.mention("ValueAndPushforward") and not self.mention(r"struct\s+ValueAndPushforward"):
             self.implied.append("rg_clad.h")
 
+    def shielded(self, defines: Iterable[str]) -> dict[str, str]:
+        """The stand-ins and FIRST, each with those of the user's macros set aside that would spoil our headers."""
+        macros = {name.partition("(")[0] for name in defines}
+        macros.update(name for text in self.texts.values() for name in _DEFINED.findall(text))
+        clashing = sorted(macros & _our_names()) if macros else []
+        before = "".join(f'#pragma push_macro("{name}")\n#undef {name}\n' for name in clashing)
+        after = "".join(f'#pragma pop_macro("{name}")\n' for name in clashing)
+        first = "".join(f"#include <{header}>\n" for header in (FOLDER / "prelude.h", *self.implied))
+        texts = self.stand_ins | {str(FIRST): first}
+        return {path: f"{before}{text}\n{after}" if text else text for path, text in texts.items()}
+
     def mention(self, *patterns: str) -> bool:
         return any(re.search(pattern, text) for pattern in patterns for text in self.texts.values())
 
@@ -101,6 +115,14 @@ class Sources:
                     continue  # clang reports it, if the line is not under a false `#if`
                 found.append(header)
         return found
+
+
+@functools.cache
+def _our_names() -> frozenset[str]:
+    """The words in our headers, except the macros that they define or test."""
+    text = "\n".join(path.read_text(encoding="utf-8") for path in FOLDER.glob("*.h"))
+    tested = " ".join(re.findall(r"#\s*(?:if|elif)\w*(.*)", text))
+    return frozenset(re.findall(r"\w+", text)) - {*_DEFINED.findall(text), *re.findall(r"\w+", tested)}
 
 
 def _stand_in_for(name: str) -> str | None:

@@ -68,7 +68,8 @@ class Parse:
         self.sources = sources
         index, unit = clang.createIndex(0, 0), c_void_p()
         weakref.finalize(self, _dispose, index, unit).atexit = False
-        texts = sources.stand_ins | sources.texts | {sources.path: f"{sources.texts[sources.path]}\n\n{probes}"}
+        texts = sources.shielded(defines) | sources.texts
+        texts |= {sources.path: f"{sources.texts[sources.path]}\n\n{probes}"}
         encoded = [(os.fsencode(path), text.encode(errors="replace")) for path, text in texts.items()]
         files = (CXUnsavedFile * len(encoded))(*(CXUnsavedFile(path, data, len(data)) for path, data in encoded))
         flags = [os.fsencode(flag) for flag in _flags(sources, defines)]
@@ -184,9 +185,7 @@ def _flags(sources: headers.Sources, defines: Mapping[str, str]) -> list[str]:
     flags += [f"-I{folder}" for folder in (headers.TOOLKIT, *sources.include_dirs)]
     for folder in (headers.FOLDER, headers.STANDARD, native_folder() / "libcxx", native_folder() / "resource/include"):
         flags += ["-isystem", str(folder)]
-    for header in ("prelude.h", *sources.implied):
-        flags += ["-include", str(headers.FOLDER / header) if header.endswith(".h") else header]
-    return flags + [f"-D{name}={value}" for name, value in defines.items()]
+    return [*flags, "-include", str(headers.FIRST), *(f"-D{name}={value}" for name, value in defines.items())]
 
 
 def _diagnostic(handle: int) -> Diagnostic:

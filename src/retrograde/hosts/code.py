@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from retrograde.errors import Span
-from retrograde.ir.types import BF16, F16, F32, F64, I32, Scalar
+from retrograde.ir.types import BF16, F16, F32, F64, I32, I64, Scalar
 
 FLOATS = {F16: 1, BF16: 2, F32: 4, F64: 8}  # as in include/host/program.h
-INTEGERS = {I32: 16}
+INTEGERS = {I32: 16, I64: 32}
 
 
 def floats_among(scalars: Iterable[Scalar]) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Container
 
 from retrograde.analysis.flow import accesses_by_buffer, read_by, written_by, written_in
 from retrograde.compiler import as_launch, usage_of
@@ -18,7 +19,7 @@ from retrograde.passes.normalise import dissolve_custom_calls
 from retrograde.passes.simplify import simplify
 
 
-def describe_kernel(entry: Entry, number: int, integers: bool) -> str:
+def describe_kernel(entry: Entry, number: int, integers: Container[int]) -> str:
     """Defines `kernel_N` and `reach_N`."""
     launch, signature = as_launch(entry), entry.signature
     usage, counted = usage_of(launch), _with_counted_loops(launch)
@@ -35,7 +36,7 @@ def describe_kernel(entry: Entry, number: int, integers: bool) -> str:
     for at, (argument, (name, ctype)) in enumerate(zip(launch.arguments, declared, strict=True)):
         own = accesses.get(argument, []) if isinstance(argument, Buffer) else []
         floats = floats_among(op.type for op in own) or floats_among(scalars_in(ctype))
-        floats = floats or (INTEGERS.get(own[0].type, 0) if integers and own else 0)
+        floats = floats or (sum(INTEGERS.get(type, 0) for type in scalars_in(ctype)) if at in integers else 0)
         is_read = at in usage.loaded or any(isinstance(op, Atomic) and not op.adds for op in own)
         flags = (
             isinstance(argument, Buffer),

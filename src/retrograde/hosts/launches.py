@@ -17,6 +17,7 @@ from retrograde.request import Request
 from retrograde.runtime.arrays import Array
 from retrograde.runtime.device import Triple, get_device, layout
 from retrograde.runtime.host import Executable
+from retrograde.runtime.memo import Memo
 from retrograde.variants import Variants
 
 if TYPE_CHECKING:
@@ -55,8 +56,8 @@ class Launcher:
         self.bfloats = [at for at, type in enumerate(self.types) if type is BF16]
         self.layout = struct.Struct("=" + "".join(f"{layout([t])}{8 - t.size}xqQ???5x" for t in self.types))
         self.variants = Variants(function)
-        self.shapes: dict[bytes, tuple[Triple, Triple, int]] = {}
-        self.plans: dict[object, Plan] = {}
+        self.shapes: Memo[tuple[Triple, Triple, int]] = Memo(_MOST_REMEMBERED)
+        self.plans: Memo[Plan] = Memo(_MOST_REMEMBERED)
 
     def read(
         self, shape_at: int, arguments_at: int
@@ -66,9 +67,7 @@ class Launcher:
         shape = self.shapes.get(data)
         if shape is None:
             numbers = _SHAPE.unpack(data)
-            if len(self.shapes) > _MOST_REMEMBERED:
-                self.shapes.clear()
-            shape = self.shapes[data] = launch_shape(numbers[:3], numbers[3:6], numbers[6])
+            shape = self.shapes.keep(data, launch_shape(numbers[:3], numbers[3:6], numbers[6]))
         fields = self.layout.unpack(ctypes.string_at(arguments_at, self.layout.size))
         values = list(fields[::6])
         for at in self.bfloats:
@@ -90,13 +89,11 @@ class Launcher:
             named = tuple(at for at, is_named in enumerate(fields[3::6]) if is_named)
             backwards = {at for at, reaches_back in enumerate(fields[5::6]) if reaches_back}
             request = self.options._replace(named=named, null=null, aligned=aligned)
-            if len(self.plans) > _MOST_REMEMBERED:
-                self.plans.clear()
             try:
                 plan = self.choose(request, device, shape, values, sizes, backwards), named
             except SourceError as error:
                 plan = error  # it matters only if a named output turns out to depend on this launch
-            self.plans[key] = plan
+            self.plans.keep(key, plan)
         if not isinstance(plan, Error):
             arguments = (Argument * len(self.types)).from_address(arguments_at)
             for at in plan[0].program.used:

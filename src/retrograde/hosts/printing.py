@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from retrograde.analysis.flow import merges, reachable
 from retrograde.emit.statements import Statements
@@ -24,8 +24,8 @@ _OWN_NAMES = "run arguments results pointers seeds adjoints operands shape read 
 
 
 @compilation
-def print_host(entry: HostEntry, integers: bool = False) -> HostCode:
-    """With `integers`, the kernels' arrays of `int` have adjoints too."""
+def print_host(entry: HostEntry, integers: Sequence[Container[int]] = ()) -> HostCode:
+    """`integers` has, for each kernel, the positions of the integer arguments that have adjoints."""
     body = inlined(entry.function, forward_mode=False)
     body.params = [*body.params, *entry.variables]
     if any(value.type is POINTER for value in body.yields):
@@ -55,7 +55,10 @@ def print_host(entry: HostEntry, integers: bool = False) -> HostCode:
     head = (
         "inline void record(Run& run, [[maybe_unused]] const Operand* arguments, [[maybe_unused]] Operand* results) {"
     )
-    kernels = [describe_kernel(kernel, number, integers) for number, kernel in enumerate(entry.kernels)]
+    kernels = [
+        describe_kernel(kernel, number, integers[number] if integers else ())
+        for number, kernel in enumerate(entry.kernels)
+    ]
     positions = frozenset(at for at, param in enumerate(body.params) if param in on_device)
     return HostCode("\n".join([*kernels, head, *out.lines, "}\n"]), tuple(out.places), positions, allocates)
 

@@ -87,6 +87,7 @@ public:
         while (!cuts.empty() && cuts.back() > step) cuts.pop_back();
         const auto is_missing = [](const Use& use) { return !use.wanted.empty() && !use.before->origin; };
         while (std::any_of(uses.begin(), uses.end(), is_missing)) {
+            drop_spare_versions();
             const Size from = cuts.back(), to = next_checkpoint(from, step);
             if (to == from) return repeat(from, step, true);
             cuts.push_back(to);
@@ -163,9 +164,13 @@ private:
         for (size_t at = 0; 2 * at < cuts.size(); ++at) cuts[at] = cuts[2 * at];
         cuts.resize((cuts.size() + 1) / 2);
         spacing *= 2;
+        drop_spare_versions();
+        return true;
+    }
+
+    void drop_spare_versions() {
         for (Version* version : std::vector<Version*>(held.begin(), held.end()))
             if (!must_hold(*version)) drop(*version);
-        return true;
     }
 
     // The most bytes that repeating these steps holds at once, if it keeps nothing.

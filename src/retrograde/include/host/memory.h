@@ -135,14 +135,16 @@ public:
         if (!type || !bytes) return;
         if (on_device) return backend.add(to, from, bytes, type);
         if (type == I32) return add_on_host<unsigned>(to, from, bytes);
+        if (type == I64) return add_on_host<Bits>(to, from, bytes);
         if (type == F32) return add_on_host<float>(to, from, bytes);
         if (type == F64) return add_on_host<double>(to, from, bytes);
         for (Size at = 0; at + 2 <= bytes; at += 2) put(to + at, type, get(to + at, type) + get(from + at, type));
     }
 
-    static Size size_of(Floats type) { return type == F64 ? 8 : type == F32 ? 4 : 2; }
+    static Size size_of(Floats type) { return type & (F64 | I64) ? 8 : type & (F32 | I32) ? 4 : 2; }
 
     static double get(const char* address, Floats type) {
+        if (type & (I32 | I64)) return type == I32 ? read<int>(address) : double(read<Size>(address));
         if (type == F64) return read<double>(address);
         return type == F32 ? read<float>(address) : type == F16 ? float(read<half>(address)) : float(read<bfloat16>(address));
     }

@@ -9,8 +9,8 @@ namespace rg::host {
 using Bits = unsigned long long;  // any scalar or address, in the low bytes
 using Id = unsigned;              // a number's place on the tape; 0 for one that depends on no named input
 
-// A set of the types that have adjoints. As in Clad, an array of `int` may, through copies and kernels.
-enum : unsigned char { F16 = 1, BF16 = 2, F32 = 4, F64 = 8, I32 = 16 };
+// A set of the types that have adjoints. As in Clad, an array of integers may, through copies and kernels.
+enum : unsigned char { F16 = 1, BF16 = 2, F32 = 4, F64 = 8, I32 = 16, I64 = 32 };
 using Floats = unsigned char;
 
 enum class Space : unsigned char { host, device, both };  // managed and pinned memory are `both`

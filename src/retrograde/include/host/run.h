@@ -38,7 +38,7 @@ public:
 
     Id load(const void* address, Size bytes, Floats type) override {
         const Place place = on_host(address, bytes, "reads");
-        if (place.block->varied && place.block->floats & I32) fail("host code cannot differentiate integers: use floats");
+        if (place.block->varied && place.block->floats & (I32 | I64)) fail("host code cannot differentiate integers: use floats");
         const auto is_zero = [](char byte) { return !byte; };  // as is an integer that was only cleared
         if (!type && place.block->varied && !place.block->has_integers && !std::all_of(place.address(), place.address() + bytes, is_zero))
             fail("this reads floats that have a derivative as integers or bytes, which loses it: use memcpy, or a pointer to floats");
