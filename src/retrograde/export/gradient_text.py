@@ -22,12 +22,17 @@ _SLOTS = 128  # `Run::SLOTS`
 _PRIVATE = """\
 #pragma nv_diagnostic push
 #pragma nv_diag_suppress declared_but_not_referenced, set_but_not_used, unsigned_compare_with_zero
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wunused-but-set-variable"
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+#pragma GCC diagnostic ignored "-Wunused-variable"
 namespace {name} {{
 namespace {{
 
 {text}
 }}  // namespace
 }}  // namespace {name}
+#pragma GCC diagnostic pop
 #pragma nv_diagnostic pop
 """
 

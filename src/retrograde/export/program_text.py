@@ -97,7 +97,7 @@ def program_text(lower: Callable[[], Entry], named: Sequence[int], options: Opti
         arguments_struct(members) + "\n",
         "inline std::vector<rg::host::Operand> execute(Arguments a) {",
         f"  rg::program::Call call({json.dumps(signature.name)}, {'kernels' if uses_device else 'nullptr'}, sites);",
-        *(wrapped(_input(member, ctype)) for member, ctype in zip(members, types, strict=True)),
+        *(wrapped(_input(member, types[at], at >= len(body.params))) for at, member in enumerate(members)),
         f"  return call.execute(rg::host::{name}::record, {count}, {options.scratch_limit});",
         "}\n",
     ]
@@ -140,10 +140,10 @@ def _site(site: Site) -> str:
     return f"{{{', '.join(map(json.dumps, parts))}}},"
 
 
-def _input(member: Member, ctype: CType | None) -> str:
+def _input(member: Member, ctype: CType | None, is_variable: bool) -> str:
     given = [json.dumps(member.label), f"a.{member.name}"]
     given += [str(floats_among(scalars_in(ctype)))] * member.is_array + [f"a.{member.adjoint}"] * bool(member.adjoint)
-    return f"call.{'array' if member.is_array else 'scalar'}({', '.join(given)});"
+    return f"call.{'variable' if is_variable else 'array' if member.is_array else 'scalar'}({', '.join(given)});"
 
 
 class _Kernel:

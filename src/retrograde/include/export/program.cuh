@@ -83,6 +83,12 @@ class Call final : host::Backend {
         adjoints.push_back({adjoint.data, adjoint.exact ? adjoint.end : 1});
     }
 
+    // Of the module.
+    void variable(const char* name, Memory memory, host::Floats floats) {
+        array(name, memory, floats);
+        inputs.back().space = host::Space::device, inputs.back().may_free = false;
+    }
+
     // Gives the flattened result.
     std::vector<host::Operand> execute(host::Function record, int results, Size limit) {
         keep_apart();
