@@ -88,7 +88,7 @@ int main() {
     EXPECT_ERROR("must both be on the GPU", on_device_grad::execute(y.data, x.data, false, d_y.data, on_host));
     EXPECT_ERROR("an adjoint overlaps an array", on_device_grad::execute(y.data, x.data, false, d_y.data, x.data));
 
-    Device<float> all{0, 0, 2, 3, 0, 0, 1, 10};
+    Device<float> all{0, 0, 2, 3, 0, 0, 1, 10, 0, 0};
     float* const at = all.data;
     EXPECT_ERROR("do not overlap likewise", on_device_grad::execute(at, at + 2, false, at + 6, at + 4));
     on_device_grad::execute(rg::sized(at, 2), rg::sized(at + 2, 2), false, at + 6, at + 4);
