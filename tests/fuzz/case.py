@@ -1,5 +1,6 @@
 """A kernel and its launches, as plain data."""
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -31,8 +32,7 @@ class Case(NamedTuple):
 
     @property
     def parameters(self):
-        used = set(re.findall(r"\w+", self.body))
-        return {name: type for name, type in self.declared.items() if name in used}
+        return {name: type for name, type in self.declared.items() if name in _words(self.body)}
 
     @property
     def names(self):
@@ -54,6 +54,11 @@ class Case(NamedTuple):
     def source(self):
         steeper = "__device__ real steeper(real x) { return x; }\n" * ("steeper" in self.helpers)
         return f"typedef {self.real} real;\n{_NARROW[self.narrow]}{steeper}{self.text}"
+
+
+@functools.lru_cache(4)
+def _words(text):
+    return frozenset(re.findall(r"\w+", text))
 
 
 def holds_reals(type):

@@ -21,7 +21,7 @@ class Fault(NamedTuple):
 
 
 _FAULTS = [
-    Fault("a wrong partial", "autodiff.partials", '"cos": "-d * sin(x)"', '"cos": "d * sin(x)"'),
+    Fault("a wrong partial", "autodiff.partials", '"sub": "d, -d"', '"sub": "d, d"'),
     Fault(
         "a lane with no source is forgotten",
         "autodiff.shuffles",
@@ -71,6 +71,15 @@ _FAULTS = [
         'b.apply("ne", total, 0)',
         'b.apply("lt", 0, total)',
     ),
+    Fault("a custom update counts as an overwrite", "passes.normalise", "store.buffer not in read", "True"),
+    Fault("a dead adjoint is not masked", "autodiff.adjoints", "self.masked or self.alive is TRUE", "True"),
+    Fault(
+        "a 16-bit gradient starts from zero, not from its adjoint",
+        "schedule.arrays",
+        "None if fresh else named.adjoint",
+        "None",
+    ),
+    Fault("threads abreast go on after a break", "schedule.jam", 'b.apply("select", leaves, done, limit)', "limit"),
     Fault("lanes count as uniform", "analysis.uniformity", "math.gcd(run, WARP)", "WARP"),
     Fault(
         "a plan is reused at any size",

@@ -10,7 +10,7 @@ from fuzz.quick_compiler import quick_compiler
 from fuzz.shrinker import shrink
 from fuzz.worker import Worker
 
-_BATCH = 8
+_BATCH = 10
 
 
 @pytest.fixture(scope="module")
@@ -21,10 +21,19 @@ def worker(tmp_path_factory):
         yield worker
 
 
+@pytest.mark.parametrize("first", range(0, 240, _BATCH))
+def test_random_kernels_match_dual_numbers(worker, first):
+    require_right(worker, first, "cpu")
+
+
 @pytest.mark.parametrize("first", range(0, 40, _BATCH))
-def test_random_kernels_match_dual_numbers(worker, device, first):
+def test_random_kernels_match_dual_numbers_on_the_gpu(worker, gpu, first):
+    require_right(worker, first, gpu)
+
+
+def require_right(worker, first, device):
     verdicts = {seed: worker.check(generate(seed), None, device) for seed in range(first, first + _BATCH)}
-    assert {seed: verdict for seed, verdict in verdicts.items() if verdict.kind not in ("right", "unjudged")} == {}
+    assert {seed: verdict for seed, verdict in verdicts.items() if verdict.is_fault} == {}
     assert sum(verdict.kind == "right" for verdict in verdicts.values()) >= _BATCH - 2
 
 
