@@ -99,7 +99,7 @@ def test_a_kernel_without_a_gradient_is_refused_only_on_the_path(device, allocat
 
 def test_an_unknown_call_is_refused_with_the_derivative_to_write():
     with pytest.raises(rg.SourceError, match="'smooth' is declared but has no body") as caught:
-        program("smooth(b, 4);", "void smooth(float* u, int n);")
+        differentiate(program("smooth(b, 4);", "void smooth(float* u, int n);"))
     assert caught.value.span.text.strip() == "smooth(b, 4);"
     assert "void smooth_pullback(float* u, int n, float* d_u, int* d_n);" in caught.value.advice
 

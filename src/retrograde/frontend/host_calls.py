@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from retrograde.frontend.categories import callee_of
+from retrograde.frontend.cxx_types import Type
+from retrograde.frontend.declarations import kind_of
 from retrograde.frontend.frame import Frame, Place
 from retrograde.frontend.intrinsics import format_arguments
 from retrograde.frontend.kinds import Kind
-from retrograde.frontend.layout import destructors_of, refusal, scalar_of
+from retrograde.frontend.layout import Layouts, destructors_of, refusal, scalar_of
 from retrograde.frontend.lifetimes import destroy
 from retrograde.frontend.objects import default_initialize, pass_argument
 from retrograde.frontend.tree import Node
-from retrograde.ir.core import Value, const
-from retrograde.ir.hosts import KernelLaunch
-from retrograde.ir.types import I32, I64, POINTER, U64
+from retrograde.ir.core import Region, Value, const
+from retrograde.ir.hosts import External, KernelLaunch
+from retrograde.ir.types import I32, I64, POINTER, U64, PointerType
 
 # By the name that our headers declare: the method of `Run`, and the statement.
 _SERVICES = {
@@ -31,6 +33,7 @@ _SERVICES = {
     "__rg_fail": ("fail", "run.fail((const char*){0});"),
     "exit": ("fail", 'run.fail("this calls exit");'),
     "abort": ("fail", 'run.fail("this calls abort");'),
+    "time": ("time", "{r0} = run.seconds();"),
     "rand": ("rand", "{r0} = run.random();"),
     "srand": ("srand", "run.seed({0});"),
 }
@@ -90,6 +93,36 @@ def _values(f: Frame, call: Node) -> list[list[Value]]:
         value = pass_argument(f, type, argument, parameter)
         found.append(f.b.load_leaves(value, f.layouts.of(type)) if type.is_aggregate else [value])
     return found
+
+
+def external(layouts: Layouts, function: Node, body: Region) -> External | None:
+    """The call of a function that has no body here, if the run can see all that it is given and gives."""
+    signature, arrays = function.type, {}
+    types = [signature.result, *signature.parameters]
+    if function.kind != Kind.FUNCTION or function.template or kind_of(function) != "host":
+        return None
+    if any(type.is_aggregate or type.referent.is_function or _leads_on(type) for type in types):
+        return None
+    if signature.result.scalar is POINTER and not _is_handle(signature.result):
+        return None
+    for at, type in enumerate(signature.parameters):
+        if type.scalar is POINTER and not _is_handle(type):
+            pointee = None if type.pointee.is_void else layouts.of(type.pointee)
+            arrays[at] = PointerType(pointee, type.pointee.innermost.const)
+    return External(function.name, function.symbol, body.params, [value.type for value in body.yields], arrays)
+
+
+def _is_handle(pointer: Type) -> bool:
+    return pointer.pointee.is_record and pointer.pointee.size < 0
+
+
+def _leads_on(type: Type, within: bool = False) -> bool:
+    """Whether it reaches memory through a second pointer, or code through any."""
+    type = type.innermost
+    if type.is_pointer or type.is_reference:
+        return not _is_handle(type) and (within or type.pointee.is_function or _leads_on(type.pointee, True))
+    parts = (*type.fields, *(base for base, _ in type.bases)) if type.is_record else ()
+    return any(_leads_on(part.type, within) for part in parts)
 
 
 def new(f: Frame, node: Node) -> Value:

@@ -74,7 +74,7 @@ _SIGNATURES: list[tuple[Any, tuple[Any, ...], str]] = [
     (CXCursor, (CXCursor,), "getCursorReferenced getCursorDefinition getCanonicalCursor getCursorSemanticParent"),
     (CXCursor, (CXCursor,), "Cursor_getVarDeclInitializer getSpecializedCursorTemplate"),
     (CXCursor, (CXCursor, c_uint), "Cursor_getArgument"),
-    (CXString, (CXCursor,), "getCursorSpelling getCursorDisplayName Cursor_getGCCAssemblyTemplate"),
+    (CXString, (CXCursor,), "getCursorSpelling getCursorDisplayName Cursor_getMangling Cursor_getGCCAssemblyTemplate"),
     (CXString, (CXCursor, c_void_p), "getCursorPrettyPrinted"),
     (CXString, (c_int,), "getCursorKindSpelling"),
     (CXType, (CXCursor,), "getCursorType getCursorResultType getEnumDeclIntegerType"),

@@ -164,7 +164,7 @@ class Soundness:
         if library := _LIBRARY.search(error.message):
             advice = [
                 f"This part of {_LIBRARIES[library[1].lower()]} can be neither run nor differentiated. Write the step "
-                "as a kernel, or split the function here and chain the gradients of its parts."
+                "as a kernel, or wrap it in a host function that is compiled elsewhere, and give that a derivative."
             ]
         missing = [match[1] for e in self.parse.errors if (match := re.match(r"('.*') file not found", e.message))]
         unsupported = [name for name in missing if name.strip("'") in _UNSUPPORTED_HEADERS]

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from retrograde.errors import SourceError, Span
+from retrograde.frontend import host_calls
 from retrograde.frontend.adapters import Adapter, Written
 from retrograde.frontend.calls import has_this
 from retrograde.frontend.constants import Interpreter
@@ -156,6 +157,9 @@ class Translation:
         elif self.parse.is_ours(declaration.first_declaration):
             reason = declaration.annotation or "it needs the CUDA runtime or the host's library"
             raise refusal(f"'{declaration.name}' is not supported: {reason}")
+        elif self.on_host and (external := host_calls.external(self.layouts, declaration, function.body)):
+            external.advice, self.is_program = function.advice, True
+            function.body.ops, function.body.yields = [external], list(external.results)
         else:
             raise refusal(
                 f"'{declaration.name}' is declared but has no body here",

@@ -138,6 +138,11 @@ class Node:
         return text_of(clang.getCursorDisplayName(self.cursor))
 
     @property
+    def symbol(self) -> str:
+        """A function's name to the linker."""
+        return text_of(clang.Cursor_getMangling(self.cursor))
+
+    @property
     def printed(self) -> str:
         """A declaration as clang prints it."""
         return text_of(clang.getCursorPrettyPrinted(self.cursor, None))

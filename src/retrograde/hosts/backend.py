@@ -92,7 +92,8 @@ class Backend:
             _sweep(self.device.index, type).launch(grid, (_THREADS, 1, 1), 0, [target, operand, count], self.stream)
 
     def synchronize(self, *_: int) -> None:
-        self.device.synchronize(self.stream)
+        if isinstance(self.device, CudaDevice):
+            self.device.call("cuCtxSynchronize")
 
     def launch(self, kernel: int, shape: int, arguments: int, *_: int) -> None:
         self.launcher(kernel).launch(shape, arguments, self.device.index, self.stream, self.like)

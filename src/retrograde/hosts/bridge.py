@@ -7,6 +7,7 @@ import functools
 from ctypes import c_bool, c_char, c_char_p, c_double, c_int, c_int64, c_ubyte, c_uint, c_uint64, c_void_p
 from typing import Any
 
+from retrograde.errors import SourceError
 from retrograde.hosts.code import HostCode
 from retrograde.runtime.cxx import load_library
 
@@ -62,3 +63,15 @@ def load_function(name: str, code: HostCode) -> int:
         "rg::host::printed::record;\n"
     )
     return c_uint64.in_dll(load_library(name, text, ("-O1", *_FLAGS)), "rg_function").value
+
+
+def require_linked(code: HostCode) -> None:
+    process = ctypes.CDLL(None)
+    for symbol, (span, name, advice) in code.linked:
+        if not hasattr(process, symbol):
+            raise SourceError(
+                span,
+                f"'{name}' is declared but has no body here, and no library that is loaded has it",
+                "Include its definition, or first load its library with ctypes.CDLL(path, ctypes.RTLD_GLOBAL)."
+                f" A call into a library needs a derivative if a named output depends on it.\n{advice}".rstrip(),
+            )

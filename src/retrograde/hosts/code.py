@@ -31,3 +31,6 @@ class HostCode(NamedTuple):
     sites: tuple[Site, ...]
     device_arguments: frozenset[int]  # the positions of the pointers that it is seen to use as the device's
     allocates_on_device: bool
+    linked: tuple[
+        tuple[str, Site], ...
+    ]  # the symbols of the functions compiled elsewhere; each site has a name as its cause

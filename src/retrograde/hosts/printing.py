@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Container, Iterable, Sequence
 
 from retrograde.analysis.flow import merges, reachable
+from retrograde.emit.names import identifier
 from retrograde.emit.statements import Statements
 from retrograde.errors import SourceError
 from retrograde.hosts.code import HostCode, Site
 from retrograde.hosts.kernels import describe_kernel
-from retrograde.hosts.taping import PASSIVE, Enter, Leave, Obstruct, TapedLaunch, tape
+from retrograde.hosts.taping import PASSIVE, Enter, Leave, LeaveUnknown, Obstruct, TapedLaunch, tape
 from retrograde.ir.builder import rebuild
 from retrograde.ir.core import Buffer, Op, Region, Space, Value, const, free_in, substitute
-from retrograde.ir.hosts import HostEntry, KernelLaunch, Service
+from retrograde.ir.hosts import External, HostEntry, KernelLaunch, Service
 from retrograde.ir.ops import Offset, Opaque, applied
 from retrograde.ir.types import F64, POINTER
 from retrograde.limits import compilation
@@ -60,7 +62,10 @@ def print_host(entry: HostEntry, integers: Sequence[Container[int]] = ()) -> Hos
         for number, kernel in enumerate(entry.kernels)
     ]
     positions = frozenset(at for at, param in enumerate(body.params) if param in on_device)
-    return HostCode("\n".join([*kernels, head, *out.lines, "}\n"]), tuple(out.places), positions, allocates)
+    externals = {op.symbol: op for op in reversed(body.find(External))}
+    text = "\n".join([*map(_declaration, externals.values()), *kernels, head, *out.lines, "}\n"])
+    linked = tuple((symbol, Site(op.span, op.name, op.advice)) for symbol, op in externals.items())
+    return HostCode(text, tuple(out.places), positions, allocates, linked)
 
 
 def _used_on_device(body: Region) -> set[Value]:
@@ -112,8 +117,9 @@ class _Printer(Statements):
         self.define(table, f'run.table("{text}", {len(data)})')
 
     def at(self, op: Op) -> None:
-        advice = op.span.advice if op.span else ""
-        site = Site(op.span, op.cause, advice) if isinstance(op, Obstruct) else Site(op.span)
+        site = Site(op.span)
+        if isinstance(op, Obstruct | LeaveUnknown):
+            site = Site(op.span, op.cause, op.advice or (op.span.advice if op.span else ""))
         self.line(f"run.site = {self.places.setdefault(site, len(self.places))};")
 
     def opaque(self, op: Opaque) -> None:
@@ -131,9 +137,14 @@ class _Printer(Statements):
             with self.block(""):
                 self.line(f"void* const pointers[] = {{{self.listed(op.operands[: op.pointers], 'nullptr')}}};")
                 self.line(f"const Id ids[] = {{{self.listed(op.operands[op.pointers :], '0')}}};")
-                self.line(f"run.enter(pointers, {op.pointers}, ids, {len(op.operands) - op.pointers});")
+                self.line(
+                    f"run.enter(pointers, {op.pointers}, ids, {len(op.operands) - op.pointers}, {op.has_pullback:d});"
+                )
+        elif isinstance(op, External):
+            text = f"{_linked_name(op)}({self.listed(op.operands)})"
+            self.define(op.result, text) if op.results else self.line(f"{text};")
         else:
-            assert isinstance(op, Leave), op
+            assert isinstance(op, Leave | LeaveUnknown), op
             self.leave(op)
 
     def listed(self, values: Sequence[Value], otherwise: str = "") -> str:
@@ -149,16 +160,29 @@ class _Printer(Statements):
             self.line(f"reach_{op.number}(shape, operands);")
             self.line(f"run.launch(kernel_{op.number}, shape, operands);")
 
-    def leave(self, op: Leave) -> None:
-        (pullback,), made = op.regions, self.names.new("result_ids")
+    def leave(self, op: Leave | LeaveUnknown) -> None:
+        made = self.names.new("result_ids")
         self.line(f"Id {made}[{max(len(op.results), 1)}];")
-        parameters = ("void* const* pointers", "const double* seeds", "double* adjoints")
-        with self.block(f"run.leave(pullback([=, &run]({', '.join(f'[[maybe_unused]] {p}' for p in parameters)})"):
-            for at, param in enumerate(pullback.params):
-                self.define(param, f"pointers[{at}]" if at < op.pointers else f"seeds[{at - op.pointers}]")
-            self.region(pullback)
-            for at, value in enumerate(pullback.yields):
-                self.line(f"adjoints[{at}] = {self.of(value)};")
-        self.lines[-1] += f"), {made}, {len(op.results)});"
+        self.pullback(op) if isinstance(op, Leave) else self.line("run.leave(nullptr")
+        self.lines[-1] += f", {made}, {len(op.results)});"
         for at, result in enumerate(op.results):
             self.define(result, f"{made}[{at}]")
+
+    def pullback(self, op: Leave) -> None:
+        (body,), parameters = op.regions, ("void* const* pointers", "const double* seeds", "double* adjoints")
+        with self.block(f"run.leave(pullback([=, &run]({', '.join(f'[[maybe_unused]] {p}' for p in parameters)})"):
+            for at, param in enumerate(body.params):
+                self.define(param, f"pointers[{at}]" if at < op.pointers else f"seeds[{at - op.pointers}]")
+            self.region(body)
+            for at, value in enumerate(body.yields):
+                self.line(f"adjoints[{at}] = {self.of(value)};")
+        self.lines[-1] += ")"
+
+
+def _linked_name(op: External) -> str:
+    return f"linked_{identifier(op.symbol)}"
+
+
+def _declaration(op: External) -> str:
+    result, parameters = (", ".join(value.type.cuda for value in values) for values in (op.results, op.operands))
+    return f"{result or 'void'} {_linked_name(op)}({parameters}) asm({json.dumps(op.symbol)});\n"

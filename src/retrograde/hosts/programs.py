@@ -46,6 +46,7 @@ class HostProgram:
     def __init__(self, function: Function, names: frozenset[str] | None, options: Request, limit: int) -> None:
         self.function, self.signature = function, function.signature
         self.code = host_code(function)
+        bridge.require_linked(self.code)
         self.leaves = self.signature.leaves()
         untyped = [
             at for at, leaf in enumerate(self.leaves) if isinstance(leaf.type, PointerType) and not leaf.type.pointee
@@ -162,7 +163,7 @@ class HostProgram:
             return failure if failure.span else SourceError(site.span, failure.cause, failure.advice)
         if failure is not None and not (isinstance(failure, Error) and site.span):
             return failure
-        cause = str(failure or "") or site.cause or outcome.cause.decode(errors="replace")
+        cause = str(failure or "") or outcome.cause.decode(errors="replace") or site.cause
         if not cause:
             return KeyboardInterrupt()  # only that stops a callback before it can note a failure
         return SourceError(site.span, cause, site.advice) if site.span else Error(cause)

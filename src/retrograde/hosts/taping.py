@@ -8,12 +8,12 @@ from collections.abc import Iterable, Sequence
 from retrograde.analysis.flow import merges, reachable
 from retrograde.autodiff.formulas import differentiable_operands, term
 from retrograde.errors import SourceError
-from retrograde.hosts.code import FLOATS
+from retrograde.hosts.code import FLOATS, floats_among
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import TRUE, Const, Op, Region, Value, const, free_in, substitute
-from retrograde.ir.hosts import KernelLaunch, Service
+from retrograde.ir.hosts import External, KernelLaunch, Service
 from retrograde.ir.ops import BIT_TRICKS, Alloc, Apply, Custom, Distance, If, Load, Loop, Offset, Opaque, Shadow, Store
-from retrograde.ir.types import BOOL, F64, I64, POINTER, U32, Scalar, computed_as
+from retrograde.ir.types import BOOL, F32, F64, I64, POINTER, U32, Scalar, computed_as, scalars_in
 from retrograde.passes.normalise import dissolve_custom_calls
 
 PASSIVE = const(U32, 0)
@@ -36,11 +36,11 @@ class TapedLaunch(Op):
 
 
 class Enter(Op):
-    """Starts a call with a custom derivative. Operands: the pointers that it is given, then its floats' ids."""
+    """Starts a call whose inside is not recorded. Operands: the pointers that it is given, then its floats' ids."""
 
-    def __init__(self, pointers: Sequence[Value], ids: Sequence[Value]) -> None:
+    def __init__(self, pointers: Sequence[Value], ids: Sequence[Value], has_pullback: bool) -> None:
         super().__init__([*pointers, *ids])
-        self.pointers = len(pointers)
+        self.pointers, self.has_pullback = len(pointers), has_pullback
 
 
 class Leave(Op):
@@ -49,6 +49,14 @@ class Leave(Op):
     def __init__(self, pullback: Region, pointers: int) -> None:
         super().__init__([], [U32] * (len(pullback.params) - pointers), [pullback])
         self.pointers = pointers
+
+
+class LeaveUnknown(Op):
+    """Ends one that has no derivative, and gives its float results' ids."""
+
+    def __init__(self, call: External) -> None:
+        super().__init__([], [U32 for result in call.results if result.type.is_float])
+        self.cause, self.advice = f"'{call.name}' has no body here, and a named output depends on it", call.advice
 
 
 def tape(body: Region) -> dict[Value, Value]:
@@ -79,13 +87,13 @@ def _carriers(body: Region) -> set[Value]:
         for value, sources in [(op.result, _carried_by(op))] if isinstance(op, Apply) else merges(op):
             for source in sources:
                 following[source].append(value)
-        starts += op.results if isinstance(op, Load | Custom) else ()
+        starts += op.results if isinstance(op, Load | Custom | External) else ()
     return reachable((value for value in starts if value.type.is_float), following.__getitem__)
 
 
 class _Taper:
-    def __init__(self, carriers: set[Value]) -> None:
-        self.carriers = carriers
+    def __init__(self, carriers: set[Value], records: bool = True) -> None:
+        self.carriers, self.records = carriers, records
         self.ids: dict[Value, Value] = {}
         self.b = Builder()
         self.allocations: list[Op] = []
@@ -136,6 +144,8 @@ class _Taper:
             self.loop(op)
         elif isinstance(op, Custom):
             self.custom(op)
+        elif isinstance(op, External):
+            self.external(op)
         elif isinstance(op, Opaque) and op.what == "__trap":
             self.serve('run.fail("an assertion failed");', [])
         elif isinstance(op, Opaque) and op.what in ("clock", "clock64"):
@@ -221,16 +231,30 @@ class _Taper:
         op.unroll = None
         self.b.add(op)
 
+    def external(self, op: External) -> None:
+        b = self.b
+        if self.records:
+            ids = [self.id(value) for value in op.operands if value.type.is_float]
+            b.add(Enter([op.operands[at] for at in op.arrays], ids, has_pullback=False))
+        for at, type in op.arrays.items():
+            scalars = scalars_in(type.pointee) or {F32, U32}  # `void*` may lead to anything
+            flags = not type.const, floats_among(scalars), not all(scalar.is_float for scalar in scalars)
+            self.serve("run.lend({{0}}, {:d}, {}, {:d});".format(*flags), [op.operands[at]])
+        b.add(op)
+        self.serve("run.take_back();", [])
+        if self.records:
+            self.ids.update(zip(op.results, b.add(LeaveUnknown(op)).results, strict=False))
+
     def custom(self, op: Custom) -> None:
         forward, backward = op.regions
         dissolve_custom_calls(forward)
         _require_plain_pointers(op)
         pointers = [value for value in free_in([op]) if value.type is POINTER]
-        self.b.add(Enter(pointers, [self.id(value) for value in op.operands]))
+        self.b.add(Enter(pointers, [self.id(value) for value in op.operands], has_pullback=True))
         recalled = [Value(POINTER, pointer.name) for pointer in pointers]
         substitute(backward, dict(zip(pointers, recalled, strict=True)))
         backward.params[:0] = recalled
-        passive = _Taper(set())
+        passive = _Taper(set(), records=False)
         passive.region(forward)
         self.allocations += passive.allocations
         passive.function(backward)

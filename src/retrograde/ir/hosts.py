@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from retrograde.ir.core import Buffer, Entry, Function, Op, Value
 from retrograde.ir.ops import Opaque
-from retrograde.ir.types import Scalar, Signature
+from retrograde.ir.types import PointerType, Scalar, Signature
 
 
 class Service(Opaque):
@@ -26,6 +26,22 @@ class KernelLaunch(Op):
     @property
     def arguments(self) -> list[Value]:
         return self.operands[7:]
+
+
+class External(Op):
+    """A call of a function that is compiled elsewhere. `arrays` has the type of each operand that leads to data."""
+
+    def __init__(
+        self,
+        name: str,
+        symbol: str,
+        operands: Iterable[Value],
+        results: Iterable[Scalar],
+        arrays: dict[int, PointerType],
+    ) -> None:
+        super().__init__(operands, results)
+        self.name, self.symbol, self.arrays = name, symbol, arrays
+        self.advice = ""  # the custom derivative to write
 
 
 class HostEntry(Entry):

@@ -35,6 +35,7 @@ typedef unsigned long uint_least64_t, uint_fast16_t, uint_fast32_t, uint_fast64_
 #define UINT32_C(n) n##U
 #define INT64_C(n) n##L
 #define UINT64_C(n) n##UL
+#define CLOCKS_PER_SEC 1000000L
 #define RAND_MAX 2147483647
 #define EXIT_SUCCESS 0
 #define EXIT_FAILURE 1
@@ -51,6 +52,8 @@ RG_REFUSED("a gradient cannot follow memory from the heap; pass a scratch array"
 void* calloc(size_t, size_t);
 void* memmove(void*, const void*, size_t);
 void exit(int), abort();
+typedef long time_t;
+time_t time(decltype(nullptr));
 int rand();
 void srand(unsigned);
 typedef const char FILE;
@@ -74,7 +77,7 @@ inline int fputs(const char* text, FILE* stream) { return fprintf(stream, "%s", 
 namespace std {
 using ::int16_t, ::int32_t, ::int64_t, ::int8_t, ::uint16_t, ::uint32_t, ::uint64_t, ::uint8_t;
 using ::intmax_t, ::intptr_t, ::ptrdiff_t, ::size_t, ::uintmax_t, ::uintptr_t;
-using ::abort, ::calloc, ::exit, ::free, ::malloc, ::memcpy, ::memmove, ::memset, ::rand, ::srand;
+using ::abort, ::calloc, ::exit, ::free, ::malloc, ::memcpy, ::memmove, ::memset, ::rand, ::srand, ::time;
 using ::fflush, ::fprintf, ::fputs, ::printf, ::puts;
 using nullptr_t = decltype(nullptr);
 }

@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <ctime>
 #include <deque>
 #include <functional>
 #include <map>
@@ -54,7 +55,7 @@ public:
     virtual void copy(void* to, const void* from, Size bytes, Direction direction) = 0;
     virtual void fill(void* to, int byte, Size bytes) = 0;
     virtual void add(void* to, const void* from, Size bytes, Floats type) = 0;
-    virtual void synchronize() = 0;
+    virtual void synchronize() = 0;  // the whole device
 
     virtual void launch(const Launch& launch) = 0;
     // Chooses the gradient by the arguments that are `named`, and may name more. Sets `read` and `plan`.

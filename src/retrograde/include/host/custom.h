@@ -1,4 +1,4 @@
-// A call of a host function that has a custom derivative. Its pullback sees memory as it was before the call.
+// A call whose inside is not recorded. Its pullback, if it has one, sees memory as it was before the call.
 #pragma once
 
 #include "transfers.h"
@@ -9,14 +9,17 @@ class CustomEvent : public Event {
 public:
     using Shadows = std::map<const Block*, Block*>;
 
-    CustomEvent(Machine& machine, Shadows& shadows, void* const* pointers, int count, std::vector<Id> arguments)
-        : machine(machine), shadows(shadows), arguments(std::move(arguments)) {
+    CustomEvent(Machine& machine, Shadows& shadows, void* const* pointers, int count, std::vector<Id> arguments, bool has_pullback)
+        : machine(machine), shadows(shadows), arguments(std::move(arguments)), given(pointers, pointers + count) {
         for (Id id : this->arguments) is_active |= id != 0;
         for (int at = 0; at < count; ++at) {
-            places.push_back(pointers[at] ? machine.on_host(machine.memory.find(pointers[at], 0, "call is given")) : Place{});
-            if (Block* block = places.back().block) is_active |= block->varied, kept[block].writes = block->writes;
+            places.push_back(machine.memory.look_up(pointers[at], 0));  // a library's handle lies in no block
+            if (!places.back().block) continue;
+            Block* block = machine.on_host(places.back()).block;
+            is_active |= block->varied;
+            kept[block].writes = block->writes;
         }
-        if (!is_active) return;
+        if (!is_active || !has_pullback) return;
         for (auto& [block, before] : kept) {
             if (block->size == FAR) continue;
             const Size padding = block->on_device() ? block->misalignment() : 0;
@@ -45,6 +48,7 @@ public:
         for (Id id : results) is_useful |= machine.tape.is_useful(id);
         for (auto& [block, before] : kept) is_useful |= before.is_written && block->useful;
         if (!is_useful) return false;
+        if (!pullback) throw Failure{};  // the site has the cause
         for (Id id : arguments) machine.tape.use(id);
         for (auto& [block, before] : kept) {
             block->useful = true;
@@ -64,11 +68,11 @@ public:
             Block& copy = before.contents ? declare(*block, before.contents) : *block;
             shadows[copies[block] = &copy] = &declare(*block, before.is_varied ? memory.shadow(*block) : before.scratch.get());
         }
-        std::vector<void*> pointers;
         std::vector<double> seeds, adjoints(arguments.size());
-        for (Place place : places) pointers.push_back(place.block ? copies[place.block]->base + place.offset : nullptr);
+        for (size_t at = 0; at < places.size(); ++at)
+            if (places[at].block) given[at] = copies[places[at].block]->base + places[at].offset;
         for (Id id : results) seeds.push_back(machine.tape.adjoint(id));
-        (*pullback)(pointers.data(), seeds.data(), adjoints.data());
+        (*pullback)(given.data(), seeds.data(), adjoints.data());
         for (size_t at = 0; at < arguments.size(); ++at) machine.tape.accumulate(arguments[at], adjoints[at]);
         for (auto& [copy, shadow] : shadows) machine.on_host({shadow, 0});
         shadows.clear();
@@ -98,6 +102,7 @@ private:
     Machine& machine;
     Shadows& shadows;
     std::vector<Id> arguments, results;
+    std::vector<void*> given;
     std::vector<Place> places;
     std::map<Block*, Before> kept;
     std::unique_ptr<Pullback> pullback;

@@ -91,8 +91,8 @@ public:
         std::fill(std::begin(recent), std::end(recent), nullptr);
     }
 
-    // Where `bytes` at `pointer` lie. `verb` says what is done with them.
-    Place find(const void* pointer, Size bytes, const char* verb) {
+    // Where `bytes` at `pointer` lie; no block if nowhere.
+    Place look_up(const void* pointer, Size bytes) {
         const char* address = static_cast<const char*>(pointer);
         for (Block* block : recent)
             if (block && holds(*block, address, bytes) && bytes) return {block, address - block->base};
@@ -103,6 +103,14 @@ public:
         }
         if (Block* open = last_before(unbounded, address); open && !(block && holds(*block, address, 1)))
             return {open, address - open->base};
+        return {};
+    }
+
+    // `verb` says what is done with them.
+    Place find(const void* pointer, Size bytes, const char* verb) {
+        if (const Place place = look_up(pointer, bytes); place.block) return place;
+        const char* address = static_cast<const char*>(pointer);
+        const Block* block = last_before(live, address);
         const std::string what = "this " + std::string(verb);
         if (!address) throw Failure{what + " a null pointer"};
         if (!block || !holds(*block, address, 0)) throw Failure{what + " memory that is freed or in no array"};

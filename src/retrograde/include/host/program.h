@@ -74,14 +74,19 @@ public:
     virtual void launch(const Kernel& kernel, const Shape& shape, const Operand* operands) = 0;
     virtual double milliseconds() = 0;  // once the device is idle
     virtual int print(const char* stream, const char* format, ...) = 0;  // a null stream is stdout, any other stderr
+    virtual long long seconds() = 0;  // since 1970
     virtual int random() = 0;
     virtual void seed(unsigned seed) = 0;
     [[noreturn]] virtual void fail(const char* cause) = 0;
 
-    // Round a call with a custom derivative. The run owns `pullback`; `results` gets an id for each.
-    virtual void enter(void* const* pointers, int pointer_count, const Id* arguments, int argument_count) = 0;
+    // Round a call whose inside is not recorded: one with a custom derivative, or of a function compiled elsewhere.
+    // The run owns `pullback`, which is null if there is none. `results` gets an id for each float.
+    virtual void enter(void* const* pointers, int pointer_count, const Id* arguments, int argument_count, bool has_pullback) = 0;
     virtual void leave(Pullback* pullback, Id* results, int result_count) = 0;
     virtual void* shadow(const void* pointer) = 0;  // within a pullback
+    // Before code that is compiled elsewhere is given a pointer, and after that code.
+    virtual void lend(const void* pointer, bool is_written, Floats floats, bool has_integers) = 0;
+    virtual void take_back() = 0;
 
 protected:
     ~Run() {}

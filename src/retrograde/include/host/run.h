@@ -104,13 +104,14 @@ public:
         return count;
     }
 
+    long long seconds() override { return std::time(nullptr); }
     int random() override { return std::rand(); }
     void seed(unsigned seed) override { std::srand(seed); }
 
     [[noreturn]] void fail(const char* cause) override { throw Failure{cause}; }
 
-    void enter(void* const* pointers, int pointer_count, const Id* arguments, int argument_count) override {
-        call = std::make_unique<CustomEvent>(machine, shadows, pointers, pointer_count, std::vector<Id>(arguments, arguments + argument_count));
+    void enter(void* const* pointers, int pointer_count, const Id* arguments, int argument_count, bool has_pullback) override {
+        call = std::make_unique<CustomEvent>(machine, shadows, pointers, pointer_count, std::vector<Id>(arguments, arguments + argument_count), has_pullback);
         machine.records = false;
     }
 
@@ -120,9 +121,24 @@ public:
     }
 
     void* shadow(const void* pointer) override {
-        if (!pointer) return nullptr;
-        const Place place = memory.find(pointer, 0, "takes the adjoint of");
-        return shadows.at(place.block)->base + place.offset;
+        const Place place = memory.look_up(pointer, 0);
+        const auto found = shadows.find(place.block);
+        return found == shadows.end() ? nullptr : found->second->base + place.offset;
+    }
+
+    void lend(const void* pointer, bool is_written, Floats floats, bool has_integers) override {
+        if (!pointer) return;
+        Block& block = *machine.on_host(memory.find(pointer, 0, "call is given")).block;
+        if (is_written) Machine::note_write(block, floats, has_integers);
+        if (!block.on_device()) return;
+        std::vector<Use> uses{{&block, block.whole(), {0, 0}, true}};
+        if (is_written && machine.remembers) machine.history.record(uses, nullptr);
+        machine.backend.synchronize();  // that code may use any stream
+        has_lent_device_memory = true;
+    }
+
+    void take_back() override {
+        if (std::exchange(has_lent_device_memory, false)) machine.backend.synchronize();
     }
 
 private:
@@ -182,6 +198,7 @@ private:
     CustomEvent::Shadows shadows;
     std::unique_ptr<CustomEvent> call;
     std::vector<void*> freed_arguments;
+    bool has_lent_device_memory = false;
 };
 
 }  // namespace rg::host
