@@ -39,7 +39,8 @@ def _new_array(d, stem, extents, *, written, overlapping):
     narrow = bool(d.narrow) and not record and stem != "total" and d.chance(0.6)  # each atomic add would round
     element = "Pair" if record else "narrow" if narrow else "real"
     type = f"{'' if written else 'const '}{element}*{' __restrict__' * d.chance(0.2)}"
-    edges = {"": 3, "halo": 3, "guard": 3} | ({} if d.family == "regular" else {"clamp": 0.7, "wrap": 0.5})
+    folded = {"regular": 0.3, "cells": 2}.get(d.family, 0.6)
+    edges = {"": 3, "halo": 3, "guard": 3, "clamp": folded, "wrap": folded, "mirror": folded / 2}
     edge = d.weighted(edges) if overlapping else ""
     start = d.weighted({0: 12, 1: 1, 4: 1})
     return Array(d.parameter(stem, type), tuple(extents), tuple(strides), width, start, record, edge, narrow)
@@ -98,9 +99,14 @@ def _coordinate(d, scope, axis, edge):
         return Coordinate(f"({name}{scale} {shift.text}{lift})", f"({last}{scale} + {shift.above}{lift})")
     moved = f"({name if d.index_type == 'int' else f'(int){name}'}{scale} {shift.text})"
     if edge == "clamp":
-        return Coordinate(f"min(max({moved}, 0), {last})", last)
+        chosen = f"({moved} < 0 ? 0 : {moved} >= {extent} ? {last} : {moved})"
+        return Coordinate(d.pick(f"min(max({moved}, 0), {last})", f"max(0, min({last}, {moved}))", chosen), last)
     if edge == "wrap":
-        return Coordinate(f"(({moved} + {extent} * {shift.below}) % {extent})", last)
+        forms = [f"(({moved} + {extent} * {shift.below}) % {extent})", f"(({moved} % {extent} + {extent}) % {extent})"]
+        forms += [f"({name} == 0 ? {last} : {name} - 1)", f"({name} == {last} ? 0 : {name} + 1)"]
+        return Coordinate(d.pick(*forms, *forms[:2], f"({moved} & {last})"), last)
+    if edge == "mirror":
+        return Coordinate(f"max({last} - abs({last} - abs({moved})), 0)", last)
     if shift.above == "0" and not scale:
         return Coordinate(f"({name} {shift.text})", last, d.pick(f"{moved} >= 0", f"{name} >= 0 - (0 {shift.text})"))
     if shift.below == "0":

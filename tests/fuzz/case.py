@@ -38,11 +38,10 @@ class Case(NamedTuple):
     def names(self):
         return [name for name, type in self.parameters.items() if holds_reals(type) and name not in self.unnamed]
 
-    def has_rival_stores(self, launch):
-        """Whether several threads may store one value to one place."""
-        shape = {"blockIdx": launch.grid, "threadIdx": launch.block}
-        spread = [f"{index}.{axis}" for index in shape for axis, n in zip("xyz", shape[index], strict=True) if n > 1]
-        return "same" in self.body or any(index not in self.body for index in spread)
+    @property
+    def leaves_an_order_to_chance(self):
+        """Even with `deterministic`: threads that cooperate store one value to one place in an argument."""
+        return "same" in self.body and "_sync" in self.body
 
     @property
     def text(self):

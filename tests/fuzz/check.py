@@ -28,7 +28,7 @@ def trials_of(seed, device="cpu"):
     rest = [
         Trial("launch"),
         Trial(second, tuple(name for name in sorted(OPTIMISATIONS) if choose.random() < 0.3), crowded=True),
-        tuned._replace(deterministic=True, launches=1),
+        *[tuned._replace(deterministic=True, launches=1)] * 2,
         Trial("execute_kernel", crowded=tuned.crowded, contended=True),
         Trial("execute_kernel", general=True, launches=4),
         *[tuned._replace(frugal=True)] * 2,
@@ -140,7 +140,7 @@ def _run(kernel, trial, problem, device):
         _with_least_scratch(lambda limit: run(gradient_for(kernel, names, trial, limit)))
     else:
         gradients = run(gradient := gradient_for(kernel, names, trial))
-        if trial.deterministic and not problem.case.has_rival_stores(problem.launch):
+        if trial.deterministic and not problem.case.leaves_an_order_to_chance:
             _require_unchanged("on a second run, the gradient of ", run(gradient), gradients)
 
 

@@ -6,7 +6,7 @@ Between two statements any thread may read any element of a tile, so each write 
 from typing import NamedTuple
 
 from fuzz.addresses import own_element
-from fuzz.draft import FULL_MASK, Axis
+from fuzz.draft import FULL_MASK, Axis, Scope
 from fuzz.expressions import condition, integer, local, real
 from fuzz.marks import optional
 from fuzz.statements import MOST_WORK, block, loop_extent, sequence, thread_weights, update
@@ -42,6 +42,7 @@ def weights(d, scope):
         new_tile: fills * 0.8,
         index_tile: fills * 0.4,
         write_tile: tiles * 1.5,
+        write_tile_alike: tiles * 0.3,
         reduce_tile: tiles * 0.6,
         add_to_tile: tiles * 0.3,
         sweep_tile: bool(scope.tiles) * loops * 1.0,
@@ -113,6 +114,14 @@ def write_tile(d, scope):
         return f"{_SYNC}\n{guard}{update(d, _without(scope, tile), place)}\n{_SYNC}", scope
     write = f"{place} {d.pick('=', '+=', '*=')} {name};"
     return f"real {name} = sin({real(d, scope)});\n{_SYNC}\n{guard}{write}\n{_SYNC}", scope
+
+
+def write_tile_alike(d, scope):
+    """All the threads of a group store one value to one place."""
+    tile, group = d.pick(*_writable(scope)), d.pick(4, 32, 1024)
+    axes = scope.axes[0], Axis(f"(t / {group})", str(-(-d.threads // group)))
+    value = real(d, Scope(constants=("s",), integers=("2",), axes=axes))
+    return f"{_SYNC}\n{tile.at(f't / {group}')} = {value};\n{_SYNC}", scope
 
 
 def reduce_tile(d, scope):

@@ -17,6 +17,7 @@ real fabs(real), floor(real), fmax(real, real), fmin(real, real), pow(real, real
 real fma(real, real, real);
 real steeper(real);
 void atomicAdd(real*, real);
+extern "C" int abs(int) noexcept;
 int min(int, int), max(int, int), __popc(unsigned);
 
 // A 16-bit float. Its operators take 16-bit operands, as CUDA's do.

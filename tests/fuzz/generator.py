@@ -23,7 +23,7 @@ _EXTENTS = {
     2: [(1, 2, 4, 5, 8), (3, 8, 16, 17), (6, 19, 33)],
     3: [(1, 2, 3, 4), (2, 4, 5), (3, 8, 9)],
 }
-_WHOLE_VECTORS = {1: [(64, 260, 1024)], 2: [(8, 16, 36), (12, 40, 64)], 3: [(4, 8), (8, 12, 16)]}
+_WHOLE_VECTORS = {1: [(64, 260, 1024)], 2: [(16, 32, 36), (12, 40, 64)], 3: [(4, 8, 16), (16, 20)]}
 _LIST_BLOCKS = {
     1: [(64, 1, 1), (128, 1, 1), (192, 1, 1), (256, 1, 1)],
     2: [(16, 4, 1), (16, 8, 1), (16, 16, 1), (8, 8, 1), (32, 4, 1)],
@@ -103,7 +103,7 @@ def _spread(d, name, extent, low, along):
         return f"for ({type} {name} = threadIdx.{along}; {name} < {extent}; {name} += blockDim.{along}) {{", "", ("1",)
     if threads == 1 and not low and d.chance(0.5):
         return f"{type} {name} = {index};", "", (extent,)
-    if d.oddly(0.04 if d.regular else 0.2):
+    if d.oddly(0.04 if d.regular else 0.2) or (d.family == "cells" and name in ("flat", "i0") and d.chance(0.25)):
         step = f"gridDim.{along} * blockDim.{along}"
         return f"for ({type} {name} = {index}; {name} < {extent}; {name} += {step}) {{", "", ("1", "2", "3", enough)
     grids = (*[enough] * 5, f"{enough} + 1", f"{enough} - 1")
@@ -120,7 +120,7 @@ def _independent(d):
     border = d.weighted({0: 4, 1: 1})
     axes = tuple(Axis(f"i{at}", extent, border) for at, extent in enumerate(extents))
     grid, lines, guards = [("1",)] * 3, [], []
-    if rank == 1 or d.oddly(0.12 if d.regular else 0.3):
+    if rank == 1 or d.chance(0.3 if d.family in ("cells", "irregular") else 0.12):
         d.block, used = (d.pick(1, 7, 32, 32, 33, 48, 64, 128), 1, 1), 1
         d.block = d.pick(*_LIST_BLOCKS[1]) if d.family == "list" else d.block
         opening, guard, grid[0] = _spread(d, "i0" if rank == 1 else "flat", f"({' * '.join(extents)})", 0, "x")

@@ -31,7 +31,7 @@ def regular_work(d, scope):
 def _deliver(d, scope, result):
     if d.oddly(0.1) or not (target := own_element(d, scope)):
         return add_atomically(d, scope, result)[0]
-    operator = d.weighted({"=": 9, "+=": 1})
+    operator = d.weighted({"=": 6, "+=": 1})
     d.repeatable &= operator == "="
     return f"{target} {operator} {result};"
 

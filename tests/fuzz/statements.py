@@ -225,9 +225,9 @@ def window_loop(d, scope):
     return f"for ({header}) {{\n{optional(rest or term)}\n{more}\n}}", scope
 
 
-def _nearly_endless(d, name, body):
+def _nearly_endless(d, scope, name, body):
     """Its limit may stand for none, so that only a `break` ends it."""
-    limit, step = d.size(3, 2**31 - 1, 2**31 - 1, literal=0.3), d.name("e")
+    limit, step = d.size(3, 2**31 - 1, 2**31 - 1, literal=0.3 if scope.memory else 1), d.name("e")
     header = d.pick(
         f"int {step} = {d.pick(-2, 0, 1)}; {step} {d.pick('<', '<=', '!=')} {limit}; {step}++",
         f"{d.pick('unsigned', 'size_t')} {step} = 0; {step} {d.pick('<', '<=')} 2u * {limit} + 1; {step}++",
@@ -243,7 +243,7 @@ def free_loop(d, scope):
     inner = _in_loop(scope, 4).plus(integers=name)
     test, body = condition(d, inner), block(d, inner)
     if d.chance(0.2):
-        return _nearly_endless(d, name, body), scope
+        return _nearly_endless(d, scope, name, body), scope
     return d.pick(
         f"for (int {name} = 0; {name} < 5 && {test}; {name}++) {body}",
         f"for (int {name} = 0, end = {most}; {name} < end; {name}++) {body}",
