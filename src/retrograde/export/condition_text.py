@@ -16,7 +16,7 @@ from retrograde.ir.types import I64, Scalar
 from retrograde.passes.prune import prune
 
 _CLAIMS = {"owned": "OWNED", "in step": "IN_STEP", "once": "ONCE", "plain": "PLAIN"}
-_USED = ("Form", "Within", "Step", "Reach", "variable", "fits", "prove", "Claim")
+_USED = ("Form", "Within", "Step", "Reach", "Extents", "variable", "fits", "prove", "Claim")
 _INDICES = [f"{what}_{axis}" for what in ("block", "thread") for axis in AXES]
 _TYPES = {(type.lowest, type.highest): type.cuda for type in Scalar if type.is_integer or type is Scalar.BOOL}
 
@@ -62,11 +62,12 @@ def condition_lines(conditions: Conditions, answers: Sequence[bool], inputs: Seq
         )
     texts = {symbol: out.of(values[symbol]).within(UNARY) for symbol in numbers}
     key = dict.fromkeys(texts[symbol] for symbol in numbers if not isinstance(values[symbol], Const))
-    opening = wrapped(f"return rg::proof::remembered(launch, {_list(key)}, [&] {{")
+    opening = wrapped(f"return rg::proof::remembered({_list(key)}, [&] {{")
     return [*out.lines, opening, *_Proof(texts).lines(claims), "  });"]
 
 
 def _symbols_of(question: Question) -> Iterable[int]:
+    yield from question.extents
     for reach in question.reaches:
         forms = [reach.element, *(claim[0] for claim in reach.provided)]
         for step in reach.steps:
@@ -85,8 +86,8 @@ class _Proof:
 
     def lines(self, claims: Sequence[Question]) -> list[str]:
         proofs = [
-            f"prove(Claim::{_CLAIMS[claim.kind]}, launch, {str(claim.per_block).lower()}, "
-            f"{_list(map(self.reach, claim.reaches))})"
+            f"prove(Claim::{_CLAIMS[claim.kind]}, {self.name('Extents', _list(self.symbols[at] for at in claim.extents))}, "
+            f"{str(claim.per_block).lower()}, {_list(map(self.reach, claim.reaches))})"
             for claim in claims
         ]
         variables = ", ".join(f"{name} = variable({number})" for number, name in sorted(self.variables.items()))

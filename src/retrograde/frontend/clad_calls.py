@@ -20,6 +20,7 @@ _COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//.*|/\*[\s\S]*?\*/')
 _WRITTEN_OUT = re.compile(
     r'clad\s*::\s*gradient\s*(?:<[^<>()]*>\s*)?\(\s*&?\s*(?:::)?([\w:]+)\s*(?:,\s*"([^"\\]*)"\s*)?\)'
 )
+_TELLTALES = r"\bclad\b", r"\bgradient\s*[<(]|Differentiator/Thrust"
 _THRUST_DERIVATIVES = re.compile(r"#\s*include\s*.clad/Differentiator/Thrust")
 _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
@@ -54,7 +55,7 @@ class CladProgram:
     def __init__(self, text: str, path: str, include_dirs: Sequence[str], defines: Mapping[str, str]) -> None:
         sources = Sources(text, path, include_dirs)
         self.texts = {path: _COMMENT.sub(_blanked, text) for path, text in sources.texts.items()}
-        self.uses_clad = any(re.search(r"\bgradient\b", text) and "clad" in text for text in self.texts.values())
+        self.uses_clad = all(any(re.search(word, text) for text in self.texts.values()) for word in _TELLTALES)
         self._sources, self._defines = sources, defines
 
     def wanted(self) -> list[Wanted]:

@@ -3,19 +3,20 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <set>
 #include <tuple>
+#include <type_traits>
 #include <utility>
 #include <vector>
-
-#include "arrays.cuh"
 
 namespace rg::proof {
 
 using Wide = __int128;
 using Terms = std::map<int, Wide>;  // factors by variable
 using Range = std::pair<Wide, Wide>;
+using Extents = std::array<Wide, 6>;  // of a grid and a block, which may be a gather's own
 
 // A sum of variables times numbers, and a constant.
 struct Form {
@@ -115,10 +116,9 @@ struct Space {
     Form index;
     bool known = true, empty = false;
 
-    Space(const Reach& reach, const Launch& launch, bool per_block) : arms(reach.arms) {
-        const unsigned extents[] = {launch.grid.x, launch.grid.y, launch.grid.z, launch.block.x, launch.block.y, launch.block.z};
+    Space(const Reach& reach, const Extents& extents, bool per_block) : arms(reach.arms) {
         for (int at = 0; at < 6; ++at) {
-            ranges[at] = {0, extents[at] - 1ll};
+            ranges[at] = {0, extents[at] - 1};
             if (extents[at] == 1) fixed.insert(at);
             if (at >= 3 || !per_block) threads.insert(at);
         }
@@ -301,10 +301,10 @@ inline bool span_of(Claim claim, std::vector<Space>& spaces, Range& span) {
     return distinct(digits);
 }
 
-inline bool prove(Claim claim, const Launch& launch, bool per_block, const std::vector<Reach>& reaches) {
+inline bool prove(Claim claim, const Extents& extents, bool per_block, const std::vector<Reach>& reaches) {
     std::map<std::pair<Terms, std::vector<Space::Division>>, std::vector<Space>> alike;
     for (const Reach& reach : reaches) {
-        const Space space(reach, launch, per_block);
+        const Space space(reach, extents, per_block);
         if (!space.known) return false;
         if (!space.empty && claim != PLAIN) alike[{space.index.terms, space.divisions}].push_back(space);
     }
@@ -319,9 +319,8 @@ inline bool prove(Claim claim, const Launch& launch, bool per_block, const std::
 
 // What `decide` says of a launch with these numbers. Each thread remembers its last few answers.
 template <class Decide>
-bool remembered(const Launch& launch, std::vector<Wide> numbers, Decide decide) {
+bool remembered(const std::vector<Wide>& numbers, Decide decide) {
     static thread_local std::map<std::vector<Wide>, bool> answers;
-    numbers.insert(numbers.end(), {launch.grid.x, launch.grid.y, launch.grid.z, launch.block.x, launch.block.y, launch.block.z});
     if (const auto found = answers.find(numbers); found != answers.end()) return found->second;
     if (answers.size() >= 256) answers.clear();
     return answers[numbers] = decide();
