@@ -59,7 +59,7 @@ def check(library, pointer, expected):
 @layouts
 def test_it_adds_to_what_is_read_and_zeroes_what_is_overwritten(library, put):
     y, a, b, d_y, d_a, d_b, d_s = put(library, X, X, 2 * X, SEED, X, 0 * X, np.ones(1))
-    assert library.execute("product", 4, 32, y, a, b, 3.0, N - 1, d_y, d_a, d_b, d_s) == "tuned"
+    assert library.execute("product", 4, 32, y, a, b, 3.0, N - 1, d_y, d_a, d_b, d_s).endswith("tuned")
     seed = np.append(SEED[:-1], 0)
     for pointer, expected in ((y, X), (d_y, SEED - seed), (d_a, X + 6 * X * seed), (d_b, 3 * X * seed)):
         check(library, pointer, expected)
@@ -118,7 +118,7 @@ def test_a_variant_runs_only_where_its_conditions_hold(library, stride, width):
 
 def test_a_null_pointer_needs_no_adjoint(library):
     y, x, bias, d_y, d_x, d_bias = apart(library, X, X, np.full(1, 3.0), SEED, 0 * X, np.zeros(1))
-    assert library.execute("optional", 4, 32, y, x, bias, N, d_y, d_x, d_bias) == "tuned"
+    assert library.execute("optional", 4, 32, y, x, bias, N, d_y, d_x, d_bias).endswith("tuned")
     check(library, d_bias, X @ SEED)
     library.execute("optional", 4, 32, y, x, None, N, *apart(library, SEED), d_x, None)
     check(library, d_x, 4 * SEED)

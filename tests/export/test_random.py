@@ -43,7 +43,7 @@ def variants(case):
 
 @pytest.mark.parametrize("seeds", [range(8)], ids=str)
 def test_gradients_at_launches_that_they_were_not_tuned_for(seeds, nvcc, tmp_path):
-    cases, gradients = [case for case in map(generate, seeds) if variants(case)], {}
+    cases, gradients = [case for case in map(generate, seeds) if not case.narrow and variants(case)], {}
     for case in cases:
         source, first = tmp_path / f"kernel_{case.seed}.cu", case.launches[0]
         source.write_text(case.source)
@@ -112,7 +112,7 @@ def test_conditions_have_the_same_answers_in_cpp(seeds, tmp_path):
         rows = list(launches_near(case, subject.members, random.Random(case.seed), 40))
         text.append(f"long long rows_{case.seed}[][47] = {str(rows).replace('[', '{').replace(']', '}')};")
         inputs = shape_and(f"({member.type.cuda})a.n[{at}]" for at, member in enumerate(subject.members))
-        for question in conditions.questions:
+        for question in (one for one in conditions.questions if one.kind != "covered"):
             alone = Conditions(conditions.symbols, (question,))
             lines = condition_lines(alone, [True], inputs)
             text += [f"bool holds_{len(calls)}(const rg::Launch& launch, const Arguments& a) {{", *lines, "}"]

@@ -28,7 +28,7 @@ def condition_lines(conditions: Conditions, answers: Sequence[bool], inputs: Seq
     """
     asked = list(zip(conditions.questions, answers, strict=True))
     tests = [(question.symbol, answer) for question, answer in asked if question.kind == "true"]
-    claims = [question for question, answer in asked if answer and question.kind != "true"]
+    claims = [question for question, answer in asked if answer and question.kind in _CLAIMS]
     numbers = sorted({symbol for question in claims for symbol in _symbols_of(question)})
     if not tests and not claims:
         return []
@@ -64,6 +64,16 @@ def condition_lines(conditions: Conditions, answers: Sequence[bool], inputs: Seq
     key = dict.fromkeys(texts[symbol] for symbol in numbers if not isinstance(values[symbol], Const))
     opening = wrapped(f"return rg::proof::remembered({_list(key)}, [&] {{")
     return [*out.lines, opening, *_Proof(texts).lines(claims), "  });"]
+
+
+def size_tests(conditions: Conditions, answers: Sequence[bool], arguments: Sequence[Expression]) -> list[str]:
+    """Only `pullback` asks what covers an array. Here that question means "is it at most this size?"."""
+    tests = []
+    for question, answer in zip(conditions.questions, answers, strict=True):
+        if answer and question.kind == "covered":
+            assert not any(reach.element for reach in question.reaches)
+            tests.append(f"{arguments[question.array]}.within({question.element_size})")
+    return tests
 
 
 def _symbols_of(question: Question) -> Iterable[int]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from retrograde.emit.expressions import Expression
 from retrograde.errors import SourceError
-from retrograde.export.condition_text import condition_lines
+from retrograde.export.condition_text import condition_lines, size_tests
 from retrograde.export.extents import measuring
 from retrograde.export.host_text import WIDTH, PlanText, shape_and, wrapped
 from retrograde.export.parameters import arguments_struct
@@ -120,6 +120,7 @@ class _Printer:
         if variant.is_wide:
             names = [name for member in self.arrays for name in (member.name, member.adjoint) if name]
             tests += [f"a.{name}.aligned()" for name in names]
+        tests += size_tests(variant.conditions, variant.answers, self.inputs[7:])
         lines = condition_lines(variant.conditions, variant.answers, self.inputs)
         if any("rg::proof" in line for line in lines):
             self.includes["export/proof.cuh"] = None

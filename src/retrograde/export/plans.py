@@ -8,7 +8,7 @@ from typing import NamedTuple
 from retrograde.compiler import usage_of
 from retrograde.conditions import Conditions
 from retrograde.errors import SourceError
-from retrograde.export.samples import Hints, Sample, samples_for
+from retrograde.export.samples import UNKNOWN_SIZE, Hints, Sample, samples_for
 from retrograde.export.subject import Perturbed, Subject
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import TRUE, Buffer, Function, Region, Value, const, substitute, used_in
@@ -17,14 +17,14 @@ from retrograde.ir.types import F64, I64, Scalar
 from retrograde.ir.verify import verify
 from retrograde.passes.folding import FoldingBuilder
 from retrograde.passes.prune import prune
-from retrograde.request import OPTIMISATIONS, Request
+from retrograde.request import Request
 from retrograde.schedule.arrays import for_each
 from retrograde.schedule.context import Context
 from retrograde.schedule.plan import plan_gradient
 
 _MOST_SHARED = 227 << 10  # of the largest GPUs; on another, a launch that does not fit is refused
-_FOR_ANY_SIZE = OPTIMISATIONS - {"gather", "split", "short loops", "wide"}
-_FOR_ONE_THREAD = OPTIMISATIONS - {"walking", "warp sums"}
+_FOR_ANY_SIZE = {"ownership", "registers", "warp sums", "walking", "tiles", "checkpoints"}
+_FOR_ONE_THREAD = frozenset({"ownership", "registers", "checkpoints"})
 
 
 class Options(NamedTuple):
@@ -58,6 +58,7 @@ def variants_of(subject: Subject, options: Options) -> list[Variant]:
     """The fastest first. The last holds for any launch that can be differentiated."""
     shared = tuple(at for at in subject.named if at not in subject.usage.written and at not in subject.converted)
     request = Request((), deterministic=options.deterministic, shared_limit=_MOST_SHARED)
+    request = request.within(options.scratch_limit if options.scratch_limit >= 0 else None)
     if not subject.is_kernel:
         request = request._replace(optimisations=_FOR_ONE_THREAD)
     try:
@@ -70,15 +71,30 @@ def variants_of(subject: Subject, options: Options) -> list[Variant]:
     if not subject.is_kernel:
         return [general]
 
-    samples = samples_for(subject, options.hints)
-    found = [
-        _tuned(name + f"_{number}" * (len(samples) > 1), subject, request._replace(aligned=aligned), sample, options)
-        for number, sample in enumerate(samples, 1)
-        for name, aligned in (("wide", True), ("tuned", False))
-    ]
-    owned = _variant("owned", subject, request._replace(optimisations=_FOR_ANY_SIZE), samples[0], options)
-    found = [variant for variant in found if variant.is_wide or not variant.request.aligned]
+    found: list[Variant] = []
+    modest = samples_for(subject, options.hints)
+    for number, pair in enumerate(zip(samples_for(subject, options.hints, large=True), modest, strict=True), 1):
+        large, usual = (_ladder(subject, request, sample, options) for sample in pair)
+        if pair[0].inputs == pair[1].inputs or _doubts(large[-1]) > _doubts(usual[-1]):  # as when an index wraps round
+            large = []
+        rungs = [*(variant._replace(name=f"large_{variant.name}") for variant in large), *usual]
+        found += [variant._replace(name=variant.name + f"_{number}" * (len(modest) > 1)) for variant in rungs]
+    unsized = modest[0]._replace(sizes=[UNKNOWN_SIZE] * len(subject.members))
+    owned = _variant("owned", subject, request._replace(optimisations=request.optimisations & _FOR_ANY_SIZE), unsized, options)
     return [*found, *[owned] * any(owned.answers), general]
+
+
+def _ladder(subject: Subject, request: Request, sample: Sample, options: Options) -> list[Variant]:
+    """Each asks less of the pointers than the one before."""
+    aligned, unsized = request._replace(aligned=True), sample._replace(sizes=[UNKNOWN_SIZE] * len(sample.sizes))
+    sized = [_tuned("sized", subject, aligned, sample, options)] if sample.sizes != unsized.sizes else []
+    wide = _tuned("wide", subject, aligned, unsized, options)
+    return [*sized, *[wide] * wide.is_wide, _tuned("tuned", subject, request, unsized, options)]
+
+
+def _doubts(variant: Variant) -> int:
+    asked = zip(variant.conditions.questions, variant.answers, strict=True)
+    return len({(question.kind, question.reaches[0].element) for question, answer in asked if question.reaches and not answer and question.kind != "covered"})
 
 
 def _tuned(name: str, subject: Subject, request: Request, sample: Sample, options: Options) -> Variant:
@@ -94,7 +110,7 @@ def _variant(name: str, subject: Subject, request: Request, sample: Sample | Non
     pointers = {value for op in launch.body.find(Apply) for value in op.operands if isinstance(value, Buffer)}
     tested = {at: at in request.null for at, value in enumerate(launch.arguments) if value in pointers}
     request = request._replace(named=perturbed.named)
-    context = Context(launch, request, sample and sample.inputs, ())
+    context = Context(launch, request, sample and sample.inputs, [*sample.sizes, *[UNKNOWN_SIZE] * len(perturbed.added)] if sample else ())
     plan = plan_gradient(launch, usage_of(launch), context)
     verify(plan)
     limit = plan.body.params.pop()

@@ -58,6 +58,7 @@ struct Memory {
 
     RG_ANYWHERE Memory part(long long offset, long long bytes) const { return {data ? data + offset : data, bytes}; }
     RG_ANYWHERE bool aligned() const { return (size_t)data % 16 == 0; }
+    RG_ANYWHERE bool within(long long bytes) const { return exact && first >= 0 && 0 < end && end <= bytes; }
     RG_ANYWHERE bool measured() const { return exact || !data; }
     RG_ANYWHERE bool overlaps(const Memory& other) const {
         const long long gap = (long long)other.data - (long long)data;
