@@ -70,6 +70,7 @@ class Question(NamedTuple):
     array: int = 0
     element_size: int = 1
     symbol: int = 0
+    advisory: bool = False  # the plan is right whatever the answer, which only guides its speed
 
 
 class Conditions(NamedTuple):

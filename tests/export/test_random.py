@@ -114,7 +114,7 @@ def test_conditions_have_the_same_answers_in_cpp(seeds, tmp_path):
         inputs = shape_and(f"({member.type.cuda})a.n[{at}]" for at, member in enumerate(subject.members))
         for question in (one for one in conditions.questions if one.kind != "covered"):
             alone = Conditions(conditions.symbols, (question,))
-            lines = condition_lines(alone, [True], inputs)
+            lines = condition_lines(conditions.symbols, [(question, True)], inputs)
             text += [f"bool holds_{len(calls)}(const rg::Launch& launch, const Arguments& a) {{", *lines, "}"]
             calls.append(f"answer(holds_{len(calls)}, rows_{case.seed});")
             expected.append("".join(str(int(alone.answer(row, ())[0])) for row in rows))

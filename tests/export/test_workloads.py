@@ -35,7 +35,7 @@ def test_workload(name, nvcc, tmp_path):
             adjoints = [pointer for key, pointer in placed.items() if key.startswith("d_")]
 
             variant = library.execute(namespace, case.grid, case.block, *arguments, *adjoints)
-            assert namespace == "guessed" or variant in ("wide", "tuned")
+            assert namespace == "guessed" or variant.endswith(("wide", "tuned"))
             for key, gradient in expected.items():
                 truth = gradient.numpy().ravel()
                 np.testing.assert_allclose(library.get(placed[f"d_{key}"]), truth, atol=1e-4 * abs(truth).max())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from retrograde.conditions import ONE, Conditions, Division, Guard, Linear, Question, Reach, Within
+from retrograde.conditions import ONE, Division, Guard, Linear, Question, Reach, Symbol, Within
 from retrograde.emit.expressions import EQUALITY, UNARY, Expression, negation
 from retrograde.export.host_text import Arithmetic, wrapped
 from retrograde.ir.builder import Builder
@@ -15,18 +15,19 @@ from retrograde.ir.ops import Apply
 from retrograde.ir.types import I64, Scalar
 from retrograde.passes.prune import prune
 
+Asked = Sequence[tuple[Question, bool]]
+
 _CLAIMS = {"owned": "OWNED", "in step": "IN_STEP", "once": "ONCE", "plain": "PLAIN"}
 _USED = ("Form", "Within", "Step", "Reach", "Extents", "variable", "fits", "prove", "Claim")
 _INDICES = [f"{what}_{axis}" for what in ("block", "thread") for axis in AXES]
 _TYPES = {(type.lowest, type.highest): type.cuda for type in Scalar if type.is_integer or type is Scalar.BOOL}
 
 
-def condition_lines(conditions: Conditions, answers: Sequence[bool], inputs: Sequence[Expression]) -> list[str]:
+def condition_lines(symbols: Sequence[Symbol], asked: Asked, inputs: Sequence[Expression]) -> list[str]:
     """Statements that return whether a plan with these answers is right for a launch. There are none if it always is.
 
     A plan that was told that threads might meet is right when they do not, so only the other answers are checked.
     """
-    asked = list(zip(conditions.questions, answers, strict=True))
     tests = [(question.symbol, answer) for question, answer in asked if question.kind == "true"]
     claims = [question for question, answer in asked if answer and question.kind in _CLAIMS]
     numbers = sorted({symbol for question in claims for symbol in _symbols_of(question)})
@@ -35,7 +36,7 @@ def condition_lines(conditions: Conditions, answers: Sequence[bool], inputs: Seq
 
     b, known = Builder(), dict[Value, Expression]()
     values: list[Value] = []
-    for function, operands, _, type in conditions.symbols:
+    for function, operands, _, type in symbols:
         if function == "input":
             values.append(Value(type))
             known[values[-1]] = inputs[operands[0]]
@@ -66,10 +67,10 @@ def condition_lines(conditions: Conditions, answers: Sequence[bool], inputs: Seq
     return [*out.lines, opening, *_Proof(texts).lines(claims), "  });"]
 
 
-def size_tests(conditions: Conditions, answers: Sequence[bool], arguments: Sequence[Expression]) -> list[str]:
+def size_tests(asked: Asked, arguments: Sequence[Expression]) -> list[str]:
     """Only `pullback` asks what covers an array. Here that question means "is it at most this size?"."""
     tests = []
-    for question, answer in zip(conditions.questions, answers, strict=True):
+    for question, answer in asked:
         if answer and question.kind == "covered":
             assert not any(reach.element for reach in question.reaches)
             tests.append(f"{arguments[question.array]}.within({question.element_size})")

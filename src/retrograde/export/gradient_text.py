@@ -120,8 +120,8 @@ class _Printer:
         if variant.is_wide:
             names = [name for member in self.arrays for name in (member.name, member.adjoint) if name]
             tests += [f"a.{name}.aligned()" for name in names]
-        tests += size_tests(variant.conditions, variant.answers, self.inputs[7:])
-        lines = condition_lines(variant.conditions, variant.answers, self.inputs)
+        tests += size_tests(variant.asked, self.inputs[7:])
+        lines = condition_lines(variant.conditions.symbols, variant.asked, self.inputs)
         if any("rg::proof" in line for line in lines):
             self.includes["export/proof.cuh"] = None
         if tests and lines:

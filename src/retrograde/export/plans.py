@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from retrograde.compiler import usage_of
-from retrograde.conditions import Conditions
+from retrograde.conditions import Conditions, Question
 from retrograde.errors import SourceError
 from retrograde.export.samples import UNKNOWN_SIZE, Hints, Sample, samples_for
 from retrograde.export.subject import Perturbed, Subject
@@ -23,7 +23,8 @@ from retrograde.schedule.context import Context
 from retrograde.schedule.plan import plan_gradient
 
 _MOST_SHARED = 227 << 10  # of the largest GPUs; on another, a launch that does not fit is refused
-_FOR_ANY_SIZE = {"ownership", "registers", "warp sums", "walking", "tiles", "checkpoints"}
+_MANY_BLOCKS = 64
+_FOR_ANY_SIZE = {"ownership", "registers", "warp sums", "walking", "tiles"}
 _FOR_ONE_THREAD = frozenset({"ownership", "registers", "checkpoints"})
 
 
@@ -43,6 +44,12 @@ class Variant(NamedTuple):
     answers: tuple[bool, ...]
     tested: dict[int, bool]  # whether each pointer is null, of those whose tests have been folded
     notes: tuple[str, ...]
+    lenient: bool = False  # it serves launches for which Python would choose another plan only for speed
+
+    @property
+    def asked(self) -> list[tuple[Question, bool]]:
+        pairs = zip(self.conditions.questions, self.answers, strict=True)
+        return [(question, answer) for question, answer in pairs if not (self.lenient and question.advisory)]
 
     @property
     def read(self) -> list[int]:
@@ -77,11 +84,15 @@ def variants_of(subject: Subject, options: Options) -> list[Variant]:
         large, usual = (_ladder(subject, request, sample, options) for sample in pair)
         if pair[0].inputs == pair[1].inputs or _doubts(large[-1]) > _doubts(usual[-1]):  # as when an index wraps round
             large = []
+        usual[-1] = usual[-1]._replace(lenient=True)
         rungs = [*(variant._replace(name=f"large_{variant.name}") for variant in large), *usual]
         found += [variant._replace(name=variant.name + f"_{number}" * (len(modest) > 1)) for variant in rungs]
-    unsized = modest[0]._replace(sizes=[UNKNOWN_SIZE] * len(subject.members))
-    owned = _variant("owned", subject, request._replace(optimisations=request.optimisations & _FOR_ANY_SIZE), unsized, options)
-    return [*found, *[owned] * any(owned.answers), general]
+    inputs = [max(modest[0].grid[0], _MANY_BLOCKS), *modest[0].inputs[1:]]
+    unsized = modest[0]._replace(inputs=inputs, sizes=[UNKNOWN_SIZE] * len(subject.members))
+    owned = _variant(
+        "owned", subject, request._replace(optimisations=request.optimisations & _FOR_ANY_SIZE), unsized, options
+    )
+    return [*found, *[owned._replace(lenient=True)] * any(owned.answers), general]
 
 
 def _ladder(subject: Subject, request: Request, sample: Sample, options: Options) -> list[Variant]:
@@ -93,8 +104,9 @@ def _ladder(subject: Subject, request: Request, sample: Sample, options: Options
 
 
 def _doubts(variant: Variant) -> int:
-    asked = zip(variant.conditions.questions, variant.answers, strict=True)
-    return len({(question.kind, question.reaches[0].element) for question, answer in asked if question.reaches and not answer and question.kind != "covered"})
+    """How many of the forward kernel's accesses were not proved to keep apart."""
+    denied = [question for question, answer in variant.asked if not answer and question.kind in ("owned", "once")]
+    return len({(question.kind, question.reaches[0].element) for question in denied if question.reaches})
 
 
 def _tuned(name: str, subject: Subject, request: Request, sample: Sample, options: Options) -> Variant:
@@ -110,7 +122,12 @@ def _variant(name: str, subject: Subject, request: Request, sample: Sample | Non
     pointers = {value for op in launch.body.find(Apply) for value in op.operands if isinstance(value, Buffer)}
     tested = {at: at in request.null for at, value in enumerate(launch.arguments) if value in pointers}
     request = request._replace(named=perturbed.named)
-    context = Context(launch, request, sample and sample.inputs, [*sample.sizes, *[UNKNOWN_SIZE] * len(perturbed.added)] if sample else ())
+    context = Context(
+        launch,
+        request,
+        sample and sample.inputs,
+        [*sample.sizes, *[UNKNOWN_SIZE] * len(perturbed.added)] if sample else (),
+    )
     plan = plan_gradient(launch, usage_of(launch), context)
     verify(plan)
     limit = plan.body.params.pop()

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from retrograde.analysis.flow import reachable
 from retrograde.errors import ArgumentError
 from retrograde.export.subject import Subject
-from retrograde.analysis.flow import reachable
 from retrograde.ir.core import Buffer, Const, Value, used_in
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import Apply, applied
 from retrograde.ir.numbers import Number
+from retrograde.ir.ops import Apply, applied
 from retrograde.launching import launch_shape
 from retrograde.suggestions import suggestion
 
@@ -52,7 +52,9 @@ def samples_for(subject: Subject, hints: Hints, large: bool = False) -> list[Sam
     values: list[Number] = []
     sizes = []
     for member, argument in zip(subject.members, launch.arguments, strict=True):
-        values.append(hints.values.get(member.label, min(_FACTOR if argument in factors else side, member.type.highest)))
+        values.append(
+            hints.values.get(member.label, min(_FACTOR if argument in factors else side, member.type.highest))
+        )
         element = argument.element if isinstance(argument, Buffer) and member.label in hints.values else None
         sizes.append(int(values[-1]) * element.size if element else UNKNOWN_SIZE)
 

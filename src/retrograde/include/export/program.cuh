@@ -147,7 +147,7 @@ class Call final : host::Backend {
 
     void* allocate(Size bytes) override { return *scratch.insert(rg::allocate(function, bytes, nullptr)).first; }
     void release(void* address) override { scratch.erase(address) ? cudaFreeAsync(address, nullptr) : cudaFree(address); }
-    void synchronize() override { check(function, cudaStreamSynchronize(nullptr), "in a kernel"); }
+    void synchronize() override { check(function, cudaDeviceSynchronize(), "in a kernel"); }
     void fill(void* to, int byte, Size bytes) override { check(function, cudaMemsetAsync(to, byte, bytes), "to fill an array"); }
     void launch(const host::Launch& launch) override { kernels[launch.kernel].launch(launch); }
     void pull_back(const host::Launch& launch) override { kernels[launch.kernel].pull_back(launch); }
