@@ -5,6 +5,7 @@ import re
 import pytest
 import torch
 
+import retrograde as rg
 from retrograde.request import OPTIMISATIONS
 
 from .harness import LARGE, PLAIN, Launch, assert_near, gradient, kernels, normal
@@ -197,6 +198,7 @@ def test_case(name, grid, block, length, sizes, fires, stays, device):
         pytest.param("pointwise", 21, 50, 1001, 1001, 1, 0, None, id="a block that does not divide"),
         pytest.param("stencil", (4, 6), (16, 4), 1380, 60, 23, 60, "4 neighbours along x", id="aligned rows"),
         pytest.param("stencil", (4, 6), (16, 4), 1403, 61, 23, 61, "4 neighbours along y", id="odd rows"),
+        pytest.param("stencil", (2, 10), (32, 8), 4800, 60, 80, 60, "4 neighbours along x", id="many rows"),
         pytest.param("stencil", (8, 8), (16, 4), 4096, 124, 32, 128, "4 neighbours along x", id="padded, in part"),
         pytest.param("rows", (4, 6), (16, 4), 1380, 60, 23, 32, "4 neighbours along x", id="a stride below the extent"),
         pytest.param("scattered", 16, 64, 1001, 1001, 7, 0, None, id="not affine"),
@@ -291,3 +293,24 @@ def test_an_unaligned_argument_is_not_loaded_wide(device):
     assert not re.search(NOTES["wide"], grad.explain(2, 32, y.clone(), x, w.clone(), 50, 1, 4))
     found = grad.pullback(2, 32, y.clone(), x, w.clone(), 50, 1, 4, seeds={"y": torch.ones_like(y)})
     assert_near(found["w"][:50], x[:200].view(50, 2, 2).prod(2).sum(1))
+
+
+def test_a_large_launch_still_masks_the_pair_of_a_body_with_itself(device):
+    kernel = rg.compile("""
+        __global__ void pull(float* y, const float* p, int n) {
+          int i = blockIdx.x * blockDim.x + threadIdx.x;
+          float sum = 0;
+          for (int j = 0; j < n; ++j) {
+            float d = p[j] - p[i], r = rsqrtf(d * d + 1e-9f);
+            sum += d * r * r * r;
+          }
+          y[i] = sum;
+        }""").pull
+
+    def truth(a):
+        d = (a.p - a.p[:, None]) * (1 - torch.eye(512))
+        return {"y": (d * (d * d + 1e-9) ** -1.5).sum(1)}
+
+    launch = Launch(kernel, "y, p", 8, 64, {"y": normal(512), "p": torch.arange(512.0), "n": 512}).expect(truth)
+    launch.check_both(device, **LARGE)
+    assert "if (interior)" in launch.explain(device, **LARGE)

@@ -83,6 +83,33 @@ def test_stencil(cells, fold, sizes, relaunched, separated, device):
     assert ("owner of each element collects" in report) == separated
 
 
+def test_a_block_is_deep_where_cells_have_neighbours_along_z(device):
+    kernel = rg.compile(f"""
+        __global__ void k(float* out, const float* u, int nx, int ny, int nz) {{
+          {CELLS["axes"]} if (int at = (z * ny + y) * nx + x; z > 0) out[at] = u[at] * u[at - nx * ny];
+        }}""").k
+    arguments = {"out": normal(10, 64, 32), "u": normal(10, 64, 32, seed=1), "nx": 32, "ny": 64, "nz": 10}
+    launch = Launch(kernel, "out, u", (1, 8, 10), (32, 8), arguments)
+    launch.expect(lambda a: {"out": torch.cat([a.out[:1], a.u[1:] * a.u[:-1]])}).check_both(device, **LARGE)
+    assert "(1, 8, 3), (8, 8, 4)>>>" in launch.explain(device, **LARGE)
+
+
+def test_terms_that_shun_an_edge_are_gathered_apart_from_those_that_do_not(device):
+    kernel = rg.compile(f"""
+        __global__ void k(float* out, const float* u, int n) {{
+          int i = {FIRST};
+          float sum = 0;
+          for (int j = 0; j < n; ++j) {{
+            sum += u[2 * j] * (i + 1);
+            if (i != 0) sum += u[2 * j + 1];
+          }}
+          out[i] = sum;
+        }}""").k
+    launch, i = Launch(kernel, "out, u", 2, 32, {"out": normal(64), "u": normal(300, 2), "n": 300}), torch.arange(64)
+    launch.expect(lambda a: {"out": a.u[:, 0].sum() * (i + 1) + a.u[:, 1].sum() * (i != 0)}).check_both(device)
+    assert "owner of each element collects" in launch.explain(device)
+
+
 def test_a_small_launch_is_left_as_it_is(device):
     report = stencil("flat", "clamped", 60, 31, 3).explain(device)
     assert "its flat index becomes" not in report and "affine but at the edges" not in report

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from retrograde.analysis.affine import Polynomial, Polynomials
-from retrograde.analysis.flow import Places, cooperates, reachable
+from retrograde.analysis.flow import Places, accesses_by_buffer, cooperates, reachable
 from retrograde.analysis.ownership import Ownership
 from retrograde.analysis.uniformity import BLOCK, Uniformity
 from retrograde.ir.builder import Builder, rebuild
@@ -34,6 +34,7 @@ from retrograde.ir.ops import (
     Access,
     Accumulate,
     Alloc,
+    Apply,
     Ballot,
     If,
     Load,
@@ -48,11 +49,29 @@ from retrograde.schedule.context import Context
 from retrograde.schedule.digits import Addresses
 from retrograde.schedule.interior import Interior, find_interior
 from retrograde.schedule.jam import Copy, jam
-from retrograde.schedule.prepare import tidy
+from retrograde.schedule.prepare import sign_long_indices, tidy
 from retrograde.schedule.widths import divisible
 
 _CELLS = 4
 _LIGHT_THREADS, _HEAVY_THREADS = 8, 4  # that one stands for, by the work in its loops
+_PLAIN = (
+    "add",
+    "sub",
+    "mul",
+    "neg",
+    "select",
+    "cast",
+    "fma",
+    "fmaf",
+    "fmin",
+    "fminf",
+    "fmax",
+    "fmaxf",
+    "fabs",
+    "fabsf",
+)
+_MOST_COSTLY = 6  # other functions in a thread, past which its cells would crowd the registers
+_DEEPEST = 64  # threads along z
 _MOST_OPERATIONS = 1200  # of one thread
 _MOST_LOADS = 64  # in flight at once
 _MOST_CARRIED = 4  # through a loop, by a thread that is to be one of eight
@@ -156,33 +175,45 @@ def has_cells(launch: Launch, context: Context) -> bool:
 
 def coarsen_cells(launch: Launch, interior: Interior, seeds: set[Buffer], context: Context) -> bool:
     """Says whether it did."""
-    host, count = context.host, _CELLS
+    costly = sum(op.result.type.is_float and op.function not in _PLAIN for op in interior.code.find(Apply))
+    host, count = context.host, _CELLS if costly <= _MOST_COSTLY else _CELLS // 2
+    sign_long_indices(interior.code)
     axis = _axis_of_cells(launch, interior, count, context)
     if axis is None:
         return False
-    fresh = [each.fresh() for each in (*launch.block_index, *launch.thread_index)]
-    extent, blocks = launch.block[axis], launch.grid[axis]
+    wider = axis or _axis_to_widen(launch, interior.code, count, context)  # along which a block takes `count` blocks
+    fresh, block = [each.fresh() for each in (*launch.block_index, *launch.thread_index)], list(launch.block)
+    blocks = launch.grid[wider]
 
     def place(b: Builder, copy: Value) -> list[Value]:
-        index, block, thread = list(fresh), b.apply("mul", fresh[axis], count), fresh[3 + axis]
-        if extent is UNIT:
-            index[axis] = b.apply("add", block, copy)
+        index, first, thread = list(fresh), b.apply("mul", fresh[wider], count), fresh[3 + wider]
+        if wider != axis:
+            index[3 + axis] = b.apply("add", b.apply("mul", fresh[3 + axis], count), copy)
+            index[wider] = b.apply("add", first, b.apply("div", thread, block[wider]))
+            index[3 + wider] = b.apply("rem", thread, block[wider])
+        elif block[axis] is UNIT:
+            index[axis] = b.apply("add", first, copy)
         else:
-            span = b.apply("div", extent, count)
-            index[axis] = b.apply("add", block, b.apply("div", thread, span))
+            span = b.apply("div", block[axis], count)
+            index[axis] = b.apply("add", first, b.apply("div", thread, span))
             index[3 + axis] = b.apply("add", b.apply("mul", b.apply("rem", thread, span), count), copy)
         return index
 
     # The last real block may reach past the forward's grid.
     start, b = Builder(), Builder(interior.test)
-    b.region.yields = [b.apply("and", b.region.yields[0], b.apply("lt", launch.block_index[axis], blocks))]
-    start.add(If(start.apply("lt", launch.block_index[axis], blocks), Region(ops=launch.body.ops)))
+    b.region.yields = [b.apply("and", b.region.yields[0], b.apply("lt", launch.block_index[wider], blocks))]
+    start.add(If(start.apply("lt", launch.block_index[wider], blocks), Region(ops=launch.body.ops)))
     launch.body.ops = start.region.ops
 
     added_to = _adds_as_stores(interior.code)
     fast = _rewrite(launch, interior, count, place)
     launch.blocks.body.params, launch.body.params = fresh[:3], fresh[3:]
-    launch.grid[axis] = host.cast(host.apply("trips", 0, host.cast(blocks, I64), count), U32)
+    launch.grid[wider] = host.cast(host.apply("trips", 0, host.cast(blocks, I64), count), U32)
+    if wider != axis:
+        launch.block[axis], launch.block[wider] = (
+            b.apply("div", block[axis], count),
+            b.apply("mul", block[wider], count),
+        )
     tidy(launch.body)
     _share_addresses(fast)
     tidy(launch.body)
@@ -221,6 +252,19 @@ def _axis_of_cells(launch: Launch, interior: Interior, count: int, context: Cont
     if wide and all(divisible(row, count, context) for row in rows):
         return 0
     return 1 if y in addresses.axes and (height == 1 or height % count == 0) else None
+
+
+def _axis_to_widen(launch: Launch, code: Region, count: int, context: Context) -> int:
+    """A warp that stays narrow seldom holds an edge, and a block that is deep finds its neighbours in its cache."""
+    addresses, (width, _, depth), (_, y, z) = Addresses(launch, context), _sizes(launch), launch.thread_index
+    if y not in addresses.axes or width < WARP or context.oracle.at_most(launch.grid[1], 2 * count - 1):
+        return 0
+    for loads in accesses_by_buffer(code).values() if z in addresses.axes and depth * count <= _DEEPEST else ():
+        indices = [addresses.polynomials.of(op.index) for op in loads]
+        plane = (addresses.linear(indices[0], ()) or {}).get(z)
+        if plane and any(index + plane in indices for index in indices):
+            return 2
+    return 1
 
 
 def _never_wraps(launch: Launch, interior: Interior, context: Context) -> bool:

@@ -39,7 +39,7 @@ class Site(NamedTuple):
     residue: Polynomial
     ranges: dict[Value, Range]  # of each variable
     owners: dict[Value, Range]  # of each digit, by its pivot
-    certain: dict[Value, tuple[Value, bool]]  # conditions that hold whenever this variable is in its range
+    certain: dict[Value, bool]  # what conditions are whenever the variables are in their ranges
 
 
 def divided(monomial: Monomial, factor: int, stride: Polynomial) -> Polynomial | None:
@@ -166,7 +166,7 @@ class Addresses:
             for guard, condition, truth in guards:
                 narrowed = self.narrowed(ranges[variable], {variable: Polynomial.of(1)}, guard)
                 if narrowed:
-                    ranges[variable], certain[condition] = narrowed, (variable, truth)
+                    ranges[variable], certain[condition] = narrowed, truth
         self.trim(ranges, op, loops)
 
         constant = terms.pop(None)

@@ -117,7 +117,7 @@ class _Gatherer:
         groups: dict[object, list[Site]] = defaultdict(list)
         for site in sites:
             moves = frozenset((digit.pivot, digit.others, digit.shift) for digit in site.digits)
-            groups[site.loops, moves, frozenset(site.certain.items())].append(site)
+            groups[site.loops, moves, frozenset(site.certain.items()), *site.ranges.values()].append(site)
         terms, size = [], 0
         for group in groups.values():
             term = self.term(group)
@@ -133,8 +133,7 @@ class _Gatherer:
         code = clone_region(body, mapping)
         copies = dict(zip(body.walk(), code.walk(), strict=True))
         remove(code, {copy for op, copy in copies.items() if op.writes and not op.results and op not in wanted})
-        swept = {variable for variable in sites[0].ranges if variable not in _pivots(sites[0])}
-        certain = {mapping.get(value, value): truth for value, (v, truth) in sites[0].certain.items() if v in swept}
+        certain = {mapping.get(value, value): truth for value, truth in sites[0].certain.items()}
         substitute(code, {value: const(TRUE.type, truth) for value, truth in certain.items()})
         prune(code, {op.buffer for op in wanted}.__contains__, reports=False)
         loops = code.find(Loop)
@@ -236,7 +235,7 @@ class _Gatherer:
                 for variable, scale in digit.others:
                     value = b.apply("sub", value, b.apply("mul", variables[variable], self.integer(scale)))
                 variables[digit.pivot] = value
-                stack.enter_context(b.when(self.within(b, value, self.limits(site, digit.pivot))))
+                stack.enter_context(b.when(self.within(b, value, site.ranges[digit.pivot])))
 
             for digit in site.digits:
                 solve(digit) if not digit.others else None
@@ -252,12 +251,6 @@ class _Gatherer:
             mapping = self.thread_at(b, variables, term.code)
             pins = [variables[loop.counter] for loop in site.loops]
             _pin(b, term.code, mapping, pins, adds)
-
-    def limits(self, site: Site, variable: Value) -> Range:
-        """The whole range of a variable: the term's own code tests the rest."""
-        count = next((loop.count for loop in site.loops if loop.counter is variable), None)
-        end = self.host.cast(self.context.on_host(count), I64) if count else self.addresses.extent(variable)
-        return const(I64, 0), self.host.apply("sub", end, 1)
 
     def thread_at(self, b: Builder, variables: dict[Value, Value], code: Region) -> dict[Value, Value]:
         mapping: dict[Value, Value] = {}

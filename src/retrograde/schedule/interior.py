@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from graphlib import TopologicalSorter
 from typing import NamedTuple
 
-from retrograde.analysis.affine import Polynomials
+from retrograde.analysis.affine import Polynomial, Polynomials
 from retrograde.analysis.flow import is_cheap, reachable
 from retrograde.analysis.ownership import Oracle
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import TRUE, Region, Value, clone_region, const, substitute
+from retrograde.ir.core import TRUE, Op, Region, Value, clone_region, const, substitute
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import COMPARISONS, Apply, applied
+from retrograde.ir.ops import COMPARISONS, Apply, Loop, applied
 from retrograde.ir.types import BOOL, U32
 from retrograde.schedule.context import Context
 from retrograde.schedule.digits import Addresses
 from retrograde.schedule.prepare import tidy
 
-_SAMPLES = (1, 7)  # eighths of the way along each axis
+_SAMPLES = ((1, 7, 1), (7, 1, 7))  # eighths of the way along each axis
 
 
 class Interior(NamedTuple):
@@ -37,13 +37,17 @@ class Samples:
         for eighths in _SAMPLES:
             indices: dict[Value, Value] = dict.fromkeys([*launch.block_index, *launch.thread_index], const(U32, 0))
             for thread, (block, _, threads) in addresses.axes.items():
-                coordinate = b.cast(b.apply("div", b.apply("mul", addresses.extent(thread), eighths), 8), U32)
+                coordinate = b.cast(
+                    b.apply(
+                        "div", b.apply("mul", addresses.extent(thread), eighths[launch.thread_index.index(thread)]), 8
+                    ),
+                    U32,
+                )
                 indices |= {block: b.apply("div", coordinate, threads), thread: b.apply("rem", coordinate, threads)}
             self.threads.append(indices)
 
     def symbols(self, value: Value) -> list[Value]:
-        parts = reachable([value], lambda part: part.op.operands if isinstance(part.op, Apply) else ())
-        for op in _in_order(parts):
+        for op in _in_order(_parts([value])):
             for thread in self.threads:
                 if op.result not in thread:
                     op.clone(thread)
@@ -81,6 +85,9 @@ def find_interior(launch: Launch, axes: Collection[int], context: Context) -> In
     b = Builder(Region(ops=tests.ops, yields=[TRUE]))
     for test in _tightest(guesses):
         b.region.yields = [b.apply("and", b.region.yields[0], test if guesses[test] else b.apply("not", test))]
+    for test, apart in _out_of_reach(b, addresses).items():
+        if samples.agreed(apart):
+            b.region.yields, guesses[test] = [b.apply("and", b.region.yields[0], apart)], True
     samples.require(b.region.yields[0])
 
     copies: dict[Value, Value] = {}
@@ -90,9 +97,51 @@ def find_interior(launch: Launch, axes: Collection[int], context: Context) -> In
     return Interior(clone_region(b.region, {}), code)
 
 
+def _out_of_reach(b: Builder, addresses: Addresses) -> dict[Value, Value]:
+    """For each `j != i` in a loop, where `j` rises with its counter: the test that `i` lies outside all its passes."""
+    found, polynomials, inside = {}, Polynomials(_may_wrap), addresses.places.order
+    for loop in addresses.launch.body.find(Loop):
+        for op in loop.body.ops:
+            if not isinstance(op, Apply) or op.function != "ne" or not op.operands[0].type.is_signed:
+                continue
+            for moving, fixed in (op.operands, op.operands[::-1]):
+                step = polynomials.of(moving).terms.get((loop.counter,), 0)
+                rest = polynomials.of(moving) - Polynomial.of(loop.counter) * step
+                if step > 0 and _is_hoistable([fixed, loop.count, *rest.atoms], addresses):
+                    own, count = _copy(b, [fixed, loop.count], {}, inside)
+                    (first,) = _copy(b, [moving], {loop.counter: const(count.type, 0)}, inside)
+                    (last,) = _copy(b, [moving], {loop.counter: b.apply("sub", count, 1)}, inside)
+                    found[op.result] = b.apply("or", b.apply("lt", own, first), b.apply("lt", last, own))
+    return found
+
+
+def _may_wrap(value: Value) -> bool:
+    return not value.type.is_signed or bool(applied(value, "cast"))
+
+
+def _parts(values: Sequence[Value]) -> set[Value]:
+    return reachable(values, lambda value: value.op.operands if isinstance(value.op, Apply) else ())
+
+
+def _is_hoistable(values: Sequence[Value], addresses: Addresses) -> bool:
+    """Whether they follow from the launch's indices and numbers, by arithmetic that any thread may do."""
+    indices = {*addresses.launch.block_index, *addresses.launch.thread_index}
+    return all(
+        is_cheap(part.op)
+        if part.op in addresses.places.order and part.op
+        else part in indices or part in addresses.uniform
+        for part in _parts(values)
+    )
+
+
+def _copy(b: Builder, values: Sequence[Value], mapping: dict[Value, Value], inside: Container[Op]) -> list[Value]:
+    b.region.ops += [op.clone(mapping) for op in _in_order(_parts(values)) if op in inside]
+    return [mapping.get(value, value) for value in values]
+
+
 def _tightest(guesses: Mapping[Value, bool]) -> list[Value]:
     """Leaves out each bound that follows from another, which differs from it by a constant."""
-    polynomials = Polynomials(lambda value: not value.type.is_signed or bool(applied(value, "cast")))
+    polynomials = Polynomials(_may_wrap)
     least: dict[object, tuple[int, Value]] = {}
     for test, truth in guesses.items():
         key: object = test
@@ -109,22 +158,14 @@ def _tightest(guesses: Mapping[Value, bool]) -> list[Value]:
 def _bounds_tests(launch: Launch, coordinates: Sequence[Value], addresses: Addresses) -> Region:
     """Yields the comparisons of one coordinate with what is the same for the whole launch. Not a copy."""
     tests: list[Value] = []
-    needed: set[Value] = set()
-    indices, arithmetic = {*launch.block_index, *launch.thread_index}, launch.body.find(Apply)
-    inside = {op.result for op in arithmetic}
+    arithmetic = launch.body.find(Apply)
     for op in arithmetic:
-        if op.function not in COMPARISONS or not op.operands[0].type.is_integer:
-            continue
-        left, right = map(addresses.polynomials.of, op.operands)
-        moving = [
-            variable for variable, scale in (addresses.linear(right - left, ()) or {}).items() if variable and scale
-        ]
-        if len(moving) == 1 and moving[0] in coordinates:
-            parts = reachable([op.result], lambda value: value.op.operands if isinstance(value.op, Apply) else ())
-            if all(
-                is_cheap(part.op) if part in inside and part.op else part in indices or part in addresses.uniform
-                for part in parts
-            ):
+        if op.function in COMPARISONS and op.operands[0].type.is_integer:
+            left, right = map(addresses.polynomials.of, op.operands)
+            moving = [
+                variable for variable, scale in (addresses.linear(right - left, ()) or {}).items() if variable and scale
+            ]
+            if len(moving) == 1 and moving[0] in coordinates and _is_hoistable([op.result], addresses):
                 tests.append(op.result)
-                needed |= parts
+    needed = _parts(tests)
     return Region(ops=[op for op in arithmetic if op.result in needed], yields=tests)

@@ -90,6 +90,7 @@ def _schedule_sums(launch: Launch, walks: bool, across_lanes: bool, context: Con
     if context.uses("registers"):
         hoist_invariants(body)
         if walks:
+            simplify(body, distinct_buffers=True)
             hoist_divisions(body)
             hoist_invariants(body)
         simplify(body, distinct_buffers=True)

@@ -31,7 +31,8 @@ def prepare(launch: Launch, request: Request) -> None:
     outputs = {launch.arguments[position] for position in request.named}
     outputs -= {launch.arguments[position] for position in request.unseeded}
     tidy(body, outputs.__contains__)
-    _sign_long_indices(body)
+    if _subtracts_from_long_indices(body):
+        sign_long_indices(body)
     mask_self_differences(launch)
     _find_loops(body, outputs)
     synchronise_volatile(body)
@@ -49,15 +50,17 @@ def tidy(body: Region, kept: Callable[[Buffer], bool] = lambda buffer: buffer.sp
             break
 
 
-def _sign_long_indices(body: Region) -> None:
+def sign_long_indices(body: Region) -> None:
     """`x[i - 1]` is the same place whether or not a `size_t` wraps round, so nothing has to prove that it does not."""
+    for b, op in rebuild(body):
+        if isinstance(op, Access) and op.index.type is U64:
+            op.operands[1] = b.cast(op.index, I64)
+        b.add(op)
+
+
+def _subtracts_from_long_indices(body: Region) -> bool:
     polynomials = Polynomials()
-    long = [op for op in body.find(Access) if op.index.type is U64]
-    if any(factor < 0 for op in long for _, factor in polynomials.of(op.index)):
-        for b, op in rebuild(body):
-            if isinstance(op, Access) and op.index.type is U64:
-                op.operands[1] = b.cast(op.index, I64)
-            b.add(op)
+    return any(factor < 0 for op in body.find(Access) if op.index.type is U64 for _, factor in polynomials.of(op.index))
 
 
 def _find_loops(body: Region, outputs: set[Value]) -> None:

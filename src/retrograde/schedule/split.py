@@ -108,7 +108,9 @@ def _over_lanes(launch: Launch, loop: Loop, context: Context) -> bool:
     indices = [polynomials.of(op.index) for op in accesses]
     walking = [index for index in indices if index.terms.get((loop.counter,)) == 1 and len(index.terms) > 1]
     walking = [index for index in walking if index.terms.get((launch.thread_index[0],)) != 1]
-    if 2 * len(walking) <= len(indices) or not isinstance(threads, Const) or not loop.body.find(Accumulate):
+    adds = bool(loop.body.find(Accumulate))
+    apart = any(launch.thread_index[0] in index.atoms for index in walking)  # each lane has a row of its own
+    if 2 * len(walking) <= len(indices) or not isinstance(threads, Const) or not (adds or apart):
         return False
     # Each lane takes a run of passes, if their accesses can then be joined.
     run = WIDEST // min(op.type.size for op in accesses)
@@ -118,6 +120,8 @@ def _over_lanes(launch: Launch, loop: Loop, context: Context) -> bool:
     if not wide or oracle.at_most(loop.count, run) or not all(divisible(start, run, context) for start in starts):
         run = 1
     sizes = (size for size in (WARP, 16, 8, 4, 2) if threads.value % size == 0 and size * run >= 4)
+    # Past a cache line, more lanes help only atomics. Fewer leave a block more rows to share.
+    sizes = (size for size in sizes if adds or size * run <= WARP)
     parts = next((size for size in sizes if not oracle.at_most(loop.count, size * run - 1)), 0)
     blocks = host.apply("mul", host.cast(launch.grid[0], I64), parts)
     if not parts or not oracle.at_most(blocks, I32.highest):
