@@ -42,8 +42,8 @@ class Variants:
                 break
             if holds(variant):
                 break
-        loaded.append(Loaded(variant, Executable(variant.program, device)))
-        return loaded[-1]
+        loaded.append(found := Loaded(variant, Executable(variant.program, device)))
+        return found  # the last one may be another thread's by now
 
     def general(self, request: Request) -> Variant:
         """The variant that holds for any launch."""

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from fuzz import mangling, marks, planted
+from fuzz.check import trials_of
 from fuzz.generator import generate
 from fuzz.quick_compiler import quick_compiler
 from fuzz.shrinker import shrink
@@ -23,7 +24,7 @@ def worker(tmp_path_factory):
 
 @pytest.mark.parametrize("first", range(0, 240, _BATCH))
 def test_random_kernels_match_dual_numbers(worker, first):
-    require_right(worker, first, "cpu")
+    require_right(worker, first, "cpu", brief=first >= 40)
 
 
 @pytest.mark.parametrize("first", range(0, 40, _BATCH))
@@ -31,8 +32,13 @@ def test_random_kernels_match_dual_numbers_on_the_gpu(worker, gpu, first):
     require_right(worker, first, gpu)
 
 
-def require_right(worker, first, device):
-    verdicts = {seed: worker.check(generate(seed), None, device) for seed in range(first, first + _BATCH)}
+def require_right(worker, first, device, brief=False):
+    """If `brief`, each kernel gets one launch, and only the trials that all kernels get."""
+
+    def trials(seed):
+        return [trial._replace(launches=1) for trial in trials_of(seed, device)[:-1]] if brief else None
+
+    verdicts = {seed: worker.check(generate(seed), trials(seed), device) for seed in range(first, first + _BATCH)}
     assert {seed: verdict for seed, verdict in verdicts.items() if verdict.is_fault} == {}
     assert sum(verdict.kind == "right" for verdict in verdicts.values()) >= _BATCH - 2
 

@@ -149,7 +149,8 @@ class _Counter:
         first = b.cast(induction.row.init, type)
         low, high = (first, limit) if direction == 1 else (limit, first)
         if test.unequal:  # a signed variable that missed its limit would overflow, and an unsigned one may wrap to it
-            countable = only_test and size is not None and (size > 0 if type.is_signed else size == 1)
+            countable = only_test and size is not None and size > 0
+            countable &= type.is_signed or (size == 1 and isinstance(low, Const))
         elif size is None:  # such a step is trusted to be positive only where nothing else could end the loop
             countable = only_test and all(sign == direction for sign, _ in induction.steps)
         else:
