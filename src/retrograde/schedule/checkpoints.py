@@ -61,7 +61,7 @@ def _chunked(b: Builder, loop: Loop, limit: Value | None, context: Context) -> l
     ops = list(loop.body.walk())
     small = not loop.exits_early and len(ops) <= _LARGEST_UNROLLED and not any(isinstance(op, Loop) for op in ops)
     unit = CHUNK if small else 1
-    fitting = (size for most, size in _STRETCHES if limit is None or context.oracle.at_most(limit, most * unit))
+    fitting = (size for most, size in _STRETCHES if limit is None or context.is_few(limit, most * unit))
     stretch = next(fitting, _LONGEST_STRETCH)
     if unit * stretch == 1:
         return None

@@ -89,7 +89,7 @@ def fills_device(launch: Launch, times: int, context: Context, each: Value | Non
     work = host.cast(each, I64) if each else const(I64, 1)
     for extent in (*launch.grid, *launch.block):
         work = host.apply("min", host.apply("mul", work, host.cast(extent, I64)), I32.highest)
-    return context.oracle.holds(host.apply("le", times * context.request.device_threads, work))
+    return context.prefers(host.apply("le", times * context.request.device_threads, work))
 
 
 def is_large_and_independent(launch: Launch, context: Context, cells: Value | None = None) -> bool:
@@ -98,7 +98,7 @@ def is_large_and_independent(launch: Launch, context: Context, cells: Value | No
         return False
     if cells is None:
         return fills_device(launch, _LEAST_FILLS, context)
-    return not context.oracle.at_most(cells, _LEAST_FILLS * context.request.device_threads - 1)
+    return not context.is_few(cells, _LEAST_FILLS * context.request.device_threads - 1)
 
 
 def _independent(launch: Launch) -> bool:
@@ -257,7 +257,7 @@ def _axis_of_cells(launch: Launch, interior: Interior, count: int, context: Cont
 def _axis_to_widen(launch: Launch, code: Region, count: int, context: Context) -> int:
     """A warp that stays narrow seldom holds an edge, and a block that is deep finds its neighbours in its cache."""
     addresses, (width, _, depth), (_, y, z) = Addresses(launch, context), _sizes(launch), launch.thread_index
-    if y not in addresses.axes or width < WARP or context.oracle.at_most(launch.grid[1], 2 * count - 1):
+    if y not in addresses.axes or width < WARP or context.is_few(launch.grid[1], 2 * count - 1):
         return 0
     for loads in accesses_by_buffer(code).values() if z in addresses.axes and depth * count <= _DEEPEST else ():
         indices = [addresses.polynomials.of(op.index) for op in loads]

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from retrograde.analysis.ownership import Oracle
+from retrograde.conditions import Question
 from retrograde.errors import Span
-from retrograde.ir.core import Buffer, Value, const
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import Buffer, Const, Value, const
 from retrograde.ir.launch import Launch
 from retrograde.ir.numbers import Number
 from retrograde.ir.ops import Alloc, Apply, Require
@@ -30,6 +32,15 @@ class Context:
 
     def uses(self, optimisation: str) -> bool:
         return optimisation in self.request.optimisations
+
+    def prefers(self, condition: Value) -> bool:
+        """As `oracle.holds`, where the plan is right either way and only its speed depends on the answer."""
+        if isinstance(condition, Const) or condition not in self.oracle.uniform:
+            return self.oracle.holds(condition)
+        return self.oracle.ask(Question("true", symbol=self.oracle.symbol(condition), advisory=True))
+
+    def is_few(self, count: Value, most: int) -> bool:
+        return self.prefers(Builder().apply("le", count, most))
 
     def note(self, subject: str, span: Span | None, text: str) -> None:
         self.notes[f"{subject}{f' (line {span.line})' if span else ''}: {text}"] = None

@@ -107,7 +107,7 @@ class _Gatherer:
             owners: Value = const(I64, 1)
             for bounds in sites[0].owners.values():
                 owners = self.host.apply("mul", owners, self.length(bounds))
-            return not self.context.oracle.at_most(owners, _FEWEST_OWNERS - 1)
+            return not self.context.is_few(owners, _FEWEST_OWNERS - 1)
         return len({site.digits for site in sites}) > 1 or any(digit.others for digit in sites[0].digits)
 
     def length(self, bounds: Range) -> Value:
@@ -191,7 +191,9 @@ class _Gatherer:
     def shape(self, lengths: list[Value]) -> tuple[Launch, list[Value]] | None:
         """A launch with a thread for each owner, and each thread's offsets. Digits past the third share z."""
         host, oracle = self.host, self.context.oracle
-        width = _THREADS if len(lengths) == 1 else next((w for w in (4, 8, 16) if oracle.at_most(lengths[0], w)), 32)
+        width = (
+            _THREADS if len(lengths) == 1 else next((w for w in (4, 8, 16) if self.context.is_few(lengths[0], w)), 32)
+        )
         block = [width, _THREADS // width, 1]
         extents = [*lengths[:2], const(I64, 1)][:2]
         extents.append(const(I64, 1))

@@ -32,7 +32,7 @@ class Samples:
     """Two threads of the launch, far apart and away from its edges."""
 
     def __init__(self, addresses: Addresses) -> None:
-        self.oracle, launch, b = addresses.context.oracle, addresses.launch, Builder()
+        self.context, self.oracle, launch, b = addresses.context, addresses.context.oracle, addresses.launch, Builder()
         self.threads: list[dict[Value, Value]] = []  # what each value is there, as a symbol
         for eighths in _SAMPLES:
             indices: dict[Value, Value] = dict.fromkeys([*launch.block_index, *launch.thread_index], const(U32, 0))
@@ -64,7 +64,7 @@ class Samples:
     def require(self, condition: Value) -> None:
         """Has a launch in which they do not both meet it get a plan of its own."""
         for symbol in self.symbols(condition):
-            self.oracle.holds(symbol)
+            self.context.prefers(symbol)
 
 
 def _in_order(values: set[Value]) -> list[Apply]:

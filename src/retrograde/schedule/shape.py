@@ -64,7 +64,7 @@ def axes_to_walk(launch: Launch, context: Context) -> list[int]:
             votes[free] += 1
     axes = list(votes.most_common(1)[0][0]) if votes else []
     # One axis needs no division to find a block's place, and is enough for a sum or two.
-    if len(axes) > 1 and votes.total() <= 4 and not context.oracle.at_most(launch.grid[axes[0]], _WORTH_WALKING - 1):
+    if len(axes) > 1 and votes.total() <= 4 and not context.is_few(launch.grid[axes[0]], _WORTH_WALKING - 1):
         return axes[:1]
     return axes
 

@@ -117,12 +117,12 @@ def _over_lanes(launch: Launch, loop: Loop, context: Context) -> bool:
     starts = [index - Polynomial.of(loop.counter) for index in walking]
     wide = context.uses("wide") and context.request.aligned and run <= 4 and not loop.body.find(If)
     wide = wide and oracle.holds(host.apply("eq", host.apply("rem", context.on_host(loop.count), run), 0))
-    if not wide or oracle.at_most(loop.count, run) or not all(divisible(start, run, context) for start in starts):
+    if not wide or context.is_few(loop.count, run) or not all(divisible(start, run, context) for start in starts):
         run = 1
     sizes = (size for size in (WARP, 16, 8, 4, 2) if threads.value % size == 0 and size * run >= 4)
     # Past a cache line, more lanes help only atomics. Fewer leave a block more rows to share.
     sizes = (size for size in sizes if adds or size * run <= WARP)
-    parts = next((size for size in sizes if not oracle.at_most(loop.count, size * run - 1)), 0)
+    parts = next((size for size in sizes if not context.is_few(loop.count, size * run - 1)), 0)
     blocks = host.apply("mul", host.cast(launch.grid[0], I64), parts)
     if not parts or not oracle.at_most(blocks, I32.highest):
         return False
@@ -161,9 +161,9 @@ def _over_blocks(launch: Launch, loop: Loop, context: Context) -> bool:
     )
     axis = next((axis for axis in (1, 2) if launch.grid[axis] is UNIT), None)
     shares = _shares(launch.body, loop)
-    if axis is None or shares is None or oracle.at_most(loop.count, 4 * FEWEST_PASSES - 1):
+    if axis is None or shares is None or context.is_few(loop.count, 4 * FEWEST_PASSES - 1):
         return False
-    if not oracle.at_most(threads, _ENOUGH_THREADS):
+    if not context.is_few(threads, _ENOUGH_THREADS):
         return False
     context.note("loop", loop.span, "its passes are independent: more blocks share them, to fill the device")
 
