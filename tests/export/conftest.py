@@ -8,6 +8,11 @@ from retrograde.cli import main
 STAND_IN = str(Path(__file__).parent / "stand_in/nvcc")
 
 
+@pytest.fixture(autouse=True)
+def stand_in_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("STAND_IN_CACHE", str(tmp_path_factory.getbasetemp()))
+
+
 @pytest.fixture
 def real_nvcc():
     return shutil.which("nvcc") or pytest.skip("needs nvcc")

@@ -52,3 +52,14 @@ __global__ void last_reads_all(double* y, double* partial, const double* x) {
   __threadfence();
   y[0] = partial[0];
 }
+
+// x has a ghost cell at each end.
+__global__ void stencil(double* y, const double* x, int n) {
+  THREAD;
+  y[i] = x[i - 1] * x[i + 1];
+}
+
+__global__ void pairs(double* y, const double* x, int n) {
+  THREAD;
+  y[i] = x[2 * i] * x[2 * i + 1];
+}

@@ -130,7 +130,8 @@ def test_nvcc_reads_the_source_as_the_compiler_will(options, echo, capfd):
 
 
 def test_nvcc_tunes_for_the_launch_that_it_can_read(echo, capfd):
-    launch = "int side = 8; dim3 block(2 * side, 3); auto g = clad::gradient(square); g.execute_kernel(1, block, a, b, c, d);"
+    launch = "int side = 8; dim3 block(2 * side, 3); auto g = clad::gradient(square);"
+    launch += "g.execute_kernel(1, block, a, b, c, d);"
     kernel = SQUARE.replace("*y = *x * *x", "atomicAdd(y, *x * threadIdx.y)")
     Path("main.cu").write_text(f"{CLAD}{kernel}void f(float* a, float* b, float* c, float* d) {{ {launch} }}\n")
     main(["nvcc", "main.cu"])

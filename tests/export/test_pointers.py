@@ -1,5 +1,6 @@
 """What an emitted header does with pointers whose sizes it is not told. Each truth is a closed form."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,9 @@ GRADIENTS = {
     "exactly": [SOURCE, "look_up", "--deterministic"],
     "optional": [SOURCE, "optional", "--block=32"],
     "through_scratch": [SOURCE, "through_scratch", "--wrt=y,x"],
+    "stencil": [SOURCE, "stencil"],
+    "pairs": [SOURCE, "pairs"],
+    "crowded": [SOURCE, "look_up", "--with", "x=40", "n=300000", "--grid=1172", "--block=256"],
     "halves": [SOURCE, "halves"],
     "iterate": [SOURCE, "iterate"],
     "limited": [SOURCE, "iterate", "--scratch-limit=64"],
@@ -114,6 +118,30 @@ def test_a_variant_runs_only_where_its_conditions_hold(library, stride, width):
     assert (variant == "general") == (stride < width)
     places = (np.arange(N)[:, None] * stride + np.arange(width)).ravel()
     check(library, d_x, np.bincount(places, 2 * data[places] * SEED.repeat(width), data.size))
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_a_gather_reaches_back_from_a_pointer(library, together):
+    y, x, d_y, d_x = (library.put if together else partial(apart, library))(X, X, SEED, 0 * X)
+    inner, d_inner = (pointer._replace(address=pointer.address + 8) for pointer in (x, d_x))
+    assert library.execute("stencil", 4, 32, y, inner, N - 2, d_y, d_inner).endswith("tuned")
+    check(library, d_x, np.pad(SEED[:-2] * X[2:], (0, 2)) + np.pad(SEED[:-2] * X[:-2], (2, 0)))
+
+
+@pytest.mark.parametrize("skipped", [0, 1])
+def test_wide_accesses_need_aligned_pointers(library, skipped):
+    y, x, d_y, d_x = apart(library, X, X, SEED, 0 * X)
+    variant = library.execute("pairs", 2, 32, y, x, 49, d_y, d_x._replace(address=d_x.address + 8 * skipped))
+    assert variant.endswith("wide") != bool(skipped)
+    check(library, d_x, np.pad(SEED[:49].repeat(2) * X[np.arange(98) ^ 1], (skipped, 2 - skipped)))
+
+
+@pytest.mark.parametrize("sized", [False, True])
+def test_a_variant_for_a_small_array_needs_its_size(library, sized):
+    table, ones = TABLE.repeat(3000), np.ones(3000 * N)
+    y, x, indices, d_y, d_x = apart(library, ones, X[:40], table, ones, np.zeros(40), sized=sized)
+    assert library.execute("crowded", 1172, 256, y, x, indices, len(table), d_y, d_x).endswith("sized") == sized
+    check(library, d_x, np.bincount(table) * 2 * X[:40])
 
 
 def test_a_null_pointer_needs_no_adjoint(library):

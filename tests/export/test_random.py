@@ -120,7 +120,8 @@ def test_conditions_have_the_same_answers_in_cpp(seeds, tmp_path):
             expected.append("".join(str(int(alone.answer(row, ())[0])) for row in rows))
     text.append("""
         void answer(bool holds(const rg::Launch&, const Arguments&), long long (&rows)[40][47]) {
-            for (long long* n : rows) putchar('0' + holds({dim3(n[0], n[1], n[2]), dim3(n[3], n[4], n[5])}, *(Arguments*)(n + 7)));
+            for (long long* n : rows)
+                putchar('0' + holds({dim3(n[0], n[1], n[2]), dim3(n[3], n[4], n[5])}, *(Arguments*)(n + 7)));
             putchar(' ');
         }""")
     (tmp_path / "answers.cu").write_text("\n".join([*text, "int main() {", *calls, "}"]))

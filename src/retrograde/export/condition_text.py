@@ -96,11 +96,7 @@ class _Proof:
         self.named: dict[tuple[str, str], str] = {}
 
     def lines(self, claims: Sequence[Question]) -> list[str]:
-        proofs = [
-            f"prove(Claim::{_CLAIMS[claim.kind]}, {self.name('Extents', _list(self.symbols[at] for at in claim.extents))}, "
-            f"{str(claim.per_block).lower()}, {_list(map(self.reach, claim.reaches))})"
-            for claim in claims
-        ]
+        proofs = list(map(self.proof, claims))
         variables = ", ".join(f"{name} = variable({number})" for number, name in sorted(self.variables.items()))
         statements = [
             f"using {', '.join(f'rg::proof::{name}' for name in _USED)};",
@@ -109,6 +105,11 @@ class _Proof:
             f"return {' && '.join(dict.fromkeys(proofs))};",
         ]
         return [wrapped(statement, 4) for statement in statements]
+
+    def proof(self, claim: Question) -> str:
+        extents = self.name("Extents", _list(self.symbols[at] for at in claim.extents))
+        reaches = _list(map(self.reach, claim.reaches))
+        return f"prove(Claim::{_CLAIMS[claim.kind]}, {extents}, {str(claim.per_block).lower()}, {reaches})"
 
     def name(self, kind: str, text: str) -> str:
         count = sum(known == kind for known, _ in self.named)

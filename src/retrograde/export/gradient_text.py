@@ -78,11 +78,10 @@ class _Printer:
 
     def piece(self, variants: Sequence[Variant]) -> Piece:
         plans = [self.plan_text(variant) for variant in variants]
-        kept = [  # of two with the same code, the later holds for more launches
-            (variant, plan)
-            for at, (variant, plan) in enumerate(zip(variants, plans, strict=True))
-            if not any(plan.kernels == later.kernels for later in plans[at + 1 :])
-        ]
+        kept: list[tuple[Variant, PlanText]] = []
+        for variant, plan in reversed(list(zip(variants, plans, strict=True))):
+            if not any(plan.kernels == its_plan.kernels and later.serves(variant) for later, its_plan in kept):
+                kept.insert(0, (variant, plan))
         parts = [arguments_struct(self.subject.members), *(self.variant(*pair) for pair in kept)]
         parts += [*([] if self.trusting else [self.measure()]), self.execute(kept)]
         if "rg::half" in parts[0] or "rg::bfloat16" in parts[0]:

@@ -44,12 +44,26 @@ class Variant(NamedTuple):
     answers: tuple[bool, ...]
     tested: dict[int, bool]  # whether each pointer is null, of those whose tests have been folded
     notes: tuple[str, ...]
+    sample: Sample | None
     lenient: bool = False  # it serves launches for which Python would choose another plan only for speed
 
     @property
     def asked(self) -> list[tuple[Question, bool]]:
         pairs = zip(self.conditions.questions, self.answers, strict=True)
         return [(question, answer) for question, answer in pairs if not (self.lenient and question.advisory)]
+
+    def serves(self, other: Variant) -> bool:
+        """Whether it holds for the launch that the other was tuned for."""
+        if other.sample is None or (self.is_wide and not other.is_wide):
+            return False
+        inputs = other.sample.inputs
+        if any(
+            size and size != given
+            for size, given in zip((*self.request.grid, *self.request.block), inputs, strict=False)
+        ):
+            return False
+        found = dict(zip(self.conditions.questions, self.conditions.answer(inputs, other.sample.sizes), strict=True))
+        return all(found[one] == answer for one, answer in self.asked if answer or one.kind == "true")
 
     @property
     def read(self) -> list[int]:
@@ -122,12 +136,8 @@ def _variant(name: str, subject: Subject, request: Request, sample: Sample | Non
     pointers = {value for op in launch.body.find(Apply) for value in op.operands if isinstance(value, Buffer)}
     tested = {at: at in request.null for at, value in enumerate(launch.arguments) if value in pointers}
     request = request._replace(named=perturbed.named)
-    context = Context(
-        launch,
-        request,
-        sample and sample.inputs,
-        [*sample.sizes, *[UNKNOWN_SIZE] * len(perturbed.added)] if sample else (),
-    )
+    sample = sample and sample._replace(sizes=[*sample.sizes, *[UNKNOWN_SIZE] * len(perturbed.added)])
+    context = Context(launch, request, sample and sample.inputs, sample.sizes if sample else ())
     plan = plan_gradient(launch, usage_of(launch), context)
     verify(plan)
     limit = plan.body.params.pop()
@@ -135,7 +145,7 @@ def _variant(name: str, subject: Subject, request: Request, sample: Sample | Non
     _fold(plan.body, {limit: const(I64, options.scratch_limit)})
     answers = tuple(context.oracle.answers.values())
     folded = tested if any(request.block) else {}
-    return Variant(name, plan, request, context.oracle.conditions, answers, folded, tuple(context.notes))
+    return Variant(name, plan, request, context.oracle.conditions, answers, folded, tuple(context.notes), sample)
 
 
 def _convert_integers(plan: Function, subject: Subject, perturbed: Perturbed, context: Context) -> None:

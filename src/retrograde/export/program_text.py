@@ -59,7 +59,10 @@ def program_text(lower: Callable[[], Entry], named: Sequence[int], options: Opti
         *(variable.type for variable in signature.variables),
     ]
     named = [at for at in named if at < len(arguments)]
-    integers = [at for at in named if types[at] and not floats_among(scalars_in(types[at]))]
+    for leaf in (signature.leaves()[at] for at in named if not types[at]):
+        cause = f"what '{leaf.path}' points to has no type, so its adjoint cannot be added to"
+        raise SourceError(entry.function.span, cause, "Give it a type, or name only the other parameters.")
+    integers = [at for at in named if not floats_among(scalars_in(types[at]))]
     floats = [at for at in named if at not in integers]
     plain = [Subject(partial(kernel, number), ()) for number in range(len(entry.kernels))]
     usages, launches = [subject.usage for subject in plain], body.find(KernelLaunch)
