@@ -79,7 +79,7 @@ def program_text(lower: Callable[[], Entry], named: Sequence[int], options: Opti
         for number, subject in enumerate(plain):
             positions = sorted(reached(number, counted) | _with_floats(subject))
             matters = matters or bool(Subject(partial(kernel, number), positions).integers)
-        if matters or (isinstance(leaf := signature.leaves()[at].type, PointerType) and not leaf.const):
+        if matters or (isinstance(type := signature.leaves()[at].type, PointerType) and not type.const):
             cause = f"the integer '{signature.leaves()[at].path}' cannot be differentiated through a host function"
             raise SourceError(entry.function.span, cause, _NO_INTEGERS)
 
