@@ -30,10 +30,10 @@ struct Failure {
 
 struct Argument {
     Bits value;
-    Size size;      // the bytes from a pointer to the end of what the kernel may touch
-    void* adjoint;  // a scalar's is one element on the device
-    bool named;     // the gradient takes an adjoint for it
-    bool read;      // the gradient reads the array's contents
+    Size size;          // the bytes from a pointer to the end of what the kernel may touch
+    void* adjoint;      // a scalar's is one element on the device
+    bool named;         // the gradient takes an adjoint for it
+    bool read;          // the gradient reads the array's contents
     bool reaches_back;  // the kernel may use negative indices, so the array does not start at the pointer
 };
 
@@ -91,8 +91,8 @@ struct Options {
 };
 
 struct Statistics {
-    Size most_kept = 0;    // bytes
-    Size repeated = 0;     // steps
+    Size most_kept = 0;  // bytes
+    Size repeated = 0;   // steps
 };
 
 }  // namespace rg::host

@@ -15,9 +15,13 @@ public:
 
     void* allocate(Size bytes) override { return reinterpret_cast<void*>(ask(ALLOCATE, bytes)); }
     void release(void* address) override { serve(RELEASE, bits(address), 0, 0, 0); }
-    void copy(void* to, const void* from, Size bytes, Direction direction) override { ask(COPY, bits(to), bits(from), bytes, Bits(direction)); }
+    void copy(void* to, const void* from, Size bytes, Direction direction) override {
+        ask(COPY, bits(to), bits(from), bytes, Bits(direction));
+    }
     void fill(void* to, int byte, Size bytes) override { ask(FILL, bits(to), byte & 0xff, bytes); }
-    void add(void* to, const void* from, Size bytes, Floats type) override { ask(ADD, bits(to), bits(from), bytes, type); }
+    void add(void* to, const void* from, Size bytes, Floats type) override {
+        ask(ADD, bits(to), bits(from), bytes, type);
+    }
     void synchronize() override { ask(SYNCHRONIZE); }
     void launch(const Launch& launch) override { ask(LAUNCH, launch); }
     [[noreturn]] void refuse(const Launch& launch) override { ask(PULL_BACK, launch), std::abort(); }
@@ -29,7 +33,8 @@ public:
         std::vector<Bits> key{Bits(launch.kernel), Bits(shape.shared)};
         for (int axis = 0; axis < 3; ++axis) key.push_back(Bits(shape.grid[axis]) << 32 | shape.block[axis]);
         for (const Argument& one : launch.arguments)
-            key.insert(key.end(), {one.value, Bits(one.size), bits(one.adjoint), Bits(one.named + 2 * one.reaches_back)});
+            key.insert(key.end(),
+                       {one.value, Bits(one.size), bits(one.adjoint), Bits(one.named + 2 * one.reaches_back)});
         if (const auto known = prepared.find(key); known != prepared.end()) return (launch = known->second).plan % 2;
         launch.plan = int(ask(PREPARE, launch));
         if (prepared.size() > MOST_REMEMBERED) prepared.clear();
@@ -64,8 +69,10 @@ struct Outcome {
 
 }  // namespace
 
-extern "C" __attribute__((visibility("default"))) bool rg_execute(
-    Function function, Serve serve, Size* answer, Input* inputs, int input_count, Operand* results, int result_count, const Options* options, Outcome* outcome) {
+extern "C" __attribute__((visibility("default"))) bool rg_execute(Function function, Serve serve, Size* answer,
+                                                                  Input* inputs, int input_count, Operand* results,
+                                                                  int result_count, const Options* options,
+                                                                  Outcome* outcome) {
     Served backend(serve, *answer);
     Failure failure;
     try {

@@ -9,7 +9,8 @@ class CustomEvent : public Event {
 public:
     using Shadows = std::map<const Block*, Block*>;
 
-    CustomEvent(Machine& machine, Shadows& shadows, void* const* pointers, int count, std::vector<Id> arguments, bool has_pullback)
+    CustomEvent(Machine& machine, Shadows& shadows, void* const* pointers, int count, std::vector<Id> arguments,
+                bool has_pullback)
         : machine(machine), shadows(shadows), arguments(std::move(arguments)), given(pointers, pointers + count) {
         for (Id id : this->arguments) is_active |= id != 0;
         for (int at = 0; at < count; ++at) {
@@ -23,7 +24,8 @@ public:
         for (auto& [block, before] : kept) {
             if (block->size == FAR) continue;
             const Size padding = block->on_device() ? block->misalignment() : 0;
-            before.memory = block->on_device() ? device_memory(machine.backend, block->size + padding) : host_memory(block->size);
+            before.memory =
+                block->on_device() ? device_memory(machine.backend, block->size + padding) : host_memory(block->size);
             before.contents = before.memory.get() + padding;
             machine.memory.copy(before.contents, block->on_device(), block->base, block->on_device(), block->size);
         }
@@ -53,7 +55,8 @@ public:
         for (auto& [block, before] : kept) {
             block->useful = true;
             if (block->size == FAR && (block->writes != before.writes || !before.is_varied))
-                throw Failure{"this call's custom derivative needs " + block->describe() + " as it was, with an adjoint, but its "
+                throw Failure{"this call's custom derivative needs " + block->describe() +
+                              " as it was, with an adjoint, but its "
                               "size is not known: copy it to a buffer of the function's own"};
         }
         return true;
@@ -66,7 +69,8 @@ public:
         for (auto& [block, before] : kept) {
             if (!before.is_varied) before.scratch = zeros(*block);
             Block& copy = before.contents ? declare(*block, before.contents) : *block;
-            shadows[copies[block] = &copy] = &declare(*block, before.is_varied ? memory.shadow(*block) : before.scratch.get());
+            shadows[copies[block] = &copy] =
+                &declare(*block, before.is_varied ? memory.shadow(*block) : before.scratch.get());
         }
         std::vector<double> seeds, adjoints(arguments.size());
         for (size_t at = 0; at < places.size(); ++at)

@@ -75,7 +75,8 @@ public:
     void turn() {
         if (!has_checkpoints()) return;
         const Size state = working_set(0, now());
-        while (used + state > limit() && thin()) {}
+        while (used + state > limit() && thin()) {
+        }
         require_room(state);
     }
 
@@ -105,7 +106,8 @@ private:
 
     bool may_keep(Size bytes) {
         largest = std::max(largest, bytes);
-        return used + bytes <= (options.limit < 0 ? std::max(limit() / 8, std::min(limit(), LEAST_LIMIT / 2)) : limit() / 4);
+        return used + bytes <=
+               (options.limit < 0 ? std::max(limit() / 8, std::min(limit(), LEAST_LIMIT / 2)) : limit() / 4);
     }
 
     Version* fresh(Block& block, Size producer) {
@@ -135,8 +137,10 @@ private:
             if (use.before->defined && (use.is_read || !use.is_replaced)) use.before->last_use = now();
         for (Use& use : uses) {
             if (use.written.empty()) continue;
-            if (room_to_hold(*use.before)) hold(*use.before, use.block->whole(), use.block->base);
-            else use.before->origin = nullptr;
+            if (room_to_hold(*use.before))
+                hold(*use.before, use.block->whole(), use.block->base);
+            else
+                use.before->origin = nullptr;
             use.after = use.block->version = fresh(*use.block, now());
         }
         steps.push_back({uses, std::move(run)});
@@ -155,7 +159,8 @@ private:
         if (!must_hold(version)) return false;
         largest = std::max(largest, version.block->size);
         largest_state = std::max(largest_state, state_so_far += version.block->size);
-        while (must_hold(version) && used + version.block->size > limit() / 8 * 7 && thin()) {}
+        while (must_hold(version) && used + version.block->size > limit() / 8 * 7 && thin()) {
+        }
         return must_hold(version);
     }
 
@@ -204,7 +209,8 @@ private:
         // Griewank's binomial schedule: c checkpoints and r repeats reverse (c + r choose r) steps.
         const double length = double(to - from), checkpoints = double(std::max(room / state, Size(0)));
         double repeats = 0;
-        for (double reach = 1; reach < length && checkpoints; ++repeats) reach *= (checkpoints + repeats + 1) / (repeats + 1);
+        for (double reach = 1; reach < length && checkpoints; ++repeats)
+            reach *= (checkpoints + repeats + 1) / (repeats + 1);
         const Size tail = Size(length * std::min(0.5, checkpoints ? checkpoints / (checkpoints + repeats) : 0.0));
         return std::max(from + 1, std::min(fitting, to - tail));
     }
@@ -217,14 +223,19 @@ private:
                 const bool stays = version.last_use > at || (keeps_wanted && !version.wanted.empty());
                 return version.memory && !stays && !must_hold(version);
             };
-            const auto is_due = [](const Use& use) { return use.after && !use.after->origin && use.after->last_use >= 0; };
+            const auto is_due = [](const Use& use) {
+                return use.after && !use.after->origin && use.after->last_use >= 0;
+            };
             if (step.run && std::any_of(step.uses.begin(), step.uses.end(), is_due)) {
                 std::deque<Version> spare;  // results that are held already
                 origins.clear();
                 for (const Use& use : step.uses) {
-                    Version* after = use.after && use.after->origin ? &spare.emplace_back(Version{use.block}) : use.after;
-                    if (after && is_spent(*use.before)) hand_over(*use.before, *after);
-                    else if (after) hold(*after, use.block->whole(), use.before->last_use == at ? use.before->origin : nullptr);
+                    Version* after =
+                        use.after && use.after->origin ? &spare.emplace_back(Version{use.block}) : use.after;
+                    if (after && is_spent(*use.before))
+                        hand_over(*use.before, *after);
+                    else if (after)
+                        hold(*after, use.block->whole(), use.before->last_use == at ? use.before->origin : nullptr);
                     char* origin = (after ? after : use.before)->origin;
                     origins.push_back(origin ? origin : use.block->base);
                 }
@@ -240,8 +251,10 @@ private:
 
     void require_room(Size bytes) const {
         if (options.limit >= 0 && used + bytes > options.limit)
-            throw Failure{"the way back needs at least " + std::to_string(used + bytes) + " bytes for values that are "
-                          "overwritten or freed, but scratch_limit is " + std::to_string(options.limit)};
+            throw Failure{"the way back needs at least " + std::to_string(used + bytes) +
+                          " bytes for values that are "
+                          "overwritten or freed, but scratch_limit is " +
+                          std::to_string(options.limit)};
     }
 
     void count(Size bytes) {
@@ -265,7 +278,8 @@ private:
         version.memory = memory ? std::move(memory) : device_memory(backend, bytes);
         version.origin = version.memory.get() + padding - range.begin;
         held.insert(&version);
-        if (source) backend.copy(version.origin + range.begin, source + range.begin, range.size(), Direction::within_device);
+        if (source)
+            backend.copy(version.origin + range.begin, source + range.begin, range.size(), Direction::within_device);
     }
 
     void hand_over(Version& from, Version& to) {

@@ -16,7 +16,10 @@ public:
     }
 
     LaunchEvent(Machine& machine, const Kernel& kernel, const Shape& shape, const Operand* operands)
-        : machine(machine), kernel(kernel), launch{kernel.number, 0, shape, std::vector<Argument>(kernel.count)}, parts(kernel.count) {
+        : machine(machine),
+          kernel(kernel),
+          launch{kernel.number, 0, shape, std::vector<Argument>(kernel.count)},
+          parts(kernel.count) {
         std::vector<Block*> written;
         for (int at = 0; at < kernel.count; ++at) {
             const Parameter& parameter = kernel.parameters[at];
@@ -33,8 +36,11 @@ public:
             argument.value = bits(place.address());
             argument.size = std::max(reach.end - place.offset, Size(0));
             argument.reaches_back = reach.begin < place.offset;
-            if (reach.empty()) parts[at].place = {};
-            else if (parameter.written) written.push_back(given.block), Machine::note_write(*place.block, parameter.floats, parameter.writes_integers);
+            if (reach.empty())
+                parts[at].place = {};
+            else if (parameter.written)
+                written.push_back(given.block),
+                    Machine::note_write(*place.block, parameter.floats, parameter.writes_integers);
         }
         for (Block* block : written) {
             if (!block->twin) continue;
@@ -50,8 +56,10 @@ public:
         if (!obstacle.empty()) throw Failure{obstacle};
         if (!has_gradient) machine.backend.refuse(launch);
         for (int at : active) {
-            if (parts[at].place.block) parts[at].place.block->useful = true;
-            else machine.tape.use(parts[at].id);
+            if (parts[at].place.block)
+                parts[at].place.block->useful = true;
+            else
+                machine.tape.use(parts[at].id);
         }
         return true;
     }
@@ -79,12 +87,13 @@ public:
         machine.backend.pull_back(launch);
         for (const auto& [at, memory] : own)
             if (parts[at].is_active)
-                machine.memory.add(shadow_of_reach(at), adjoint_of_reach(at), true, parts[at].reach.size(), kernel.parameters[at].floats);
+                machine.memory.add(shadow_of_reach(at), adjoint_of_reach(at), true, parts[at].reach.size(),
+                                   kernel.parameters[at].floats);
     }
 
 private:
     struct Part {
-        Place place = {};  // none for a scalar, or an array that is not touched
+        Place place = {};      // none for a scalar, or an array that is not touched
         Range reach = {0, 0};  // within the block
         Id id = 0;
         int use = 0;
@@ -128,8 +137,10 @@ private:
         for (int at = 0; at < kernel.count; ++at) {
             const Parameter& parameter = kernel.parameters[at];
             const Block* block = parts[at].place.block;
-            if (block && block->varied && !parameter.floats && parameter.loaded && block->float_starts.count(parts[at].place.offset))
-                throw Failure{"'" + std::string(parameter.name) + "' of " + kernel.name + " is given floats that have a "
+            if (block && block->varied && !parameter.floats && parameter.loaded &&
+                block->float_starts.count(parts[at].place.offset))
+                throw Failure{"'" + std::string(parameter.name) + "' of " + kernel.name +
+                              " is given floats that have a "
                               "derivative, but the kernel takes them as integers: declare it as a pointer to floats"};
             reads_varied |= block ? block->varied && parameter.floats && parameter.loaded : parts[at].id != 0;
         }
@@ -137,7 +148,8 @@ private:
             const Parameter& parameter = kernel.parameters[at];
             Part& part = parts[at];
             Block* block = part.place.block;
-            part.is_active = block ? parameter.floats && (block->varied || (parameter.written && reads_varied)) : part.id != 0;
+            part.is_active =
+                block ? parameter.floats && (block->varied || (parameter.written && reads_varied)) : part.id != 0;
             writes_varied |= part.is_active && parameter.written;
             if (part.is_active) active.push_back(at);
         }
@@ -148,7 +160,8 @@ private:
             if (!place.block) continue;
             machine.tape.vary(*place.block);
             if (kernel.parameters[at].written) place.block->float_starts.insert(place.offset);
-            launch.arguments[at].adjoint = (place.block->shadow ? place.block->shadow : place.block->base) + place.offset;
+            launch.arguments[at].adjoint =
+                (place.block->shadow ? place.block->shadow : place.block->base) + place.offset;
         }
         find_obstacle();
         has_gradient = obstacle.empty() && machine.backend.prepare(launch);
@@ -161,10 +174,12 @@ private:
             for (int b : arrays()) {
                 const Parameter &first = kernel.parameters[a], &second = kernel.parameters[b];
                 if (a == b || !first.written || !shares_block(a, b) || !parts[a].reach.meets(parts[b].reach)) continue;
-                const bool in_step = first.walker && first.walker == second.walker && parts[a].place.offset == parts[b].place.offset;
+                const bool in_step =
+                    first.walker && first.walker == second.walker && parts[a].place.offset == parts[b].place.offset;
                 if (second.written || second.loaded_late || (second.loaded_in_a_later_pass && !in_step))
-                    obstacle = "'" + std::string(first.name) + "' of " + kernel.name + " is written, and may overlap '" +
-                               second.name + "', which is used after that: give them separate allocations";
+                    obstacle = "'" + std::string(first.name) + "' of " + kernel.name +
+                               " is written, and may overlap '" + second.name +
+                               "', which is used after that: give them separate allocations";
             }
     }
 
@@ -183,7 +198,8 @@ private:
         }
         const auto repeat = [&backend = machine.backend, again = launch, places, uses = uses](char* const* origins) {
             Launch moved = again;
-            for (const auto& [at, use] : places) moved.arguments[at].value += bits(origins[use]) - bits(uses[use].block->base);
+            for (const auto& [at, use] : places)
+                moved.arguments[at].value += bits(origins[use]) - bits(uses[use].block->base);
             backend.launch(moved);
         };
         machine.history.record(uses, kernel.repeatable ? repeat : decltype(Step::run)());

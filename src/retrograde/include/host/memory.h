@@ -38,8 +38,8 @@ struct Block {
 
     Floats floats = 0;  // the types that it may hold
     bool has_integers = false;
-    bool varied = false;  // some of it may depend on a named input
-    bool useful = false;  // some of it may reach a named output
+    bool varied = false;          // some of it may depend on a named input
+    bool useful = false;          // some of it may reach a named output
     std::set<Size> float_starts;  // the offsets from which whole arrays of floats were written
     char* shadow = nullptr;
     Owned shadow_memory;
@@ -121,8 +121,10 @@ public:
     char* shadow(Block& block) {
         if (block.shadow) return block.shadow;
         if (block.size == FAR)
-            throw Failure{block.describe() + " carries a derivative, and its size is not known: name it, and give it an adjoint"};
-        block.shadow_memory = block.on_device() ? device_memory(backend, block.size + block.misalignment()) : host_memory(block.size);
+            throw Failure{block.describe() +
+                          " carries a derivative, and its size is not known: name it, and give it an adjoint"};
+        block.shadow_memory =
+            block.on_device() ? device_memory(backend, block.size + block.misalignment()) : host_memory(block.size);
         block.shadow = block.shadow_memory.get() + (block.on_device() ? block.misalignment() : 0);
         fill(block.shadow, block.on_device(), 0, block.size);
         return block.shadow;
@@ -131,7 +133,10 @@ public:
     void copy(void* to, bool to_device, const void* from, bool from_device, Size bytes) {
         if (!bytes) return;
         if (!to_device && !from_device) return (void)std::memmove(to, from, bytes);
-        backend.copy(to, from, bytes, !to_device ? Direction::to_host : from_device ? Direction::within_device : Direction::to_device);
+        backend.copy(to, from, bytes,
+                     !to_device    ? Direction::to_host
+                     : from_device ? Direction::within_device
+                                   : Direction::to_device);
     }
 
     void fill(void* to, bool on_device, int byte, Size bytes) {
@@ -139,7 +144,8 @@ public:
     }
 
     void add(char* to, const char* from, bool on_device, Size bytes, Floats type) {
-        if (type & (type - 1)) throw Failure{"this memory mixes floats of several types, whose adjoints cannot be added"};
+        if (type & (type - 1))
+            throw Failure{"this memory mixes floats of several types, whose adjoints cannot be added"};
         if (!type || !bytes) return;
         if (on_device) return backend.add(to, from, bytes, type);
         if (type == I32) return add_on_host<unsigned>(to, from, bytes);
@@ -154,7 +160,9 @@ public:
     static double get(const char* address, Floats type) {
         if (type & (I32 | I64)) return type == I32 ? read<int>(address) : double(read<Size>(address));
         if (type == F64) return read<double>(address);
-        return type == F32 ? read<float>(address) : type == F16 ? float(read<half>(address)) : float(read<bfloat16>(address));
+        return type == F32   ? read<float>(address)
+               : type == F16 ? float(read<half>(address))
+                             : float(read<bfloat16>(address));
     }
 
     static void put(char* address, Floats type, double value) {
@@ -177,7 +185,8 @@ private:
 
     template <class T>
     static void add_on_host(char* to, const char* from, Size bytes) {
-        for (Size at = 0; at + Size(sizeof(T)) <= bytes; at += sizeof(T)) write(to + at, read<T>(to + at) + read<T>(from + at));
+        for (Size at = 0; at + Size(sizeof(T)) <= bytes; at += sizeof(T))
+            write(to + at, read<T>(to + at) + read<T>(from + at));
     }
 
     Backend& backend;

@@ -23,7 +23,7 @@ struct Parameter {
     // These matter if it overlaps another array.
     bool loaded_late;             // after a write to another
     bool loaded_in_a_later_pass;  // of a loop that writes to another
-    int walker;                   // if not 0: each pass of one loop takes the same new element of all arrays with this number
+    int walker;  // if not 0: each pass of one loop takes the same new element of all arrays with this number
 };
 
 struct Kernel {
@@ -53,7 +53,7 @@ struct Pullback {
 // One run of a host function. Every access to memory and to the device goes through it.
 class Run {
 public:
-    int site = 0;  // the line being run, for errors
+    int site = 0;        // the line being run, for errors
     int processors = 1;  // the device's
 
     // The id of a number that has `slope` by `source`, as well as what `id` has so far.
@@ -72,16 +72,17 @@ public:
     virtual void copy(void* to, const void* from, Size bytes) = 0;
     virtual void fill(void* to, int byte, Size bytes) = 0;
     virtual void launch(const Kernel& kernel, const Shape& shape, const Operand* operands) = 0;
-    virtual double milliseconds() = 0;  // once the device is idle
+    virtual double milliseconds() = 0;                                   // once the device is idle
     virtual int print(const char* stream, const char* format, ...) = 0;  // a null stream is stdout, any other stderr
-    virtual long long seconds() = 0;  // since 1970
+    virtual long long seconds() = 0;                                     // since 1970
     virtual int random() = 0;
     virtual void seed(unsigned seed) = 0;
     [[noreturn]] virtual void fail(const char* cause) = 0;
 
     // Round a call whose inside is not recorded: one with a custom derivative, or of a function compiled elsewhere.
     // The run owns `pullback`, which is null if there is none. `results` gets an id for each float.
-    virtual void enter(void* const* pointers, int pointer_count, const Id* arguments, int argument_count, bool has_pullback) = 0;
+    virtual void enter(void* const* pointers, int pointer_count, const Id* arguments, int argument_count,
+                       bool has_pullback) = 0;
     virtual void leave(Pullback* pullback, Id* results, int result_count) = 0;
     virtual void* shadow(const void* pointer) = 0;  // within a pullback
     // Before code that is compiled elsewhere is given a pointer, and after that code.

@@ -37,7 +37,9 @@ namespace intervals {
 
 inline double least(double a, double b) { return a < b ? a : b; }
 inline double most(double a, double b) { return a < b ? b : a; }
-inline Interval unless_empty(Interval a, Interval b, Interval result) { return a.empty() || b.empty() ? NOTHING : result; }
+inline Interval unless_empty(Interval a, Interval b, Interval result) {
+    return a.empty() || b.empty() ? NOTHING : result;
+}
 inline bool natural(Interval a, Interval b) { return a.low >= 0 && b.low >= 0; }
 
 inline Interval exactly(double value) { return {value, value}; }
@@ -58,10 +60,14 @@ inline Interval div(Interval a, Interval b) {
                                   : Interval{double(Size(a.low) / Size(b.high)), double(Size(a.high) / Size(b.low))};
 }
 inline Interval rem(Interval a, Interval b) {
-    return unless_empty(a, b, b.low < 0 ? ANYTHING : Interval{a.low < 0 ? 1 - b.high : 0, least(most(a.high, 0), b.high - 1)});
+    return unless_empty(
+        a, b, b.low < 0 ? ANYTHING : Interval{a.low < 0 ? 1 - b.high : 0, least(most(a.high, 0), b.high - 1)});
 }
 inline Interval mask(Interval a, Interval b) {
-    return unless_empty(a, b, natural(a, b) ? Interval{0, least(a.high, b.high)} : b.low >= 0 ? Interval{0, b.high} : ANYTHING);
+    return unless_empty(a, b,
+                        natural(a, b) ? Interval{0, least(a.high, b.high)}
+                        : b.low >= 0  ? Interval{0, b.high}
+                                      : ANYTHING);
 }
 inline Interval min(Interval a, Interval b) { return unless_empty(a, b, {least(a.low, b.low), least(a.high, b.high)}); }
 inline Interval max(Interval a, Interval b) { return unless_empty(a, b, {most(a.low, b.low), most(a.high, b.high)}); }
@@ -70,8 +76,12 @@ inline Interval trips(Interval start, Interval stop, Interval step) {
 }
 
 // `a`, given that it is at most or at least some member of `bound`, moved by `gap`.
-inline Interval at_most(Interval a, Interval bound, int gap) { return unless_empty(a, bound, {a.low, least(a.high, bound.high - gap)}); }
-inline Interval at_least(Interval a, Interval bound, int gap) { return unless_empty(a, bound, {most(a.low, bound.low + gap), a.high}); }
+inline Interval at_most(Interval a, Interval bound, int gap) {
+    return unless_empty(a, bound, {a.low, least(a.high, bound.high - gap)});
+}
+inline Interval at_least(Interval a, Interval bound, int gap) {
+    return unless_empty(a, bound, {most(a.low, bound.low + gap), a.high});
+}
 
 // A result that does not fit its type has wrapped, and may be any value of it.
 inline Interval wrapped(Interval a, double lowest, double highest) {

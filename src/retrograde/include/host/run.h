@@ -38,10 +38,14 @@ public:
 
     Id load(const void* address, Size bytes, Floats type) override {
         const Place place = on_host(address, bytes, "reads");
-        if (place.block->varied && place.block->floats & (I32 | I64)) fail("host code cannot differentiate integers: use floats");
+        if (place.block->varied && place.block->floats & (I32 | I64))
+            fail("host code cannot differentiate integers: use floats");
         const auto is_zero = [](char byte) { return !byte; };  // as is an integer that was only cleared
-        if (!type && place.block->varied && !place.block->has_integers && !std::all_of(place.address(), place.address() + bytes, is_zero))
-            fail("this reads floats that have a derivative as integers or bytes, which loses it: use memcpy, or a pointer to floats");
+        if (!type && place.block->varied && !place.block->has_integers &&
+            !std::all_of(place.address(), place.address() + bytes, is_zero))
+            fail(
+                "this reads floats that have a derivative as integers or bytes, which loses it: use memcpy, or a "
+                "pointer to floats");
         return type && place.block->varied && machine.records ? tape.load(place, type) : 0;
     }
 
@@ -55,8 +59,11 @@ public:
 
     void store_pointer(void* address, const void* pointer) override {
         const Block& block = *on_host(address, sizeof pointer, "writes").block;
-        if (block.argument && pointer) fail(("this gives the caller a pointer through " + block.describe() + ", but what the "
-                                             "function allocates is freed when it ends: let the caller allocate").c_str());
+        if (block.argument && pointer)
+            fail(("this gives the caller a pointer through " + block.describe() +
+                  ", but what the "
+                  "function allocates is freed when it ends: let the caller allocate")
+                     .c_str());
         store(address, sizeof pointer, 0, 0);
     }
 
@@ -110,8 +117,10 @@ public:
 
     [[noreturn]] void fail(const char* cause) override { throw Failure{cause}; }
 
-    void enter(void* const* pointers, int pointer_count, const Id* arguments, int argument_count, bool has_pullback) override {
-        call = std::make_unique<CustomEvent>(machine, shadows, pointers, pointer_count, std::vector<Id>(arguments, arguments + argument_count), has_pullback);
+    void enter(void* const* pointers, int pointer_count, const Id* arguments, int argument_count,
+               bool has_pullback) override {
+        call = std::make_unique<CustomEvent>(machine, shadows, pointers, pointer_count,
+                                             std::vector<Id>(arguments, arguments + argument_count), has_pullback);
         machine.records = false;
     }
 
@@ -145,7 +154,9 @@ private:
     Place on_host(const void* address, Size bytes, const char* verb) {
         const Place place = memory.find(address, bytes, verb);
         if (place.block->on_device())
-            fail(("this host code " + std::string(verb) + " device memory (" + place.block->describe() + "): use cudaMemcpy").c_str());
+            fail(("this host code " + std::string(verb) + " device memory (" + place.block->describe() +
+                  "): use cudaMemcpy")
+                     .c_str());
         return machine.on_host(place);
     }
 
@@ -156,7 +167,8 @@ private:
             arguments.push_back({input.value, input.named && !input.is_pointer ? tape.new_id() : 0, {}});
             if (input.is_pointer && input.value) arrays.push_back(&input);
         }
-        std::stable_sort(arrays.begin(), arrays.end(), [](const Input* a, const Input* b) { return a->value < b->value; });
+        std::stable_sort(arrays.begin(), arrays.end(),
+                         [](const Input* a, const Input* b) { return a->value < b->value; });
         Block* last = nullptr;
         for (const Input* input : arrays) {
             char* const base = reinterpret_cast<char*>(input->value);
@@ -164,8 +176,10 @@ private:
             const Size offset = last ? base - last->base : 0;
             if (last && offset < (last->size == FAR ? 1 : last->size)) {
                 if (adjoint != (last->shadow ? last->shadow + offset : nullptr))
-                    fail(("'" + std::string(input->name) + "' overlaps " + last->describe() + ", and their adjoints do not "
-                          "overlap likewise: pass them apart").c_str());
+                    fail(("'" + std::string(input->name) + "' overlaps " + last->describe() +
+                          ", and their adjoints do not "
+                          "overlap likewise: pass them apart")
+                             .c_str());
                 last->size = std::min(std::max(last->size, offset + input->size), FAR);
                 if (input->space == Space::both) last->space = Space::both;
             } else {

@@ -99,7 +99,8 @@ public:
         for (; !entries.empty(); entries.pop_back()) {
             const Entry entry = entries.back();
             if (entry.kind == Kind::event) {
-                if (const std::unique_ptr<Event> event = std::move(events[entry.other])) site = event->site, event->reverse();
+                if (const std::unique_ptr<Event> event = std::move(events[entry.other]))
+                    site = event->site, event->reverse();
             } else if (entry.kind == Kind::vary) {
                 Block& block = memory[entry.other];
                 block.shadow = nullptr;

@@ -74,7 +74,8 @@ public:
         Block& target = *to.block;
         note_write(target, 0, byte != 0);
         if (target.on_device() && remembers)
-            remember({replacing(to, bytes)}, [=, &backend = backend](char* const* at) { backend.fill(at[0] + to.offset, byte, bytes); });
+            remember({replacing(to, bytes)},
+                     [=, &backend = backend](char* const* at) { backend.fill(at[0] + to.offset, byte, bytes); });
         memory.fill(to.address(), target.on_device(), byte, bytes);
         if (records && target.varied) tape.add(std::make_unique<Transfer>(*this, to, Place{}, bytes), site);
     }
@@ -92,7 +93,8 @@ private:
 
         bool mark() override {
             if (!to.block->useful) return false;
-            if (floats & (floats - 1)) throw Failure{"this copies memory that mixes floats of several types: keep them in separate arrays"};
+            if (floats & (floats - 1))
+                throw Failure{"this copies memory that mixes floats of several types: keep them in separate arrays"};
             if (from.block) from.block->useful = true;
             return true;
         }
@@ -135,7 +137,9 @@ private:
             });
         }
         const auto sent = std::make_shared<std::vector<char>>();
-        remember(uses, [=, &backend = backend](char* const* at) { backend.copy(at[0] + to.offset, sent->data(), bytes, Direction::to_device); });
+        remember(uses, [=, &backend = backend](char* const* at) {
+            backend.copy(at[0] + to.offset, sent->data(), bytes, Direction::to_device);
+        });
         if (history.has_checkpoints()) sent->assign(from.address(), from.address() + bytes);
     }
 };
