@@ -185,3 +185,11 @@ def test_host_and_device_arrays_in_one_call(gpu):
     assert (y.tolist(), d_x.tolist()) == ([1, 4, 9, 16], [2, 4, 6, 8])
     with pytest.raises(rg.ArgumentError, match="but its array is on GPU 0"):
         gradient.execute(y, x, torch.ones(4), d_x)
+
+
+def test_a_global_lasts_from_call_to_call_but_may_not_keep_an_allocation():
+    source = "float sum = 1, *kept; float add(float x) { return sum += x; } void keep() { kept = new float; }"
+    module = rg.compile(source)
+    assert [module.add(2), module.add(3)] == [3, 6]
+    with pytest.raises(rg.SourceError, match="'kept' outlives the call"):
+        module.keep()

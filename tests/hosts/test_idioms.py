@@ -29,6 +29,8 @@ __global__ void mirror(float* y, const float* x) {
 }
 __global__ void narrow(__half* y, const float* x) { y[threadIdx.x] = __float2half(x[threadIdx.x]); }
 __global__ void widen(float* y, const __half* x) { y[threadIdx.x] = powf(__half2float(x[threadIdx.x]), 2); }
+float *workspace, gain = 1;
+int calls;
 struct Solver {
   float* spare;
   Solver() { cudaMalloc(&spare, 16); }
@@ -79,6 +81,9 @@ IDIOMS = {
     "for (int i = 0; i < 4; ++i) items[i].value = x[i], items[i].count += 2; Item* there; cudaMalloc(&there, 32); "
     "cudaMemcpy(there, items.data(), 32, cudaMemcpyDefault); "
     "each<<<1, 4>>>([=] __device__(int i) { b[i] = powf(there[i].value, there[i].count); });",
+    "globals": "cudaMalloc(&workspace, 16); gain *= x[0]; work<<<1, 4 * ++calls>>>(Job{a, workspace, gain / x[0]}); "
+    "cudaMemcpy(b, workspace, 16, cudaMemcpyDefault); cudaFree(workspace);",
+    "try": "try { square<<<1, 4>>>(b, a); } catch (const std::exception& error) { cerr << error.what(); }",
     "a fill with bytes": "unsigned char *flags, seen; cudaMalloc(&flags, 3); cudaMemset(flags, 0x104, 3); "
     "cudaMemcpy(&seen, flags + 2, 1, cudaMemcpyDeviceToHost); square<<<1, seen>>>(b, a);",
 }

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from retrograde.frontend.kinds import RECORDS, Kind
+from retrograde.frontend.layout import destructors_of
 from retrograde.frontend.parsing import Diagnostic, Parse
 from retrograde.frontend.soundness import without_comments
 from retrograde.frontend.tree import Node
@@ -25,6 +26,13 @@ def is_settable(variable: Node) -> bool:
     on_device = variable.child(Kind.CONSTANT) or variable.child(Kind.DEVICE)
     is_table = variable.type.const and variable.initializer is not None
     return bool(on_device) and not is_table and not variable.child(Kind.SHARED)
+
+
+def is_host_global(variable: Node) -> bool:
+    """Whether it is defined here, outside any function or class, and holds no memory of its own."""
+    is_outside = variable.parent is not None and variable.parent.kind in (Kind.UNIT, Kind.NAMESPACE, Kind.LINKAGE)
+    on_device = any(variable.child(kind) for kind in (Kind.CONSTANT, Kind.DEVICE, Kind.SHARED))
+    return is_outside and variable.definition is not None and not on_device and not destructors_of(variable.type)
 
 
 def _needs_no_object(node: Node) -> bool:

@@ -61,7 +61,7 @@ def _control(f: Frame, node: Node, unroll: int | None) -> None:
         _jump(f, _JUMPS[kind])
     elif kind == Kind.GOTO:
         _jump(f, node.children[0].name)
-    elif kind == Kind.LABEL:
+    elif kind == Kind.LABEL or (kind == Kind.TRY and f.program.on_host):  # a `throw` ends the run, uncaught
         statement(f, node.children[0])
     elif kind == Kind.ASM:
         lower_assembly(f, node)

@@ -13,7 +13,7 @@ from retrograde.frontend.calls import has_this
 from retrograde.frontend.constants import Interpreter
 from retrograde.frontend.custom import Finder
 from retrograde.frontend.cxx_types import Type
-from retrograde.frontend.declarations import Declarations, is_settable, kind_of
+from retrograde.frontend.declarations import Declarations, is_host_global, is_settable, kind_of
 from retrograde.frontend.flattening import Slot, call, flattened
 from retrograde.frontend.frame import Closure, Place
 from retrograde.frontend.functions import Body, empty_body
@@ -117,7 +117,8 @@ class Translation:
     def describe_variable(self, variable: Node) -> VariableInfo:
         buffer = self.buffer(variable, self.parse.span(variable))
         self._drain()
-        return VariableInfo(variable.qualified_name, self.layouts.describe(variable.type), self._contents(buffer))
+        ctype = self.layouts.describe(variable.type)
+        return VariableInfo(variable.qualified_name, ctype, self._contents(buffer), not is_settable(variable))
 
     # Functions
 
@@ -247,10 +248,12 @@ class Translation:
 
     def _static(self, variable: Node, user: Span | None) -> Buffer:
         is_table = variable.type.const and variable.initializer is not None
-        if not is_table and not (is_settable(variable) and variable.qualified_name in self.declarations.variables):
+        if not is_table and self.on_host and is_host_global(variable):
+            self.is_program = True
+        elif not is_table and not (is_settable(variable) and variable.qualified_name in self.declarations.variables):
             raise refusal(
                 f"the static variable '{variable.name}' is not supported",
-                "Make it const or a parameter, or declare it __device__ or __constant__ outside any function.",
+                "Make it const, or define it outside any function: for a kernel, as __device__ or __constant__.",
             )
         ctype = self.layouts.of(variable.type)
         buffer = new_buffer(

@@ -80,8 +80,10 @@ class HostProgram:
         for at, (variable, setting) in enumerate(
             zip(self.signature.variables, settings, strict=True), len(self.leaves)
         ):
-            inputs[at] = bridge.Input(variable.name.encode(), setting.address(index, stream), len(setting.data))
-            inputs[at].is_pointer, inputs[at].space = True, bridge.DEVICE
+            inputs[at] = bridge.Input(
+                variable.name.encode(), setting.address(CPU if variable.on_host else index, stream), len(setting.data)
+            )
+            inputs[at].is_pointer, inputs[at].space = True, bridge.HOST if variable.on_host else bridge.DEVICE
             _describe_elements(inputs[at], variable.type)
         result = self.execute(inputs, Backend(index, stream, call.like, self.launcher))
         for at, place in adjoint_at.items():

@@ -165,17 +165,18 @@ class _Taper:
         if not (isinstance(op.index, Const) and op.index.value == 0):
             address = b.apply("advance", address, b.apply("mul", b.cast(op.index, I64), type.size), type=POINTER)
         described = f"{type.size}, {type.name if type in FLOATS else 0}"
-        if isinstance(op, Load):
-            self.ids[op.result] = self.serve(f"{{r0}} = run.load({{0}}, {described});", [address], U32).result
-            self.serve(f"{{r0}} = read<{type.cuda}>({{0}});", [address], op.result)
-            if op.result not in self.carriers:
-                del self.ids[op.result]
-            return
         if type is POINTER:
-            self.serve("run.store_pointer({0}, {1});", [address, op.value])
-        else:
+            self.serve(f"run.{'load' if op.reads else 'store'}_pointer({{0}});", [address])
+        elif op.writes:
             self.serve(f"run.store({{0}}, {described}, {{1}});", [address, self.id(op.value)])
-        self.serve(f"write<{type.cuda}>({{0}}, {{1}});", [address, op.value])
+        elif op.result in self.carriers:
+            self.ids[op.result] = self.serve(f"{{r0}} = run.load({{0}}, {described});", [address], U32).result
+        else:
+            self.serve(f"run.load({{0}}, {described});", [address])
+        if op.writes:
+            self.serve(f"write<{type.cuda}>({{0}}, {{1}});", [address, op.value])
+        else:
+            self.serve(f"{{r0}} = read<{type.cuda}>({{0}});", [address], op.result)
 
     def apply(self, op: Apply) -> None:
         b, result = self.b, op.result

@@ -139,6 +139,7 @@ class VariableInfo(NamedTuple):
     name: str  # qualified
     type: CType
     initial: bytes
+    on_host: bool = False  # a host function's global, which Python cannot set
 
 
 class Signature(NamedTuple):

@@ -64,6 +64,7 @@ int fprintf(FILE*, const char*, ...);
 #define stderr "stderr"
 inline int fflush(FILE*) { return 0; }  // a run flushes when it ends
 inline int puts(const char* text) { return fprintf(stdout, "%s\n", text); }
+inline void perror(const char* text) { fprintf(stderr, "%s\n", text); }
 inline int fputs(const char* text, FILE* stream) { return fprintf(stream, "%s", text); }
 
 #ifdef NDEBUG

@@ -30,7 +30,7 @@ inline string to_string(long long number) {
   return text;
 }
 
-struct exception {};
+struct exception { const char* what() const; };
 #define RG_ERROR(name) struct name : exception { explicit name(const string&); };
 RG_ERROR(runtime_error) RG_ERROR(logic_error) RG_ERROR(invalid_argument) RG_ERROR(out_of_range)
 #undef RG_ERROR
@@ -62,6 +62,7 @@ struct ostream {
 constexpr ostream cout{false}, cerr{true}, clog{true};
 constexpr char endl[] = "\n", flush[] = "";
 constexpr __rg_notation fixed{'f'}, scientific{'e'};
+inline const char* setw(int) { return ""; }  // columns are not padded
 inline __rg_precision setprecision(int digits) { return {digits}; }
 
 class ostringstream {

@@ -14,7 +14,7 @@ enum cudaMemcpyKind { cudaMemcpyHostToHost, cudaMemcpyHostToDevice, cudaMemcpyDe
 enum {
   cudaStreamDefault, cudaStreamNonBlocking, cudaEventDefault = 0, cudaEventBlockingSync, cudaEventDisableTiming,
   cudaHostAllocDefault = 0, cudaHostAllocPortable, cudaHostAllocMapped, cudaHostAllocWriteCombined = 4,
-  cudaMemAttachGlobal = 1, cudaCpuDeviceId = -1
+  cudaHostRegisterDefault = 0, cudaMemAttachGlobal = 1, cudaCpuDeviceId = -1
 };
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize = 8, cudaFuncAttributePreferredSharedMemoryCarveout };
 enum cudaFuncCache { cudaFuncCachePreferNone, cudaFuncCachePreferShared, cudaFuncCachePreferL1, cudaFuncCachePreferEqual };
@@ -57,6 +57,10 @@ RG_CALL(cudaMemcpy, (void* to, const void* from, size_t bytes, cudaMemcpyKind ki
 RG_CALL(cudaMemcpyAsync, (void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t = 0), cudaMemcpy(to, from, bytes, kind))
 RG_CALL(cudaMemcpy2D, (void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t height, cudaMemcpyKind kind),
         for (size_t row = 0; row < height; ++row) cudaMemcpy((char*)to + row * to_pitch, (const char*)from + row * from_pitch, width, kind))
+RG_CALL(cudaMemcpy2DAsync, (void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width, size_t height, cudaMemcpyKind kind, cudaStream_t = 0),
+        cudaMemcpy2D(to, to_pitch, from, from_pitch, width, height, kind))
+RG_CALL(cudaMemset2D, (void* to, size_t pitch, int byte, size_t width, size_t height),
+        for (size_t row = 0; row < height; ++row) cudaMemset((char*)to + row * pitch, byte, width))
 template <class T> RG_CALL(cudaMemcpyToSymbol, (T& symbol, const void* from, size_t bytes, size_t offset = 0, cudaMemcpyKind = cudaMemcpyDefault),
                            __rg_copy((char*)&symbol + offset, from, bytes))
 template <class T> RG_CALL(cudaMemcpyFromSymbol, (void* to, T& symbol, size_t bytes, size_t offset = 0, cudaMemcpyKind = cudaMemcpyDefault),
@@ -66,6 +70,8 @@ template <class T> RG_CALL(cudaMemcpyToSymbolAsync, (T& symbol, const void* from
 template <class T> RG_CALL(cudaMemcpyFromSymbolAsync, (void* to, T& symbol, size_t bytes, size_t offset = 0, cudaMemcpyKind = cudaMemcpyDefault, cudaStream_t = 0),
                            cudaMemcpyFromSymbol(to, symbol, bytes, offset))
 template <class T> RG_CALL(cudaGetSymbolAddress, (void** address, T& symbol), *address = (void*)&symbol)
+RG_CALL(cudaHostRegister, (void*, size_t, unsigned)) RG_CALL(cudaHostUnregister, (void*))
+RG_CALL(cudaProfilerStart, ()) RG_CALL(cudaProfilerStop, ())
 RG_CALL(cudaMemPrefetchAsync, (const void*, size_t, int, cudaStream_t = 0))
 
 RG_CALL(cudaDeviceSynchronize, ()) RG_CALL(cudaThreadSynchronize, ()) RG_CALL(cudaDeviceReset, ())

@@ -64,7 +64,8 @@ public:
     // These come before the access itself. `type` is 0 for what is not a float.
     virtual Id load(const void* address, Size bytes, Floats type) = 0;
     virtual void store(void* address, Size bytes, Floats type, Id id) = 0;
-    virtual void store_pointer(void* address, const void* pointer) = 0;
+    virtual void load_pointer(const void* address) = 0;
+    virtual void store_pointer(void* address) = 0;
 
     virtual void* allocate(Size bytes, Space space) = 0;
     virtual void* table(const void* contents, Size bytes) = 0;

@@ -22,6 +22,7 @@ public:
         const std::vector<Operand> arguments = declare(inputs);
         function(*this, arguments.data(), results.data());
         site = -1;
+        require_nothing_handed_out();
         for (size_t at = 0; at < memory.all().size(); ++at)
             if (memory[at].argument) machine.on_host({&memory[at], 0});
         if (std::any_of(inputs.begin(), inputs.end(), [](const Input& input) { return input.named; })) {
@@ -57,14 +58,16 @@ public:
         if (place.block->varied && machine.records) type ? tape.store(place, type, id) : tape.clear(place, bytes);
     }
 
-    void store_pointer(void* address, const void* pointer) override {
-        const Block& block = *on_host(address, sizeof pointer, "writes").block;
-        if (block.argument && pointer)
-            fail(("this gives the caller a pointer through " + block.describe() +
-                  ", but what the "
-                  "function allocates is freed when it ends: let the caller allocate")
-                     .c_str());
-        store(address, sizeof pointer, 0, 0);
+    void load_pointer(const void* address) override {
+        const Block& block = *on_host(address, sizeof address, "reads").block;
+        const Block* target = memory.look_up(read<void*>(address), 0).block;
+        if (block.argument && !handed_out.count(address) && target && target->size == FAR)
+            throw Failure{"this follows a pointer in " + block.describe() + " to an array that it cannot identify"};
+    }
+
+    void store_pointer(void* address) override {
+        store(address, sizeof address, 0, 0);
+        if (memory.look_up(address, sizeof address).block->argument) handed_out[address] = site;
     }
 
     void* allocate(Size bytes, Space space) override { return machine.allocate(bytes, space).base; }
@@ -160,6 +163,16 @@ private:
         return machine.on_host(place);
     }
 
+    void require_nothing_handed_out() {
+        for (const auto& [address, where] : handed_out) {
+            const Block* holder = memory.look_up(address, sizeof address).block;
+            const Block* target = holder ? memory.look_up(read<void*>(address), 0).block : nullptr;
+            if (target && !target->argument)
+                throw Failure{
+                    holder->describe() + " outlives the call, and points to memory that is freed when it ends", where};
+        }
+    }
+
     std::vector<Operand> declare(const std::vector<Input>& inputs) {
         std::vector<Operand> arguments;
         std::vector<const Input*> arrays;
@@ -212,6 +225,7 @@ private:
     CustomEvent::Shadows shadows;
     std::unique_ptr<CustomEvent> call;
     std::vector<void*> freed_arguments;
+    std::map<const void*, int> handed_out;  // where pointers were stored in the caller's memory, and by which site
     bool has_lent_device_memory = false;
 };
 
