@@ -247,6 +247,7 @@ def free_loop(d, scope):
     return d.pick(
         f"for (int {name} = 0; {name} < 5 && {test}; {name}++) {body}",
         f"for (int {name} = 0, end = {most}; {name} < end; {name}++) {body}",
+        f"for (int {name} = {most}, by = {integer(d, scope)} % 2 * 2 - 1; (unsigned){name} < 6u; {name} += by) {body}",
         f"for (int {name} = 9; {name} > 0; {name} >>= 1) {body}",
         f"int {name} = 0;\nwhile ({name}++ < {most}) {body}",
         f"int {name} = 0;\ndo {body} while (++{name} < {most} && {test});",

@@ -122,3 +122,28 @@ def test_a_loop_that_tests_with_not_equal_is_counted(header, passes):
     assert gradient_of_x(body, 1, 1, np.full(6, 2.0), None, 6)[0] == (passes + 1) * 2**passes
     text = rg.gradient(kernel_of(body), "x, y").explain(1, 1, np.ones(6), None, np.zeros(1), 6)
     assert "counting pass" not in text
+
+
+def require_passes(loop, passes):
+    """Each of four threads multiplies by `x[1]` in each pass. `m` is -3, and `n` is 100."""
+    kernel = rg.compile(f"""__global__ void kernel(const double* x, double* y, int m, int n) {{
+        int t = threadIdx.x;
+        double v = x[0];
+        {loop} v *= x[1];
+        y[t] = v; }}""").kernel
+    got = rg.gradient(kernel).pullback(1, 4, np.array([1, 1.01]), np.zeros(4), -3, 100, seeds={"y": np.ones(4)})
+    counts = np.array([passes(t) for t in range(4)])
+    np.testing.assert_allclose(got["x"], [np.sum(1.01**counts), np.sum(counts * 1.01 ** (counts - 1))], rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("loop", "passes"),
+    [
+        ("for (int k = t + 5; (unsigned)k < (unsigned)n; k += t % 2 ? 1 : -1)", lambda t: 95 - t if t % 2 else t + 6),
+        ("for (unsigned k = n; k <= n; k += m)", lambda t: 34),
+        ("for (int k = t; k < (size_t)n; k += m)", lambda t: t // 3 + 1),
+        ("for (unsigned k = t + 2; k > 0; k -= 2) if (k > 999) { v *= x[1]; break; } else", lambda t: [1, 3, 2, 4][t]),
+    ],
+)
+def test_an_unsigned_test_of_a_variable_that_steps_below_zero(loop, passes):
+    require_passes(loop, passes)

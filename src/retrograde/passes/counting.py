@@ -60,6 +60,18 @@ def _uncast(value: Value) -> Value:
     return value
 
 
+def _never_negative(step: Value) -> bool:
+    """An unsigned test also ends a loop that steps below zero, as in `for (k = i; (unsigned)k < n; k += direction)`."""
+    op = step.op
+    if isinstance(op, Apply):
+        operands = op.operands[op.function == "select" :]
+        keeps_sign = op.function in ("cast", "add", "mul", "div", "rem", "shl", "shr", "min", "max", "select")
+        return keeps_sign and all(map(_never_negative, operands))
+    if isinstance(step, Const):
+        return 0 <= step.value <= I32.highest
+    return step.type.is_integer and not step.type.is_signed and not (op and op.regions)
+
+
 def _same(a: Value, b: Value) -> bool:
     return _uncast(a) is _uncast(b) or (isinstance(a, Const) and literal(a) == literal(b))
 
@@ -153,8 +165,10 @@ class _Counter:
             countable &= type.is_signed or (size == 1 and isinstance(low, Const))
         elif size is None:  # such a step is trusted to be positive only where nothing else could end the loop
             countable = only_test and all(sign == direction for sign, _ in induction.steps)
+            countable &= type.is_signed or all(_never_negative(each) for _, each in induction.steps)
         else:
-            countable = size > 0
+            may_skip_zero = not type.is_signed and direction == -1 and size > max(literal(low) or 0, 1)
+            countable = size > 0 and (only_test or not may_skip_zero)
         # Where one of these holds, `<=` never fails, or its count cannot be formed.
         extremes = [] if test.strict else [(high, type.highest), *[(low, type.lowest)] * (direction == -1)]
         if not countable or any(literal(value) == extreme for value, extreme in extremes):
