@@ -106,8 +106,27 @@ def test_terms_that_shun_an_edge_are_gathered_apart_from_those_that_do_not(devic
           out[i] = sum;
         }}""").k
     launch, i = Launch(kernel, "out, u", 2, 32, {"out": normal(64), "u": normal(300, 2), "n": 300}), torch.arange(64)
-    launch.expect(lambda a: {"out": a.u[:, 0].sum() * (i + 1) + a.u[:, 1].sum() * (i != 0)}).check_both(device)
-    assert "owner of each element collects" in launch.explain(device)
+    launch.expect(lambda a: {"out": a.u[:, 0].sum() * (i + 1) + a.u[:, 1].sum() * (i != 0)}).check_both(
+        device, device_threads=1024
+    )
+    assert "owner of each element collects" in launch.explain(device, device_threads=1024)
+
+
+@pytest.mark.parametrize(("planes", "gathered"), [(6, True), (5, False)], ids=["whole images", "part of an image"])
+def test_a_convolution_that_takes_its_channel_from_the_grid(planes, gathered, device):
+    kernel = rg.compile("""
+        __global__ void k(float* out, const float* u, const float* w, int inputs, int outputs, int n) {
+          int x = blockIdx.x * blockDim.x + threadIdx.x, o = blockIdx.y % outputs, image = blockIdx.y / outputs;
+          if (x >= n - 2) return;
+          float sum = 0;
+          for (int c = 0; c < inputs; ++c)
+            for (int t = 0; t < 3; ++t) sum += u[(image * inputs + c) * n + x + t] * w[(o * inputs + c) * 3 + t];
+          out[blockIdx.y * (n - 2) + x] = sum;
+        }""").k
+    arrays = {"out": normal(planes, 98), "u": normal(2, 4, 100, seed=1), "w": normal(3, 4, 3, seed=2)}
+    launch = Launch(kernel, "out, u, w", (2, planes), 64, arrays | {"inputs": 4, "outputs": 3, "n": 100})
+    launch.expect(lambda a: {"out": torch.conv1d(a.u, a.w).flatten(0, 1)[:planes]}).check_both(device, **LARGE)
+    assert ("owner of each element collects" in launch.explain(device, **LARGE)) == gathered
 
 
 def test_a_small_launch_is_left_as_it_is(device):

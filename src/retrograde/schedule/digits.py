@@ -9,7 +9,7 @@ from retrograde.analysis.flow import Places, implied
 from retrograde.ir.core import Op, Value, const
 from retrograde.ir.launch import UNIT, Launch
 from retrograde.ir.ops import Accumulate, Apply, If, Loop, applied
-from retrograde.ir.types import I64
+from retrograde.ir.types import I32, I64
 from retrograde.schedule.context import Context
 
 MOST_BLOCKS = 65535  # along y and z
@@ -26,6 +26,15 @@ class Digit(NamedTuple):
     shift: Polynomial
 
 
+class Split(NamedTuple):
+    """A coordinate that the kernel takes apart, as in `blockIdx.z / channels`. Its two parts stand in for it."""
+
+    axis: Value
+    divisor: Value
+    quotient: Value
+    remainder: Value
+
+
 class Site(NamedTuple):
     """An `Accumulate` whose address is its digits and a residue.
 
@@ -40,6 +49,7 @@ class Site(NamedTuple):
     ranges: dict[Value, Range]  # of each variable
     owners: dict[Value, Range]  # of each digit, by its pivot
     certain: dict[Value, bool]  # what conditions are whenever the variables are in their ranges
+    split: Split | None
 
 
 def divided(monomial: Monomial, factor: int, stride: Polynomial) -> Polynomial | None:
@@ -64,6 +74,7 @@ class Addresses:
         self.places = Places(launch.body)
         self.polynomials = Polynomials(lambda v: v in self.uniform and not applied(v, "mul", "neg", "cast"))
         self.quotients = {tuple(op.operands): op.result for op in launch.body.find(Apply) if op.function == "div"}
+        self.splits: dict[tuple[Value, ...], Split] = {}
         self.axes = {
             thread: (block, blocks, threads)
             for thread, block, blocks, threads in zip(
@@ -89,7 +100,31 @@ class Addresses:
                 polynomial = polynomial.replaced(atom, meaning)
         return polynomial
 
-    def linear(self, polynomial: Polynomial, loops: tuple[Loop, ...]) -> dict[Value | None, Polynomial] | None:
+    def split_in(self, index: Polynomial) -> Split | None:
+        """The division of a coordinate that an address rests on, if it leaves nothing over."""
+        for atom in index.atoms:
+            operands = None if atom in self.uniform else applied(atom, "div", "rem")
+            terms = operands and operands[1] in self.uniform and self.linear(self.polynomials.of(operands[0]), ())
+            axes = [variable for variable, scale in terms.items() if scale] if terms else []
+            if operands and terms and len(axes) == 1 and (axis := axes[0]) and terms[axis] == Polynomial.of(1):
+                host, extent, by = self.host, self.extent(axis), self.host.cast(self.context.on_host(operands[1]), I64)
+                needs = host.apply("and", host.apply("lt", 0, by), host.apply("le", extent, I32.highest))
+                if self.context.oracle.holds(
+                    host.apply("and", needs, host.apply("eq", host.apply("rem", extent, by), 0))
+                ):
+                    return self.splits.setdefault(tuple(operands), Split(axis, operands[1], *self.parts(operands)))
+        return None
+
+    def parts(self, operands: list[Value]) -> list[Value]:
+        """The quotient and the remainder. A stand-in serves for one that the kernel does not compute."""
+        made = {op.function: op.result for op in self.launch.body.find(Apply) if op.operands == operands}
+        return [
+            made.get(function) or Value(I32, name) for function, name in (("div", "quotient"), ("rem", "remainder"))
+        ]
+
+    def linear(
+        self, polynomial: Polynomial, loops: tuple[Loop, ...], split: Split | None = None
+    ) -> dict[Value | None, Polynomial] | None:
         """The coefficient of each variable, and under None the rest."""
         terms: dict[Value | None, Polynomial] = {None: Polynomial()}
         for atoms, factor in polynomial:
@@ -104,7 +139,14 @@ class Addresses:
                 terms[thread] = of_block
             elif blocks is not UNIT and of_block != terms.get(thread, Polynomial()) * self.polynomials.of(threads):
                 return None
-        return terms if terms.keys() <= {None, *self.axes, *(loop.counter for loop in loops)} else None
+        if split and (whole := terms.pop(split.axis, None)):
+            for part, scale in (
+                (split.quotient, self.polynomials.of(split.divisor)),
+                (split.remainder, Polynomial.of(1)),
+            ):
+                terms[part] = terms.get(part, Polynomial()) + whole * scale
+        variables = {None, *self.axes, *(split[2:] if split else ()), *(loop.counter for loop in loops)}
+        return terms if terms.keys() <= variables else None
 
     def guards(
         self, op: Accumulate, loops: tuple[Loop, ...]
@@ -132,7 +174,7 @@ class Addresses:
             terms = self.linear(self.polynomials.of(operands[0]) - self.polynomials.of(operands[1]), loops) or {}
             moving = [(variable, scale) for variable, scale in terms.items() if variable]
             for variable, scale in moving if len(moving) == 1 else ():
-                if not scale.atoms and abs(scale.constant) == 1:
+                if variable in ranges and not scale.atoms and abs(scale.constant) == 1:
                     shunned, (low, high) = self.on_host(terms[None] * -scale.constant), ranges[variable]
                     if self.context.oracle.holds(host.apply("eq", low, shunned)):
                         ranges[variable] = host.apply("add", low, 1), high
@@ -155,10 +197,15 @@ class Addresses:
 
     def site(self, op: Accumulate) -> Site | None:
         host, loops = self.host, tuple(self.places.loops(op))
-        terms = self.linear(self.expanded(op.index), loops)
+        terms, split = self.linear(self.expanded(op.index), loops), None
+        if terms is None and (split := self.split_in(self.polynomials.of(op.index))):
+            terms = self.linear(self.polynomials.of(op.index), loops, split)
         if terms is None or any(loop.exits_early or loop.count not in self.uniform for loop in loops):
             return None
         ends = {variable: self.extent(variable) for variable in self.axes}
+        if split:
+            divisor = host.cast(self.context.on_host(split.divisor), I64)
+            ends |= {split.remainder: divisor, split.quotient: host.apply("div", ends.pop(split.axis), divisor)}
         ends |= {loop.counter: host.cast(self.context.on_host(loop.count), I64) for loop in loops}
         ranges: dict[Value, Range] = {v: (const(I64, 0), host.apply("sub", end, 1)) for v, end in ends.items()}
         guards, certain = self.guards(op, loops), {}
@@ -186,7 +233,7 @@ class Addresses:
                 low, high = self.narrowed((low, high), form, guard) or (low, high)
             shift = self.on_host(digit.shift)
             owners[digit.pivot] = host.apply("add", low, shift), host.apply("add", high, shift)
-        return Site(op, loops, tuple(digits), residue, ranges, owners, certain)
+        return Site(op, loops, tuple(digits), residue, ranges, owners, certain, split)
 
     def narrowed(
         self, bounds: Range, form: dict[Value, Polynomial], guard: dict[Value | None, Polynomial]

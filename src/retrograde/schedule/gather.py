@@ -37,6 +37,7 @@ class _Term(NamedTuple):
     sites: list[Site]
     code: Region
     copies: list[Op]  # of the sites, within `code`
+    parts: dict[Value, Value]  # the copies of a split coordinate's parts
 
 
 class Gather(NamedTuple):
@@ -103,23 +104,22 @@ class _Gatherer:
 
     def gains(self, sites: list[Site]) -> bool:
         """Whether an owner has several terms, and there are enough owners to fill the device."""
-        if any(variable not in _used(site) for site in sites for variable in self.addresses.axes):
+        if any(variable not in _used(site) for site in sites for variable in _coordinates(site)):
             owners: Value = const(I64, 1)
             for bounds in sites[0].owners.values():
                 owners = self.host.apply("mul", owners, self.length(bounds))
-            return not self.context.is_few(owners, _FEWEST_OWNERS - 1)
+            # A single loop can be shared among more threads afterwards.
+            loops = sum(len(group[0].ranges) - len(group[0].digits) for group in _groups(sites))
+            fewest = _FEWEST_OWNERS if loops == 1 else max(_FEWEST_OWNERS, self.context.request.device_threads // 16)
+            return not self.context.is_few(owners, fewest - 1)
         return len({site.digits for site in sites}) > 1 or any(digit.others for digit in sites[0].digits)
 
     def length(self, bounds: Range) -> Value:
         return self.host.apply("max", self.host.apply("add", self.host.apply("sub", bounds[1], bounds[0]), 1), 0)
 
     def terms(self, sites: list[Site]) -> list[_Term] | None:
-        groups: dict[object, list[Site]] = defaultdict(list)
-        for site in sites:
-            moves = frozenset((digit.pivot, digit.others, digit.shift) for digit in site.digits)
-            groups[site.loops, moves, frozenset(site.certain.items()), *site.ranges.values()].append(site)
         terms, size = [], 0
-        for group in groups.values():
+        for group in _groups(sites):
             term = self.term(group)
             size += sum(1 for _ in term.code.walk()) if term else _MOST_OPERATIONS + 1
             if term is None or size > _MOST_OPERATIONS:
@@ -140,7 +140,8 @@ class _Gatherer:
         straight = loops == [copies[loop] for loop in sites[0].loops] and not any(loop.carried() for loop in loops)
         changed = self.changing - self.read_first
         stale = any(isinstance(op, Alloc | Take) or not changed.isdisjoint(read_by(op)) for op in code.walk())
-        return _Term(sites, code, [copies[site.op] for site in sites]) if straight and not stale else None
+        parts = {part: mapping[part] for part in (sites[0].split or ())[2:] if part in mapping}
+        return _Term(sites, code, [copies[site.op] for site in sites], parts) if straight and not stale else None
 
     def hull(self, ranges: Sequence[Range]) -> Range:
         low, high = ranges[0]
@@ -241,7 +242,7 @@ class _Gatherer:
 
             for digit in site.digits:
                 solve(digit) if not digit.others else None
-            swept = [*(loop.counter for loop in site.loops), *reversed(self.addresses.axes)]
+            swept = [*(loop.counter for loop in site.loops), *reversed(_coordinates(site))]
             for variable in (variable for variable in swept if variable not in owner):
                 count = host.cast(self.length(site.ranges[variable]), I32)
                 step = stack.enter_context(b.repeat(count, variable.name or "other"))
@@ -250,6 +251,11 @@ class _Gatherer:
                 solve(digit) if digit.others else None
 
             adds: dict[Op, Buffer] = dict(zip(term.copies, cells, strict=True))
+            if split := site.split:
+                first = b.apply("mul", variables[split.quotient], host.cast(self.context.on_host(split.divisor), I32))
+                variables[split.axis] = b.apply("add", first, variables[split.remainder])
+                for part, copy in term.parts.items():
+                    substitute(term.code, {copy: b.cast(variables[part], copy.type)})
             mapping = self.thread_at(b, variables, term.code)
             pins = [variables[loop.counter] for loop in site.loops]
             _pin(b, term.code, mapping, pins, adds)
@@ -290,8 +296,21 @@ def _read_before_written(ownership: Ownership) -> list[Buffer]:
     return found
 
 
+def _groups(sites: list[Site]) -> list[list[Site]]:
+    """The sites that one forward thread reaches in one pass."""
+    groups: dict[object, list[Site]] = defaultdict(list)
+    for site in sites:
+        moves = frozenset((digit.pivot, digit.others, digit.shift) for digit in site.digits)
+        groups[site.loops, site.split, moves, frozenset(site.certain.items()), *site.ranges.values()].append(site)
+    return list(groups.values())
+
+
 def _pivots(site: Site) -> frozenset[Value]:
     return frozenset(digit.pivot for digit in site.digits)
+
+
+def _coordinates(site: Site) -> list[Value]:
+    return [variable for variable in site.ranges if all(variable is not loop.counter for loop in site.loops)]
 
 
 def _used(site: Site) -> set[Value]:
