@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from retrograde.analysis.flow import merges, reachable
 from retrograde.ir.core import Region, Value
-from retrograde.ir.hosts import KernelLaunch, Service
+from retrograde.ir.hosts import External, KernelLaunch, Service
 from retrograde.ir.ops import Apply, Custom, Load, Offset, Store
 from retrograde.ir.types import POINTER, Scalar
 from retrograde.request import Usage
@@ -47,7 +47,7 @@ def influenced(
             flow(op.operands[1:2], op.operands[:1])
         elif isinstance(op, KernelLaunch):
             flow(op.arguments, [op.arguments[at] for at in usages[op.number].written])
-        elif isinstance(op, Custom):
+        elif isinstance(op, Custom | External):
             inner = [value for each in op.walk() for value in (*each.operands, *each.results)]
             join(*(value for value in inner if value.type is POINTER or carries(value.type)))
     starts: list[object] = [*named]

@@ -6,7 +6,7 @@ derivative flows. The integers themselves stay as they are, so no result, branch
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from retrograde.analysis.flow import merges
 from retrograde.ir.builder import Builder
@@ -22,16 +22,30 @@ _SMOOTH = ("add", "sub", "neg", "div", "rem", "min", "max", "abs", "select", "ca
 _Contents = tuple[Buffer, Scalar]
 
 
-def perturb_integers(launch: Launch, named: Collection[int]) -> dict[int, tuple[int, Scalar]]:
-    """Adds the perturbations of arguments as last parameters. Gives the argument and type that each stands for."""
+def perturb_values(body: Region, named: Sequence[Value]) -> dict[Value, Value]:
+    """For host code, where perturbations do not go through memory. Gives that of each integer that has one."""
+    ops = [op for op in body.walk() if not isinstance(op, Access)]
+    perturbations = _Perturbations(_varied(ops, named))
+    for value in named:
+        perturbations.declare(value)
+    perturbations.rewrite(body)
+    return {value: twin for value, twin in perturbations.known.items() if isinstance(value, Value)}
+
+
+def perturb_integers(launch: Launch, named: Collection[int], given: Mapping[int, int]) -> dict[int, tuple[int, Scalar]]:
+    """Adds the perturbations of arguments as last parameters. Gives the argument and type that each stands for.
+
+    `given` has the integers whose perturbations are arguments already.
+    """
     arguments = launch.arguments
-    seeds = [_node(arguments[position]) for position in named]
-    perturbations = _Perturbations(_varied(launch.body, seeds))
+    seeds = [_node(arguments[position]) for position in (*named, *given)]
+    perturbations = _Perturbations(_varied(launch.body.walk(), seeds))
+    perturbations.known = {arguments[integer]: arguments[real] for integer, real in given.items()}
     added: dict[int, tuple[int, Scalar]] = {}
     for position, argument in enumerate(arguments):
         for type in Scalar:
             node = (argument, type) if isinstance(argument, Buffer) else argument if argument.type is type else None
-            if node is not None and node in perturbations.varied:
+            if node is not None and node in perturbations.varied and position not in given:
                 added[len(launch.arguments)] = position, type
                 launch.params.append(perturbations.declare(node))
 
@@ -60,8 +74,8 @@ def _flows(op: Op) -> Iterable[tuple[object, Iterable[object]]]:
         yield from merges(op)
 
 
-def _varied(body: Region, seeds: Iterable[object]) -> set[object]:
-    flows = [(target, list(sources)) for op in body.walk() for target, sources in _flows(op)]
+def _varied(ops: Iterable[Op], seeds: Iterable[object]) -> set[object]:
+    flows = [(target, list(sources)) for op in ops for target, sources in _flows(op)]
     varied, count = set(seeds), 0
     while count < len(varied):
         count = len(varied)
@@ -75,6 +89,7 @@ class _Perturbations:
     def __init__(self, varied: set[object]) -> None:
         self.varied = varied
         self.known: dict[object, Value] = {}
+        self.floats: dict[Value, Value] = {}  # each cast to a float, with its perturbation added
 
     def of(self, node: object) -> Value:
         return self.known.get(node, _NONE)
@@ -97,7 +112,6 @@ class _Perturbations:
         return found
 
     def rewrite(self, body: Region) -> None:
-        self.floats: dict[Value, Value] = {}
         self.region(body)
         substitute(body, self.floats)
 
@@ -112,7 +126,7 @@ class _Perturbations:
                 self.branch(op)
             elif isinstance(op, Loop):
                 self.loop(op)
-            elif isinstance(op, Access) and (op.buffer, op.type) in self.known:
+            elif isinstance(op, Access) and (op.operands[0], op.type) in self.known:
                 self.access(b, op)
             elif not isinstance(op, Custom) and any(value in self.known for value in op.operands):
                 self.arithmetic(b, op)

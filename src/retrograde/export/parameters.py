@@ -59,6 +59,10 @@ def flattening(
                 read = "rg::pointer_in" if uses_runtime else "rg::serial::pointer_in"
                 lines.append(f"a.{member.adjoint} = {read}({function}, {adjoint}, {leaf.offset});")
     for variable in signature.variables:
-        address = f"rg::address_of({function}, ::{variable.name})" if uses_runtime else f"&::{variable.name}"
+        address = (
+            f"rg::address_of({function}, ::{variable.name})"
+            if uses_runtime and not variable.on_host
+            else f"&::{variable.name}"
+        )
         lines.append(f"a.{next(members).name} = {{{address}, {size_of(variable.type)}}};")
     return lines

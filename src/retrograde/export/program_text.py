@@ -3,31 +3,27 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import NamedTuple
 
 from retrograde.compiler import plan_forward
 from retrograde.emit.expressions import Expression
 from retrograde.errors import ArgumentError, SourceError
 from retrograde.export.gradient_text import Piece, gradient_text, private_namespace
+from retrograde.export.host_subject import HostSubject
 from retrograde.export.host_text import PlanText, shape_and, wrapped
-from retrograde.export.influence import influenced
 from retrograde.export.parameters import arguments_struct
 from retrograde.export.plans import Options
 from retrograde.export.samples import Hints, samples_for
 from retrograde.export.subject import Member, Subject, members_of
-from retrograde.hosts.code import Site, floats_among
+from retrograde.hosts.code import INTEGERS, Site, floats_among
 from retrograde.hosts.printing import print_host
 from retrograde.ir.core import Const, Entry, Value
-from retrograde.ir.hosts import HostEntry, KernelLaunch
-from retrograde.ir.ops import Apply
-from retrograde.ir.types import CType, PointerType, leaves, scalars_in
-from retrograde.passes.normalise import inlined
+from retrograde.ir.hosts import KernelLaunch
+from retrograde.ir.types import scalars_in
 
 _MOST_BLOCKS = 3  # to tune each kernel for
-_NO_INTEGERS = "Name the floating-point parameters only."
 
 
 class ProgramText(NamedTuple):
@@ -40,59 +36,16 @@ class ProgramText(NamedTuple):
 
 def program_text(lower: Callable[[], Entry], named: Sequence[int], options: Options, name: str) -> ProgramText:
     """`name` is an identifier that no other gradient has."""
-
-    def host() -> HostEntry:
-        entry = lower()
-        return (
-            entry if isinstance(entry, HostEntry) else HostEntry(entry.signature, entry.function, entry.variables, ())
-        )
-
-    def kernel(number: int) -> Entry:
-        return host().kernels[number]
-
-    entry = host()
-    signature, code = entry.signature, print_host(host())
-    body = inlined(entry.function, forward_mode=False)
-    arguments = [*body.params, *entry.variables]
-    types: list[CType | None] = [
-        *(leaf.type.pointee if isinstance(leaf.type, PointerType) else leaf.type for leaf in signature.leaves()),
-        *(variable.type for variable in signature.variables),
-    ]
-    named = [at for at in named if at < len(arguments)]
-    for leaf in (signature.leaves()[at] for at in named if not types[at]):
-        cause = f"what '{leaf.path}' points to has no type, so its adjoint cannot be added to"
-        raise SourceError(entry.function.span, cause, "Give it a type, or name only the other parameters.")
-    integers = [at for at in named if not floats_among(scalars_in(types[at]))]
-    floats = [at for at in named if at not in integers]
-    plain = [Subject(partial(kernel, number), ()) for number in range(len(entry.kernels))]
-    usages, launches = [subject.usage for subject in plain], body.find(KernelLaunch)
-
-    def reached(number: int, values: set[Value]) -> set[int]:
-        own = (op for op in launches if op.number == number)
-        return {at for op in own for at, value in enumerate(op.arguments) if value in values}
-
-    varied = influenced(body, [arguments[at] for at in floats], usages, lambda type: type.is_float)
-    for at in integers:
-        counted = influenced(body, [arguments[at]], usages, lambda type: type.is_integer)
-        counted -= {arguments[position] for position in floats}
-        matters = any(op.result.type.is_float and not counted.isdisjoint(op.operands) for op in body.find(Apply))
-        for number, subject in enumerate(plain):
-            positions = sorted(reached(number, counted) | _with_floats(subject))
-            matters = matters or bool(Subject(partial(kernel, number), positions).integers)
-        if matters or (isinstance(type := signature.leaves()[at].type, PointerType) and not type.const):
-            cause = f"the integer '{signature.leaves()[at].path}' cannot be differentiated through a host function"
-            raise SourceError(entry.function.span, cause, _NO_INTEGERS)
-
-    kernels = []
-    for number, subject in enumerate(plain):
-        positions = sorted(reached(number, varied) & _with_floats(subject))
-        hints = _hints(subject, [op for op in launches if op.number == number], options.hints)
-        kernels.append(_Kernel(Subject(partial(kernel, number), positions), options._replace(hints=hints)))
-
-    uses_device = bool(kernels or code.allocates_on_device or code.device_arguments or signature.variables)
-    members = members_of(signature, arguments, floats)
+    subject = HostSubject(lower, named)
+    signature, kernels = subject.signature, []
+    for number, kernel in enumerate(subject.kernels):
+        hints = _hints(kernel, [op for op in subject.launches if op.number == number], options.hints)
+        kernels.append(_Kernel(kernel, options._replace(hints=hints), subject.integers[number]))
+    members, count = members_of(signature, subject.arguments, subject.named), len(subject.body.yields)
+    code = print_host(subject.entry, subject.integers)
+    on_device = [variable for variable in signature.variables if not variable.on_host]
+    uses_device = bool(kernels or code.allocates_on_device or code.device_arguments or on_device)
     rows = [f"{{{each.row(f'kernel_{number}')}}}," for number, each in enumerate(kernels)]
-    count = len([*leaves(signature.result)]) if signature.result else 0
     parts = [
         *(f"namespace kernel_{n} {{\n\n{each.text}\n}}  // namespace kernel_{n}\n" for n, each in enumerate(kernels)),
         "\n".join(["const rg::program::Kernel kernels[] = {", *map(wrapped, [*rows, "{},"]), "};\n"]),
@@ -100,7 +53,7 @@ def program_text(lower: Callable[[], Entry], named: Sequence[int], options: Opti
         arguments_struct(members) + "\n",
         "inline std::vector<rg::host::Operand> execute(Arguments a) {",
         f"  rg::program::Call call({json.dumps(signature.name)}, {'kernels' if uses_device else 'nullptr'}, sites);",
-        *(wrapped(_input(member, types[at], at >= len(body.params))) for at, member in enumerate(members)),
+        *map(wrapped, _inputs(subject, members)),
         f"  return call.execute(rg::host::{name}::record, {count}, {options.scratch_limit});",
         "}\n",
     ]
@@ -108,14 +61,6 @@ def program_text(lower: Callable[[], Entry], named: Sequence[int], options: Opti
     readable = "\n".join([*(each.readable for each in kernels), code.text])
     piece = Piece("\n".join(parts), tuple(includes), readable)
     return ProgramText(piece, private_namespace(f"rg::host::{name}", code.text), members)
-
-
-def _with_floats(subject: Subject) -> set[int]:
-    """The arguments that the run may name."""
-    signature = subject.signature
-    types = [*(leaf.type for leaf in signature.leaves()), *(variable.type for variable in signature.variables)]
-    held = [scalars_in(ctype.pointee if isinstance(ctype, PointerType) else ctype) for ctype in types]
-    return {at for at, scalars in enumerate(held) if floats_among(scalars)} | subject.usage.floats
 
 
 def _hints(subject: Subject, launches: Sequence[KernelLaunch], given: Hints) -> Hints:
@@ -143,16 +88,31 @@ def _site(site: Site) -> str:
     return f"{{{', '.join(map(json.dumps, parts))}}},"
 
 
-def _input(member: Member, ctype: CType | None, is_variable: bool) -> str:
-    given = [json.dumps(member.label), f"a.{member.name}"]
-    given += [str(floats_among(scalars_in(ctype)))] * member.is_array + [f"a.{member.adjoint}"] * bool(member.adjoint)
-    return f"call.{'variable' if is_variable else 'array' if member.is_array else 'scalar'}({', '.join(given)});"
+def _inputs(subject: HostSubject, members: Sequence[Member]) -> list[str]:
+    """The statements that give the run its inputs, in its order."""
+    count, lines = len(subject.signature.leaves()), []
+    on_device = [False] * count + [not variable.on_host for variable in subject.signature.variables]
+    for at, member in enumerate(members):
+        given, scalars = [json.dumps(member.label), f"a.{member.name}"], scalars_in(subject.types[at])
+        if member.is_array:
+            types = floats_among(scalars) or (sum(INTEGERS[scalar] for scalar in scalars) if member.adjoint else 0)
+            given.append(f"{{{types}, {str(not scalars or not all(each.is_float for each in scalars)).lower()}}}")
+        given += [f"a.{member.adjoint}"] * bool(member.adjoint and at not in subject.perturbed)
+        lines.append(
+            f"call.{'variable' if on_device[at] else 'array' if member.is_array else 'scalar'}({', '.join(given)});"
+        )
+    perturbed = [members[at] for at in subject.perturbed]
+    lines[count:count] = [
+        f'call.scalar<double, {one.type.cuda}>("{one.label}", 0, a.{one.adjoint});' for one in perturbed
+    ]
+    return lines
 
 
 class _Kernel:
     """Defines `launch`, and `pull_back` if the kernel has a gradient."""
 
-    def __init__(self, subject: Subject, options: Options) -> None:
+    def __init__(self, subject: Subject, options: Options, integers: Collection[int]) -> None:
+        self.integers = integers  # the run names these, whether or not the gradient does
         self.subject, self.refusal, self.readable = subject, "", ""
         self.read: frozenset[int] | None = None
         self.includes: list[str] = []
@@ -200,6 +160,9 @@ class _Kernel:
 
     def row(self, namespace: str) -> str:
         read = self.read or ()
-        needs = "".join("-rnb"[(at in read) + 2 * bool(one.adjoint)] for at, one in enumerate(self.subject.members))
+        needs = "".join(
+            "-rnb"[(at in read) + 2 * (bool(one.adjoint) or at in self.integers)]
+            for at, one in enumerate(self.subject.members)
+        )
         pull_back = "nullptr" if self.read is None else f"{namespace}::pull_back"
         return f'{namespace}::launch, {pull_back}, "{needs}", {json.dumps(self.refusal)}'

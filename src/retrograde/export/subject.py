@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from retrograde.adjoint_arguments import find_slots, require_an_output, returns_floats
@@ -53,8 +53,11 @@ class Subject:
     Any other function runs on the calling thread. Its result's address follows, and then the built-ins that it reads.
     """
 
-    def __init__(self, lower: Callable[[], Entry], named: Iterable[int]) -> None:
-        self._lower = lower
+    def __init__(
+        self, lower: Callable[[], Entry], named: Iterable[int], given: Mapping[int, int] | None = None
+    ) -> None:
+        """`given` is as for `perturb_integers`."""
+        self._lower, self._given = lower, given or {}
         entry = lower()
         self.signature, self.span = entry.signature, entry.function.span
         self.is_kernel = self.signature.kind == "kernel"
@@ -77,7 +80,7 @@ class Subject:
 
     def perturbed(self) -> Perturbed:
         launch = self.launch()
-        added = perturb_integers(launch, self.integers) if self.integers else {}
+        added = perturb_integers(launch, self.integers, self._given) if self.integers or self._given else {}
         stands_in = {at: twin for twin, (at, type) in added.items() if type is _scalar(launch.arguments[at])}
         return Perturbed(launch, tuple(stands_in[at] if at in self.integers else at for at in self.named), added)
 

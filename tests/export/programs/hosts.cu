@@ -49,6 +49,28 @@ void clamp_running(double* x, int n) {
         if (x[i - 1] < 10) x[i] *= x[i - 1];
 }
 
+__global__ void weigh(int* out, const int* in, const int* order, int by) { out[threadIdx.x] = by * in[order[threadIdx.x]]; }
+__global__ void average(float* mean, const int* in, int n) { atomicAdd(mean, float(in[threadIdx.x]) / n); }
+
+int calls = 0;
+
+float with_integers(int* out, const int* in, const int* order, int n) {
+    int *all[3];
+    float *mean, found;
+    for (int at = 0; at < 3; ++at) cudaMalloc(&all[at], 2 * sizeof(int));
+    cudaMalloc(&mean, sizeof found), cudaMemset(mean, 0, sizeof found);
+    cudaMemcpy(all[1], in, 2 * sizeof(int), cudaMemcpyHostToDevice);
+    cudaMemcpy(all[2], order, 2 * sizeof(int), cudaMemcpyHostToDevice);
+    weigh<<<1, n>>>(all[0], all[1], all[2], 3 * n);
+    average<<<1, n>>>(mean, all[1], n);
+    cudaMemcpy(out, all[0], 2 * sizeof(int), cudaMemcpyDeviceToHost);
+    cudaMemcpy(&found, mean, sizeof found, cudaMemcpyDeviceToHost);
+    for (int* array : all) cudaFree(array);
+    cudaFree(mean);
+    ++calls;
+    return found * n * n;
+}
+
 #if __has_include("simulate.cuh")
 #include "on_device.cuh"
 #include "simulate.cuh"
@@ -97,6 +119,11 @@ int main() {
     double terms[] = {4, 3, 5}, d_terms[] = {0, 1, 1};
     clad::gradient(clamp_running, "x").execute(terms, 3, d_terms);
     EXPECT({terms[1], d_terms[0], d_terms[1], d_terms[2]}, {12, 3, 4, 1});
+
+    // The result is n * (in[0] + in[1]), and out[i] is 3 * n * in[order[i]].
+    int out[2] = {}, in[] = {5, 7}, order[] = {1, 0}, d_out[] = {1, 10}, d_in[2] = {}, d_order[2] = {}, d_n = 0;
+    clad::gradient(with_integers).execute(out, in, order, 2, d_out, d_in, d_order, &d_n);
+    EXPECT({1. * out[0], 1. * d_out[0], 1. * d_in[0], 1. * d_in[1], 1. * d_order[0], 1. * d_n, 1. * calls}, {42, 0, 62, 8, 0, 183, 1});
     return failures;
 }
 #endif

@@ -16,6 +16,12 @@ struct Kernel {
     const char* refusal;  // why it has no gradient
 };
 
+// What an array holds.
+struct Contents {
+    host::Floats types;
+    bool has_integers;
+};
+
 struct Site {
     const char *place, *cause, *advice;
 };
@@ -47,31 +53,32 @@ class Call final : host::Backend {
         inputs.push_back({name, host::bits(value)});
     }
 
-    template <class Number>
+    // An integer's perturbation is a double, whose adjoint is stored as the integer's.
+    template <class Number, class Stored = Number>
     void scalar(const char* name, Number value, Memory adjoint) {
         if (!adjoint.data) fail(function, "the adjoint of '%s' is a null pointer", name);
         scalar(name, value);
         inputs.back().named = true;
-        adjoints.push_back({adjoint.data, sizeof value});
+        adjoints.push_back({adjoint.data, sizeof(Stored)});
         afterwards.push_back([this, adjoint, at = inputs.size() - 1] {
             const bool on_device = space_of(adjoint.data) == host::Space::device;
-            Number sum;
+            Stored sum;
             on_device ? copy(&sum, adjoint.data, sizeof sum, host::Direction::to_host) : (void)memcpy(&sum, adjoint.data, sizeof sum);
             using Wide = std::conditional_t<std::is_class_v<Number>, float, double>;
-            sum = Number(Wide(sum) + inputs[at].gradient);
+            sum = Stored(Wide(sum) + inputs[at].gradient);
             on_device ? copy(adjoint.data, &sum, sizeof sum, host::Direction::to_device) : (void)memcpy(adjoint.data, &sum, sizeof sum);
         });
     }
 
-    void array(const char* name, Memory array, host::Floats floats) {
+    void array(const char* name, Memory array, Contents contents) {
         host::Input input = {name, host::bits(array.data), room_behind(array)};
-        input.is_pointer = true, input.floats = floats, input.space = space_of(array.data);
+        input.is_pointer = true, input.floats = contents.types, input.has_integers = contents.has_integers, input.space = space_of(array.data);
         if (Memory whole = array.data; input.space != host::Space::host && locate(function, whole)) input.may_free = !whole.first;
         inputs.push_back(input);
     }
 
-    void array(const char* name, Memory array, host::Floats floats, Memory adjoint) {
-        this->array(name, array, floats);
+    void array(const char* name, Memory array, Contents contents, Memory adjoint) {
+        this->array(name, array, contents);
         if (!array.data) return;
         host::Input& input = inputs.back();
         if (!adjoint.data) fail(function, "the adjoint of '%s' is a null pointer", name);
@@ -84,8 +91,8 @@ class Call final : host::Backend {
     }
 
     // Of the module.
-    void variable(const char* name, Memory memory, host::Floats floats) {
-        array(name, memory, floats);
+    void variable(const char* name, Memory memory, Contents contents) {
+        array(name, memory, contents);
         inputs.back().space = host::Space::device, inputs.back().may_free = false;
     }
 
@@ -168,6 +175,8 @@ class Call final : host::Backend {
     void add(void* to, const void* from, Size bytes, host::Floats type) override {
         if (type == host::F64) add_as<double>(to, from, bytes);
         else if (type == host::F32) add_as<float>(to, from, bytes);
+        else if (type == host::I32) add_as<unsigned>(to, from, bytes);
+        else if (type == host::I64) add_as<host::Bits>(to, from, bytes);
         else if (type == host::F16) add_as<half, float>(to, from, bytes);
         else add_as<bfloat16, float>(to, from, bytes);
     }
