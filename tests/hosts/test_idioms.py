@@ -7,6 +7,7 @@ import retrograde as rg
 
 SOURCE = """
 #include <cuda_fp16.h>
+#include <sys/time.h>
 #include <algorithm>
 #include <array>
 #include <chrono>
@@ -103,7 +104,11 @@ def test_idiom(device, idiom):
 def test_messages_are_printed_once(capfd):
     differentiate("""
         auto start = chrono::steady_clock::now();
+        timeval first, last;
+        gettimeofday(&first, NULL);
         square<<<1, 4>>>(b, a);
+        gettimeofday(&last, NULL);
+        assert(1000000 * (last.tv_sec - first.tv_sec) + last.tv_usec > first.tv_usec);
         chrono::duration<double, milli> taken = chrono::steady_clock::now() - start;
         ostringstream text;
         text << "step " << -12;

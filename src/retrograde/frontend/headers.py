@@ -36,7 +36,7 @@ _TOOLKIT_HEADERS = {
 # The prelude has what device code can use of these. The rest is for the host, and slow to parse.
 _IN_THE_PRELUDE = (
     "assert.h cassert math.h cmath stdio.h cstdio stdlib.h cstdlib string.h cstring stdint.h cstdint cstddef cfloat "
-    "climits time.h ctime ctype.h cctype errno.h cerrno unistd.h memory.h malloc.h inttypes.h cinttypes sys/time.h "
+    "climits ctype.h cctype errno.h cerrno unistd.h memory.h malloc.h inttypes.h cinttypes "
     "sys/types.h sys/stat.h fcntl.h omp.h wchar.h"
 )
 _FOR_THE_HOST = (
@@ -74,6 +74,9 @@ class Sources:
         self.stand_ins |= {str(STANDARD / name): "#include <rg_host.h>\n" for name in _FOR_THE_HOST.split()}
         self.stand_ins[str(STANDARD / "functional")] = "#include <rg_host.h>\n#include <rg_std.h>\n"
         self.stand_ins[str(STANDARD / "chrono")] = "#include <rg_host.h>\n#include <rg_chrono.h>\n"
+        self.stand_ins |= {
+            str(STANDARD / name): "#include <rg_clocks.h>\n" for name in ("time.h", "ctime", "sys/time.h")
+        }
         self.stand_ins[str(STANDARD / "complex")] = "#include <rg_complex.h>\n"
         pending = [path]
         while pending:

@@ -18,8 +18,14 @@ enum {
 };
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize = 8, cudaFuncAttributePreferredSharedMemoryCarveout };
 enum cudaFuncCache { cudaFuncCachePreferNone, cudaFuncCachePreferShared, cudaFuncCachePreferL1, cudaFuncCachePreferEqual };
-enum cudaDeviceAttr { cudaDevAttrMaxThreadsPerBlock = 1, cudaDevAttrWarpSize = 10, cudaDevAttrMultiProcessorCount = 16 };
-struct cudaDeviceProp { int multiProcessorCount, maxThreadsPerBlock, warpSize; size_t sharedMemPerBlock; };
+enum cudaDeviceAttr {
+  cudaDevAttrMaxThreadsPerBlock = 1, cudaDevAttrMaxSharedMemoryPerBlock = 8, cudaDevAttrWarpSize = 10, cudaDevAttrMultiProcessorCount = 16
+};
+struct cudaDeviceProp {
+  int multiProcessorCount, maxThreadsPerBlock = 1024, warpSize = 32;
+  size_t sharedMemPerBlock = 48 << 10;
+  int maxThreadsDim[3] = {1024, 1024, 64}, maxGridSize[3] = {2147483647, 65535, 65535};
+};
 #define cudaStreamPerThread ((cudaStream_t)0)
 #define cudaStreamLegacy ((cudaStream_t)0)
 
@@ -94,9 +100,10 @@ RG_CALL(cudaEventDestroy, (cudaEvent_t event), free(event))
 // A run sees one device: the one that its arrays are on.
 RG_CALL(cudaGetDevice, (int* device), *device = 0) RG_CALL(cudaGetDeviceCount, (int* count), *count = 1)
 RG_CALL(cudaSetDevice, (int device), if (device) __rg_fail("this picks another device, but a host function runs on one"))
-RG_CALL(cudaGetDeviceProperties, (cudaDeviceProp* facts, int), *facts = {__rg_processors(), 1024, 32, 48 << 10})
+RG_CALL(cudaGetDeviceProperties, (cudaDeviceProp* facts, int), *facts = {__rg_processors()})
 RG_CALL(cudaDeviceGetAttribute, (int* value, cudaDeviceAttr which, int),
-        *value = which == cudaDevAttrMultiProcessorCount ? __rg_processors() : which == cudaDevAttrWarpSize ? 32 : 1024)
+        *value = which == cudaDevAttrMultiProcessorCount ? __rg_processors() : which == cudaDevAttrWarpSize ? 32
+               : which == cudaDevAttrMaxThreadsPerBlock ? 1024 : 48 << 10)
 template <class Kernel> cudaError_t cudaFuncSetAttribute(Kernel*, cudaFuncAttribute, int);
 template <class Kernel> cudaError_t cudaFuncSetCacheConfig(Kernel*, cudaFuncCache);
 #undef RG_CALL
