@@ -63,3 +63,9 @@ __global__ void pairs(double* y, const double* x, int n) {
   THREAD;
   y[i] = x[2 * i] * x[2 * i + 1];
 }
+
+template <class Real>
+__global__ void within(Real* y, const Real* x, int from, int n) {
+  THREAD;
+  y[i] = x[from + i / 2];
+}

@@ -16,8 +16,10 @@ GRADIENTS = {
     "exactly": [SOURCE, "look_up", "--deterministic"],
     "optional": [SOURCE, "optional", "--block=32"],
     "through_scratch": [SOURCE, "through_scratch", "--wrt=y,x"],
-    "stencil": [SOURCE, "stencil"],
-    "pairs": [SOURCE, "pairs"],
+    "within": [SOURCE, "within<double>"],
+    "within_halves": [SOURCE, "within<__half>"],
+    "stencil": [SOURCE, "stencil", "--block=32"],
+    "pairs": [SOURCE, "pairs", "--block=32"],
     "crowded": [SOURCE, "look_up", "--with", "x=40", "n=300000", "--grid=1172", "--block=256"],
     "halves": [SOURCE, "halves"],
     "iterate": [SOURCE, "iterate"],
@@ -63,7 +65,7 @@ def check(library, pointer, expected):
 @layouts
 def test_it_adds_to_what_is_read_and_zeroes_what_is_overwritten(library, put):
     y, a, b, d_y, d_a, d_b, d_s = put(library, X, X, 2 * X, SEED, X, 0 * X, np.ones(1))
-    assert library.execute("product", 4, 32, y, a, b, 3.0, N - 1, d_y, d_a, d_b, d_s).endswith("tuned")
+    assert library.execute("product", 4, 32, y, a, b, 3.0, N - 1, d_y, d_a, d_b, d_s) != "general"
     seed = np.append(SEED[:-1], 0)
     for pointer, expected in ((y, X), (d_y, SEED - seed), (d_a, X + 6 * X * seed), (d_b, 3 * X * seed)):
         check(library, pointer, expected)
@@ -184,6 +186,23 @@ def test_halves_are_summed_in_float(library, put):
     table, y, x, d_y, d_x = put(library, np.ones(count, np.int32), ones, ones[:2], ones, 0 * ones[:2])
     library.execute("halves", 12, 256, y, x, table, count, d_y, d_x)
     assert library.get(d_x).tolist() == [0, count]
+
+
+def test_one_pointer_may_serve_two_parts_of_an_array_unless_its_adjoint_is_rewritten_whole(library):
+    x, d_x = apart(library, X, SEED)
+    library.execute("within", 1, 32, x, x, 50, 20, d_x, d_x)
+    check(library, d_x, np.r_[np.zeros(20), SEED[20:50], SEED[50:60] + SEED[:20:2] + SEED[1:20:2], SEED[60:]])
+    x, d_x = apart(library, X.astype(np.float16), SEED.astype(np.float16))
+    with pytest.raises(Refused, match="'y' overlaps 'x'"):
+        library.execute("within_halves", 1, 32, x, x, 50, 20, d_x, d_x)
+
+
+def test_more_blocks_than_measure_are_measured(library):
+    y, x, d_y, d_x, d_s = library.put(*[np.ones(5000)] * 4, np.zeros(1))
+    with pytest.raises(Refused, match="'y' overlaps 'a'"):
+        library.execute("product", 5001, 1, y, x, x, 1.0, 5001, d_y, d_x, d_x, d_s)
+    library.execute("product", 5001, 1, y, x, x, 1.0, 5000, d_y, d_x, d_x, d_s)
+    check(library, d_x, np.full(5000, 3))
 
 
 def test_scratch_for_a_long_loop_and_its_limit(library):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from typing import NamedTuple
 
-from retrograde.analysis.flow import pointed_at
+from retrograde.analysis.flow import cooperates, pointed_at
 from retrograde.analysis.ownership import Oracle, Ownership
 from retrograde.compiler import plan_forward
 from retrograde.ir.builder import Builder, rebuild
-from retrograde.ir.core import Buffer, Function, Space, Value, const, used_in
+from retrograde.ir.core import Buffer, Function, Space, Value, const, substitute, used_in
 from retrograde.ir.launch import Launch, linear_index
 from retrograde.ir.ops import Access, Atomic, Opaque
 from retrograde.ir.types import I64, U32
@@ -18,6 +19,7 @@ from retrograde.schedule.memory import privatise
 from retrograde.schedule.prepare import tidy
 
 _FAR = 1 << 56  # `Memory::FAR`, which makes each record positive
+_MOST_BLOCKS = 2048
 
 
 class Measuring(NamedTuple):
@@ -57,10 +59,11 @@ def measuring(launch: Launch, slots: int) -> Measuring:
         for row, cell in enumerate(pair, 2 * arrays.index(array)):
             index = end.apply("add", slot, const(U32, row * slots))
             end.add(Atomic("atomicMax", records, index, [end.load(cell, I64)]))
-    body.ops = [*start.region.ops, *body.ops, *end.region.ops]
-
     mark_original_loads(launch, Ownership(launch, Oracle(launch.params, None)))
     copies = privatise([body], launch.arguments)
+    if slots > 1 and not launch.shared and not cooperates(launch.threads):
+        _walk(launch)
+    body.ops = [*start.region.ops, *body.ops, *end.region.ops]
     tidy(body, lambda buffer: buffer is records)
     launch.blocks.body.ops[:-1] = [op for op in launch.blocks.body.ops[:-1] if op.result in used_in(body.ops)]
     launch.params.append(records)
@@ -69,3 +72,20 @@ def measuring(launch: Launch, slots: int) -> Measuring:
     launch.blocks.name = f"{name}_measure"
     used = set(used_in(body.ops))
     return Measuring(plan, {copy: array for copy, array in copies.items() if copy in used})
+
+
+def _walk(launch: Launch) -> None:
+    """A few blocks take the place of many, so that there are few records to make."""
+    host, b, forward, index = Builder(), Builder(), list(launch.grid), list(launch.block_index)
+    left: Value = const(U32, _MOST_BLOCKS)
+    for axis in reversed(range(len(forward))):
+        launch.grid[axis] = host.apply("min", forward[axis], left)
+        launch.block_index[axis] = index[axis].fresh()
+        left = host.apply("div", left, launch.grid[axis])
+    with ExitStack() as loops:
+        steps = zip(launch.block_index, forward, launch.grid, strict=True)
+        places = [loops.enter_context(b.stride(*step, name="block")) for step in steps]
+        substitute(launch.body, dict(zip(index, places, strict=True)))
+        b.region.ops += launch.body.ops
+    launch.body.ops = b.region.ops
+    launch.function.body.ops[-1:-1] = host.region.ops

@@ -101,6 +101,10 @@ def variants_of(subject: Subject, options: Options) -> list[Variant]:
         usual[-1] = usual[-1]._replace(lenient=True)
         rungs = [*(variant._replace(name=f"large_{variant.name}") for variant in large), *usual]
         found += [variant._replace(name=variant.name + f"_{number}" * (len(modest) > 1)) for variant in rungs]
+    if not options.hints.blocks:
+        found.append(
+            _tuned("any_block", subject, request, modest[0], options, _axes(modest[0].block))._replace(lenient=True)
+        )
     inputs = [max(modest[0].grid[0], _MANY_BLOCKS), *modest[0].inputs[1:]]
     unsized = modest[0]._replace(inputs=inputs, sizes=[UNKNOWN_SIZE] * len(subject.members))
     owned = _variant(
@@ -123,11 +127,22 @@ def _doubts(variant: Variant) -> int:
     return len({(question.kind, question.reaches[0].element) for question in denied if question.reaches})
 
 
-def _tuned(name: str, subject: Subject, request: Request, sample: Sample, options: Options) -> Variant:
-    grid, block = ((0, int(extents[1] == 1), int(extents[2] == 1)) for extents in (sample.grid, sample.block))
+def _tuned(
+    name: str,
+    subject: Subject,
+    request: Request,
+    sample: Sample,
+    options: Options,
+    block: tuple[int, ...] | None = None,
+) -> Variant:
     null = tuple(at for at, member in enumerate(subject.members) if member.is_array and not sample.inputs[7 + at])
-    request = request._replace(grid=grid, block=sample.block if sample.block_given else block, null=null)
+    request = request._replace(grid=_axes(sample.grid), block=sample.block if block is None else block, null=null)
     return _variant(name, subject, request, sample, options)
+
+
+def _axes(extents: Sequence[int]) -> tuple[int, ...]:
+    """Any extent along the axes that are in use."""
+    return 0, int(extents[1] == 1), int(extents[2] == 1)
 
 
 def _variant(name: str, subject: Subject, request: Request, sample: Sample | None, options: Options) -> Variant:

@@ -17,7 +17,8 @@ from retrograde.suggestions import suggestion
 
 _TYPICAL = 1024  # stands for an integer that was not given
 _LARGE = {1: 1 << 22, 2: 1 << 12, 3: 1 << 8}  # by the axes of the grid
-_FACTOR = 128
+_FACTOR = 32
+_TILE_LENGTHS = (64, 128, 256, 512, 1024)
 _MOST_BLOCKS = 65535  # along y and z
 UNKNOWN_SIZE = 1 << 40
 _BLOCKS = {1: (256,), 2: (16, 16), 3: (8, 8, 4)}
@@ -37,7 +38,6 @@ class Sample(NamedTuple):
     block: tuple[int, ...]
     inputs: list[Number]  # the grid, the block, the bytes of shared memory, and the arguments
     sizes: list[int]  # in bytes
-    block_given: bool
 
 
 def samples_for(subject: Subject, hints: Hints, large: bool = False) -> list[Sample]:
@@ -59,14 +59,14 @@ def samples_for(subject: Subject, hints: Hints, large: bool = False) -> list[Sam
         sizes.append(int(values[-1]) * element.size if element else UNKNOWN_SIZE)
 
     found = []
-    for given in hints.blocks or [_BLOCKS[threads]]:
+    for given in hints.blocks or [_likely_block(launch, threads)]:
         _, block, _ = launch_shape(1, given)
         enough = [-(-side // extent) if axis in axes else 1 for axis, extent in enumerate(block)]
         enough[1:] = (min(blocks, _MOST_BLOCKS) for blocks in enough[1:])
         grid, _, shared = launch_shape(hints.grid or enough, block, hints.shared_mem)
         if 0 in grid:
             raise ArgumentError(f"the grid to tune for must have blocks, got {grid}")
-        found.append(Sample(grid, block, [*grid, *block, shared, *values], sizes, bool(hints.blocks)))
+        found.append(Sample(grid, block, [*grid, *block, shared, *values], sizes))
     return found
 
 
@@ -78,6 +78,16 @@ def _check(subject: Subject, hints: Hints) -> None:
         type = members[name].type
         if not type.is_float and not (isinstance(value, int) and type.lowest <= value <= type.highest):
             raise ArgumentError(f"'{name}' needs an integer from {type.lowest} to {type.highest}, got {value!r}")
+
+
+def _likely_block(launch: Launch, axes: int) -> tuple[int, ...]:
+    """A shared array often has an element for each thread."""
+    for tile in launch.shared:
+        length = tile.size // tile.element.size if tile.size and tile.element else 0
+        side = round(length ** (1 / axes))
+        if side**axes == length and length in _TILE_LENGTHS:
+            return (side,) * axes
+    return _BLOCKS[axes]
 
 
 def _factors(launch: Launch) -> set[Value]:

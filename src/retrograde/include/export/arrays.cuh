@@ -185,7 +185,8 @@ class Uses {
                 up = records[slots + slot] > up ? records[slots + slot] : up;
             }
             records += 2 * slots;
-            const long long first = up ? Memory::FAR - down : 0, end = up ? up - Memory::FAR : 0;
+            long long first = up ? Memory::FAR - down : 0, end = up ? up - Memory::FAR : 0;
+            if (use.roles & CONVERTED && first > 0) first = 0;  // its adjoint is rewritten from the start
             for (int side = 0; side < 2; ++side)
                 if (Memory* memory = use.side(side); memory && !memory->exact) {
                     memory->first = first > memory->first ? first : memory->first;

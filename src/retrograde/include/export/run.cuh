@@ -36,9 +36,11 @@ inline cudaMemPool_t pool(const char* function) {
         cudaMemPoolProps properties = {};
         properties.allocType = cudaMemAllocationTypePinned;
         properties.location = {cudaMemLocationTypeDevice, device};
-        unsigned long long kept = 256 << 20;
+        size_t free = 0, total = 0;
         cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
         cudaThreadExchangeStreamCaptureMode(&mode);
+        cudaMemGetInfo(&free, &total);
+        unsigned long long kept = total / 16;
         cudaError_t status = cudaMemPoolCreate(&pool, &properties);
         if (status == cudaSuccess) status = cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &kept);
         cudaThreadExchangeStreamCaptureMode(&mode);
