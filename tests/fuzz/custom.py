@@ -72,6 +72,11 @@ _OVERWRITES = Rules(
     NAME(a, b);
     }""",
 )
+_LETS_THROUGH = Rules(
+    "void NAME(real& a, real b) { a += 0.125f; }",
+    "void NAME_pullback(real& a, real b, real* d_a, real* d_b) {}",
+    "void NAME_pushforward(real& a, real b, real& d_a, real d_b) { NAME(a, b); }",
+)
 
 
 def _define(d, function, *rules):
@@ -98,5 +103,5 @@ def call_to_read(d, scope):
 
 
 def call_to_write(d, scope):
-    name, target = _define(d, *d.pick(_UPDATES, _OVERWRITES)), own_pointee(d, scope) or local(d, scope)
+    name, target = _define(d, *d.pick(_UPDATES, _OVERWRITES, _LETS_THROUGH)), own_pointee(d, scope) or local(d, scope)
     return f"{name}({target}, {real(d, scope, 1)});", scope

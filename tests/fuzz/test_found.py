@@ -59,26 +59,6 @@ def test_a_gather_within_a_block_does_not_take_its_own_saved_values_for_another_
 
 
 @pytest.mark.parametrize(
-    ("update", "rule", "slope"), [("a = 3 * a + b", "*d_b += *d_a; *d_a *= 3", 4), ("a += b", "*d_b += *d_a", 2)]
-)
-def test_a_custom_update_of_a_value_that_was_just_stored_is_no_overwrite(update, rule, slope):
-    kernel = rg.compile(f"""
-        __device__ void f(double& a, double b) {{ {update}; }}
-        namespace clad::custom_derivatives {{
-        __device__ void f_pullback(double& a, double b, double* d_a, double* d_b) {{ {rule}; }}
-        }}
-        __global__ void kernel(const double* x, double* y) {{
-          double own = x[0];
-          f(own, x[0]);
-          y[0] = own;
-          y[1] = x[1];
-          f(y[1], x[1]);
-        }}""").kernel
-    got = rg.gradient(kernel).pullback(1, 1, np.ones(2), np.zeros(2), seeds={"y": np.ones(2)})
-    np.testing.assert_array_equal(got["x"], slope)
-
-
-@pytest.mark.parametrize(
     ("type", "header", "limit"),
     [
         ("unsigned", "unsigned i = 0; i < n; i++", 2**32 - 1),

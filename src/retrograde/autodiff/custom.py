@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 
 from retrograde.analysis.flow import written_by
+from retrograde.autodiff.partials import rule_name
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import AdjointOf, Op, Region, Value, regions_in
 from retrograde.ir.ops import Access, Accumulate, Apply, Atomic, Custom, Load, Store, applied
+
+_SUMMANDS = {"add": (0, 1), "sub": (0,), "fma": (2,)}  # the operands that are added as they are
 
 
 def recognise_accumulations(body: Region) -> None:
@@ -34,13 +38,26 @@ def _added(b: Builder, op: Op, fresh: dict[Value, Load], uses: Counter[Value]) -
         return None
     if isinstance(op, Atomic):
         return op.value if op.adds and not uses[op.result] else None
-    total = _before_cast(op.value).op if isinstance(op, Store) else None
-    if not isinstance(total, Apply) or total.function not in ("add", "sub"):
+
+    def is_old(value: Value) -> bool:
+        load = fresh.get(_before_cast(value))
+        return load is not None and load.operands == op.operands[:2] and uses[load.result] == 1
+
+    change = _apart_from(b, _before_cast(op.value), is_old) if isinstance(op, Store) else None
+    return change and b.cast(change, op.type)
+
+
+def _apart_from(b: Builder, total: Value, is_old: Callable[[Value], bool], depth: int = 8) -> Value | None:
+    """The other terms of a sum, such as `old + a - b` or `fma(a, b, old)`."""
+    op = total.op
+    if not depth or not isinstance(op, Apply) or (function := rule_name(op.function) or "") not in _SUMMANDS:
         return None
-    for old, change in (total.operands, total.operands[::-1])[: 2 if total.function == "add" else 1]:
-        load = fresh.get(_before_cast(old))
-        if load and load.operands == op.operands[:2] and uses[load.result] == 1:
-            return b.cast(change if total.function == "add" else b.apply("neg", change), op.type)
+    for at in _SUMMANDS[function]:
+        if is_old(op.operands[at]):
+            others = op.operands[:at] + op.operands[at + 1 :]
+            return others[0] if function == "add" else b.apply("neg" if function == "sub" else "mul", *others)
+        if rest := _apart_from(b, op.operands[at], is_old, depth - 1):
+            return b.apply(op.function, *op.operands[:at], rest, *op.operands[at + 1 :], type=total.type)
     return None
 
 

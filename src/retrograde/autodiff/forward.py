@@ -6,12 +6,14 @@ from collections.abc import Container, Mapping
 
 from retrograde.analysis.flow import written_by
 from retrograde.autodiff.formulas import differentiable_operands, term
+from retrograde.autodiff.partials import OVERFLOWING, SINGULAR, rule_name
 from retrograde.errors import SourceError
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import TRUE, AdjointOf, Buffer, Region, Space, Value, const, regions_in, substitute, used_in
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Access, Alloc, Apply, Custom, If, Load, Loop, Shuffle
-from retrograde.ir.types import computed_as
+from retrograde.ir.types import BOOL, computed_as
+from retrograde.passes.counterparts import zero_if_spoilt
 from retrograde.passes.normalise import dissolve_custom_calls
 
 
@@ -31,6 +33,14 @@ def push_forward(launch: Launch, active: Container[object], given: Mapping[Value
     body.ops[:0] = start.ops
     substitute(body, pusher.replaced)
     dissolve_custom_calls(body)
+
+
+def _mended(b: Builder, op: Apply, tangent: Value, value: Value) -> Value:
+    """Zero in place of a term that would spoil a result that is smooth, as in `sqrt(fmax(x, 0))` or a sigmoid."""
+    name = rule_name(op.function)
+    if name in OVERFLOWING:
+        return b.apply("select", b.apply("isinf", op.result, type=BOOL), 0, value)
+    return zero_if_spoilt(b, tangent, value) if name in SINGULAR else value
 
 
 class _Pusher:
@@ -84,7 +94,8 @@ class _Pusher:
         b, type, total = self.b, computed_as(op.result.type), None
         for position in differentiable_operands(op) or ():
             if tangent := self.tangents.get(op.operands[position]):
-                value, condition, _ = term(b, op, position, tangent)
+                value, condition, finite = term(b, op, position, tangent)
+                value = value if finite else _mended(b, op, tangent, value)
                 value = b.cast(value if condition is TRUE else b.apply("select", condition, value, 0), type)
                 total = b.apply("add", total, value) if total else value
         if total:
@@ -126,7 +137,8 @@ class _Pusher:
         if not op.pushes or len(pushforward.yields) != len(op.results) + len(floats):
             raise SourceError(
                 op.span,
-                f"'{op.name}' takes pointers and has a custom pullback, so forward mode needs a pushforward for it",
+                f"'{op.name}' takes pointers or works with other threads, and has a custom pullback, "
+                "so forward mode needs a pushforward for it",
                 f"Write {op.name}_pushforward beside the pullback.",
             )
         mapping = {
@@ -147,6 +159,7 @@ class _Pusher:
             region.ops = [inner for inner in region.ops if inner not in dropped]
         substitute(pushforward, mapping)
         b.region.ops += pushforward.ops
-        self.replaced.update(zip(op.results, pushforward.yields, strict=False))
+        yields = [self.replaced.get(value, value) for value in pushforward.yields]  # it may pass on an earlier result
+        self.replaced.update(zip(op.results, yields, strict=False))
         for result, tangent in zip(floats, pushforward.yields[len(op.results) :], strict=True):
             self.tangents[result] = b.cast(tangent, computed_as(result.type))

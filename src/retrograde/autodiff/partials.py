@@ -39,6 +39,9 @@ PARTIALS = {
 # One that overflowed and was then divided away, as in a sigmoid, must give a zero adjoint no slope rather than NaN.
 OVERFLOWING = ("exp", "exp2", "exp10", "expm1", "sinh", "cosh")
 
+# Their slopes are infinite at the end of their domains, where a clamp leaves its result. A zero tangent must stay zero.
+SINGULAR = ("div", "rcp", "sqrt", "rsqrt", "cbrt", "pow", "log", "log2", "log10", "log1p", "asin", "acos", "acosh")
+
 # Functions of `x` that CUDA lacks.
 HELPERS = {
     "digamma": "digamma_right(1 - x if x < 0.5 else x) - (PI * cospi(x) / sinpi(x) if x < 0.5 else 0)",

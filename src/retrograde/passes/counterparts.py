@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from retrograde.analysis.flow import reachable
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Function, Region, Value, const
 from retrograde.ir.ops import Call
@@ -22,6 +23,14 @@ def _floats(values: Sequence[Value]) -> list[Value]:
     return [Value(computed_as(value.type)) for value in values if value.type.is_float]
 
 
+def zero_if_spoilt(b: Builder, weight: Value, term: Value) -> Value:
+    """Zero in place of the NaN that a zero weight makes of an infinite slope.
+
+    To test the weight alone would lose the term's own slope, in a second derivative.
+    """
+    return b.apply("select", b.apply("and", b.apply("eq", weight, 0), b.apply("ne", term, term)), 0, term)
+
+
 def _contract(b: Builder, rule: Function, params: list[Value], ends: list[Value], weights: list[Value]) -> list[Value]:
     """For each of `ends`, the partials that `rule` gives for a unit there, summed with `weights`."""
     totals = []
@@ -29,15 +38,21 @@ def _contract(b: Builder, rule: Function, params: list[Value], ends: list[Value]
         found = _call(b, rule, [*params, *(const(other.type, other is end) for other in ends)])
         total: Value = const(end.type, 0)
         for weight, partial in zip(weights, found[len(found) - len(weights) :], strict=True):
-            total = b.apply("add", total, b.apply("mul", b.cast(weight, end.type), b.cast(partial, end.type)))
+            term = b.apply("mul", b.cast(weight, end.type), b.cast(partial, end.type))
+            total = b.apply("add", total, zero_if_spoilt(b, weight, term))
         totals.append(total)
     return totals
 
 
+def _cooperates(function: Function) -> bool:
+    reached = reachable([function], lambda each: [call.callee for call in each.body.find(Call)])
+    return any(op.collective for each in reached for op in each.body.walk())
+
+
 def counterpart(function: Function) -> Function | None:
-    """The rule that `function` lacks. None if it takes pointers, whose elements cannot be tried one by one."""
+    """The rule that `function` lacks. None if its inputs, in arrays or other threads, cannot be tried singly."""
     params = [param.fresh() for param in function.body.params]
-    if any(param.type is POINTER for param in params):
+    if any(param.type is POINTER for param in params) or _cooperates(function):
         return None
     inputs, outputs, b = _floats(params), _floats(function.body.yields), Builder()
     if function.pushforward:

@@ -77,7 +77,7 @@ class _Promoter:
 
     def survey(self, region: Region) -> set[Buffer]:
         """Finds the accesses at known places, and gives the buffers that are used in any other way."""
-        other_uses = list(region.yields)
+        other_uses, customs = list(region.yields), list[Custom]()
         for op in region.walk():
             operands = op.operands
             if isinstance(op, Alloc) and op.buffer.space is Space.LOCAL:
@@ -91,8 +91,14 @@ class _Promoter:
                     else:
                         self.accesses[op] = Slot(buffer, offset + int(index.value) * op.type.size, op.type)
             other_uses += operands
+            customs += [op] if isinstance(op, Custom) else []
             for inner in op.regions:
                 other_uses += inner.yields
+        # What a call with a custom derivative stores to keeps its adjoint, unless that derivative changes it.
+        for custom in customs:
+            own = {op.buffer for op in custom.regions[0].find(Alloc)}
+            slots = [self.accesses[op] for op in custom.regions[0].find(Store) if op in self.accesses]
+            other_uses += [s.buffer for s in slots if s.buffer not in own and (s.type.is_float or custom.pushes)]
         other_uses += [value.primal for value in other_uses if isinstance(value, AdjointOf)]
         return {self.addresses[value][0] for value in self.addresses.keys() & other_uses}
 
