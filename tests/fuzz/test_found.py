@@ -127,3 +127,17 @@ def require_passes(loop, passes):
 )
 def test_an_unsigned_test_of_a_variable_that_steps_below_zero(loop, passes):
     require_passes(loop, passes)
+
+
+@pytest.mark.parametrize(
+    ("count", "passes"),
+    [
+        ("min(threadIdx.x - 9, (unsigned)n)", lambda t: 100),
+        ("min(unsigned(t + m), 100u + t)", lambda t: 100 + t if t < 3 else 0),
+        ("(int)min(threadIdx.x - 9, 100 + threadIdx.x)", lambda t: 100 + t),
+        ("(unsigned char)(t - 100)", lambda t: 156 + t),
+        ("(signed char)(t - 156)", lambda t: 100 + t),
+    ],
+)
+def test_a_count_that_wraps_round_gets_a_tape_that_is_long_enough(count, passes):
+    require_passes(f"for (int k = 0; k < {count}; k++)", passes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from retrograde.analysis.affine import Polynomial, Polynomials
+from retrograde.ir.builder import Builder
 from retrograde.ir.core import Const, Value, const
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Loop, applied
@@ -34,7 +35,12 @@ class Bounds:
         """A bound that is never negative, or None if data decide."""
         host = self.host
         if inner := applied(value, "cast"):
-            return self.upper(inner[0]) if inner[0].type.is_integer else None
+            source = inner[0].type
+            if value.type.size < min(source.size, 4):
+                return const(I64, value.type.highest)
+            is_sum = applied(inner[0], "add", "sub", "mul")  # it may wrap and be cast back, so is judged with its cast
+            if not is_sum and (value.type.is_signed or not self.may_be_negative(Polynomial.of(inner[0]))):
+                return self.upper(inner[0]) if source.is_integer else None
         if operands := applied(value, "rem"):
             divisor = self.upper(operands[1]) if operands[1] in self.uniform else None
             return divisor and host.apply("max", host.apply("sub", divisor, 1), 0)
@@ -54,7 +60,19 @@ class Bounds:
             count = self.exactly(self.extents[value]) if value in self.extents else self.limit(self.loops[value])
             return count and host.apply("max", host.apply("sub", count, 1), 0)
         polynomial = self.polynomials.of(value)
-        return None if polynomial.atoms == [value] else self.largest(polynomial)
+        return None if polynomial.atoms == [value] or self.may_wrap_up(value) else self.largest(polynomial)
+
+    def may_wrap_up(self, value: Value) -> bool:
+        """Whether an unsigned part of it may go below zero, and so be larger than its polynomial."""
+        claims = self.polynomials.conditions(value)
+        return any(not type.is_signed and self.may_be_negative(polynomial) for polynomial, type in claims)
+
+    def may_be_negative(self, polynomial: Polynomial) -> bool:
+        def is_natural(atom: Value) -> bool:
+            known = not atom.type.is_signed or self.never_negative(atom)
+            return known or self.context.oracle.holds(Builder().apply("le", 0, atom))
+
+        return not all(factor > 0 and all(map(is_natural, atoms)) for atoms, factor in polynomial)
 
     def exactly(self, symbol: Value) -> Value:
         return self.host.cast(self.context.on_host(symbol), I64)
@@ -65,6 +83,7 @@ class Bounds:
             self.largest(of(end) - of(beginning))
             for end in applied(stop, "min") or [stop]
             for beginning in applied(start, "max") or [start]
+            if not self.may_wrap_up(end)
         ]
         known = sorted(filter(None, lengths), key=lambda length: not isinstance(length, Const))
         if not known:
