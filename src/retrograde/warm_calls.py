@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import struct
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from retrograde.arguments import Call
 from retrograde.runtime.arrays import view
 from retrograde.runtime.device import Triple
-from retrograde.runtime.host import Executable
+from retrograde.runtime.host import Executable, Recording
 from retrograde.runtime.memo import Memo
 
 _MOST_REMEMBERED = 256
@@ -40,7 +40,7 @@ def fingerprint(args: Sequence[Any]) -> tuple[object, ...] | None:
 class _Packed(NamedTuple):
     floats: bytes  # their bits, as 0.0 == -0.0
     stream: int
-    steps: list[Callable[[], None]] | None  # packed once these come a second time
+    recording: Recording | None  # made once these come a second time
 
 
 class _Warm:
@@ -57,19 +57,18 @@ class _Warm:
     def run(self, shape: tuple[Triple, Triple, int], args: Sequence[Any], stream: int | None) -> None:
         stream = self.current_stream() if stream is None else stream
         floats, last = self.bits(*[args[position] for position in self.floats]), self.last
-        same = last.floats == floats and last.stream == stream
-        steps = last.steps if same else None
-        if steps is None:
-            values = self.values.copy()
-            for position in self.floats:
-                values[position] = args[position]
-            steps = self.executable.record(*shape, values, self.sizes, stream) if same else None
-            self.last = _Packed(floats, stream, steps)
-            if steps is None:
-                self.executable.run(*shape, values, self.sizes, stream, view(args[self.like]))
-                return
-        for step in steps:
-            step()
+        same, recording = last.floats == floats and last.stream == stream, last.recording
+        if same and recording and recording.replay(view(args[self.like]) if recording.sizes else None):
+            return
+        values, like = self.values.copy(), view(args[self.like])
+        assert like
+        for position in self.floats:
+            values[position] = args[position]
+        self.executable.run(*shape, values, self.sizes, stream, like)
+        ready = same and not recording
+        self.last = _Packed(
+            floats, stream, self.executable.record(*shape, values, self.sizes, stream, like) if ready else None
+        )
 
 
 class WarmCalls:

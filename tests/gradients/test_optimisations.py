@@ -249,6 +249,22 @@ def test_state_is_saved_only_in_the_passes_that_need_it(name, fires, device):
     assert ("only the passes that take it" in launch.explain(device)) == fires
 
 
+@pytest.mark.parametrize(
+    ("name", "deterministic", "queued"), [("fading", False, True), ("fading", True, False), ("chain", False, False)]
+)
+def test_blocks_whose_length_data_decide_come_from_a_queue(name, deterministic, queued, device):
+    launch = launch_of(name, 40, 32, 1250, {"n": 1250, "m": 90, "stride": 0})
+    launch.check_both(device, deterministic=deterministic, scratch_limit=100_000)
+    report = launch.explain(device, deterministic=deterministic)
+    assert ("from a queue" in report) == queued
+
+
+@pytest.mark.parametrize(("name", "fires"), [("fading", True), ("chain", False)])
+def test_a_tape_that_is_read_under_a_branch_is_prefetched(name, fires, device):
+    launch = launch_of(name, 2, 32, 90, {"n": 64, "m": 90, "stride": 0})
+    assert ("rg::prefetch" in launch.explain(device, optimisations=OPTIMISATIONS - {"warp sums"})) == fires
+
+
 @pytest.mark.parametrize("optimisation", sorted(OPTIMISATIONS - {"coarsening", "copies"}))
 def test_each_can_be_switched_off_alone(optimisation, device):
     assert any(optimisation in listed(each.values[-1]) for each in CASES), "it needs a case where it must not fire"

@@ -20,6 +20,27 @@ def test_each_repeat_takes_its_own_floats(grad, device):
         assert torch.equal(d_x, x / torch.tensor(a)) and not d_y.any()
 
 
+def test_a_repeat_that_needs_scratch_takes_it_afresh(device):
+    kernel = rg.compile("""
+        __global__ void k(float* y, const float* x, int n) {
+          float v = x[threadIdx.x];
+          for (int i = 0; i < n; ++i) v = sinf(v);
+          y[threadIdx.x] = v;
+        }""").k
+    grad, held = rg.gradient(kernel), []
+    y, x, d_y, d_x = (torch.ones(32, device=device) for _ in range(4))
+    v = leaf = x.double().requires_grad_()
+    for _ in range(200):
+        v = v.sin()
+    (truth,) = torch.autograd.grad(v.sum(), leaf)
+    for call in range(12):
+        grad.execute_kernel(1, 32, y, x, 200, d_y.fill_(1), d_x.zero_())
+        torch.testing.assert_close(d_x, truth.float(), rtol=1e-4, atol=0)
+        if call % 5 == 4:  # takes what the pool would have given next
+            held += [torch.full((size,), 7.0, device=device) for size in (128, 800, 1024) * 8]
+    assert all((each == 7).all() for each in held)
+
+
 def test_each_repeat_goes_to_the_current_stream(grad, gpu):
     y, x, d_y, d_x = (torch.ones(4, device=gpu) for _ in range(4))
     for _ in range(4):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from retrograde.analysis.flow import is_cheap, written_in
-from retrograde.ir.core import Buffer, Op, Region, Space, Value, regions_in
-from retrograde.ir.ops import Load
+from retrograde.ir.core import Buffer, Op, Region, Space, Value, regions_in, used_in
+from retrograde.ir.ops import If, Load
 
 
 def issue_loads_early(body: Region, most: int, read_first: set[Buffer]) -> None:
@@ -20,7 +20,7 @@ def issue_loads_early(body: Region, most: int, read_first: set[Buffer]) -> None:
         loads = [op for op in early if isinstance(op, Load)]
         for op in loads:  # a named value is printed where it stands
             op.result.name = op.result.name or f"{op.buffer.name}_value"
-        region.ops = early + rest if len(loads) > 1 else region.ops
+        region.ops = early + rest if sum(not is_cheap(op) for op in early) > 1 else region.ops
 
 
 def loads_first(ops: Sequence[Op], written: set[Buffer], most: int) -> tuple[list[Op], list[Op]]:
@@ -29,8 +29,10 @@ def loads_first(ops: Sequence[Op], written: set[Buffer], most: int) -> tuple[lis
     early: list[Op] = []
     rest: list[Op] = []
     for op in ops:
-        stable = isinstance(op, Load) and op.buffer.space is Space.GLOBAL and op.buffer not in written
-        if (is_cheap(op) or (stable and most > 0)) and late.isdisjoint(op.operands):
+        inner = [each for arm in op.regions for each in arm.ops] if isinstance(op, If) else [op]
+        load = inner[0] if len(inner) == 1 else None
+        stable = isinstance(load, Load) and load.buffer.space is Space.GLOBAL and load.buffer not in written
+        if (is_cheap(op) or (stable and most > 0)) and late.isdisjoint(used_in([op]) if op.regions else op.operands):
             early.append(op)
             most -= stable
         else:

@@ -56,6 +56,9 @@ def _integer(make: Make, function: str, a: Value, b: Value) -> Value | None:
         return const(type, 0) if function in ("sub", "xor") else a
     if type is BOOL and function in ("and", "or") and (applied(a, "not") == [b] or applied(b, "not") == [a]):
         return const(BOOL, function == "or")
+    for whole_test, part in ((a, b), (b, a)) if type is BOOL and function in ("and", "or") else ():
+        if part in (applied(whole_test, function) or ()):
+            return whole_test
     if function == "add" and (whole := _recombined(a, b) or _recombined(b, a)):
         return whole
     if number is None:
@@ -122,6 +125,12 @@ def _select(make: Make, operands: list[Value], type: Scalar) -> Value | None:
             return value
     if (inner := applied(a, "select")) and inner[0] is condition:
         return make("select", condition, inner[1], b, type=type)
+    for inner in filter(None, [applied(a, "select")]):  # both must agree for the value to change
+        if type.is_float and b in inner[1:]:
+            changes = inner[0] if inner[2] is b else make("not", inner[0], type=BOOL)
+            return make(
+                "select", make("and", condition, changes, type=BOOL), inner[1 if inner[2] is b else 2], b, type=type
+            )
     if type is BOOL and (isinstance(a, Const) or isinstance(b, Const)):
         if a is TRUE or b is FALSE:
             return make("or", condition, b, type=type) if a is TRUE else make("and", condition, a, type=type)

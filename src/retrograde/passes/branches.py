@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from retrograde.analysis.flow import cooperates
+from retrograde.analysis.flow import cooperates, is_cheap
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Op, Region, Value, clone_region, const, regions_in, substitute
+from retrograde.ir.core import TRUE, Op, Region, Value, clone_region, const, regions_in, substitute, used_in
 from retrograde.ir.ops import Apply, If, Store, WarpOp
 from retrograde.passes.simplify import simplify
 
@@ -135,3 +135,53 @@ def join_stores(body: Region) -> None:
                 first.operands[2] = op.add_result(first.type)
                 after.insert(0, first)
             region.ops += [op, *after]
+
+
+def flatten_branches(body: Region) -> None:
+    """Leaves only branches round one access each, so that the loads of all the arms can be in flight together.
+
+    The body must neither loop nor cooperate.
+    """
+    b, replaced = Builder(), dict[Value, Value]()
+
+    def visit(ops: list[Op], live: Value) -> None:
+        for op in ops:
+            b.span, op.operands = op.span, [replaced.get(value, value) for value in op.operands]
+            if isinstance(op, If):
+                visit(op.regions[0].ops, b.apply("and", live, op.condition))
+                visit(op.regions[1].ops, b.apply("and", live, b.apply("not", op.condition)))
+                for result, *arms in zip(op.results, *(arm.yields for arm in op.regions), strict=True):
+                    replaced[result] = b.apply(
+                        "select", op.condition, *(replaced.get(v, v) for v in arms), name=result.name
+                    )
+            elif live is TRUE or is_harmless(op):
+                b.add(op)
+            else:
+                copy, runs = op.clone({}), live
+                if isinstance(op, Apply) and op.function in ("div", "rem"):
+                    runs = b.apply("ne", op.operands[1], 0)  # unlike `live`, this keeps it invariant if it was
+                zeros = Region(yields=[const(value.type, 0) for value in op.results])
+                branch = b.add(If(runs, Region(ops=[copy], yields=copy.results), zeros))
+                replaced.update(zip(op.results, branch.results, strict=True))
+
+    visit(body.ops, TRUE)
+    body.ops = b.region.ops
+
+
+def is_harmless(op: Op) -> bool:
+    """Whether a thread that would not have got here may do it all the same."""
+    if isinstance(op, If):
+        return all(is_harmless(inner) for arm in op.regions for inner in arm.ops)
+    return is_cheap(op) or (isinstance(op, Apply) and any(v.type.is_float for v in (*op.operands, op.result)))
+
+
+def sink_tests(body: Region) -> None:
+    """Moves each test for a dead adjoint that only one arm uses into that arm, where it takes no register."""
+    for region in regions_in(body):
+        for op in [op for op in region.ops if isinstance(op, Apply) and op.function == "alive"]:
+            users = [other for other in region.ops if op.result in used_in([other])]
+            if len(users) == 1 and isinstance(users[0], If) and op.result not in (*region.yields, users[0].condition):
+                arms = [arm for arm in users[0].regions if op.result in (*used_in(arm.ops), *arm.yields)]
+                if len(arms) == 1:
+                    region.ops.remove(op)
+                    arms[0].ops.insert(0, op)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from retrograde.ir.numbers import Number, from_bytes
 from retrograde.program import Program
@@ -59,14 +59,48 @@ class Executable:
         return result
 
     def record(
-        self, grid: Triple, block: Triple, shared_mem: int, values: Sequence[Number], sizes: Sequence[int], stream: int
-    ) -> list[Callable[[], None]] | None:
-        """The steps of a run, made ready to repeat and not yet taken. None if it needs scratch or is checked."""
-        if self._host is not Host or not {"allocate", "read"}.isdisjoint(self._run.__code__.co_names):
+        self,
+        grid: Triple,
+        block: Triple,
+        shared_mem: int,
+        values: Sequence[Number],
+        sizes: Sequence[int],
+        stream: int,
+        like: Array,
+    ) -> Recording | None:
+        """The steps of a run, made ready to repeat and not yet taken. None if it waits for a count, or is checked."""
+        if self._host is not Host or "read" in self._run.__code__.co_names:
             return None
-        host = Host(self, stream, None, values, sizes)
-        self._run(host, grid, block, shared_mem, values, sizes)
-        return host.packed()
+        host = _Recorder(self, stream, like, values, sizes)
+        try:
+            self._run(host, grid, block, shared_mem, values, sizes)
+        finally:
+            for address, free in host.scratch:
+                free(address)
+        return Recording(host.packed(), host.sizes, [address for address, _ in host.scratch], stream)
+
+
+class Recording(NamedTuple):
+    steps: list[Callable[[], None]]
+    sizes: list[int]  # of its scratch
+    addresses: list[int]
+    stream: int
+
+    def replay(self, like: Array | None) -> bool:
+        """Does nothing, and says so, unless the pool of `like` gives the same scratch again, as it mostly does."""
+        scratch: list[Allocation] = []
+        try:
+            for size, address in zip(self.sizes, self.addresses, strict=True):
+                assert like
+                scratch.append(like.allocate(size, self.stream))
+                if scratch[-1][0] != address:
+                    return False
+            for step in self.steps:
+                step()
+        finally:
+            for address, free in scratch:
+                free(address)
+        return True
 
 
 class Host:
@@ -134,6 +168,25 @@ class Host:
                 executable.device.copy(step[1], step[2], step[3], stream)
         steps.clear()
 
+    def _launch(
+        self, kernel: CompiledKernel, grid: Triple, block: Triple, shared: int, values: Sequence[Number]
+    ) -> None:
+        kernel.launch(grid, block, shared, values, self._stream)
+
+
+class _Recorder(Host):
+    __slots__ = ("sizes",)
+
+    def __init__(
+        self, executable: Executable, stream: int, like: Array | None, values: Sequence[Number], sizes: Sequence[int]
+    ) -> None:
+        super().__init__(executable, stream, like, values, sizes)
+        self.sizes: list[int] = []
+
+    def allocate(self, nbytes: int) -> int:
+        self.sizes.append(nbytes or 1)
+        return super().allocate(nbytes)
+
     def packed(self) -> list[Callable[[], None]]:
         """What `flush` would do."""
         executable, stream = self._executable, self._stream
@@ -141,11 +194,6 @@ class Host:
         others: dict[int, Callable[..., None]] = {_CLEAR: executable.device.clear, _COPY: executable.device.copy}
         steps: list[tuple[int, Any]] = [(kind, (*rest, stream)) for kind, *rest in self._steps]
         return [executable.kernels[kind].packed(*a) if kind >= 0 else partial(others[kind], *a) for kind, a in steps]
-
-    def _launch(
-        self, kernel: CompiledKernel, grid: Triple, block: Triple, shared: int, values: Sequence[Number]
-    ) -> None:
-        kernel.launch(grid, block, shared, values, self._stream)
 
 
 class CheckingHost(Host):

@@ -45,6 +45,7 @@ from retrograde.ir.ops import (
 )
 from retrograde.ir.types import I32, I64, U32
 from retrograde.passes.ahead import issue_loads_early
+from retrograde.passes.branches import flatten_branches, sink_tests
 from retrograde.schedule.context import Context
 from retrograde.schedule.digits import Addresses
 from retrograde.schedule.interior import Interior, find_interior
@@ -136,7 +137,7 @@ def reads_in_common(launch: Launch) -> bool:
 
 def coarsen_loops(launch: Launch, context: Context) -> int:
     """Gives how many forward threads a real one now stands for. Each needs its own slots on a tape."""
-    if not sums_in_common(launch, context) or not fills_device(launch, 1, context):
+    if launch in context.coarsened or not sums_in_common(launch, context) or not fills_device(launch, 1, context):
         return 1
     (width, height, depth), loops = _sizes(launch), launch.body.find(Loop)
     threads = width * height * depth
@@ -159,7 +160,7 @@ def coarsen_loops(launch: Launch, context: Context) -> int:
         return [*blocks, x, b.apply("add", b.apply("div", lane, _PATCH[0]), b.apply("mul", down, _PATCH[1])), z]
 
     interior = find_interior(launch, [axis for axis, extent in enumerate(block) if extent is not UNIT], context)
-    _rewrite(launch, interior, count, place, by_warp=True)
+    _rewrite(launch, interior, count, place)
     launch.blocks.body.params, launch.body.params = blocks, index
     launch.threads.operands = [const(U32, threads // count), UNIT, UNIT]
     tidy(launch.body)
@@ -178,6 +179,7 @@ def coarsen_cells(launch: Launch, interior: Interior, seeds: set[Buffer], contex
     costly = sum(op.result.type.is_float and op.function not in _PLAIN for op in interior.code.find(Apply))
     host, count = context.host, _CELLS if costly <= _MOST_COSTLY else _CELLS // 2
     sign_long_indices(interior.code)
+    sign_long_indices(launch.body)
     axis = _axis_of_cells(launch, interior, count, context)
     if axis is None:
         return False
@@ -206,7 +208,7 @@ def coarsen_cells(launch: Launch, interior: Interior, seeds: set[Buffer], contex
     launch.body.ops = start.region.ops
 
     added_to = _adds_as_stores(interior.code)
-    fast = _rewrite(launch, interior, count, place)
+    fast, edge = _rewrite(launch, interior, count, place).regions
     launch.blocks.body.params, launch.body.params = fresh[:3], fresh[3:]
     launch.grid[wider] = host.cast(host.apply("trips", 0, host.cast(blocks, I64), count), U32)
     if wider != axis:
@@ -218,6 +220,8 @@ def coarsen_cells(launch: Launch, interior: Interior, seeds: set[Buffer], contex
     _share_addresses(fast)
     tidy(launch.body)
     issue_loads_early(fast, _MOST_LOADS, seeds | added_to)
+    issue_loads_early(edge, _MOST_LOADS, set())
+    context.coarsened.add(launch)
     context.note("launch", None, f"each thread does the work of {count} neighbours along {'xyz'[axis]}")
     return True
 
@@ -278,28 +282,38 @@ def _operands(value: Value) -> list[Value]:
     return free_in([value.op]) if value.op else []
 
 
-def _rewrite(launch: Launch, interior: Interior, count: int, place: _Place, by_warp: bool = False) -> Region:
-    """Threads in the interior run abreast, and others one after another. Gives the code of the former."""
-    b, indices = Builder(), [*launch.block_index, *launch.thread_index]
+def _rewrite(launch: Launch, interior: Interior, count: int, place: _Place) -> If:
+    """Threads in the interior run abreast. Others do too if they loop, or else one after another, in less code."""
+    b, indices, loops = Builder(), [*launch.block_index, *launch.thread_index], bool(launch.body.find(Loop))
     copies: list[Copy] = [dict(zip(indices, place(b, const(U32, at)), strict=True)) for at in range(count)]
     inside: Value = TRUE
     for copy in copies:
         test = clone_region(interior.test, dict(copy))
         b.region.ops += test.ops
         inside = b.apply("and", inside, test.yields[0]) if test.yields[0] is not TRUE else inside
-    if by_warp and inside is not TRUE:
+    if loops and inside is not TRUE:  # a warp keeps together for its sums
         inside = b.apply("eq", b.add(Ballot(ALL_LANES, inside)).result, ALL_LANES)
     if inside is not TRUE:
         inside.name = "interior"
-    with b.inside() as fast:
-        _number_slots(interior.code, count, number := Value(I32))
-        jam(b, interior.code, [copy | {number: const(I32, at)} for at, copy in enumerate(copies)])
-    with b.inside() as edge, b.repeat(const(U32, count), "cell", unroll=1) as cell:
-        own = dict(zip(indices, place(b, cell), strict=True))
-        b.region.ops += [op.clone(own) for op in launch.body.ops]
-    b.add(If(inside, fast, edge))
+
+    def abreast(code: Region) -> Region:
+        sink_tests(code)
+        _number_slots(code, count, number := Value(I32))
+        with b.inside() as region:
+            jam(b, code, [copy | {number: const(I32, at)} for at, copy in enumerate(copies)])
+        return region
+
+    def in_turn(code: Region) -> Region:
+        flatten_branches(code)
+        with b.inside() as region, b.repeat(const(U32, count), "cell", unroll=1) as cell:
+            own = dict(zip(indices, place(b, cell), strict=True))
+            b.region.ops += [op.clone(own) for op in code.ops]
+        return region
+
+    fast, edge = abreast(interior.code), Region() if inside is TRUE else (abreast if loops else in_turn)(launch.body)
+    branch = b.add(If(inside, fast, edge))
     launch.body.ops = b.region.ops
-    return fast
+    return branch
 
 
 def _number_slots(body: Region, count: int, number: Value) -> None:

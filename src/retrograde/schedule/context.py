@@ -28,6 +28,7 @@ class Context:
         self.limited = self.host.apply("le", 0, self.scratch_limit)
         self.scratch_used: Value = const(I64, 0)
         self.notes: dict[str, None] = {}
+        self.coarsened: set[Launch] = set()
         self._on_host: dict[Value, Value] = {}
 
     def uses(self, optimisation: str) -> bool:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from retrograde.analysis.flow import is_cheap, read_by, written_in
+from retrograde.analysis.flow import read_by, written_in
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import TRUE, Buffer, Op, Region, Value, const, free_in
-from retrograde.ir.ops import Accumulate, Apply, If, Loop, Store
+from retrograde.ir.ops import Accumulate, If, Loop, Store
 from retrograde.passes.ahead import loads_first
+from retrograde.passes.branches import is_harmless
 from retrograde.schedule.accumulation import only_added_to
 
 _MOST_FLATTENED = 16  # operations
@@ -22,19 +23,12 @@ def jam(b: Builder, body: Region, copies: Sequence[Copy]) -> None:
     _Jammer(b, body, copies).sequence(body.ops, [TRUE] * len(copies), eager=False)
 
 
-def _harmless(op: Op) -> bool:
-    """Whether a thread that would not have got here may do it all the same."""
-    if isinstance(op, If):
-        return all(_harmless(inner) for arm in op.regions for inner in arm.ops)
-    return is_cheap(op) or (isinstance(op, Apply) and any(v.type.is_float for v in (*op.operands, op.result)))
-
-
 def _small(op: If) -> bool:
     """Whether it is cheaper as predicates on its stores than as a branch."""
     inside = [inner for arm in op.regions for inner in arm.ops]
     return (
         len(inside) <= _MOST_FLATTENED
-        and all(_harmless(i) or isinstance(i, Store) for i in inside)
+        and all(is_harmless(i) or isinstance(i, Store) for i in inside)
         and not any(i.regions for i in inside)
     )
 
@@ -73,7 +67,7 @@ class _Jammer:
         sums: dict[Op, Buffer] = {}
         for op in ops:
             b.span = op.span
-            if self.common(op) and (occupied or _harmless(op)):
+            if self.common(op) and (occupied or is_harmless(op)):
                 self.bind(op.results, [v for v in b.add(op.clone(self.copies[0])).results for _ in self.copies])
             elif isinstance(op, Loop) or (isinstance(op, If) and (self.worth_opening(op) or (eager and _small(op)))):
                 self.apart(waiting, live, eager, sums)
@@ -103,7 +97,7 @@ class _Jammer:
         first, rest = (ops, []) if in_turns else loads_first(ops, written_in(ops), len(ops))
         for op in first:
             for copy, condition in zip(self.copies, live, strict=True):
-                self.guarded([op], copy, TRUE if _harmless(op) else condition, sums)
+                self.guarded([op], copy, TRUE if is_harmless(op) else condition, sums)
         for copy, condition in zip(self.copies, live, strict=True) if rest else ():
             self.guarded(rest, copy, condition, sums)
 

@@ -31,6 +31,7 @@ from retrograde.schedule.determinism import Bins, add_exactly, racing_sums, tota
 from retrograde.schedule.elections import contested_tiles, elect_within_blocks
 from retrograde.schedule.prepare import tidy
 from retrograde.schedule.sums import lower_warp_sums
+from retrograde.schedule.tapes import prefetch_tapes
 from retrograde.schedule.widths import mark_wide
 
 _MOST_THREADS = 1024
@@ -40,7 +41,7 @@ _LIGHT = 200  # operations in a pass
 def lower(launch: Launch, slots: Mapping[Tape, Value], arrays: Arrays, context: Context) -> None:
     """Adds `launch` to the plan. `slots` has the length of each of its tapes that lies in scratch."""
     body = launch.body
-    uneven = any(loop.exits_early for loop in body.find(Loop))
+    queued = bool(slots) and any(loop.exits_early for loop in body.find(Loop)) and not context.request.deterministic
     crowded = crowded_arrays(launch, arrays, context)
     abreast = coarsen_loops(launch, context)
     slots = {tape: context.host.apply("mul", count, abreast) for tape, count in slots.items()}
@@ -55,12 +56,13 @@ def lower(launch: Launch, slots: Mapping[Tape, Value], arrays: Arrays, context: 
     across_lanes = context.uses("warp sums") and (bool(axes) or shares_addresses(launch.blocks))
     if across_lanes or shape.has_warp_operations(launch):
         shape.pad_to_whole_warps(launch, context)
-    walked = shape.walk(launch, axes, slots, spilled, context) if axes else None
+    walked = shape.walk(launch, axes, slots, spilled, queued, context) if axes else None
     _schedule_sums(launch, walked is not None, across_lanes, context)
     if tiles:
         elect_within_blocks(launch, tiles)
 
     _unroll_light_loops(launch)
+    prefetch_tapes(launch)
     totals = [_bins_in_scratch(each, arrays, context) for each in lasting]
     totals += spread_over_copies(launch, crowded, walked is not None, arrays, context)
     add_exactly(body, bins)
@@ -77,7 +79,7 @@ def lower(launch: Launch, slots: Mapping[Tape, Value], arrays: Arrays, context: 
     threads = volume(Builder(), launch.block)
     launch.blocks.most_threads = int(threads.value) if isinstance(threads, Const) else _MOST_THREADS
     if walked:
-        shape.settle_walk(launch, walked, slots, uneven, context)
+        shape.settle_walk(launch, walked, slots, context)
     if written_in(body.ops):
         context.host.add(launch.blocks)
     for add_total in totals:

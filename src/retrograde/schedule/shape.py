@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from retrograde.analysis.flow import reachable
 from retrograde.analysis.uniformity import BLOCK, Uniformity
-from retrograde.ir.builder import Builder
-from retrograde.ir.core import Buffer, Const, Region, Space, Tape, Value, const, regions_in, substitute, used_in
+from retrograde.ir.builder import ZERO, Builder
+from retrograde.ir.core import TRUE, Buffer, Const, Region, Space, Tape, Value, const, regions_in, substitute, used_in
 from retrograde.ir.launch import UNIT, Launch, coordinates, linear_index, triple, volume
 from retrograde.ir.ops import (
     WARP,
@@ -19,6 +20,7 @@ from retrograde.ir.ops import (
     Apply,
     Atomic,
     Barrier,
+    Clear,
     If,
     Loop,
     Offset,
@@ -36,7 +38,6 @@ _MOST_STATIC_SHARED = 48 * 1024
 _RESERVED_SHARED = 4096  # for the block's sums
 _USUAL_SCRATCH = 4 << 30  # with no limit given, fewer blocks run rather than take more
 _WAVES = 16  # real blocks for each resident one, where a block costs little to start and end: it evens out the load
-_UNEVEN_SCRATCH = 1 << 30  # that more blocks than are resident may take, where data decide how long each runs
 _WORTH_WALKING = 8  # forward blocks along one axis
 
 
@@ -47,6 +48,7 @@ class Walk(NamedTuple):
     blocks: Value  # the forward's, which the real ones along that axis share
     each: Value  # how many neighbouring ones a real block takes; stands in until then
     spilled: dict[Buffer, Value]  # shared arrays that lie in scratch, and the bytes of each for one block
+    queued: bool
 
 
 def axes_to_walk(launch: Launch, context: Context) -> list[int]:
@@ -64,8 +66,10 @@ def axes_to_walk(launch: Launch, context: Context) -> list[int]:
             votes[free] += 1
     axes = list(votes.most_common(1)[0][0]) if votes else []
     # One axis needs no division to find a block's place, and is enough for a sum or two.
-    if len(axes) > 1 and votes.total() <= 4 and not context.is_few(launch.grid[axes[0]], _WORTH_WALKING - 1):
-        return axes[:1]
+    # Blocks that run at once should be neighbours along x, as memory is.
+    for axis in [*axes[1:], *axes[:1]] if len(axes) > 1 and votes.total() <= 4 else ():
+        if not context.is_few(launch.grid[axis], _WORTH_WALKING - 1):
+            return [axis]
     return axes
 
 
@@ -121,9 +125,14 @@ def size_shared(launch: Launch, host: Builder) -> None:
 
 
 def walk(
-    launch: Launch, axes: list[int], slots: Mapping[Tape, Value], spilled: dict[Buffer, Value], context: Context
+    launch: Launch,
+    axes: list[int],
+    slots: Mapping[Tape, Value],
+    spilled: dict[Buffer, Value],
+    queued: bool,
+    context: Context,
 ) -> Walk:
-    """Each real block takes one forward block after another, along `axes`."""
+    """Each real block takes forward blocks in turn, along `axes`: a run of them, or the next free one."""
     host, b = context.host, Builder()
     walked = [extent if axis in axes else UNIT for axis, extent in enumerate(launch.grid)]
     total = volume(host, [host.cast(extent, I64) for extent in walked])
@@ -134,9 +143,11 @@ def walk(
     index[along] = index[along].fresh()
     forward_blocks = host.apply("cast", total, type=U32, name="forward_blocks")
     each = Value(U32, "blocks_each")
-    first = b.apply("mul", index[along], each)
-    with b.repeat(b.apply("min", b.apply("sub", forward_blocks, first), each), "block_step", unroll=1) as step:
-        rank = b.apply("add", first, step, name="block")
+    with (
+        _queue(b, launch, index[along], real, forward_blocks, context)
+        if queued
+        else _run(b, index[along], each, forward_blocks) as rank
+    ):
         found = coordinates(b, rank, walked)
         substitute(launch.body, {launch.block_index[axis]: found[axis] for axis in axes})
         b.region.ops += launch.body.ops
@@ -155,7 +166,34 @@ def walk(
     launch.body.ops = start.region.ops + b.region.ops
     launch.blocks.body.params = index
     launch.blocks.operands = [real if at == along else UNIT if at in axes else e for at, e in enumerate(launch.grid)]
-    return Walk(along, forward_blocks, each, spilled)
+    return Walk(along, forward_blocks, each, spilled, queued)
+
+
+@contextmanager
+def _run(b: Builder, block: Value, each: Value, total: Value) -> Iterator[Value]:
+    first = b.apply("mul", block, each)
+    with b.repeat(b.apply("min", b.apply("sub", total, first), each), "block_step", unroll=1) as step:
+        yield b.apply("add", first, step, name="block")
+
+
+@contextmanager
+def _queue(b: Builder, launch: Launch, block: Value, real: Value, total: Value, context: Context) -> Iterator[Value]:
+    """Where data decide how long each takes, a fixed share would leave most of the device waiting for the last."""
+    size, rank = const(I64, U32.size), Value(U32, "block")
+    taken = context.allocate(Buffer("blocks_taken", Space.GLOBAL, U32), size)
+    context.host.add(Clear(taken, size))
+    context.note("launch", None, "each real block takes the next free block from a queue")
+    following = Buffer("next_block", Space.SHARED, U32, U32.size)
+    with b.inside(Region([Value(I32), rank])) as body:
+        yield rank
+        b.add(Barrier())
+        with b.when(b.apply("eq", linear_index(b, launch.thread_index, launch.block), 0)):
+            b.store(following, b.apply("add", b.add(Atomic("atomicAdd", taken, ZERO, [UNIT])).result, real))
+        b.add(Barrier())
+        found = b.load(following, U32)
+        body.yields = [b.apply("lt", found, total), found]
+    b.add(Loop(const(I32, I32.highest), TRUE, [block], body))
+    launch.blocks.body.ops.insert(0, Alloc(following))
 
 
 def relocate(launch: Launch, spilled: Mapping[Buffer, Value], context: Context) -> None:
@@ -201,7 +239,7 @@ def _ends_dearly(launch: Launch) -> bool:
     return not after.find(Barrier) and len([op for op in after.walk() if op.writes]) > 2
 
 
-def settle_walk(launch: Launch, walked: Walk, slots: Mapping[Tape, Value], uneven: bool, context: Context) -> None:
+def settle_walk(launch: Launch, walked: Walk, slots: Mapping[Tape, Value], context: Context) -> None:
     """Sizes the real grid, and the scratch that goes with it."""
     host = context.host
     threads = volume(host, launch.block)
@@ -221,9 +259,6 @@ def settle_walk(launch: Launch, walked: Walk, slots: Mapping[Tape, Value], uneve
         each, limit = host.apply("max", each, 1), context.scratch_left()
         context.require_scratch(each)
         budget = host.apply("select", context.limited, limit, _USUAL_SCRATCH)
-        if uneven:
-            more = host.apply("min", host.apply("mul", blocks, _WAVES // 4), host.apply("div", _UNEVEN_SCRATCH, each))
-            blocks = host.apply("max", blocks, more)
         blocks = host.apply("min", blocks, host.apply("div", budget, each))
     else:
         others = [UNIT if axis == walked.axis else extent for axis, extent in enumerate(launch.grid)]
@@ -235,7 +270,11 @@ def settle_walk(launch: Launch, walked: Walk, slots: Mapping[Tape, Value], uneve
         )
     total = host.cast(walked.blocks, I64)
     share = host.apply("max", host.apply("trips", 0, total, host.apply("max", blocks, 1)), 1)
-    blocks = host.apply("trips", 0, total, share)
+    blocks = (
+        host.apply("min", host.apply("max", blocks, 1), total)
+        if walked.queued
+        else host.apply("trips", 0, total, share)
+    )
     real = host.apply("cast", blocks, type=U32, name="real_blocks")
     each = host.apply("cast", share, type=U32, name=walked.each.name)
     substitute(launch.function.body, {launch.grid[walked.axis]: real, walked.each: each})
