@@ -62,8 +62,8 @@ def header(
         *comment(f"What all gradients share comes first. This one starts at `namespace {namespace}`."),
     ]
     system, support = pasted(piece.includes)
-    code = "\n".join(filter(None, [support, before, private_namespace(namespace, f"{piece.text}\n{front}")]))
-    return "\n".join([*remarks, "#pragma once", "", *system, "", shielded(code, macros)])
+    code = "\n".join(filter(None, ["\n".join([*system, ""]), support, before, private_namespace(namespace, f"{piece.text}\n{front}")]))
+    return "\n".join([*remarks, "#pragma once", "", shielded(code, macros)])
 
 
 class _Door:
