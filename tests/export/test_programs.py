@@ -14,6 +14,7 @@ from retrograde.cli import main
 PROGRAMS = Path(__file__).with_name("programs")
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples/cpp"
+STRICT = ["-Werror=all-warnings", "-Xcompiler=-Wall,-Werror,-Wno-sign-compare"]
 
 
 def output_of(*command, **options):
@@ -28,7 +29,7 @@ def emit_objects(folder):
 
 
 def emit_hosts(folder):
-    for name, names in (("simulate", "start,rate"), ("on_device", "y,x")):
+    for name, names in (("simulate", "start,rate"), ("on_device", "y,x"), ("length_of", "row")):
         assert main(["emit", str(PROGRAMS / "hosts.cu"), name, "--wrt", names, f"-o{folder}/{name}.cuh"]) == 0
 
 
@@ -52,14 +53,17 @@ def test_host_functions_both_ways(nvcc, build, tmp_path):
     output_of(build(nvcc, PROGRAMS / "hosts.cu", f"-I{tmp_path}"))
 
 
-def test_nvcc_has_no_warning(real_nvcc, build, tmp_path):
-    strict = [real_nvcc, "-Werror=all-warnings", "-Xcompiler=-Wall,-Werror,-Wno-sign-compare"]
-    emit_objects(tmp_path)
-    build(strict, PROGRAMS / "objects.cu", f"-I{tmp_path}", "-c")
-    emit_hosts(tmp_path)
-    build(strict, PROGRAMS / "hosts.cu", f"-I{tmp_path}", "-c")
-    build(strict, PROGRAMS / "clad_kernels.cu", "-c")
-    output_of(build(strict, PROGRAMS / "clad_functions.cu"), "only the host's part")
+@pytest.mark.parametrize(
+    ("source", "emit"), [("objects.cu", emit_objects), ("hosts.cu", emit_hosts), ("clad_kernels.cu", None)]
+)
+def test_nvcc_has_no_warning(source, emit, real_nvcc, build, tmp_path):
+    if emit:
+        emit(tmp_path)
+    assert build([real_nvcc, *STRICT], PROGRAMS / source, f"-I{tmp_path}", "-c").exists()
+
+
+def test_a_function_s_gradient_on_the_host_needs_no_gpu(real_nvcc, build):
+    output_of(build([real_nvcc, *STRICT], PROGRAMS / "clad_functions.cu"), "only the host's part")
 
 
 def test_the_header_example(nvcc, build, tmp_path):

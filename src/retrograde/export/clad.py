@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -10,7 +9,7 @@ from functools import partial
 from retrograde.adjoint_arguments import parse_names
 from retrograde.errors import ArgumentError, SourceError
 from retrograde.export.gradient_text import Piece, gradient_text, private_namespace
-from retrograde.export.host_text import wrapped
+from retrograde.export.host_text import string, wrapped
 from retrograde.export.parameters import element_type, flattening
 from retrograde.export.pasting import included, macros_in, shielded
 from retrograde.export.plans import Options
@@ -104,6 +103,7 @@ class _Gradient:
                 self.as_program()  # which records each step, and so is slower but can follow more
 
     def as_program(self) -> None:
+        self.signature = self.signature._replace(is_program=True)
         piece, before, members = program_text(self.lower, self.choice.named, Options(), self.name)
         self.settle("PROGRAM", piece, self.unpacking(members, ["execute(a);"]))
         self.text: str = f"{before}\n{self.text}"
@@ -129,8 +129,8 @@ class _Gradient:
         namespace = f"rg::{'serial' if kind == 'FUNCTION' else 'generated'}::{self.name}"
         self.includes, self.text = piece.includes, private_namespace(namespace, f"{piece.text}\n{unpacking}")
         names, parameters = self.wanted.names, self.choice.parameters
-        asked = f"index == {names}" if isinstance(names, int) else f"names && same(names, {json.dumps(names)})"
-        strings = map(json.dumps, (self.signature.name, ", ".join(parameters), piece.readable))
+        asked = f"index == {names}" if isinstance(names, int) else f"names && same(names, {string(names)})"
+        strings = map(string, (self.signature.name, ", ".join(parameters), piece.readable))
         fields = ", ".join([*strings, str(len(parameters)), kind, f"{namespace}::unpack"])
         self.test = f"  if (function == (const void*){self.wanted.address} && {asked})\n    return {{{fields}}};\n"
 

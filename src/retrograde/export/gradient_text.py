@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from retrograde.emit.expressions import Expression
 from retrograde.errors import SourceError
 from retrograde.export.condition_text import condition_lines, size_tests
 from retrograde.export.extents import measuring
-from retrograde.export.host_text import WIDTH, PlanText, shape_and, wrapped
+from retrograde.export.host_text import WIDTH, PlanText, shape_and, string, wrapped
 from retrograde.export.parameters import arguments_struct
 from retrograde.export.plans import Options, Variant, variants_of
 from retrograde.export.subject import Subject
@@ -164,7 +163,7 @@ class _Printer:
             "  rg::Use uses[] = {",
             *uses,
             "  };",
-            f"  {self.run} host({json.dumps(subject.signature.name)}, launch, uses);",
+            f"  {self.run} host({string(subject.signature.name)}, launch, uses);",
         ]
         if not self.trusting:
             lines += ["  host.examine();", "  if (host.in_doubt()) measuring::run(host, launch, a);"]

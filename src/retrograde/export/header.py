@@ -41,7 +41,7 @@ def header(
 ) -> str:
     entry = lower()
     signature, span, choice = entry.signature, entry.function.span, choose_floats(entry, names)
-    door, before = _Door(signature, choice), ""
+    door, before = _Door(signature._replace(is_program=signature.kind == "host"), choice), ""
     if signature.kind == "kernel":
         subject = Subject(lower, choice.named)
         piece, front = gradient_text(subject, options), door.of_kernel(subject.members)
@@ -62,7 +62,11 @@ def header(
         *comment(f"What all gradients share comes first. This one starts at `namespace {namespace}`."),
     ]
     system, support = pasted(piece.includes)
-    code = "\n".join(filter(None, ["\n".join([*system, ""]), support, before, private_namespace(namespace, f"{piece.text}\n{front}")]))
+    code = "\n".join(
+        filter(
+            None, ["\n".join([*system, ""]), support, before, private_namespace(namespace, f"{piece.text}\n{front}")]
+        )
+    )
     return "\n".join([*remarks, "#pragma once", "", shielded(code, macros)])
 
 

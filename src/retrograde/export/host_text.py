@@ -24,6 +24,10 @@ _HEAD = re.compile(r'extern "C" __global__ void (?:__launch_bounds__\([^)]*\) )?
 _BUILT_INS = {"gridDim": "grid_dim", "blockDim": "block_dim", "blockIdx": "block", "threadIdx": "thread"}
 
 
+def string(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
 def wrapped(statement: str, indent: int = 2) -> str:
     """A statement over as many lines as it needs, broken after commas and logical operators."""
     unbreakable = re.sub(r'"(?:\\.|[^"\\])*"|(?<!,)(?<!&&)(?<!\|\|) ', lambda m: m[0].replace(" ", "\0"), statement)
@@ -119,7 +123,7 @@ class PlanText:
             self._launch(op)
         elif isinstance(op, Require):
             details = [f"(long long){operand.within(UNARY)}" for operand in operands[1:]]
-            message = json.dumps(op.message.replace("%", "%%").replace("{}", "%lld"))
+            message = string(op.message.replace("%", "%%").replace("{}", "%lld"))
             out.line(f"if (!{operands[0].within(UNARY)}) {call('rg::fail', 'host.function', message, *details)};")
         elif isinstance(op, Alloc):
             out.define(op.result, call("host.allocate", *operands), "rg::Memory")

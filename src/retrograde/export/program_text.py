@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from retrograde.emit.expressions import Expression
 from retrograde.errors import ArgumentError, SourceError
 from retrograde.export.gradient_text import Piece, gradient_text, private_namespace
 from retrograde.export.host_subject import HostSubject
-from retrograde.export.host_text import PlanText, shape_and, wrapped
+from retrograde.export.host_text import PlanText, shape_and, string, wrapped
 from retrograde.export.parameters import arguments_struct
 from retrograde.export.plans import Options
 from retrograde.export.samples import Hints, samples_for
@@ -52,7 +51,7 @@ def program_text(lower: Callable[[], Entry], named: Sequence[int], options: Opti
         "\n".join(["const rg::program::Site sites[] = {", *map(wrapped, [*map(_site, code.sites), "{},"]), "};\n"]),
         arguments_struct(members) + "\n",
         "inline std::vector<rg::host::Operand> execute(Arguments a) {",
-        f"  rg::program::Call call({json.dumps(signature.name)}, {'kernels' if uses_device else 'nullptr'}, sites);",
+        f"  rg::program::Call call({string(signature.name)}, {'kernels' if uses_device else 'nullptr'}, sites);",
         *map(wrapped, _inputs(subject, members)),
         f"  return call.execute(rg::host::{name}::record, {count}, {options.scratch_limit});",
         "}\n",
@@ -85,7 +84,7 @@ def _hints(subject: Subject, launches: Sequence[KernelLaunch], given: Hints) -> 
 
 def _site(site: Site) -> str:
     parts = f"{site.span}: " if site.span else "", site.cause, f"\n{site.advice}" if site.advice else ""
-    return f"{{{', '.join(map(json.dumps, parts))}}},"
+    return f"{{{', '.join(map(string, parts))}}},"
 
 
 def _inputs(subject: HostSubject, members: Sequence[Member]) -> list[str]:
@@ -93,7 +92,7 @@ def _inputs(subject: HostSubject, members: Sequence[Member]) -> list[str]:
     count, lines = len(subject.signature.leaves()), []
     on_device = [False] * count + [not variable.on_host for variable in subject.signature.variables]
     for at, member in enumerate(members):
-        given, scalars = [json.dumps(member.label), f"a.{member.name}"], scalars_in(subject.types[at])
+        given, scalars = [string(member.label), f"a.{member.name}"], scalars_in(subject.types[at])
         if member.is_array:
             types = floats_among(scalars) or (sum(INTEGERS[scalar] for scalar in scalars) if member.adjoint else 0)
             given.append(f"{{{types}, {str(not scalars or not all(each.is_float for each in scalars)).lower()}}}")
@@ -152,7 +151,7 @@ class _Kernel:
             "  const rg::Launch launch = rg::program::shape_of(given);",
             "  const Arguments a = unpack(given);",
             "  rg::Use none[1] = {};",
-            f"  rg::Run host({json.dumps(subject.signature.name)}, launch, none);",
+            f"  rg::Run host({string(subject.signature.name)}, launch, none);",
             *text.statements,
             "}\n",
         ]
@@ -165,4 +164,4 @@ class _Kernel:
             for at, one in enumerate(self.subject.members)
         )
         pull_back = "nullptr" if self.read is None else f"{namespace}::pull_back"
-        return f'{namespace}::launch, {pull_back}, "{needs}", {json.dumps(self.refusal)}'
+        return f'{namespace}::launch, {pull_back}, "{needs}", {string(self.refusal)}'

@@ -32,7 +32,7 @@ double simulate(const double* start, const double* weights_on_device, double rat
 }
 
 __global__ void square(float* y, const float* x) { y[threadIdx.x] = x[threadIdx.x] * x[threadIdx.x]; }
-__global__ void rank(float* y, const float* x, int* count) { y[atomicAdd(count, 1)] = x[threadIdx.x]; }
+__global__ void rank(float* y, const float* x, int* count) { y[atomicAdd(count, 1)] = x[threadIdx.x]; }  // 🎲
 
 void on_device(float* y, const float* x, bool ranked) {
     int* count;
@@ -71,7 +71,15 @@ float with_integers(int* out, const int* in, const int* order, int n) {
     return found * n * n;
 }
 
+struct Row {
+    const float* data;
+    float scale;
+};
+
+float length_of(Row row) { return row.scale * sqrtf(row.data[0] * row.data[0] + row.data[1] * row.data[1]); }
+
 #if __has_include("simulate.cuh")
+#include "length_of.cuh"
 #include "on_device.cuh"
 #include "simulate.cuh"
 
@@ -124,6 +132,11 @@ int main() {
     int out[2] = {}, in[] = {5, 7}, order[] = {1, 0}, d_out[] = {1, 10}, d_in[2] = {}, d_order[2] = {}, d_n = 0;
     clad::gradient(with_integers).execute(out, in, order, 2, d_out, d_in, d_order, &d_n);
     EXPECT({1. * out[0], 1. * d_out[0], 1. * d_in[0], 1. * d_in[1], 1. * d_order[0], 1. * d_n, 1. * calls}, {42, 0, 62, 8, 0, 183, 1});
+
+    float sides[] = {3, 4}, d_sides[2] = {};
+    Row d_row = {d_sides, 0};
+    const float length = length_of_grad::execute(Row{sides, 10}, &d_row);
+    EXPECT({length, d_sides[0], d_sides[1], d_row.scale}, {50, 6, 8, 5});
     return failures;
 }
 #endif

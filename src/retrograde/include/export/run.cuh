@@ -92,8 +92,8 @@ void* address_of(const char* function, const Variable& variable) {
 inline void* pointer_in(const char* function, Memory adjoint, size_t offset) {
     if (!adjoint.data) return nullptr;
     cudaPointerAttributes place;
-    check(function, cudaPointerGetAttributes(&place, adjoint.data), "to find an adjoint");
-    if (place.type != cudaMemoryTypeDevice) return field<void*>(adjoint.data, offset);
+    if (cudaPointerGetAttributes(&place, adjoint.data) != cudaSuccess || place.type != cudaMemoryTypeDevice)
+        return field<void*>(adjoint.data, offset);
     void* pointer = nullptr;
     check(function, cudaMemcpy(&pointer, adjoint.data + offset, sizeof pointer, cudaMemcpyDefault), "to read an adjoint");
     return pointer;
