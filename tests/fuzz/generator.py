@@ -110,43 +110,57 @@ def _spread(d, name, extent, low, along):
     return f"{type} {name} = {index};", f"{name} < {extent}", grids
 
 
+def _flat(d, axes, grid):
+    """Each of these three fills in `grid`, and gives lines, guards and how many of the launch's dimensions it uses."""
+    extents, several = [axis.extent for axis in axes], len(axes) > 1
+    d.block = d.pick(*_LIST_BLOCKS[1]) if d.family == "list" else (d.pick(1, 7, 32, 32, 33, 48, 64, 128), 1, 1)
+    opening, guard, grid[0] = _spread(d, "flat" if several else "i0", f"({' * '.join(extents)})", 0, "x")
+    lines = [opening]
+    for at, axis in enumerate(axes if several else ()):
+        quotient = " / ".join(["flat", *extents[:at:-1]])
+        quotient = d.pick(quotient, f"flat / ({' * '.join(extents[at + 1 :]) or 1})")
+        lines.append(f"{d.index_type} {axis.name} = {quotient}{f' % {axis.extent}' * (at > 0 or d.chance(0.3))};")
+    return lines, [guard], 1
+
+
+def _in_planes(d, axes, grid):
+    """Two axes share y, as a batch and its channels do."""
+    batch, channels, width = (axis.extent for axis in axes)
+    d.block = d.pick(4, 8, 32), d.pick(1, 1, 1, 2), 1
+    spreads = _spread(d, "i2", width, 0, "x"), _spread(d, "plane", f"({batch} * {channels})", 0, "y")
+    lines, guards, grid[:2] = map(list, zip(*spreads, strict=True))
+    return [*lines, f"{d.index_type} i0 = plane / {channels}, i1 = plane % {channels};"], guards, 2
+
+
+def _axis_by_axis(d, axes, grid):
+    rank, lines, guards = len(axes), [], []
+    shapes = [(8, 4, 1), (4, 8, 1), (16, 2, 1), (5, 3, 1), (32, 1, 1), (8, 8, 1), *[(4, 4, 2), (3, 2, 3)] * (rank - 2)]
+    d.block, order = d.pick(*(_LIST_BLOCKS[rank] if d.family == "list" else shapes)), list("xyz"[:rank][::-1])
+    if d.oddly(0.25):
+        d.random.shuffle(order)
+    for axis, along in zip(axes, order, strict=True):
+        opening, guard, grid["xyz".index(along)] = _spread(d, axis.name, axis.extent, d.pick(0, axis.low), along)
+        lines.append(opening)
+        guards.append(guard)
+    return lines, guards, rank
+
+
 def _independent(d):
     """Threads that never meet, over a domain of one to three dimensions."""
-    rank = d.weighted({1: 5, 2: 4, 3: 1.5})
+    rank = d.weighted({1: 4.5, 2: 4, 3: 2.5})
     sizes = _EXTENTS[rank] + _WHOLE_VECTORS[rank] * 3 * (d.family == "cells")
     extents = [d.size(*d.pick(*sizes), literal=0.1) for _ in range(rank)]
     if rank == 2 and d.chance(0.2):
         extents[1] = extents[0]
     border = d.weighted({0: 4, 1: 1})
     axes = tuple(Axis(f"i{at}", extent, border) for at, extent in enumerate(extents))
-    grid, lines, guards = [("1",)] * 3, [], []
+    grid = [("1",)] * 3
     if rank == 1 or d.chance(0.3 if d.family in ("cells", "irregular") else 0.12):
-        d.block, used = (d.pick(1, 7, 32, 32, 33, 48, 64, 128), 1, 1), 1
-        d.block = d.pick(*_LIST_BLOCKS[1]) if d.family == "list" else d.block
-        opening, guard, grid[0] = _spread(d, "i0" if rank == 1 else "flat", f"({' * '.join(extents)})", 0, "x")
-        lines, guards = [opening], [guard]
-        for at, axis in enumerate(axes if rank > 1 else ()):
-            quotient = " / ".join(["flat", *extents[:at:-1]])
-            quotient = d.pick(quotient, f"flat / ({' * '.join(extents[at + 1 :]) or 1})")
-            lines.append(f"{d.index_type} {axis.name} = {quotient}{f' % {axis.extent}' * (at > 0 or d.chance(0.3))};")
+        lines, guards, used = _flat(d, axes, grid)
+    elif rank == 3 and d.family != "list" and d.chance(0.45):
+        lines, guards, used = _in_planes(d, axes, grid)
     else:
-        shapes = [
-            (8, 4, 1),
-            (4, 8, 1),
-            (16, 2, 1),
-            (5, 3, 1),
-            (32, 1, 1),
-            (8, 8, 1),
-            *[(4, 4, 2), (3, 2, 3)] * (rank - 2),
-        ]
-        shapes = _LIST_BLOCKS[rank] if d.family == "list" else shapes
-        d.block, used, order = d.pick(*shapes), rank, list("xyz"[:rank][::-1])
-        if d.oddly(0.25):
-            d.random.shuffle(order)
-        for axis, along in zip(axes, order, strict=True):
-            opening, guard, grid["xyz".index(along)] = _spread(d, axis.name, axis.extent, d.pick(0, border), along)
-            lines.append(opening)
-            guards.append(guard)
+        lines, guards, used = _axis_by_axis(d, axes, grid)
     guards += [f"{axis.name} >= 1 && {axis.name} + 1 < {axis.extent}" for axis in axes if border]
     guard, loops = " && ".join(filter(None, guards)), sum(line.startswith("for") for line in lines)
     if guard:
