@@ -22,7 +22,7 @@ from retrograde.instances import Instance
 from retrograde.launching import launch_shape, stream_handle
 from retrograde.module import target_of
 from retrograde.request import Request
-from retrograde.warm_calls import WarmCalls, fingerprint
+from retrograde.warm_calls import WarmCalls
 
 
 def gradient(
@@ -101,14 +101,13 @@ class Gradient:
             shared_mem, stream, args = split_launch_options(
                 args, self._target, self._names, lambda given: self._resolve(given[:count]).parameters, "adjoints"
             )
-        shape, key = launch_shape(grid, block, shared_mem), fingerprint(args)
-        if key and self._warm.repeat(shape, key, args, stream):
+        if self._warm.repeat((grid, block, shared_mem), args, stream):
             return
-        instance = self._resolve(args[:count])
+        shape, instance = launch_shape(grid, block, shared_mem), self._resolve(args[:count])
         call = instance.function.bind(args[:count], stream)
         executable = self._serving(instance, call).execute(*shape, call, args[count:])
-        if key and executable and instance.is_flat:
-            self._warm.remember(shape, key, args[:count], call, executable)
+        if executable and instance.is_flat:
+            self._warm.remember((grid, block, shared_mem), shape, args, call, executable)
 
     def pullback(
         self, grid: Any, block: Any, /, *args: Any, seeds: Mapping[str, Any], shared_mem: int = 0, stream: Any = None

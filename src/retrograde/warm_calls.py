@@ -1,10 +1,14 @@
-"""Remembers calls that were checked, so that one on the same PyTorch tensors goes straight to its launch."""
+"""Remembers calls that were checked, so that one on the same PyTorch tensors goes straight to its launches.
+
+Every step here is counted in tenths of a microsecond, hence `map` and `itemgetter` in place of loops.
+"""
 
 from __future__ import annotations
 
+import operator
 import struct
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from retrograde.arguments import Call
@@ -15,78 +19,104 @@ from retrograde.runtime.memo import Memo
 
 _MOST_REMEMBERED = 256
 
-
-def fingerprint(args: Sequence[Any]) -> tuple[object, ...] | None:
-    """All that the checks of a call depend on, if it has only tensors, Python numbers and None."""
-    torch = sys.modules.get("torch")
-    if torch is None:
-        return None
-    tensor, parameter = torch.Tensor, torch.nn.Parameter
-    key: list[object] = []
-    try:
-        for value in args:
-            kind = type(value)
-            if kind is tensor or kind is parameter:
-                key += value.data_ptr(), value.nbytes, value.dtype, value.is_contiguous(), value.is_neg()
-            elif kind is int or kind is float or value is None:
-                key.append(float if kind is float else value)
-            else:
-                return None
-    except RuntimeError:  # it has no memory of its own, which the checks will say
-        return None
-    return tuple(key)
+_Picker = Callable[[Sequence[Any]], tuple[Any, ...]]
+Given = tuple[object, object, int]  # the grid, the block and the shared bytes, unchecked
 
 
-class _Packed(NamedTuple):
+def _picker(positions: list[int]) -> _Picker:
+    start = positions[0] if positions else 0
+    return (
+        operator.itemgetter(*positions)
+        if len(positions) > 1
+        else operator.itemgetter(slice(start, start + len(positions)))
+    )
+
+
+class _Kinds(NamedTuple):
+    """Picks each kind out of arguments of certain types."""
+
+    tensors: _Picker
+    integers: _Picker
+    address: Callable[[Any], int]
+
+
+class _Last(NamedTuple):
     floats: bytes  # their bits, as 0.0 == -0.0
     stream: int
     recording: Recording | None  # made once these come a second time
 
 
 class _Warm:
-    def __init__(self, executable: Executable, call: Call, args: Sequence[Any]) -> None:
-        from retrograde.runtime.torch_arrays import stream_getter
+    def __init__(
+        self,
+        shape: tuple[Triple, Triple, int],
+        args: Sequence[Any],
+        tensors: Sequence[Any],
+        call: Call,
+        executable: Executable,
+    ) -> None:
+        from retrograde.runtime.torch_arrays import layout_test, stream_getter
 
-        self.executable, self.values, self.sizes = executable, call.values, call.sizes
-        self.floats = [position for position, value in enumerate(args) if type(value) is float]  # read afresh
-        self.bits = struct.Struct(f"{len(self.floats)}d").pack
-        self.like = next(position for position, value in enumerate(args) if view(value))  # gives the scratch
-        self.current_stream = stream_getter(call.device)
-        self.last = _Packed(b"", -1, None)
+        self.shape, self.executable, self.values, self.sizes = shape, executable, call.values, call.sizes
+        self.positions = [position for position, value in enumerate(args) if type(value) is float]  # read afresh
+        self.floats, self.bits = _picker(self.positions), struct.Struct(f"{len(self.positions)}d").pack
+        self.is_alike, self.current_stream = layout_test(tensors), stream_getter(call.device)
+        self.last = _Last(b"", -1, None)
 
-    def run(self, shape: tuple[Triple, Triple, int], args: Sequence[Any], stream: int | None) -> None:
+    def run(self, args: Sequence[Any], tensor: Any, stream: int | None) -> None:
+        """The library of `tensor` gives the scratch."""
         stream = self.current_stream() if stream is None else stream
-        floats, last = self.bits(*[args[position] for position in self.floats]), self.last
-        same, recording = last.floats == floats and last.stream == stream, last.recording
-        if same and recording and recording.replay(view(args[self.like]) if recording.sizes else None):
+        floats, (last_floats, last_stream, recording) = self.bits(*self.floats(args)), self.last
+        same = last_floats == floats and last_stream == stream
+        if same and recording and recording.replay(view(tensor) if recording.sizes else None):
             return
-        values, like = self.values.copy(), view(args[self.like])
+        values, like = self.values.copy(), view(tensor)
         assert like
-        for position in self.floats:
+        for position in self.positions:
             values[position] = args[position]
-        self.executable.run(*shape, values, self.sizes, stream, like)
-        ready = same and not recording
-        self.last = _Packed(
-            floats, stream, self.executable.record(*shape, values, self.sizes, stream, like) if ready else None
-        )
+        run = (*self.shape, values, self.sizes, stream, like)
+        self.executable.run(*run)
+        self.last = _Last(floats, stream, self.executable.record(*run) if same and not recording else None)
 
 
 class WarmCalls:
     def __init__(self) -> None:
+        self.kinds = Memo[_Kinds](_MOST_REMEMBERED)
         self.calls = Memo[_Warm](_MOST_REMEMBERED)
 
-    def repeat(self, shape: tuple[Triple, Triple, int], key: object, args: Sequence[Any], stream: int | None) -> bool:
+    def repeat(self, given: Given, args: tuple[Any, ...], stream: int | None) -> bool:
         """Runs the call if it is remembered, and says whether it was."""
-        warm = self.calls.get((shape, key))
-        if warm:
-            warm.run(shape, args, stream)
-        return warm is not None
+        kinds = self.kinds.get(tuple(map(type, args)))
+        if kinds is None:
+            return False
+        tensors = kinds.tensors(args)
+        try:
+            warm = self.calls.get((kinds, given, kinds.integers(args), *map(kinds.address, tensors)))
+        except (RuntimeError, TypeError):  # a tensor with no memory or an odd grid, which the checks will name
+            return False
+        if warm is None or not warm.is_alike(*tensors):
+            return False
+        warm.run(args, tensors[0], stream)
+        return True
 
     def remember(
-        self, shape: tuple[Triple, Triple, int], key: object, args: Sequence[Any], call: Call, executable: Executable
+        self, given: Given, shape: tuple[Triple, Triple, int], args: tuple[Any, ...], call: Call, executable: Executable
     ) -> None:
-        """The call's first values must be `args`, one for one."""
+        """The call's first values must be its first `args`, one for one."""
+        torch, types = sys.modules.get("torch"), tuple(map(type, args))
+        if torch is None or not {torch.Tensor, torch.nn.Parameter, int, float, type(None)}.issuperset(types):
+            return
+        # The checks read a scalar that lies in a tensor, and copy a tensor that is lazily negated or conjugated.
         arrays = [(size, array) for size, array in zip(call.sizes, call.arrays, strict=True) if array]
-        # A scalar that lies in a tensor, and a complex tensor's lazy conjugation, are not in the key.
-        if call.like and all(size and not array.dtype.startswith("complex") for size, array in arrays):
-            self.calls.keep((shape, key), _Warm(executable, call, args))
+        if not call.like or not all(size and array.writable for size, array in arrays):
+            return
+        if not all(type(n) is int for extents in given for n in (extents if type(extents) is tuple else [extents])):
+            return
+        kinds = self.kinds.get(types)
+        if kinds is None:
+            arrays_at = [position for position, value in enumerate(args) if isinstance(value, torch.Tensor)]
+            integers_at = [position for position, kind in enumerate(types) if kind is int]
+            kinds = self.kinds.keep(types, _Kinds(_picker(arrays_at), _picker(integers_at), torch.Tensor.data_ptr))
+        tensors = kinds.tensors(args)
+        key = (kinds, given, kinds.integers(args), *map(kinds.address, tensors))
+        self.calls.keep(key, _Warm(shape, args, tensors, call, executable))

@@ -20,6 +20,25 @@ def test_each_repeat_takes_its_own_floats(grad, device):
         assert torch.equal(d_x, x / torch.tensor(a)) and not d_y.any()
 
 
+@pytest.mark.parametrize("private", [True, False], ids=["PyTorch's test", "our own"])
+def test_another_view_of_the_same_memory_is_checked_afresh(private, monkeypatch, device):
+    if not private:
+        monkeypatch.delattr(torch._C._dynamo.guards, "TensorGuards")
+    grad = rg.gradient(rg.compile(SOURCE.replace("/ a", "* x[threadIdx.x] * a")).k, "y, x")
+    y, x, d_y, d_x = (torch.ones(2, 2, device=device) for _ in range(4))
+    for seen in [x] * 4 + [x._neg_view()] * 4 + [x]:
+        grad.execute_kernel(1, 4, y, seen, 2.0, d_y.fill_(1), d_x.zero_())
+        assert torch.equal(d_x, 4 * seen)
+    for bad in (d_x.view(torch.int32), d_x[:1], d_x.T):
+        with pytest.raises(rg.ArgumentError):
+            grad.execute_kernel(1, 4, y, x, 2.0, d_y, bad)
+    with pytest.raises(rg.ArgumentError):
+        grad.execute_kernel(([1],), 4, y, x, 2.0, d_y, d_x)
+    d_x.resize_(2)
+    with pytest.raises(rg.ArgumentError):
+        grad.execute_kernel(1, 4, y, x, 2.0, d_y, d_x)
+
+
 def test_a_repeat_that_needs_scratch_takes_it_afresh(device):
     kernel = rg.compile("""
         __global__ void k(float* y, const float* x, int n) {

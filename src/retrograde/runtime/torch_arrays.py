@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -21,6 +21,21 @@ _native: Any = torch._C
 def stream_getter(device: int) -> Callable[[], int]:
     """Gives the device's current stream whenever it is called."""
     return int if device == CPU else functools.partial(_native._cuda_getCurrentRawStream, device)
+
+
+def layout_test(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
+    """Says of as many tensors whether they have these ones' types, devices, shapes, strides and lazy signs."""
+    try:
+        guards = _native._dynamo.guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+    except (AttributeError, TypeError):  # it is private, and five times as fast
+        wanted = _layouts(*tensors)
+        return lambda *others: _layouts(*others) == wanted
+    check: Callable[..., bool] = guards.check
+    return check
+
+
+def _layouts(*tensors: torch.Tensor) -> list[object]:
+    return [(t.dtype, t.device, t.shape, t.stride(), t.is_neg(), t.is_conj()) for t in tensors]
 
 
 class TorchArray(Array):
