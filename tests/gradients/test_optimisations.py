@@ -329,4 +329,4 @@ def test_a_large_launch_still_masks_the_pair_of_a_body_with_itself(device):
 
     launch = Launch(kernel, "y, p", 8, 64, {"y": normal(512), "p": torch.arange(512.0), "n": 512}).expect(truth)
     launch.check_both(device, **LARGE)
-    assert "if (interior)" in launch.explain(device, **LARGE)
+    assert "coarsening" in fired(launch, device, **LARGE)

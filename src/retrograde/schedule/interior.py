@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from graphlib import TopologicalSorter
 from typing import NamedTuple
 
-from retrograde.analysis.affine import Polynomial, Polynomials
+from retrograde.analysis.affine import Polynomials
 from retrograde.analysis.flow import is_cheap, reachable
 from retrograde.analysis.ownership import Oracle
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import TRUE, Op, Region, Value, clone_region, const, substitute
+from retrograde.ir.core import TRUE, Region, Value, clone_region, const, substitute
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import COMPARISONS, Apply, Loop, applied
+from retrograde.ir.ops import COMPARISONS, Apply, applied
 from retrograde.ir.types import BOOL, U32
 from retrograde.schedule.context import Context
 from retrograde.schedule.digits import Addresses
 from retrograde.schedule.prepare import tidy
 
-_SAMPLES = ((1, 7, 1), (7, 1, 7))  # eighths of the way along each axis
+_SAMPLES = (1, 7)  # eighths of the way along each axis
 
 
 class Interior(NamedTuple):
@@ -38,9 +38,7 @@ class Samples:
             indices: dict[Value, Value] = dict.fromkeys([*launch.block_index, *launch.thread_index], const(U32, 0))
             for thread, (block, _, threads) in addresses.axes.items():
                 coordinate = b.cast(
-                    b.apply(
-                        "div", b.apply("mul", addresses.extent(thread), eighths[launch.thread_index.index(thread)]), 8
-                    ),
+                    b.apply("div", b.apply("mul", addresses.extent(thread), eighths), 8),
                     U32,
                 )
                 indices |= {block: b.apply("div", coordinate, threads), thread: b.apply("rem", coordinate, threads)}
@@ -85,9 +83,6 @@ def find_interior(launch: Launch, axes: Collection[int], context: Context) -> In
     b = Builder(Region(ops=tests.ops, yields=[TRUE]))
     for test in _tightest(guesses):
         b.region.yields = [b.apply("and", b.region.yields[0], test if guesses[test] else b.apply("not", test))]
-    for test, apart in _out_of_reach(b, addresses).items():
-        if samples.agreed(apart):
-            b.region.yields, guesses[test] = [b.apply("and", b.region.yields[0], apart)], True
     samples.require(b.region.yields[0])
 
     copies: dict[Value, Value] = {}
@@ -95,24 +90,6 @@ def find_interior(launch: Launch, axes: Collection[int], context: Context) -> In
     substitute(code, {copies[test]: const(BOOL, truth) for test, truth in guesses.items()})
     tidy(code)
     return Interior(clone_region(b.region, {}), code)
-
-
-def _out_of_reach(b: Builder, addresses: Addresses) -> dict[Value, Value]:
-    """For each `j != i` in a loop, where `j` rises with its counter: the test that `i` lies outside all its passes."""
-    found, polynomials, inside = {}, Polynomials(_may_wrap), addresses.places.order
-    for loop in addresses.launch.body.find(Loop):
-        for op in loop.body.ops:
-            if not isinstance(op, Apply) or op.function != "ne" or not op.operands[0].type.is_signed:
-                continue
-            for moving, fixed in (op.operands, op.operands[::-1]):
-                step = polynomials.of(moving).terms.get((loop.counter,), 0)
-                rest = polynomials.of(moving) - Polynomial.of(loop.counter) * step
-                if step > 0 and _is_hoistable([fixed, loop.count, *rest.atoms], addresses):
-                    own, count = _copy(b, [fixed, loop.count], {}, inside)
-                    (first,) = _copy(b, [moving], {loop.counter: const(count.type, 0)}, inside)
-                    (last,) = _copy(b, [moving], {loop.counter: b.apply("sub", count, 1)}, inside)
-                    found[op.result] = b.apply("or", b.apply("lt", own, first), b.apply("lt", last, own))
-    return found
 
 
 def _may_wrap(value: Value) -> bool:
@@ -132,11 +109,6 @@ def _is_hoistable(values: Sequence[Value], addresses: Addresses) -> bool:
         else part in indices or part in addresses.uniform
         for part in _parts(values)
     )
-
-
-def _copy(b: Builder, values: Sequence[Value], mapping: dict[Value, Value], inside: Container[Op]) -> list[Value]:
-    b.region.ops += [op.clone(mapping) for op in _in_order(_parts(values)) if op in inside]
-    return [mapping.get(value, value) for value in values]
 
 
 def _tightest(guesses: Mapping[Value, bool]) -> list[Value]:

@@ -16,7 +16,7 @@ from retrograde.passes.branches import sink_into_branches
 from retrograde.passes.hoist import hoist_invariants
 from retrograde.passes.simplify import simplify
 from retrograde.passes.unroll import unroll
-from retrograde.schedule import coarsen
+from retrograde.schedule import cells, coarsen
 from retrograde.schedule.accumulation import only_added_to
 from retrograde.schedule.arrays import Arrays
 from retrograde.schedule.context import Context
@@ -96,11 +96,13 @@ def _all_pairs(launch: Launch, context: Context) -> bool:
 
 def _speed_up_interior(launch: Launch, doubtful: set[Buffer] | None, seeds: set[Buffer], context: Context) -> None:
     """`doubtful` is given for a gather: the arrays whose owners may stand for elements that do not exist."""
-    interior = find_interior(launch, range(3), context) if coarsen.has_cells(launch, context) else None
-    for body in [launch.body, *([interior.code] if interior else [])] if doubtful else ():
-        _skip_zeros(body, doubtful or set())
-    if interior and not coarsen.coarsen_cells(launch, interior, seeds, context) and doubtful is not None:
-        coarsen.add_interior_path(launch, interior)
+    interior = find_interior(launch, range(3), context) if cells.has_cells(launch, context) else None
+    if doubtful:
+        _skip_zeros(launch.body, doubtful)
+    if doubtful and interior:
+        _skip_zeros(interior.code, doubtful)
+    if interior and not cells.coarsen_cells(launch, interior, seeds, context) and doubtful is not None:
+        cells.add_interior_path(launch, interior)
 
 
 def _has_atomics(region: Region) -> bool:
