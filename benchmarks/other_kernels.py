@@ -6,6 +6,7 @@ Needs a GPU. Times are taken as in gradients.py. An error is the largest relativ
 """
 
 import functools
+import itertools
 import sys
 from pathlib import Path
 
@@ -74,7 +75,74 @@ def particles(device, full):
     return -(-n // 256), 256, ("grid", (side * side,)), inputs, function
 
 
-OTHER_KINDS = {case.__name__: case for case in (wave, depthwise, cross_entropy, particles)}
+def shallow_water(device, full):
+    n = 4096 if full else 37
+
+    def function(now, gravity, ratio, _):
+        h, p, q = now
+        pressure = 0.5 * gravity * h * h
+        across, down = (
+            torch.stack([p, p * p / h + pressure, p * q / h]),
+            torch.stack([q, p * q / h, q * q / h + pressure]),
+        )
+        mean = sum(now.roll(shift, axis) for shift in (1, -1) for axis in (1, 2)) / 4
+        return mean - ratio * (across.roll(-1, 2) - across.roll(1, 2) + down.roll(-1, 1) - down.roll(1, 1))
+
+    inputs = {"now": 1 + torch.rand(3, n, n, device=device), "gravity": 9.8, "ratio": 0.05, "n": n}
+    return (-(-n // 16), -(-n // 16)), (16, 16), ("next", (3, n, n)), inputs, function
+
+
+def lennard_jones(device, full):
+    """Atoms near the points of a periodic lattice. Each lists the 26 around it."""
+    side = 128 if full else 6
+
+    def function(position, neighbours, depth, radius, *_):
+        sixth = (radius**2 / (position[neighbours.long()] - position).square().sum(2)) ** 3
+        return 2 * depth * (sixth * sixth - sixth).sum(0)
+
+    n, line = side**3, torch.arange(side, device=device)
+    position = torch.cartesian_prod(line, line, line) + 0.2 * torch.rand(n, 3, device=device)
+    numbers = torch.arange(n, dtype=torch.int32, device=device).view(side, side, side)
+    shifts = [shift for shift in itertools.product((-1, 0, 1), repeat=3) if any(shift)]
+    neighbours = torch.stack([numbers.roll(shift, (0, 1, 2)).flatten() for shift in shifts])
+    inputs = {"position": position, "neighbours": neighbours, "depth": 0.5, "radius": 0.9, "count": len(shifts), "n": n}
+    return -(-n // 128), 128, ("energy", (n,)), inputs, function
+
+
+def sparse_product(device, full):
+    """Rows of 16 to 111 entries, in random columns."""
+    rows = 1 << 20 if full else 45
+    lengths = torch.randint(16, 112, (rows,), device=device)
+    entries = int(lengths.sum())
+
+    def function(values, x, columns, *_):
+        return x.new_zeros(rows).index_add(0, torch.repeat_interleave(lengths), values * x[columns.long()])
+
+    inputs = {
+        "values": torch.randn(entries, device=device),
+        "x": torch.randn(rows, device=device),
+        "columns": torch.randint(rows, (entries,), dtype=torch.int32, device=device),
+        "row_start": functional.pad(lengths.cumsum(0), (1, 0)).int(),
+        "rows": rows,
+    }
+    return -(-rows // 8), 256, ("y", (rows,)), inputs, function
+
+
+def ray_march(device, full):
+    steps, rays = (128, 1 << 19) if full else (75, 300)
+
+    def function(density, colour, spacing, *_):
+        depth = density * spacing
+        return (((depth - depth.cumsum(0)).exp() * (1 - (-depth).exp()))[..., None] * colour).sum(0)
+
+    density, colour = torch.rand(steps, rays, device=device), torch.rand(steps, rays, 3, device=device)
+    inputs = {"density": density, "colour": colour, "spacing": 0.05, "steps": steps, "rays": rays}
+    return -(-rays // 256), 256, ("pixel", (rays, 3)), inputs, function
+
+
+TUNED_ON = (wave, depthwise, cross_entropy, particles)
+UNSEEN = (shallow_water, lennard_jones, sparse_product, ray_march)  # written after the passes, which owe them nothing
+OTHER_KINDS = {case.__name__: case for case in (*TUNED_ON, *UNSEEN)}
 
 
 def prepare(name, device, full):
