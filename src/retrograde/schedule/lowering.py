@@ -41,7 +41,8 @@ _LIGHT = 200  # operations in a pass
 def lower(launch: Launch, slots: Mapping[Tape, Value], arrays: Arrays, context: Context) -> None:
     """Adds `launch` to the plan. `slots` has the length of each of its tapes that lies in scratch."""
     body = launch.body
-    queued = bool(slots) and any(loop.exits_early for loop in body.find(Loop)) and not context.request.deterministic
+    uneven = bool(slots) and any(loop.exits_early for loop in body.find(Loop))
+    queued = uneven and context.uses("walking") and not context.request.deterministic
     crowded = crowded_arrays(launch, arrays, context)
     abreast = coarsen_loops(launch, context)
     slots = {tape: context.host.apply("mul", count, abreast) for tape, count in slots.items()}
@@ -62,7 +63,8 @@ def lower(launch: Launch, slots: Mapping[Tape, Value], arrays: Arrays, context: 
         elect_within_blocks(launch, tiles)
 
     _unroll_light_loops(launch)
-    prefetch_tapes(launch)
+    if context.uses("walking"):
+        prefetch_tapes(launch)
     totals = [_bins_in_scratch(each, arrays, context) for each in lasting]
     totals += spread_over_copies(launch, crowded, walked is not None, arrays, context)
     add_exactly(body, bins)
