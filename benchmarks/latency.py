@@ -3,6 +3,7 @@
     python benchmarks/latency.py
 
 Each first gradient is timed in a new process, from `rg.load` to the result, with PyTorch and its device already up.
+Hosts differ twofold, so a call of `torch.add` is timed beside the warm call.
 """
 
 import os
@@ -35,14 +36,18 @@ def first_gradient(name):
     wait()
     first = time.perf_counter() - start
 
-    adjoints, batches = [*seeds.values(), *(gradients[name] for name in case.wrt)], []
-    for _ in range(21):
-        wait()
-        start = time.perf_counter()
-        for _ in range(50):
-            gradient.execute_kernel(*call, *adjoints)
-        batches.append((time.perf_counter() - start) / 50)
-    print(first, statistics.median(batches))
+    def host_time(function, *arguments):
+        batches = []
+        for _ in range(21):
+            wait()
+            start = time.perf_counter()
+            for _ in range(50):
+                function(*arguments)
+            batches.append((time.perf_counter() - start) / 50)
+        return statistics.median(batches)
+
+    adjoints = [*seeds.values(), *(gradients[name] for name in case.wrt)]
+    print(first, host_time(gradient.execute_kernel, *call, *adjoints), host_time(torch.add, outputs[0], outputs[0]))
 
 
 def python(*arguments, cache=""):
@@ -54,11 +59,11 @@ def python(*arguments, cache=""):
 def main(names):
     importing = "import time; start = time.perf_counter(); import retrograde; print(time.perf_counter() - start)"
     print(f"import retrograde: {statistics.median(python('-c', importing)[0] for _ in range(3)):.3f} s")
-    print("| workload | first gradient, cold (s) | from the cache (s) | warm execute_kernel (µs) |")
+    print("| workload | first gradient, cold (s) | from the cache (s) | warm execute_kernel (µs) | torch.add (µs) |")
     for name in names or sorted(path.stem for path in WORKLOADS.glob("*.cu")):
         with tempfile.TemporaryDirectory() as cache:
-            (cold, _), (cached, warm) = (python(__file__, "--child", name, cache=cache) for _ in range(2))
-        print(f"| {name} | {cold:.2f} | {cached:.3f} | {1e6 * warm:.1f} |", flush=True)
+            (cold, *_), (cached, warm, add) = (python(__file__, "--child", name, cache=cache) for _ in range(2))
+        print(f"| {name} | {cold:.2f} | {cached:.3f} | {1e6 * warm:.1f} | {1e6 * add:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -259,12 +259,6 @@ def test_blocks_whose_length_data_decide_come_from_a_queue(name, deterministic, 
     assert ("from a queue" in report) == queued
 
 
-@pytest.mark.parametrize(("name", "fires"), [("fading", True), ("chain", False)])
-def test_a_tape_that_is_read_under_a_branch_is_prefetched(name, fires, device):
-    launch = launch_of(name, 2, 32, 90, {"n": 64, "m": 90, "stride": 0})
-    assert ("rg::prefetch" in launch.explain(device, optimisations=OPTIMISATIONS - {"warp sums"})) == fires
-
-
 @pytest.mark.parametrize("optimisation", sorted(OPTIMISATIONS - {"coarsening", "copies"}))
 def test_each_can_be_switched_off_alone(optimisation, device):
     assert any(optimisation in listed(each.values[-1]) for each in CASES), "it needs a case where it must not fire"

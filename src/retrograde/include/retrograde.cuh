@@ -33,13 +33,6 @@ struct __align__(sizeof(T) * N) Pack {
 
 __device__ __forceinline__ void trap() { __trap(); }
 
-// A hint, which never faults.
-__device__ __forceinline__ void prefetch([[maybe_unused]] const void* address) {
-#ifdef __CUDA_ARCH__
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-#endif
-}
-
 // The 16-bit float nearest to x, ties to even, where the hardware has no such conversion.
 template <int fraction_bits>
 RG_INLINE unsigned short narrow(double x) {

@@ -31,7 +31,6 @@ from retrograde.schedule.determinism import Bins, add_exactly, racing_sums, tota
 from retrograde.schedule.elections import contested_tiles, elect_within_blocks
 from retrograde.schedule.prepare import tidy
 from retrograde.schedule.sums import lower_warp_sums
-from retrograde.schedule.tapes import prefetch_tapes
 from retrograde.schedule.widths import mark_wide
 
 _MOST_THREADS = 1024
@@ -63,8 +62,6 @@ def lower(launch: Launch, slots: Mapping[Tape, Value], arrays: Arrays, context: 
         elect_within_blocks(launch, tiles)
 
     _unroll_light_loops(launch)
-    if context.uses("walking"):
-        prefetch_tapes(launch)
     totals = [_bins_in_scratch(each, arrays, context) for each in lasting]
     totals += spread_over_copies(launch, crowded, walked is not None, arrays, context)
     add_exactly(body, bins)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
-from retrograde.analysis.flow import cooperates, reachable
+from retrograde.analysis.flow import Places, cooperates, reachable
 from retrograde.analysis.ownership import Ownership
 from retrograde.ir.builder import rebuild
 from retrograde.ir.core import Buffer, Const, Region, Space, Value, defined_in, regions_in, remove
@@ -68,7 +68,7 @@ def restructure(launch: Launch, arrays: Arrays, seeds: set[Buffer], movable: boo
             tidy(each.body)
         for each in () if split else launches:
             split |= _split(each, arrays, seeds, context)
-        if fused or split:
+        if fused or (split and (gathers or _seeds_outside_loops(launch, seeds))):
             launches = _zero_seeds_last(launches, zeroing, seeds)
 
     for each in launches:
@@ -136,6 +136,12 @@ def _split(launch: Launch, arrays: Arrays, seeds: set[Buffer], context: Context)
     for op in launch.body.find(Accumulate):
         op.how = "atomic" if op.buffer in demoted else op.how
     return True
+
+
+def _seeds_outside_loops(launch: Launch, seeds: set[Buffer]) -> bool:
+    """All the threads that share a loop read those. Each pass's own seeds are still read by one."""
+    places = Places(launch.body)
+    return any(op.buffer in seeds and not places.loops(op) for op in launch.body.find(Access))
 
 
 def _zero_seeds_late(body: Region, seeds: set[Buffer]) -> None:

@@ -37,7 +37,7 @@ from retrograde.schedule.tapes import interleave
 _MOST_STATIC_SHARED = 48 * 1024
 _RESERVED_SHARED = 4096  # for the block's sums
 _USUAL_SCRATCH = 4 << 30  # with no limit given, fewer blocks run rather than take more
-_WAVES = 16  # real blocks for each resident one, where a block costs little to start and end: it evens out the load
+_WAVES = 16
 _WORTH_WALKING = 8  # forward blocks along one axis
 
 
@@ -232,11 +232,13 @@ def sum_over_blocks(launch: Launch, context: Context) -> None:
         context.note(op.buffer.name, op.span, "each real block sums its share, then one atomic")
 
 
-def _ends_dearly(launch: Launch) -> bool:
-    """Whether every thread has several atomics of its own to do once its walk is over."""
+def _waves(launch: Launch) -> int:
+    """Real blocks for each resident one. More even out the load, but each makes its sums once its walk is over."""
     last = max((at for at, op in enumerate(launch.body.ops) if isinstance(op, Loop)), default=0)
     after = Region(ops=launch.body.ops[last + 1 :])
-    return not after.find(Barrier) and len([op for op in after.walk() if op.writes]) > 2
+    if not after.find(Barrier) and len([op for op in after.walk() if op.writes]) > 2:
+        return 1  # every thread has several atomics of its own
+    return _WAVES if len(after.find(Atomic)) > 1 else 2 * _WAVES
 
 
 def settle_walk(launch: Launch, walked: Walk, slots: Mapping[Tape, Value], context: Context) -> None:
@@ -265,7 +267,7 @@ def settle_walk(launch: Launch, walked: Walk, slots: Mapping[Tape, Value], conte
         blocks = host.apply(
             "trips",
             0,
-            host.apply("mul", blocks, 1 if _ends_dearly(launch) else _WAVES),
+            host.apply("mul", blocks, _waves(launch)),
             volume(host, [host.cast(e, I64) for e in others]),
         )
     total = host.cast(walked.blocks, I64)

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from retrograde.analysis.flow import Places, is_cheap, reachable
+from retrograde.analysis.flow import reachable
 from retrograde.ir.builder import ZERO, Builder
 from retrograde.ir.core import Buffer, Const, Op, Region, Space, Tape, Value, const, regions_in
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import Access, Alloc, Apply, Atomic, Load, Loop, Offset, Opaque
+from retrograde.ir.ops import Access, Alloc, Apply, Atomic, Load, Loop
 from retrograde.ir.types import I32, I64
 from retrograde.schedule.context import Context
 from retrograde.schedule.storage import Storage, Track
 
 _MOST_LOCAL_SLOTS = 64
 _MOST_UNROLLED_SLOTS = 16
-_AHEAD = 8  # passes; as many lanes share a sector of 32 bytes
 
 
 def _lineage(track: Track | None) -> list[Track]:
@@ -108,26 +107,3 @@ def interleave(body: Region, starts: Mapping[Tape, Value], threads: Value) -> No
                 b = Builder(region, op.span)
                 op.operands[1] = b.apply("add", b.apply("mul", b.cast(op.index, I64), threads), starts[op.buffer])
             region.ops.append(op)
-
-
-def prefetch_tapes(launch: Launch) -> None:
-    """A load under a branch cannot be issued early. So once in a few passes, the lanes ask for the next few's lines."""
-    places = Places(launch.body)
-    for loop in launch.body.find(Loop):
-        loads = [op for op in loop.body.find(Load) if isinstance(op.buffer, Tape) and op.buffer.space is Space.GLOBAL]
-        loads = [op for op in loads if places.loops(op)[-1] is loop and places.around[op][-1][0] is not loop]
-        parts = reachable([op.index for op in loads], lambda v: v.op.operands if isinstance(v.op, Apply) else ())
-        addressing = [op for op in loop.body.walk() if not parts.isdisjoint(op.results)]
-        if not loads or not loop.descending or not all(map(is_cheap, addressing)) or parts & {*loop.body.params[1:]}:
-            continue
-        b = Builder(span=loop.span)
-        with b.when(b.apply("eq", b.apply("and", loop.counter, _AHEAD - 1), 0)):
-            distance = b.cast(b.apply("add", b.apply("rem", launch.thread_index[0], _AHEAD), _AHEAD), loop.counter.type)
-            mapping = {loop.counter: b.apply("max", b.apply("sub", loop.counter, distance), 0, name="ahead")}
-            b.region.ops += [op.clone(mapping) for op in addressing]
-            for op in loads:
-                place = b.add(
-                    Offset(op.buffer, b.apply("mul", mapping.get(op.index, op.index), op.type.size), 1)
-                ).result
-                b.add(Opaque("a prefetch", "rg::prefetch({0});", [place], [], "memory"))
-        loop.body.ops[:0] = b.region.ops
