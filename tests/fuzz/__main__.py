@@ -15,7 +15,7 @@ from fuzz.generator import generate
 from fuzz.quick_compiler import quick_compiler
 from fuzz.reproducer import reproducer
 from fuzz.shrinker import shrink
-from fuzz.worker import Worker, seed_range
+from fuzz.worker import PATIENCE, Worker, seed_range
 
 
 def _options():
@@ -24,6 +24,7 @@ def _options():
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--jobs", default=1, type=int)
     parser.add_argument("--seconds", default=math.inf, type=float, help="start no kernel after this long")
+    parser.add_argument("--patience", default=PATIENCE, type=float, help="seconds after which a kernel has hung")
     parser.add_argument("--with", dest="word", default="", help="only kernels whose source has this, such as pullback")
     parser.add_argument("--out", type=Path, help="a folder for a script that reproduces each fault or refusal")
     parser.add_argument("--shrink", action="store_true", help="make each such kernel small first")
@@ -53,7 +54,7 @@ def _report(kinds):
 def main():
     options, idle, start = _options(), queue.SimpleQueue(), time.monotonic()
     for _ in range(options.jobs):
-        idle.put(Worker())
+        idle.put(Worker(patience=options.patience))
 
     def examine(seed):
         if time.monotonic() - start > options.seconds or options.word not in (case := generate(seed)).source:

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import faulthandler
 import importlib
 import multiprocessing
 import os
@@ -9,7 +10,7 @@ import sys
 
 from fuzz.verdicts import Verdict
 
-_PATIENCE = 240  # seconds for one case
+PATIENCE = 240  # seconds for one case
 _M_PERTURB = -6
 _CASES = 200  # for one process, which keeps each library that it loads
 
@@ -19,7 +20,7 @@ def seed_range(text):
     return range(int(first), int(end or int(first) + 1))
 
 
-def _serve(connection, judge, environment, prepare):
+def _serve(connection, judge, environment, prepare, patience):
     os.environ.update(environment)
     if sys.platform == "linux":
         ctypes.CDLL(None).mallopt(_M_PERTURB, 190)  # fresh memory then holds large numbers, not zeros
@@ -29,14 +30,17 @@ def _serve(connection, judge, environment, prepare):
     connection.send("ready")
     with contextlib.suppress(EOFError, ConnectionError):  # the hunt has ended
         while True:
-            connection.send(check(*connection.recv()))
+            arguments = connection.recv()
+            faulthandler.dump_traceback_later(patience - 1)  # shows where a hang is
+            connection.send(check(*arguments))
+            faulthandler.cancel_dump_traceback_later()
 
 
 class Worker:
     """Each new process takes on `environment`, calls `prepare`, and then imports `check` from the module `judge`."""
 
-    def __init__(self, judge="fuzz.check", environment=(), prepare=None):
-        self.setup, self.process = (judge, environment, prepare), None
+    def __init__(self, judge="fuzz.check", environment=(), prepare=None, patience=PATIENCE):
+        self.setup, self.patience, self.process = (judge, environment, prepare, patience), patience, None
 
     def start(self):
         context = multiprocessing.get_context("spawn")
@@ -51,7 +55,7 @@ class Worker:
             self.start()
         self.connection.send(arguments)
         try:
-            verdict = self.connection.recv() if self.connection.poll(_PATIENCE) else Verdict("hang")
+            verdict = self.connection.recv() if self.connection.poll(self.patience) else Verdict("hang")
         except (EOFError, ConnectionError):
             self.process.join()
             verdict = Verdict("crash", f"exit status {self.process.exitcode}")
