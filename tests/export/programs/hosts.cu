@@ -49,13 +49,15 @@ void clamp_running(double* x, int n) {
         if (x[i - 1] < 10) x[i] *= x[i - 1];
 }
 
-__global__ void weigh(int* out, const int* in, const int* order, int by) { out[threadIdx.x] = by * in[order[threadIdx.x]]; }
+__global__ void weigh(int* out, const int* in, const int* order, int by) {
+    out[threadIdx.x] = by * in[order[threadIdx.x]];
+}
 __global__ void average(float* mean, const int* in, int n) { atomicAdd(mean, float(in[threadIdx.x]) / n); }
 
 int calls = 0;
 
 float with_integers(int* out, const int* in, const int* order, int n) {
-    int *all[3];
+    int* all[3];
     float *mean, found;
     for (int at = 0; at < 3; ++at) cudaMalloc(&all[at], 2 * sizeof(int));
     cudaMalloc(&mean, sizeof found), cudaMemset(mean, 0, sizeof found);
@@ -103,15 +105,18 @@ int main() {
     double rate = 0.05, d_rate = 0;
     for (int i = 0; i <= n; ++i) slopes[i] = slope(start[i], rate);
 
-    clad::gradient(simulate, "start, rate").execute(start.data(), weights.data, rate, n, steps, d_start.data(), &d_rate);
+    clad::gradient(simulate, "start, rate")
+        .execute(start.data(), weights.data, rate, n, steps, d_start.data(), &d_rate);
     EXPECT(d_start, slopes), EXPECT({d_rate}, {slope(rate, rate)});
     Device<double> d_rate_on_device{1};
-    const double value = simulate_grad::execute(start.data(), weights.data, rate, n, steps, again.data(), d_rate_on_device.data);
+    const double value =
+        simulate_grad::execute(start.data(), weights.data, rate, n, steps, again.data(), d_rate_on_device.data);
     EXPECT(again, slopes), EXPECT(d_rate_on_device, {1 + d_rate});
     EXPECT({value}, {simulate(start.data(), weights.data, rate, n, steps)});
 
     Device<float> y{0, 0}, x{2, 3}, d_y{1, 10}, d_x{0, 0};
-    EXPECT_ERROR("the result of atomicAdd depends on the order", on_device_grad::execute(y.data, x.data, true, d_y.data, d_x.data));
+    EXPECT_ERROR("the result of atomicAdd depends on the order",
+                 on_device_grad::execute(y.data, x.data, true, d_y.data, d_x.data));
     on_device_grad::execute(y.data, x.data, false, d_y.data, d_x.data);
     EXPECT(y, {4, 9}), EXPECT(d_y, {0, 0}), EXPECT(d_x, {4, 60});
     float on_host[2] = {};
@@ -131,7 +136,8 @@ int main() {
     // The result is n * (in[0] + in[1]), and out[i] is 3 * n * in[order[i]].
     int out[2] = {}, in[] = {5, 7}, order[] = {1, 0}, d_out[] = {1, 10}, d_in[2] = {}, d_order[2] = {}, d_n = 0;
     clad::gradient(with_integers).execute(out, in, order, 2, d_out, d_in, d_order, &d_n);
-    EXPECT({1. * out[0], 1. * d_out[0], 1. * d_in[0], 1. * d_in[1], 1. * d_order[0], 1. * d_n, 1. * calls}, {42, 0, 62, 8, 0, 183, 1});
+    EXPECT({1. * out[0], 1. * d_out[0], 1. * d_in[0], 1. * d_in[1], 1. * d_order[0], 1. * d_n, 1. * calls},
+           {42, 0, 62, 8, 0, 183, 1});
 
     float sides[] = {3, 4}, d_sides[2] = {};
     Row d_row = {d_sides, 0};

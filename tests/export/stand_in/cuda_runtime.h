@@ -34,24 +34,56 @@ struct dim3 {
     unsigned x, y, z;
     constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
 };
-struct alignas(8) float2 { float x, y; };
-struct float3 { float x, y, z; };
-struct alignas(16) float4 { float x, y, z, w; };
+struct alignas(8) float2 {
+    float x, y;
+};
+struct float3 {
+    float x, y, z;
+};
+struct alignas(16) float4 {
+    float x, y, z, w;
+};
 inline float2 make_float2(float x, float y) { return {x, y}; }
 
 #define CUDART_VERSION 13000
 enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorMemoryAllocation };
-enum cudaMemcpyKind { cudaMemcpyHostToHost, cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice, cudaMemcpyDefault };
-enum cudaDeviceAttr { cudaDevAttrPageableMemoryAccess = 0, cudaDevAttrMultiProcessorCount = 2, cudaDevAttrMaxSharedMemoryPerBlockOptin = 227 << 10 };
+enum cudaMemcpyKind {
+    cudaMemcpyHostToHost,
+    cudaMemcpyHostToDevice,
+    cudaMemcpyDeviceToHost,
+    cudaMemcpyDeviceToDevice,
+    cudaMemcpyDefault
+};
+enum cudaDeviceAttr {
+    cudaDevAttrPageableMemoryAccess = 0,
+    cudaDevAttrMultiProcessorCount = 2,
+    cudaDevAttrMaxSharedMemoryPerBlockOptin = 227 << 10
+};
 enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone };
 enum cudaStreamCaptureMode { cudaStreamCaptureModeRelaxed };
 enum cudaMemoryType { cudaMemoryTypeUnregistered, cudaMemoryTypeDevice };
-enum { cudaEnableDefault, cudaFuncAttributeMaxDynamicSharedMemorySize, cudaMemAllocationTypePinned, cudaMemLocationTypeDevice, cudaMemPoolAttrReleaseThreshold };
+enum {
+    cudaEnableDefault,
+    cudaFuncAttributeMaxDynamicSharedMemorySize,
+    cudaMemAllocationTypePinned,
+    cudaMemLocationTypeDevice,
+    cudaMemPoolAttrReleaseThreshold
+};
 using cudaStream_t = struct CUstream_st*;
 using cudaMemPool_t = struct CUmemPoolHandle_st*;
-struct cudaFuncAttributes { size_t sharedSizeBytes = 0; int maxDynamicSharedSizeBytes = 48 << 10; };
-struct cudaMemPoolProps { int allocType; struct { int type, id; } location; };
-struct cudaPointerAttributes { cudaMemoryType type; };
+struct cudaFuncAttributes {
+    size_t sharedSizeBytes = 0;
+    int maxDynamicSharedSizeBytes = 48 << 10;
+};
+struct cudaMemPoolProps {
+    int allocType;
+    struct {
+        int type, id;
+    } location;
+};
+struct cudaPointerAttributes {
+    cudaMemoryType type;
+};
 
 namespace stand_in {
 
@@ -90,9 +122,12 @@ template <class Thread>
 static cudaError_t run(dim3 grid, dim3 block, size_t shared, const Thread& thread) {
     if (!grid.x || !grid.y || !grid.z || block.x * block.y * block.z - 1 >= 1024) return cudaErrorInvalidValue;
     const rg::Kernel kernel = {[] { return &rg::context; }, [](const void* call) { (*(const Thread*)call)(); }};
-    Launch launch = {&kernel, &thread, nullptr, {grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, unsigned(shared), 2, 7, true};
+    Launch launch = {&kernel, &thread, nullptr, {grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, unsigned(shared),
+                     2,       7,       true};
     // The scheduler takes all of a thread's own storage for shared memory.
-    std::thread([&] { if (const char* failure = rg_launch(&launch)) die(failure); }).join();
+    std::thread([&] {
+        if (const char* failure = rg_launch(&launch)) die(failure);
+    }).join();
     return cudaSuccess;
 }
 
@@ -100,9 +135,12 @@ static cudaError_t run(dim3 grid, dim3 block, size_t shared, const Thread& threa
 struct Shape {
     dim3 grid, block;
     size_t shared;
-    Shape(dim3 grid, dim3 block, size_t shared = 0, cudaStream_t = nullptr) : grid(grid), block(block), shared(shared) {}
+    Shape(dim3 grid, dim3 block, size_t shared = 0, cudaStream_t = nullptr)
+        : grid(grid), block(block), shared(shared) {}
     template <class... Arguments>
-    auto operator()(Arguments... arguments) const { return std::pair(*this, std::tuple(arguments...)); }
+    auto operator()(Arguments... arguments) const {
+        return std::pair(*this, std::tuple(arguments...));
+    }
 };
 
 template <class... Parameters, class Arguments>
@@ -111,18 +149,23 @@ static void operator|(void (*kernel)(Parameters...), std::pair<Shape, Arguments>
 }
 
 template <class... Parameters, size_t... at>
-void call(void (*kernel)(Parameters...), void** arguments, std::index_sequence<at...>) { kernel(*(Parameters*)arguments[at]...); }
+void call(void (*kernel)(Parameters...), void** arguments, std::index_sequence<at...>) {
+    kernel(*(Parameters*)arguments[at]...);
+}
 
 inline int query_range(unsigned, int*, void** answers, unsigned long long address) {
-    if (const auto* block = heap.holding((void*)address)) *(const char**)answers[0] = block->first, *(size_t*)answers[1] = block->second;
+    if (const auto* block = heap.holding((void*)address))
+        *(const char**)answers[0] = block->first, *(size_t*)answers[1] = block->second;
     return 0;
 }
 
 }  // namespace stand_in
 
 template <class... Parameters>
-static cudaError_t cudaLaunchKernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, void** arguments, size_t shared, cudaStream_t) {
-    return stand_in::run(grid, block, shared, [&] { stand_in::call(kernel, arguments, std::index_sequence_for<Parameters...>()); });
+static cudaError_t cudaLaunchKernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, void** arguments,
+                                    size_t shared, cudaStream_t) {
+    return stand_in::run(grid, block, shared,
+                         [&] { stand_in::call(kernel, arguments, std::index_sequence_for<Parameters...>()); });
 }
 
 template <class T>
@@ -152,27 +195,61 @@ inline cudaError_t cudaMemset(void* target, int value, size_t bytes) {
     return cudaSuccess;
 }
 
-template <class T> cudaError_t cudaMallocManaged(T** address, size_t bytes) { return cudaMalloc(address, bytes); }
-inline cudaError_t cudaMallocFromPoolAsync(void** address, size_t bytes, cudaMemPool_t, cudaStream_t) { return cudaMalloc(address, bytes); }
+template <class T>
+cudaError_t cudaMallocManaged(T** address, size_t bytes) {
+    return cudaMalloc(address, bytes);
+}
+inline cudaError_t cudaMallocFromPoolAsync(void** address, size_t bytes, cudaMemPool_t, cudaStream_t) {
+    return cudaMalloc(address, bytes);
+}
 inline cudaError_t cudaFreeAsync(void* address, cudaStream_t) { return cudaFree(address); }
-inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t = 0) { return cudaMemcpy(to, from, bytes, kind); }
-inline cudaError_t cudaMemsetAsync(void* target, int value, size_t bytes, cudaStream_t = 0) { return cudaMemset(target, value, bytes); }
-template <class T> cudaError_t cudaMemcpyToSymbol(T& symbol, const void* source, size_t bytes) { return memcpy(&symbol, source, bytes), cudaSuccess; }
-template <class T> cudaError_t cudaGetSymbolAddress(void** address, const T& symbol) { return *address = (void*)&symbol, cudaSuccess; }
+inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t = 0) {
+    return cudaMemcpy(to, from, bytes, kind);
+}
+inline cudaError_t cudaMemsetAsync(void* target, int value, size_t bytes, cudaStream_t = 0) {
+    return cudaMemset(target, value, bytes);
+}
+template <class T>
+cudaError_t cudaMemcpyToSymbol(T& symbol, const void* source, size_t bytes) {
+    return memcpy(&symbol, source, bytes), cudaSuccess;
+}
+template <class T>
+cudaError_t cudaGetSymbolAddress(void** address, const T& symbol) {
+    return *address = (void*)&symbol, cudaSuccess;
+}
 
 inline cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* found, const void* address) {
-    return found->type = stand_in::heap.holding(address) ? cudaMemoryTypeDevice : cudaMemoryTypeUnregistered, cudaSuccess;
+    return found->type = stand_in::heap.holding(address) ? cudaMemoryTypeDevice : cudaMemoryTypeUnregistered,
+           cudaSuccess;
 }
-inline cudaError_t cudaGetDriverEntryPointByVersion(const char*, void** found, int, int) { return *found = (void*)stand_in::query_range, cudaSuccess; }
+inline cudaError_t cudaGetDriverEntryPointByVersion(const char*, void** found, int, int) {
+    return *found = (void*)stand_in::query_range, cudaSuccess;
+}
 inline cudaError_t cudaMemGetInfo(size_t* free, size_t* total) { return *free = *total = 1ull << 32, cudaSuccess; }
 inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
 inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int) { return *value = which, cudaSuccess; }
-inline cudaError_t cudaStreamCreate(cudaStream_t* stream) { return *stream = (cudaStream_t)&stand_in::heap, cudaSuccess; }
-template <class F> cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* each, F*, int, size_t) { return *each = 1, cudaSuccess; }
+inline cudaError_t cudaStreamCreate(cudaStream_t* stream) {
+    return *stream = (cudaStream_t)&stand_in::heap, cudaSuccess;
+}
+template <class F>
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* each, F*, int, size_t) {
+    return *each = 1, cudaSuccess;
+}
 inline const char* cudaGetErrorString(cudaError_t status) { return status ? "an error" : "no error"; }
 
-#define SUCCEEDS(name) template <class... Any> cudaError_t name(Any...) { return cudaSuccess; }
-SUCCEEDS(cudaDeviceSynchronize) SUCCEEDS(cudaStreamSynchronize) SUCCEEDS(cudaStreamDestroy) SUCCEEDS(cudaGetLastError)
-SUCCEEDS(cudaStreamIsCapturing) SUCCEEDS(cudaThreadExchangeStreamCaptureMode) SUCCEEDS(cudaMemPoolCreate)
-SUCCEEDS(cudaMemPoolSetAttribute) SUCCEEDS(cudaFuncGetAttributes) SUCCEEDS(cudaFuncSetAttribute)
+#define SUCCEEDS(name) \
+    template <class... Any> \
+    cudaError_t name(Any...) { \
+        return cudaSuccess; \
+    }
+SUCCEEDS(cudaDeviceSynchronize)
+SUCCEEDS(cudaStreamSynchronize)
+SUCCEEDS(cudaStreamDestroy)
+SUCCEEDS(cudaGetLastError)
+SUCCEEDS(cudaStreamIsCapturing)
+SUCCEEDS(cudaThreadExchangeStreamCaptureMode)
+SUCCEEDS(cudaMemPoolCreate)
+SUCCEEDS(cudaMemPoolSetAttribute)
+SUCCEEDS(cudaFuncGetAttributes)
+SUCCEEDS(cudaFuncSetAttribute)
 #undef SUCCEEDS

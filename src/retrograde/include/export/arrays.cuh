@@ -54,7 +54,9 @@ struct Memory {
         : data((char*)pointer), first(0), end(bytes), exact(true) {}
 
     template <class Element>
-    RG_ANYWHERE operator Element*() const { return (Element*)data; }
+    RG_ANYWHERE operator Element*() const {
+        return (Element*)data;
+    }
 
     RG_ANYWHERE Memory part(long long offset, long long bytes) const { return {data ? data + offset : data, bytes}; }
     RG_ANYWHERE bool aligned() const { return (size_t)data % 16 == 0; }
@@ -73,7 +75,9 @@ struct Object {
     unsigned char bytes[size];
 
     template <class Given, class = std::enable_if_t<sizeof(Given) == size && !std::is_scalar_v<Given>>>
-    RG_ANYWHERE Object(const Given& object) { memcpy(bytes, &object, size); }
+    RG_ANYWHERE Object(const Given& object) {
+        memcpy(bytes, &object, size);
+    }
 };
 
 template <class Value>
@@ -132,7 +136,7 @@ struct Use {
 };
 
 class Uses {
-  public:
+public:
     template <int length>
     RG_ANYWHERE Uses(const char* function, Use (&uses)[length]) : function(function), uses(uses), count(length) {}
 
@@ -141,7 +145,8 @@ class Uses {
             if (!use.adjoint) continue;
             if (use.array && !use.array->data) *use.adjoint = {};
             else if (!use.adjoint->data) fail(function, "the adjoint of '%s' is a null pointer", use.name);
-            else if (use.array && use.array->exact && !use.adjoint->exact) *use.adjoint = use.adjoint->part(0, use.array->end);
+            else if (use.array && use.array->exact && !use.adjoint->exact)
+                *use.adjoint = use.adjoint->part(0, use.array->end);
         }
     }
 
@@ -160,17 +165,20 @@ class Uses {
     // Refuses the overlaps that would change a gradient. False if adjoints overlap, so that all sums must be atomic.
     RG_ANYWHERE bool apart() const {
         for (const Use& use : *this)
-            if (use.array && use.adjoint && use.array->measured() && use.array->data && use.adjoint->end < use.array->end)
-                fail(function, "the adjoint of '%s' has %lld bytes, and needs %lld", use.name, use.adjoint->end, use.array->end);
+            if (use.array && use.adjoint && use.array->measured() && use.array->data &&
+                use.adjoint->end < use.array->end)
+                fail(function, "the adjoint of '%s' has %lld bytes, and needs %lld", use.name, use.adjoint->end,
+                     use.array->end);
         bool apart = true;
         for_overlaps([&](const Use& a, int a_side, const Use& b, int b_side) {
             const char *owner = "the adjoint of ", *a_owner = a_side ? owner : "", *b_owner = b_side ? owner : "";
             if (a_side && b_side && !(a.roles | b.roles)) apart = false;
             else if (a_side || b_side)
-                fail(function, "%s'%s' overlaps %s'%s': give each adjoint memory of its own", a_owner, a.name, b_owner, b.name);
+                fail(function, "%s'%s' overlaps %s'%s': give each adjoint memory of its own", a_owner, a.name, b_owner,
+                     b.name);
             else
-                fail(function, "'%s' overlaps '%s', and '%s' is written: to differentiate, pass them apart", a.name, b.name,
-                     a.roles & WRITTEN ? a.name : b.name);
+                fail(function, "'%s' overlaps '%s', and '%s' is written: to differentiate, pass them apart", a.name,
+                     b.name, a.roles & WRITTEN ? a.name : b.name);
         });
         return apart;
     }
@@ -206,7 +214,7 @@ class Uses {
 
     const char* const function;
 
-  private:
+private:
     template <class Visit>
     RG_ANYWHERE void for_overlaps(Visit visit) const {
         for (int one = 0; one < 2 * count; ++one)

@@ -28,7 +28,10 @@ struct Site {
 
 inline Launch shape_of(const host::Launch& launch) {
     const host::Shape& shape = launch.shape;
-    return {{shape.grid[0], shape.grid[1], shape.grid[2]}, {shape.block[0], shape.block[1], shape.block[2]}, size_t(shape.shared), nullptr};
+    return {{shape.grid[0], shape.grid[1], shape.grid[2]},
+            {shape.block[0], shape.block[1], shape.block[2]},
+            size_t(shape.shared),
+            nullptr};
 }
 
 inline Memory array_of(const host::Argument& argument) {
@@ -45,8 +48,9 @@ __global__ void add_adjoints(Number* to, const Number* from, Size count) {
 
 // All its work goes to the default stream. `kernels` is null for a function that leaves the GPU alone.
 class Call final : host::Backend {
-  public:
-    Call(const char* function, const Kernel* kernels, const Site* sites) : function(function), kernels(kernels), sites(sites) {}
+public:
+    Call(const char* function, const Kernel* kernels, const Site* sites)
+        : function(function), kernels(kernels), sites(sites) {}
 
     template <class Number>
     void scalar(const char* name, Number value) {
@@ -63,17 +67,21 @@ class Call final : host::Backend {
         afterwards.push_back([this, adjoint, at = inputs.size() - 1] {
             const bool on_device = space_of(adjoint.data) == host::Space::device;
             Stored sum;
-            on_device ? copy(&sum, adjoint.data, sizeof sum, host::Direction::to_host) : (void)memcpy(&sum, adjoint.data, sizeof sum);
+            on_device ? copy(&sum, adjoint.data, sizeof sum, host::Direction::to_host)
+                      : (void)memcpy(&sum, adjoint.data, sizeof sum);
             using Wide = std::conditional_t<std::is_class_v<Number>, float, double>;
             sum = Stored(Wide(sum) + inputs[at].gradient);
-            on_device ? copy(adjoint.data, &sum, sizeof sum, host::Direction::to_device) : (void)memcpy(adjoint.data, &sum, sizeof sum);
+            on_device ? copy(adjoint.data, &sum, sizeof sum, host::Direction::to_device)
+                      : (void)memcpy(adjoint.data, &sum, sizeof sum);
         });
     }
 
     void array(const char* name, Memory array, Contents contents) {
         host::Input input = {name, host::bits(array.data), room_behind(array)};
-        input.is_pointer = true, input.floats = contents.types, input.has_integers = contents.has_integers, input.space = space_of(array.data);
-        if (Memory whole = array.data; input.space != host::Space::host && locate(function, whole)) input.may_free = !whole.first;
+        input.is_pointer = true, input.floats = contents.types, input.has_integers = contents.has_integers,
+        input.space = space_of(array.data);
+        if (Memory whole = array.data; input.space != host::Space::host && locate(function, whole))
+            input.may_free = !whole.first;
         inputs.push_back(input);
     }
 
@@ -85,7 +93,8 @@ class Call final : host::Backend {
         if ((space_of(adjoint.data) == host::Space::device) != (input.space == host::Space::device))
             fail(function, "'%s' and its adjoint must both be on the GPU, or both on the host", name);
         if (array.exact && room_behind(adjoint) < input.size)
-            fail(function, "the adjoint of '%s' has %lld bytes, and needs %lld", name, room_behind(adjoint), input.size);
+            fail(function, "the adjoint of '%s' has %lld bytes, and needs %lld", name, room_behind(adjoint),
+                 input.size);
         input.named = true, input.adjoint = adjoint.data, input.size = std::min(input.size, room_behind(adjoint));
         adjoints.push_back({adjoint.data, adjoint.exact ? adjoint.end : 1});
     }
@@ -120,24 +129,27 @@ class Call final : host::Backend {
         return result;
     }
 
-  private:
+private:
     static host::Space space_of(const void* pointer) {
         cudaPointerAttributes place;
         if (!pointer) return host::Space::host;
         if (cudaPointerGetAttributes(&place, pointer) != cudaSuccess) return cudaGetLastError(), host::Space::host;
         return place.type == cudaMemoryTypeUnregistered ? host::Space::host
-               : place.type == cudaMemoryTypeDevice ? host::Space::device : host::Space::both;
+               : place.type == cudaMemoryTypeDevice     ? host::Space::device
+                                                        : host::Space::both;
     }
 
     Size room_behind(Memory memory) const {
-        return memory.exact || (space_of(memory.data) != host::Space::host && locate(function, memory)) ? memory.end : host::FAR;
+        return memory.exact || (space_of(memory.data) != host::Space::host && locate(function, memory)) ? memory.end
+                                                                                                        : host::FAR;
     }
 
     // An array ends where an adjoint starts, and its adjoint where an array does.
     void keep_apart() {
         const auto clip = [&](host::Input& input, const void* start, const void* other) {
             const Size gap = host::bits(other) - host::bits(start);
-            if (!gap) fail(function, "an adjoint overlaps an array at '%s': give each adjoint memory of its own", input.name);
+            if (!gap)
+                fail(function, "an adjoint overlaps an array at '%s': give each adjoint memory of its own", input.name);
             if (gap > 0 && input.size != host::FAR) input.size = std::min(input.size, gap);
         };
         for (host::Input& input : inputs) {
@@ -147,21 +159,28 @@ class Call final : host::Backend {
                 if (!input.named || !other.is_pointer || !other.value) continue;
                 clip(input, input.adjoint, (void*)other.value);
                 if (other.adjoint == input.adjoint && other.value != input.value)
-                    fail(function, "'%s' and '%s' have one adjoint: give each memory of its own", input.name, other.name);
+                    fail(function, "'%s' and '%s' have one adjoint: give each memory of its own", input.name,
+                         other.name);
             }
         }
     }
 
     void* allocate(Size bytes) override { return *scratch.insert(rg::allocate(function, bytes, nullptr)).first; }
-    void release(void* address) override { scratch.erase(address) ? cudaFreeAsync(address, nullptr) : cudaFree(address); }
+    void release(void* address) override {
+        scratch.erase(address) ? cudaFreeAsync(address, nullptr) : cudaFree(address);
+    }
     void synchronize() override { check(function, cudaDeviceSynchronize(), "in a kernel"); }
-    void fill(void* to, int byte, Size bytes) override { check(function, cudaMemsetAsync(to, byte, bytes), "to fill an array"); }
+    void fill(void* to, int byte, Size bytes) override {
+        check(function, cudaMemsetAsync(to, byte, bytes), "to fill an array");
+    }
     void launch(const host::Launch& launch) override { kernels[launch.kernel].launch(launch); }
     void pull_back(const host::Launch& launch) override { kernels[launch.kernel].pull_back(launch); }
 
     void copy(void* to, const void* from, Size bytes, host::Direction direction) override {
         const bool waits = direction != host::Direction::within_device;
-        check(function, waits ? cudaMemcpy(to, from, bytes, cudaMemcpyDefault) : cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault),
+        check(function,
+              waits ? cudaMemcpy(to, from, bytes, cudaMemcpyDefault)
+                    : cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault),
               "to copy an array");
     }
 
@@ -169,7 +188,11 @@ class Call final : host::Backend {
     void add_as(void* to, const void* from, Size bytes) {
         Size count = bytes / sizeof(Number);
         void* arguments[] = {&to, &from, &count};
-        if (count) check(function, cudaLaunchKernel(add_adjoints<Number, Sum>, dim3((count + 255) / 256), dim3(256), arguments, 0, nullptr), "to add adjoints");
+        if (count)
+            check(function,
+                  cudaLaunchKernel(add_adjoints<Number, Sum>, dim3((count + 255) / 256), dim3(256), arguments, 0,
+                                   nullptr),
+                  "to add adjoints");
     }
 
     void add(void* to, const void* from, Size bytes, host::Floats type) override {

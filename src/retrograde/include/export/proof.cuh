@@ -138,7 +138,8 @@ struct Space {
     }
 
     bool defined(const Form& form) const {
-        return !form.huge && std::all_of(form.terms.begin(), form.terms.end(), [&](auto& t) { return ranges.count(t.first); });
+        return !form.huge &&
+               std::all_of(form.terms.begin(), form.terms.end(), [&](auto& t) { return ranges.count(t.first); });
     }
 
     Range interval(const Form& form) const {
@@ -176,7 +177,8 @@ struct Space {
             known &= holds(step.provided);
         } else if (divisor > 0 && low >= 0 && defined(dividend) && holds(step.provided)) {
             ranges[step.quotient] = {low / divisor, high / divisor};
-            ranges[step.quotient + 1] = dividend.terms.empty() ? Range{low % divisor, low % divisor} : Range{0, divisor - 1};
+            ranges[step.quotient + 1] =
+                dividend.terms.empty() ? Range{low % divisor, low % divisor} : Range{0, divisor - 1};
             divisions.push_back({step.quotient, dividend.terms, dividend.constant, divisor});
         }
     }
@@ -192,13 +194,18 @@ struct Space {
             unit.terms[variable] = factor / size;
             digits.push_back({magnitude(factor / size), ranges[variable].second - ranges[variable].first, true});
         }
-        const auto times = [&](const Form& form) { return form.factor(group.begin()->first) / unit.terms.begin()->second; };
+        const auto times = [&](const Form& form) {
+            return form.factor(group.begin()->first) / unit.terms.begin()->second;
+        };
         const auto multiple = [&](const Form& form) {
-            return std::all_of(unit.terms.begin(), unit.terms.end(), [&](auto& t) { return form.factor(t.first) == times(form) * t.second; });
+            return std::all_of(unit.terms.begin(), unit.terms.end(),
+                               [&](auto& t) { return form.factor(t.first) == times(form) * t.second; });
         };
         forms.push_back(&index);
-        if (!std::all_of(forms.begin(), forms.end(), [&](Form* form) { return multiple(*form); }) || !distinct(digits)) return false;
-        guards.erase(std::remove_if(guards.begin(), guards.end(), [&](Form& guard) { return !multiple(guard); }), guards.end());
+        if (!std::all_of(forms.begin(), forms.end(), [&](Form* form) { return multiple(*form); }) || !distinct(digits))
+            return false;
+        guards.erase(std::remove_if(guards.begin(), guards.end(), [&](Form& guard) { return !multiple(guard); }),
+                     guards.end());
         for (Form& guard : guards) forms.push_back(&guard);
         for (Form* form : forms) {
             form->set(into, times(*form));
@@ -217,7 +224,8 @@ struct Space {
     void settle() {
         for (const Form& guard : guards)
             if (guard.terms.size() == 1) tighten(guard);
-        guards.erase(std::remove_if(guards.begin(), guards.end(), [&](Form& g) { return interval(g).first >= 0; }), guards.end());
+        guards.erase(std::remove_if(guards.begin(), guards.end(), [&](Form& g) { return interval(g).first >= 0; }),
+                     guards.end());
     }
 
     // Changes variables until they are independent digits. Says whether it could.
@@ -225,7 +233,8 @@ struct Space {
         settle();
         const int count = int(divisions.size());
         std::vector<Form> dividends(count);
-        for (int at = 0; at < count; ++at) std::tie(std::ignore, dividends[at].terms, dividends[at].constant, std::ignore) = divisions[at];
+        for (int at = 0; at < count; ++at)
+            std::tie(std::ignore, dividends[at].terms, dividends[at].constant, std::ignore) = divisions[at];
         for (int at = 0; at < count; ++at) {
             const int quotient = std::get<0>(divisions[at]), merged = -2 - at;
             const Wide divisor = std::get<3>(divisions[at]);
@@ -251,7 +260,8 @@ struct Space {
             settle();
         }
         while (!guards.empty()) {
-            const auto guard = std::min_element(guards.begin(), guards.end(), [](auto& a, auto& b) { return a.terms.size() < b.terms.size(); });
+            const auto guard = std::min_element(guards.begin(), guards.end(),
+                                                [](auto& a, auto& b) { return a.terms.size() < b.terms.size(); });
             const int into = std::min(-1 - count, ranges.empty() ? 0 : ranges.begin()->first) - 1;
             if (guard->terms.size() < 2 || !merge(guard->terms, into, {})) guards.erase(guard);
         }
@@ -262,7 +272,8 @@ struct Space {
     void weaken(const Space& other) {
         std::map<Terms, Wide> weakest;
         for (const Form& guard : other.guards) weakest[guard.terms] = guard.constant;
-        guards.erase(std::remove_if(guards.begin(), guards.end(), [&](Form& g) { return !weakest.count(g.terms); }), guards.end());
+        guards.erase(std::remove_if(guards.begin(), guards.end(), [&](Form& g) { return !weakest.count(g.terms); }),
+                     guards.end());
         for (Form& guard : guards) guard.constant = std::max(guard.constant, weakest[guard.terms]);
         for (const auto& [variable, range] : other.ranges) {
             Range& own = ranges.emplace(variable, range).first->second;
@@ -271,11 +282,13 @@ struct Space {
     }
 
     bool excludes(const Space& other) const {
-        return std::any_of(arms.begin(), arms.end(), [&](auto& arm) { return other.arms.count({arm.first, 1 - arm.second}); });
+        return std::any_of(arms.begin(), arms.end(),
+                           [&](auto& arm) { return other.arms.count({arm.first, 1 - arm.second}); });
     }
 };
 
-// Each element is reached by: one thread; one pass of one thread; one execution of one access. Or no address wraps round.
+// Each element is reached by: one thread; one pass of one thread; one execution of one access. Or no address wraps
+// round.
 enum Claim { OWNED, IN_STEP, ONCE, PLAIN };
 
 // Finds the first and last element of accesses that differ only by constants, if they keep apart as `claim` says.
@@ -295,7 +308,8 @@ inline bool span_of(Claim claim, std::vector<Space>& spaces, Range& span) {
     stride = stride ? stride : 1;
     std::vector<Digit> digits = {{stride, (highest - lowest) / stride, claim != OWNED}};
     for (const auto& [variable, range] : joint.ranges)
-        digits.push_back({magnitude(joint.index.factor(variable)), range.second - range.first, claim != OWNED || joint.threads.count(variable)});
+        digits.push_back({magnitude(joint.index.factor(variable)), range.second - range.first,
+                          claim != OWNED || joint.threads.count(variable)});
     span = joint.interval(joint.index);
     span = {span.first + lowest, span.second + highest};
     return distinct(digits);

@@ -60,13 +60,15 @@ inline void* allocate(const char* function, long long bytes, cudaStream_t stream
     return address;
 }
 
-// Bounds an array by its allocation, if CUDA knows of one. The driver is asked through the runtime, so nothing links it.
+// Bounds an array by its allocation, if CUDA knows of one. The driver is asked through the runtime, so nothing links
+// it.
 inline bool locate(const char* function, Memory& memory) {
     using Query = int (*)(unsigned, int*, void**, unsigned long long);
     static const Query query = [function] {
         void* found = nullptr;
 #if CUDART_VERSION >= 12050
-        check(function, cudaGetDriverEntryPointByVersion("cuPointerGetAttributes", &found, 12000, cudaEnableDefault), "to start");
+        check(function, cudaGetDriverEntryPointByVersion("cuPointerGetAttributes", &found, 12000, cudaEnableDefault),
+              "to start");
 #else
         check(function, cudaGetDriverEntryPoint("cuPointerGetAttributes", &found, cudaEnableDefault), "to start");
 #endif
@@ -95,12 +97,13 @@ inline void* pointer_in(const char* function, Memory adjoint, size_t offset) {
     if (cudaPointerGetAttributes(&place, adjoint.data) != cudaSuccess || place.type != cudaMemoryTypeDevice)
         return field<void*>(adjoint.data, offset);
     void* pointer = nullptr;
-    check(function, cudaMemcpy(&pointer, adjoint.data + offset, sizeof pointer, cudaMemcpyDefault), "to read an adjoint");
+    check(function, cudaMemcpy(&pointer, adjoint.data + offset, sizeof pointer, cudaMemcpyDefault),
+          "to read an adjoint");
     return pointer;
 }
 
 class Run : public Uses {
-  public:
+public:
     static constexpr int SLOTS = 128;  // over which the threads of a measuring kernel spread their records
 
     template <int length>
@@ -125,7 +128,8 @@ class Run : public Uses {
                 if (!memory || !memory->data || (use.array && memory->exact) || locate(function, *memory)) continue;
                 // A graph's own memory has no allocation yet.
                 if (!attribute(function, cudaDevAttrPageableMemoryAccess) && !is_capturing())
-                    fail(function, "%s'%s' does not point to memory that the GPU can reach", side ? "the adjoint of " : "", use.name);
+                    fail(function, "%s'%s' does not point to memory that the GPU can reach",
+                         side ? "the adjoint of " : "", use.name);
             }
     }
 
@@ -143,7 +147,8 @@ class Run : public Uses {
     }
 
     void copy(Memory target, Memory source, long long bytes) {
-        if (bytes) check(cudaMemcpyAsync(target.data, source.data, bytes, cudaMemcpyDefault, stream), "to copy an array");
+        if (bytes)
+            check(cudaMemcpyAsync(target.data, source.data, bytes, cudaMemcpyDefault, stream), "to copy an array");
     }
 
     // A copy of all that may lie behind a pointer.
@@ -166,7 +171,8 @@ class Run : public Uses {
     // Runs `measuring`, which records how far the kernel reaches into each of `arrays` arrays.
     template <class Measuring>
     void measure(int arrays, Measuring measuring) {
-        const char* const reason = "its arrays must be measured first, unless they are passed as rg::sized(pointer, count)";
+        const char* const reason =
+            "its arrays must be measured first, unless they are passed as rg::sized(pointer, count)";
         refuse_capture(reason);
         std::vector<long long> records(2 * SLOTS * arrays);
         const long long bytes = records.size() * sizeof records[0];
@@ -195,7 +201,7 @@ class Run : public Uses {
         check(cudaLaunchKernel(kernel, grid, block, addresses, shared, stream), "to launch a kernel");
     }
 
-  private:
+private:
     void check(cudaError_t status, const char* purpose) const { rg::check(function, status, purpose); }
 
     bool is_capturing() const {
@@ -221,8 +227,10 @@ class Run : public Uses {
         check(cudaFuncGetAttributes(&known, kernel), "to describe a kernel");
         if (shared <= known.maxDynamicSharedSizeBytes) return;
         const int most = attribute(function, cudaDevAttrMaxSharedMemoryPerBlockOptin) - int(known.sharedSizeBytes);
-        if (shared > most) fail(function, "it needs %lld bytes of dynamic shared memory, but only %d fit", shared, most);
-        check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most), "to allow shared memory");
+        if (shared > most)
+            fail(function, "it needs %lld bytes of dynamic shared memory, but only %d fit", shared, most);
+        check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most),
+              "to allow shared memory");
     }
 
     const cudaStream_t stream;

@@ -23,7 +23,7 @@ struct Thread {
 };
 
 class Run : public Uses {
-  public:
+public:
     template <int length>
     RG_ANYWHERE Run(const char* function, const Launch&, Use (&uses)[length]) : Uses(function, uses) {}
 
@@ -55,18 +55,21 @@ class Run : public Uses {
     }
 
     template <class Value>
-    RG_ANYWHERE Value read(Memory source, long long index) { return ((Value*)source.data)[index]; }
+    RG_ANYWHERE Value read(Memory source, long long index) {
+        return ((Value*)source.data)[index];
+    }
 
     RG_ANYWHERE long long resident(int, long long) { return 1; }
 
-  private:
+private:
     void** latest = nullptr;  // each block of scratch starts with the address of the one before
 };
 
 // These hide CUDA's own, which serve neither the host nor a thread's local variables.
 
 #ifdef __CUDA_ARCH__
-#define RG_IF_SHARED(address, atomic) if (!__isLocal(address)) return atomic
+#define RG_IF_SHARED(address, atomic) \
+    if (!__isLocal(address)) return atomic
 #define RG_ON_DEVICE(value) return value
 #else
 #define RG_IF_SHARED(address, atomic)
@@ -94,8 +97,12 @@ RG_ATOMIC(atomicMax, old < value ? value : old)
     }
 #pragma nv_diagnostic push
 #pragma nv_diag_suppress code_is_unreachable
-RG_ROUNDED(__fadd_rn, float, +) RG_ROUNDED(__fsub_rn, float, -) RG_ROUNDED(__fmul_rn, float, *)
-RG_ROUNDED(__dadd_rn, double, +) RG_ROUNDED(__dsub_rn, double, -) RG_ROUNDED(__dmul_rn, double, *)
+RG_ROUNDED(__fadd_rn, float, +)
+RG_ROUNDED(__fsub_rn, float, -)
+RG_ROUNDED(__fmul_rn, float, *)
+RG_ROUNDED(__dadd_rn, double, +)
+RG_ROUNDED(__dsub_rn, double, -)
+RG_ROUNDED(__dmul_rn, double, *)
 #pragma nv_diagnostic pop
 
 RG_ANYWHERE float __uint_as_float(unsigned bits) { return field<float>(&bits, 0); }

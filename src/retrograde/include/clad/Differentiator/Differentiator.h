@@ -34,7 +34,9 @@ RG_ANYWHERE constexpr int scalar_code() {
 }
 
 template <class Pointee>
-RG_ANYWHERE Adjoint adjoint(Pointee* pointer) { return {pointer, scalar_code<Pointee>()}; }
+RG_ANYWHERE Adjoint adjoint(Pointee* pointer) {
+    return {pointer, scalar_code<Pointee>()};
+}
 RG_ANYWHERE Adjoint adjoint(std::nullptr_t) { return {}; }
 
 template <class Wanted>
@@ -102,8 +104,9 @@ enum opts : unsigned { enable_tbr, disable_tbr, enable_va, disable_va, enable_ua
 
 template <class Result, class... Parameters>
 class Gradient {
-  public:
-    RG_ANYWHERE Gradient(Result (*function)(Parameters...), rg::dispatch::Entry entry) : function(function), entry(entry) {}
+public:
+    RG_ANYWHERE Gradient(Result (*function)(Parameters...), rg::dispatch::Entry entry)
+        : function(function), entry(entry) {}
 
     template <class... Given>
     void execute_kernel(dim3 grid, dim3 block, Given&&... given) const {
@@ -115,24 +118,28 @@ class Gradient {
         } else if constexpr (Takes<Stream, Parameters...>::template from<Given...>) {
             static_assert(rg::dispatch::never<Given...>, "execute_kernel takes shared_mem and stream both, or neither");
         } else {
-            static_assert(rg::dispatch::never<Given...>, "execute_kernel takes the kernel's arguments, and then a pointer for each adjoint");
+            static_assert(rg::dispatch::never<Given...>,
+                          "execute_kernel takes the kernel's arguments, and then a pointer for each adjoint");
         }
     }
 
     template <class... Adjoints>
     RG_ANYWHERE void execute(Parameters... arguments, Adjoints... adjoints) const {
-        if (entry.kind == rg::dispatch::KERNEL) return refuse("is a kernel, so its gradient takes execute_kernel, not execute");
+        if (entry.kind == rg::dispatch::KERNEL)
+            return refuse("is a kernel, so its gradient takes execute_kernel, not execute");
         go_back({{1, 1, 1}, {1, 1, 1}, 0, nullptr}, arguments..., adjoints...);
         if (entry.kind == rg::dispatch::FUNCTION) function(arguments...);
     }
 
     template <class... Adjoints>
-    RG_ANYWHERE void operator()(Parameters... arguments, Adjoints... adjoints) const { execute(arguments..., adjoints...); }
+    RG_ANYWHERE void operator()(Parameters... arguments, Adjoints... adjoints) const {
+        execute(arguments..., adjoints...);
+    }
 
     RG_ANYWHERE const char* getCode() const { return entry.code; }
     RG_ANYWHERE void dump() const { printf("%s\n", entry.code); }
 
-  private:
+private:
     // As under Clad, the program goes on.
     RG_ANYWHERE void refuse(const char* reason) const { printf("%s %s\n", entry.function, reason); }
 
@@ -140,12 +147,14 @@ class Gradient {
     template <class... Adjoints>
     RG_ANYWHERE void go_back(const rg::Launch& shape, Parameters&... arguments, Adjoints... adjoints) const {
         if (int(sizeof...(Adjoints)) != entry.adjoints)
-            rg::fail(entry.function, "it takes %d adjoints (%s), got %d", entry.adjoints, entry.adjoint_names, int(sizeof...(Adjoints)));
+            rg::fail(entry.function, "it takes %d adjoints (%s), got %d", entry.adjoints, entry.adjoint_names,
+                     int(sizeof...(Adjoints)));
         // A reference arrives as a pointer does.
         void* referred[] = {(void*)&arguments..., nullptr};
         void* addresses[sizeof...(Parameters) + 1];
         const bool is_reference[] = {std::is_reference_v<Parameters>..., false};
-        for (size_t at = 0; at <= sizeof...(Parameters); ++at) addresses[at] = is_reference[at] ? &referred[at] : referred[at];
+        for (size_t at = 0; at <= sizeof...(Parameters); ++at)
+            addresses[at] = is_reference[at] ? &referred[at] : referred[at];
         const rg::dispatch::Adjoint given[] = {rg::dispatch::adjoint(adjoints)..., {}};
         entry.run(shape, addresses, given);
     }
@@ -153,12 +162,14 @@ class Gradient {
     template <class... Adjoints>
     void launch(dim3 grid, dim3 block, size_t shared_mem, rg::dispatch::Stream stream, Parameters... arguments,
                 Adjoints... adjoints) const {
-        if (entry.kind != rg::dispatch::KERNEL) return refuse("is not a kernel, so its gradient takes execute, not execute_kernel");
+        if (entry.kind != rg::dispatch::KERNEL)
+            return refuse("is not a kernel, so its gradient takes execute, not execute_kernel");
         go_back({grid, block, shared_mem, stream.stream}, arguments..., adjoints...);
         if constexpr (std::is_void_v<Result> && !(std::is_reference_v<Parameters> || ...)) {
             void* addresses[] = {(void*)&arguments..., nullptr};
             if (grid.x && grid.y && grid.z)
-                rg::check(entry.function, cudaLaunchKernel(function, grid, block, addresses, shared_mem, stream.stream), "to launch it");
+                rg::check(entry.function, cudaLaunchKernel(function, grid, block, addresses, shared_mem, stream.stream),
+                          "to launch it");
         }
     }
 
@@ -176,7 +187,9 @@ RG_ANYWHERE Gradient<Result, Parameters...> gradient(Result (*function)(Paramete
     rg::dispatch::Entry entry;
     if constexpr (std::is_integral_v<Names>) entry = rg::dispatch::find((const void*)function, nullptr, names);
     else entry = rg::dispatch::find((const void*)function, names, -1);
-    if (!entry.run) rg::fail("a function", "it was not generated: write the function and the names out in the call of clad::gradient");
+    if (!entry.run)
+        rg::fail("a function",
+                 "it was not generated: write the function and the names out in the call of clad::gradient");
     return {function, entry};
 }
 
@@ -188,7 +201,10 @@ RG_ANYWHERE Gradient<Result, Parameters...> gradient(Result (*function)(Paramete
         static_assert(rg::dispatch::never<Given...>, "retrograde has clad::gradient, but not clad::" #name); \
         return {nullptr, {}}; \
     }
-RG_ONLY_GRADIENTS(differentiate) RG_ONLY_GRADIENTS(hessian) RG_ONLY_GRADIENTS(jacobian) RG_ONLY_GRADIENTS(estimate_error)
+RG_ONLY_GRADIENTS(differentiate)
+RG_ONLY_GRADIENTS(hessian)
+RG_ONLY_GRADIENTS(jacobian)
+RG_ONLY_GRADIENTS(estimate_error)
 #undef RG_ONLY_GRADIENTS
 
 }  // namespace clad
