@@ -3,6 +3,7 @@
 #include "checks.h"
 
 double polynomial(double x, double y) { return x * x * y + sin(y); }
+float angles(float x, float y) { return atan2f(y, x) + asinhf(x); }
 int cube(int n) { return n * n * n; }
 void accumulate(const float* terms, float& total, int n) {
     for (int i = 0; i < n; ++i) total *= terms[i];
@@ -36,6 +37,10 @@ void on_the_host() {
     clad::gradient(polynomial, "y")(1, 0, &d_x);
     EXPECT({d_x}, {15});
     both.execute_kernel(1, 1, 3, 2, &d_x, &d_y);
+
+    float d_across = 0, d_up = 0;
+    clad::gradient(angles).execute(0.75, 1, &d_across, &d_up);
+    EXPECT({d_across, d_up}, {0.16, 0.48});
 
     int d_n = 0;
     clad::gradient(cube).execute(4, &d_n);

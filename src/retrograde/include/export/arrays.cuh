@@ -241,4 +241,10 @@ RG_ANYWHERE Integer trips(Integer start, Integer stop, Integer step) {
     return start < stop ? Integer((Unsigned(stop) - Unsigned(start) - 1) / Unsigned(step) + 1) : Integer(0);
 }
 
+#ifndef __CUDA_ARCH__
+// Of the functions that slopes are written with, CUDA has only this one on the device alone.
+RG_ANYWHERE double rhypot(double x, double y) { return 1 / hypot(x, y); }
+RG_ANYWHERE float rhypotf(float x, float y) { return 1 / hypotf(x, y); }
+#endif
+
 }  // namespace rg
