@@ -18,9 +18,9 @@ from retrograde.runtime.host import Executable
 from retrograde.variants import Loaded
 
 
-def trials_of(seed, device="cpu"):
+def trials_of(seed, device="cpu", brief=False):
     """Every case gets forward mode with its results, both conventions tuned, the plain version, and on the CPU a
-    search for races. Each trial is a compilation, so it gets only one of the rest.
+    search for races. Each trial is a compilation, so it gets only one of the rest: if `brief` none, and one launch.
     """
     choose = random.Random(seed)
     first, second = choose.sample(["pullback", "execute_kernel"], 2)
@@ -33,13 +33,13 @@ def trials_of(seed, device="cpu"):
         Trial("execute_kernel", general=True, launches=4),
         *[tuned._replace(frugal=True)] * 2,
     ]
-    return [
+    always = [
         Trial("differentiate", launches=2),
         tuned,
         Trial(second, checked=device == "cpu", crowded=choose.random() < 0.7),
         Trial(choose.choice([first, second]), tuple(sorted(OPTIMISATIONS))),
-        choose.choice(rest),
     ]
+    return [trial._replace(launches=1) for trial in always] if brief else [*always, choose.choice(rest)]
 
 
 def gradient_for(kernel, names, trial, limit=None):
@@ -156,9 +156,11 @@ def _with_least_scratch(run):
             limit = int(needed[1])
 
 
-def _problems(case):
+def _problems(case, most):
     truth, problems, reason = Truth(case), {}, None
     for number, launch in enumerate(case.launches):
+        if len(problems) == most:
+            break
         try:
             problems[number] = Problem(case, launch, truth)
         except NoTruth as error:
@@ -170,11 +172,11 @@ def _problems(case):
 
 def check(case, trials=None, device="cpu"):
     """The verdict on the first trial that goes wrong."""
-    trial, number = None, 0
+    trials, trial, number = trials or trials_of(case.seed, device), None, 0
     try:
-        problems = _problems(case)
+        problems = _problems(case, max(trial.launches for trial in trials))
         kernel = rg.compile(case.source).kernel
-        for trial in trials or trials_of(case.seed, device):
+        for trial in trials:
             for number in list(problems)[: trial.launches]:
                 _run(kernel, trial, problems[number], device)
     except NoTruth as error:

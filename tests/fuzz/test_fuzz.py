@@ -33,12 +33,8 @@ def test_random_kernels_match_dual_numbers_on_the_gpu(worker, gpu, first):
 
 
 def require_right(worker, first, device, brief=False):
-    """If `brief`, each kernel gets one launch, and only the trials that all kernels get."""
-
-    def trials(seed):
-        return [trial._replace(launches=1) for trial in trials_of(seed, device)[:-1]] if brief else None
-
-    verdicts = {seed: worker.check(generate(seed), trials(seed), device) for seed in range(first, first + _BATCH)}
+    seeds = range(first, first + _BATCH)
+    verdicts = {seed: worker.check(generate(seed), trials_of(seed, device, brief), device) for seed in seeds}
     assert {seed: verdict for seed, verdict in verdicts.items() if verdict.is_fault} == {}
     assert sum(verdict.kind == "right" for verdict in verdicts.values()) >= _BATCH - 2
 
