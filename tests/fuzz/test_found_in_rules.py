@@ -98,3 +98,12 @@ def test_a_slope_that_is_not_finite_and_not_used_spoils_neither_mode(value, slop
         }""",
     )
     np.testing.assert_allclose([pulled(kernel), pushed(kernel)], [slope] * 2, rtol=1e-14)
+
+
+def test_a_rule_for_a_store_to_shared_memory():
+    kernel = kernel_of(
+        "__shared__ double tile[32]; f(tile[i % 32], x[i]); __syncthreads(); y[i] = tile[31 - i % 32];",
+        "__device__ void f(double& out, double a) { out = a * a; }",
+        "__device__ void f_pullback(double& out, double a, double* d, double* d_a) { *d_a += 2 * a * *d, *d = 0; }",
+    )
+    np.testing.assert_array_equal(pulled(kernel), 2 * X)

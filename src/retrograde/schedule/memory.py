@@ -101,7 +101,8 @@ class Memory:
         tiles = {
             b
             for b, ops in self.writes.items()
-            if b not in self.refilled and b.space is Space.SHARED and all(map(self.can_undo, ops))
+            if b not in self.refilled and b.space is Space.SHARED and not isinstance(b, AdjointOf)
+            if all(map(self.can_undo, ops))
         }
         quiet = {loop for loop in self.body.find(Loop) if not cooperates(loop) and tiles.isdisjoint(written_in([loop]))}
         readers: dict[tuple[Loop, Buffer], list[Load]] = defaultdict(list)
