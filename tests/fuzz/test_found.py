@@ -141,3 +141,48 @@ def test_an_unsigned_test_of_a_variable_that_steps_below_zero(loop, passes):
 )
 def test_a_count_that_wraps_round_gets_a_tape_that_is_long_enough(count, passes):
     require_passes(f"for (int k = 0; k < {count}; k++)", passes)
+
+
+def cleared_and_used_again(declaration, clear):
+    body = f"""
+        {declaration}
+        for (int k = 0; k < n; k++) own[k] = x[k];
+        double kept = own[n - 1];
+        {clear}
+        own[n - 2] += kept * kept;
+        y[0] = own[n - 2] + own[n - 3];"""
+    return gradient_of_x(body, 1, 1, np.full(4, 3.0), None, 4)
+
+
+@pytest.mark.parametrize("space", ["", "__shared__"])
+@pytest.mark.parametrize(
+    "clear",
+    [
+        "for (int k = 0; k < n; k++) ((long long*)own)[k] = 0;",
+        "for (int k = 0; k < n / 2; k++) ((long2*)own)[k] = {0, 0};",
+    ],
+)
+def test_floats_that_are_zeroed_as_integers_lose_their_slopes(space, clear):
+    got = cleared_and_used_again(f"{space} __align__(16) double own[4];", clear)
+    np.testing.assert_array_equal(got, [0, 0, 0, 6])
+
+
+def test_floats_that_are_zeroed_byte_by_byte_are_refused():
+    with pytest.raises(rg.SourceError, match="floats in 'own' are written as another type"):
+        cleared_and_used_again("double own[4];", "for (int k = 0; k < 8 * n; k++) ((char*)own)[k] = 0;")
+
+
+@pytest.mark.parametrize(
+    "tiles", ["__shared__ double from[4], to[4];", "__shared__ double from[8]; double* to = from + 4;"]
+)
+def test_floats_that_are_copied_between_tiles_as_integers_keep_their_slopes(tiles):
+    body = f"""
+        {tiles}
+        from[t] = x[t] * x[t], to[t] = 5 * x[t];
+        __syncthreads();
+        double before = to[3 - t];
+        __syncthreads();
+        ((long long*)to)[t] = ((long long*)from)[t];
+        __syncthreads();
+        y[t] = before + to[3 - t];"""
+    np.testing.assert_array_equal(gradient_of_x(body, 1, 4, np.arange(4.0), None, 0), [5, 7, 9, 11])

@@ -107,3 +107,10 @@ def test_a_rule_for_a_store_to_shared_memory():
         "__device__ void f_pullback(double& out, double a, double* d, double* d_a) { *d_a += 2 * a * *d, *d = 0; }",
     )
     np.testing.assert_array_equal(pulled(kernel), 2 * X)
+
+
+def test_scratch_in_a_variable_is_refused_in_forward_mode():
+    kernel = kernel_of("w[i] = x[i] * x[i]; __syncthreads(); y[i] = w[i ^ 1];", "__device__ double w[64];")
+    np.testing.assert_array_equal(pulled(kernel), 2 * X)
+    with pytest.raises(rg.SourceError, match="the variable 'w', which has no tangent"):
+        pushed(kernel)

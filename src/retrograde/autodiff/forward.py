@@ -62,7 +62,9 @@ class _Pusher:
 
     def twin(self, buffer: Buffer) -> Buffer:
         if buffer not in self.twins:
-            assert buffer.space in (Space.LOCAL, Space.SHARED)
+            if buffer.space is Space.GLOBAL:
+                cause = f"values pass through the variable '{buffer.name}', which has no tangent in forward mode"
+                raise SourceError(self.b.span, cause, "Pass that memory as an argument.")
             self.twins[buffer] = buffer.fresh()
             self.twins[buffer].name = f"d_{buffer.name}"
         return self.twins[buffer]

@@ -9,7 +9,8 @@ from retrograde.autodiff.formulas import differentiable_operands
 from retrograde.errors import SourceError
 from retrograde.ir.core import AdjointOf, Buffer, Const, Op, Region, Space, Value, used_in
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import BIT_TRICKS, Access, Alloc, Apply, Atomic, Custom, Fence, Load, Opaque, applied
+from retrograde.ir.ops import BIT_TRICKS, Access, Alloc, Apply, Atomic, Custom, Fence, Load, Opaque, Store, applied
+from retrograde.passes.bits import types_read
 
 _UNKNOWN_ORDER = "The order in which the threads of the forward launch ran is not known to the way back."
 
@@ -22,6 +23,7 @@ def refuse_the_undifferentiable(launch: Launch, activity: Activity) -> None:
         _order_dependent(op, used)
         if isinstance(op, Custom):
             _pullback_writes(op)
+    _refuse_parts_of_floats(body, activity)
     for op in walk_outside_custom(body):
         _no_rule(op, activity)
 
@@ -29,6 +31,7 @@ def refuse_the_undifferentiable(launch: Launch, activity: Activity) -> None:
 def refuse_in_forward_mode(launch: Launch, activity: Activity) -> None:
     """Tangents run beside their values, so the order of threads matters only where a float's value depends on it."""
     used = {*used_in(launch.body.ops), *launch.body.yields}
+    _refuse_parts_of_floats(launch.body, activity)
     for op in walk_outside_custom(launch.body):
         _no_rule(op, activity)
         if isinstance(op, Atomic) and (op.buffer, op.type) in activity.varied and op.result in activity.useful:
@@ -70,6 +73,17 @@ def _no_rule(op: Op, activity: Activity) -> None:
         outputs = activity.nodes([*op.results, *written_by(op)])
         if any(node in activity for node in outputs) or _takes_address_as_integer(op):
             raise SourceError(op.span, f"{op.what} has no derivative", _custom_derivative(op))
+
+
+def _refuse_parts_of_floats(body: Region, activity: Activity) -> None:
+    """What is stored among floats as a smaller type, and never read as that, overwrites them piece by piece."""
+    read_as = types_read(body)
+    for op in body.find(Store):
+        floats = op.buffer.element
+        in_pieces = floats and floats.size > op.type.size and op.type not in read_as[op.buffer]
+        if in_pieces and op.buffer.size and (op.buffer, floats) in activity:
+            cause = f"floats in '{op.buffer.name}' are written as another type"
+            raise SourceError(op.span, cause, "Assign them as floats, or use memset.")
 
 
 def _other(node: object, load: Load) -> bool:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from retrograde.ir.builder import Builder, rebuild
-from retrograde.ir.core import Op, Region, Space, Value, const, substitute
+from retrograde.ir.core import Buffer, Const, Op, Region, Space, Value, const, substitute
 from retrograde.ir.ops import Access, Apply, Load, Store, Wide, applied
 from retrograde.ir.types import I32, I64, Scalar
 
@@ -30,10 +30,11 @@ def access_floats_as_floats(body: Region) -> bool:
     for op in body.walk():
         for value in (*op.operands, *(value for region in op.regions for value in region.yields)):
             users[value].append(op)
+    partners = {Store: types_read(body), Load: _types_written(body)}
     replaced: dict[Value, Value] = {}
     found = False
     for b, op in rebuild(body):
-        piece = _true_type(op, users) if isinstance(op, Load | Store) else None
+        piece = _true_type(op, users, partners[type(op)][op.buffer]) if isinstance(op, Load | Store) else None
         if isinstance(op, Access) and piece and piece is not op.type and piece.size <= op.type.size:
             found = True
             _split_access(b, op, piece, replaced)
@@ -43,15 +44,36 @@ def access_floats_as_floats(body: Region) -> bool:
     return found
 
 
-def _true_type(op: Access, users: dict[Value, list[Op]]) -> Scalar | None:
+def types_read(body: Region) -> dict[Buffer, set[Scalar]]:
+    found: dict[Buffer, set[Scalar]] = defaultdict(set)
+    for op in body.find(Access):
+        found[op.buffer] |= {op.type} if op.reads else set()
+    return found
+
+
+def _types_written(body: Region) -> dict[Buffer, set[Scalar]]:
+    """A copy within one buffer says nothing of what that holds."""
+    found: dict[Buffer, set[Scalar]] = defaultdict(set)
+    for op in body.find(Access):
+        copies = isinstance(op, Store) and isinstance(source := op.value.op, Load) and source.buffer is op.buffer
+        found[op.buffer] |= {op.type} if op.writes and not copies else set()
+    return found
+
+
+def _true_type(op: Access, users: dict[Value, list[Op]], partners: set[Scalar]) -> Scalar | None:
+    """`partners` has the types that the buffer is read as, for a store, and for a load those it is written as."""
     declared = op.buffer.element
     if op.buffer.space is Space.GLOBAL and declared and declared.is_float:
         return declared
     if isinstance(op, Store):
         types = {value.type for value in applied(op.value, "pack", "bitcast") or ()}
+        only_moved = isinstance(op.value, Const)  # as where a tile is zeroed through an `int4`
     else:
         only_split = all(isinstance(user, Apply) and user.function in ("part", "bitcast") for user in users[op.result])
         types = {user.result.type for user in users[op.result]} if only_split else set()
+        only_moved = all(isinstance(user, Store) and user.index is not op.result for user in users[op.result])
+    if not types and only_moved and op.buffer.space in (Space.LOCAL, Space.SHARED) and op.type not in partners:
+        types = {type for type in partners if type.is_float}
     piece = types.pop() if len(types) == 1 else None
     return piece if piece and piece.is_float and (piece.size < op.type.size or not op.type.is_float) else None
 
