@@ -22,7 +22,7 @@ from retrograde.schedule.context import Context
 _COPIES = 64
 _MOST_BYTES = 64 << 10  # of an array
 _ROUNDED_TO = 64  # elements, so that no two copies share a line
-_USUAL_PASSES = 8
+_USUAL_PASSES = 4
 
 
 def crowded_arrays(launch: Launch, arrays: Arrays, context: Context) -> list[ShadowBuffer]:

@@ -30,6 +30,7 @@ from retrograde.ir.ops import (
 )
 from retrograde.ir.types import I32, I64, U32
 from retrograde.schedule.accumulation import only_added_to
+from retrograde.schedule.coarsen import fills_device
 from retrograde.schedule.context import Context
 from retrograde.schedule.sums import sum_over_block
 from retrograde.schedule.tapes import interleave
@@ -67,7 +68,9 @@ def axes_to_walk(launch: Launch, context: Context) -> list[int]:
     axes = list(votes.most_common(1)[0][0]) if votes else []
     # One axis needs no division to find a block's place, and is enough for a sum or two.
     # Blocks that run at once should be neighbours along x, as memory is.
-    for axis in [*axes[1:], *axes[:1]] if len(axes) > 1 and votes.total() <= 4 else ():
+    if len(axes) < 2 or votes.total() > 4 or not (launch in context.coarsened or fills_device(launch, 1, context)):
+        return axes
+    for axis in [*axes[1:], axes[0]]:
         if not context.is_few(launch.grid[axis], _WORTH_WALKING - 1):
             return [axis]
     return axes
