@@ -34,7 +34,7 @@ class Activity:
         outputs: Iterable[Value],
         slopes: Callable[[Apply], list[int] | None],
     ) -> None:
-        self.slopes = slopes
+        self.slopes, self.inputs = slopes, list(inputs)
         self.after: dict[Node, list[Node]] = defaultdict(list)
         self.before: dict[Node, list[Node]] = defaultdict(list)
         self.types: dict[Buffer, dict[Scalar, None]] = defaultdict(dict)
@@ -44,7 +44,7 @@ class Activity:
             self.types[buffer.primal if isinstance(buffer, AdjointOf) else buffer][access.type] = None
         for op in walk_outside_custom(body):
             self.link(op)
-        self.varied = reachable(self.nodes(inputs, floats=True), self.after.__getitem__)
+        self.varied = reachable(self.nodes(self.inputs, floats=True), self.after.__getitem__)
         self.useful = reachable(self.nodes(outputs, floats=True), self.before.__getitem__)
 
     def __contains__(self, node: object) -> bool:

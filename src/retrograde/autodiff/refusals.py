@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from retrograde.analysis.activity import Activity, walk_outside_custom
 from retrograde.analysis.affine import Polynomials
+from retrograde.analysis.fields import mistyped
 from retrograde.analysis.flow import accesses_by_buffer, reachable, written_by
 from retrograde.autodiff.formulas import differentiable_operands
 from retrograde.errors import SourceError
@@ -76,9 +77,15 @@ def _no_rule(op: Op, activity: Activity) -> None:
 
 
 def _refuse_parts_of_floats(body: Region, activity: Activity) -> None:
-    """What is stored among floats as a smaller type, and never read as that, overwrites them piece by piece."""
-    read_as = types_read(body)
-    for op in body.find(Store):
+    """Those that could not be turned into accesses to whole floats."""
+    read_as, polynomials = types_read(body), Polynomials()
+    for access in body.find(Access):
+        buffer = access.buffer
+        matters = buffer.record and (buffer in activity.inputs or any(n in activity for n in activity.nodes([buffer])))
+        if matters and mistyped(access, polynomials):
+            cause = f"floats in '{buffer.name}' may be used as another type here"
+            raise SourceError(access.span, cause, "Copy the struct or its fields, or use memcpy.")
+    for op in body.find(Store):  # a smaller type that is never read as such can only be meant for the floats
         floats = op.buffer.element
         in_pieces = floats and floats.size > op.type.size and op.type not in read_as[op.buffer]
         if in_pieces and op.buffer.size and (op.buffer, floats) in activity:

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 from retrograde.errors import Span
 from retrograde.ir.numbers import Number, convert
-from retrograde.ir.types import BOOL, POINTER, Scalar, Signature
+from retrograde.ir.types import BOOL, POINTER, CType, Scalar, Signature
 
 _serials = itertools.count()
 
@@ -95,6 +95,7 @@ class Buffer(Value):
         super().__init__(POINTER, name)
         self.space = space
         self.element = element  # the declared type of all its scalars; None if they are mixed or unknown
+        self.record: CType | None = None  # of an argument whose scalars are mixed: its elements' type
         self.size = size  # in bytes, where known when compiling
         self.alignment = alignment
         self.restrict = restrict

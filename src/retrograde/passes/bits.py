@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
+from retrograde.analysis.affine import Polynomials
+from retrograde.analysis.fields import mistyped
 from retrograde.ir.builder import Builder, rebuild
 from retrograde.ir.core import Buffer, Const, Op, Region, Space, Value, const, substitute
 from retrograde.ir.ops import Access, Apply, Load, Store, Wide, applied
@@ -31,10 +33,16 @@ def access_floats_as_floats(body: Region) -> bool:
         for value in (*op.operands, *(value for region in op.regions for value in region.yields)):
             users[value].append(op)
     partners = {Store: types_read(body), Load: _types_written(body)}
+    polynomials = Polynomials()
     replaced: dict[Value, Value] = {}
     found = False
     for b, op in rebuild(body):
-        piece = _true_type(op, users, partners[type(op)][op.buffer]) if isinstance(op, Load | Store) else None
+        piece = None
+        if isinstance(op, Load | Store) and op.buffer.record:
+            fields = mistyped(op, polynomials)
+            piece = fields.pop() if len(fields) == 1 else None
+        if isinstance(op, Load | Store) and not piece:
+            piece = _true_type(op, users, partners[type(op)][op.buffer])
         if isinstance(op, Access) and piece and piece is not op.type and piece.size <= op.type.size:
             found = True
             _split_access(b, op, piece, replaced)

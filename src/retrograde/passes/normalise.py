@@ -8,7 +8,7 @@ from retrograde.ir.builder import Builder
 from retrograde.ir.core import Buffer, Entry, Function, Region, Space, Value, free_in, remove, substitute
 from retrograde.ir.launch import Launch, parallel, triple
 from retrograde.ir.ops import Alloc, Call, Custom, LaunchValue, Store
-from retrograde.ir.types import I64
+from retrograde.ir.types import I64, PointerType
 from retrograde.passes.bits import access_floats_as_floats
 from retrograde.passes.inline import Inliner
 from retrograde.passes.pointers import resolve_pointers
@@ -29,6 +29,9 @@ def normalise(entry: Entry) -> Launch:
     body = inlined(entry.function, entry.in_forward_mode)
     if any(value.type.kind == "pointer" for value in body.yields):
         raise SourceError(entry.function.span, f"'{entry.signature.name}' returns a pointer, which Python cannot take")
+    for param, leaf in zip(body.params, entry.signature.leaves(), strict=False):
+        if isinstance(param, Buffer) and isinstance(leaf.type, PointerType) and param.element is None:
+            param.record = leaf.type.pointee
     resolve_pointers(body)
     _mark_blind_stores(body)
     simplify(body)
