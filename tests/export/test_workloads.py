@@ -8,6 +8,9 @@ import pytest
 import torch
 from workloads import cases
 
+import retrograde as rg
+from retrograde.cli import main
+
 from .library import Library
 
 
@@ -41,3 +44,21 @@ def test_workload(name, nvcc, tmp_path):
             for key, gradient in expected.items():
                 truth = gradient.numpy().ravel()
                 np.testing.assert_allclose(library.get(placed[f"d_{key}"]), truth, atol=1e-4 * abs(truth).max())
+
+
+@pytest.mark.parametrize("name", cases.WORKLOADS)
+def test_a_header_that_is_told_the_launch_has_python_s_kernels(name, capsys):
+    case = cases.load(name, "small")
+    values = {key: torch.zeros(shape) for key, shape in case.outputs.items()} | case.inputs
+    names = [*case.outputs, *case.wrt]
+    gradient = rg.gradient(rg.compile(case.source)[name], names)
+    adjoints = [torch.zeros(np.shape(value)) for key, value in values.items() if key in names]
+    gradient.execute_kernel(case.grid, case.block, *values.values(), *adjoints)
+    ((loaded,),) = gradient._fixed.variants.loaded.values()
+
+    numbers = [f"{key}={v.numel() if torch.is_tensor(v) else v}" for key, v in values.items()]
+    hints = ["--grid", listed(case.grid), "--block", listed(case.block), "--with", *numbers]
+    assert main(["emit", str(Path(cases.__file__).with_name(f"{name}.cu")), name, "--wrt", listed(names), *hints]) == 0
+    header = capsys.readouterr().out
+    for code in loaded.variant.program.kernels:
+        assert code.text.partition('extern "C" ')[2].replace("rg_trips", "rg::trips") in header
