@@ -140,9 +140,8 @@ def ray_march(device, full):
     return -(-rays // 256), 256, ("pixel", (rays, 3)), inputs, function
 
 
-TUNED_ON = (wave, depthwise, cross_entropy, particles)
-UNSEEN = (shallow_water, lennard_jones, sparse_product, ray_march)  # written after the passes, which owe them nothing
-OTHER_KINDS = {case.__name__: case for case in (*TUNED_ON, *UNSEEN)}
+_CASES = (wave, depthwise, cross_entropy, particles, shallow_water, lennard_jones, sparse_product, ray_march)
+OTHER_KINDS = {case.__name__: case for case in _CASES}
 
 
 def prepare(name, device, full):

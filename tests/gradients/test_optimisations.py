@@ -93,6 +93,19 @@ def neighbours(a, _):
     return torch.arange(a.n), torch.cat([torch.ones(1), a.x[:-1]]) * a.x * a.w
 
 
+def points(a, _):
+    i, total = torch.arange(a.n), 0
+    for k in range(a.m + 2):
+        at = a.stride * (a.w[(i + k) % a.n].abs() * 8).long()
+        total = total + (a.x[at] * a.x[at + 1] + a.x[at + 2].sin()) * ((a.w[i] > -1) & (k < a.m + i % 3))
+    return i, total
+
+
+def planes(a, _):
+    i = torch.arange(1, a.n)
+    return i, a.x[i] * a.x[a.stride + i - 1] + a.x[i - 1] * a.x[a.stride + i] * a.w[i]
+
+
 def channels(a, threads):
     c, i = plane(a.m, a.n, (a.m, threads[0]))
     return i * a.m + c, a.x[i * i % a.n * a.stride + c] * a.w[i]
@@ -200,6 +213,8 @@ def test_case(name, grid, block, length, sizes, fires, stays, device):
         pytest.param("stencil", (4, 6), (16, 4), 1403, 61, 23, 61, "4 neighbours along y", id="odd rows"),
         pytest.param("stencil", (2, 10), (32, 8), 4800, 60, 80, 60, "4 neighbours along x", id="many rows"),
         pytest.param("stencil", (8, 8), (16, 4), 4096, 124, 32, 128, "4 neighbours along x", id="padded, in part"),
+        pytest.param("planes", 8, 64, 1024, 512, 1, 512, "4 neighbours along x", id="two planes"),
+        pytest.param("planes", 8, 64, 1024, 512, 1, 4, None, id="planes that overlap"),
         pytest.param("rows", (4, 6), (16, 4), 1380, 60, 23, 32, "4 neighbours along x", id="a stride below the extent"),
         pytest.param("scattered", 16, 64, 1001, 1001, 7, 0, None, id="not affine"),
         pytest.param("gated", 16, 64, 1001, 1001, 1, 0, None, id="data decide who reads"),
@@ -239,6 +254,16 @@ def test_copies_of_a_crowded_array(name, length, options, fires, device):
     launch = launch_of(name, 79, 64, length, {"n": 5000, "m": 50, "stride": 7})
     launch.check_both(device, **LARGE, **options)
     assert ("copies" in fired(launch, device, **LARGE, **options)) == fires
+
+
+@pytest.mark.parametrize(("block", "stride"), [(64, 3), (50, 3), (64, 1)])
+def test_three_lanes_add_a_triple_in_a_large_launch(block, stride, device):
+    launch = launch_of("points", 4, block, 190, {"n": 190, "m": 2, "stride": stride})
+    launch.check_both(device, **LARGE)
+    launch.check_pullback(device, **LARGE, deterministic=True)
+    launch.check_pullback(device, **PLAIN)
+    assert "each triple together" in launch.explain(device, **LARGE)
+    assert "each triple together" not in launch.explain(device)
 
 
 @pytest.mark.parametrize(("name", "fires"), [("fading", True), ("swaying", False)])

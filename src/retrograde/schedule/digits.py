@@ -219,6 +219,9 @@ class Addresses:
         constant = terms.pop(None)
         digits = self.digits({v: terms[v] for v in ranges if v in terms and terms[v].terms}, ranges)
         digits, residue = _shifted(digits, constant)
+        if digits and (planes := self.planes(digits[-1], ranges[digits[-1].pivot])):
+            residue += planes * digits[-1].stride
+            digits[-1] = digits[-1]._replace(shift=digits[-1].shift - planes)
         owners = {}
         for digit in digits:
             low, high = ranges[digit.pivot]
@@ -234,6 +237,16 @@ class Addresses:
             shift = self.on_host(digit.shift)
             owners[digit.pivot] = host.apply("add", low, shift), host.apply("add", high, shift)
         return Site(op, loops, tuple(digits), residue, ranges, owners, certain, split)
+
+    def planes(self, digit: Digit, bounds: Range) -> Polynomial:
+        """The part of a shift that goes past the digit's range, as in `x[n + i]`. One owner then serves every plane."""
+        length = self.host.apply("sub", bounds[1], bounds[0])
+
+        def is_far(atoms: Monomial) -> bool:
+            size = self.host.apply("abs", self.on_host(Polynomial({atoms: digit.shift.terms[atoms]})))
+            return self.context.prefers(self.host.apply("lt", length, size))
+
+        return digit.shift.where(lambda atoms: bool(atoms) and is_far(atoms))
 
     def narrowed(
         self, bounds: Range, form: dict[Value, Polynomial], guard: dict[Value | None, Polynomial]

@@ -24,13 +24,14 @@ from retrograde.schedule.accumulation import (
     sum_where_lanes_agree,
 )
 from retrograde.schedule.arrays import Arrays, allocate_shadows, for_each
-from retrograde.schedule.coarsen import coarsen_loops
+from retrograde.schedule.coarsen import coarsen_loops, fills_device
 from retrograde.schedule.context import Context
 from retrograde.schedule.copies import crowded_arrays, spread_over_copies
 from retrograde.schedule.determinism import Bins, add_exactly, racing_sums, total
 from retrograde.schedule.elections import contested_tiles, elect_within_blocks
 from retrograde.schedule.prepare import tidy
 from retrograde.schedule.sums import lower_warp_sums
+from retrograde.schedule.triples import find_triples, join_triples, lower_triples
 from retrograde.schedule.widths import mark_wide
 
 _MOST_THREADS = 1024
@@ -43,6 +44,7 @@ def lower(launch: Launch, slots: Mapping[Tape, Value], arrays: Arrays, context: 
     uneven = bool(slots) and any(loop.exits_early for loop in body.find(Loop))
     queued = uneven and context.uses("walking") and not context.request.deterministic
     crowded = crowded_arrays(launch, arrays, context)
+    triples = context.uses("warp sums") and bool(find_triples(launch)) and fills_device(launch, 1, context)
     abreast = coarsen_loops(launch, context)
     slots = {tape: context.host.apply("mul", count, abreast) for tape, count in slots.items()}
     bins = {key: Bins(*key) for key in racing_sums(launch)} if context.request.deterministic else {}
@@ -53,11 +55,11 @@ def lower(launch: Launch, slots: Mapping[Tape, Value], arrays: Arrays, context: 
 
     # Scratch is for resident blocks only, so a kernel that needs any must walk.
     axes = [0, 1, 2] if slots or spilled else shape.axes_to_walk(launch, context) if context.uses("walking") else []
-    across_lanes = context.uses("warp sums") and (bool(axes) or shares_addresses(launch.blocks))
+    across_lanes = context.uses("warp sums") and (bool(axes) or triples or shares_addresses(launch.blocks))
     if across_lanes or shape.has_warp_operations(launch):
         shape.pad_to_whole_warps(launch, context)
     walked = shape.walk(launch, axes, slots, spilled, queued, context) if axes else None
-    _schedule_sums(launch, walked is not None, across_lanes, context)
+    _schedule_sums(launch, walked is not None, across_lanes, triples, context)
     if tiles:
         elect_within_blocks(launch, tiles)
 
@@ -85,7 +87,7 @@ def lower(launch: Launch, slots: Mapping[Tape, Value], arrays: Arrays, context: 
         add_total()
 
 
-def _schedule_sums(launch: Launch, walks: bool, across_lanes: bool, context: Context) -> None:
+def _schedule_sums(launch: Launch, walks: bool, across_lanes: bool, triples: bool, context: Context) -> None:
     """Registers first, as what they hold then crosses lanes once. Converging comes last, as sums add shuffles."""
     body = launch.body
     if context.uses("registers"):
@@ -102,9 +104,15 @@ def _schedule_sums(launch: Launch, walks: bool, across_lanes: bool, context: Con
             shape.sum_over_blocks(launch, context)
         sum_over_warps(launch.blocks, context)
         sum_where_lanes_agree(launch.blocks, context)
+    for op in join_triples(launch) if triples else ():
+        context.note(
+            op.buffer.name, op.span, "atomic, as data decide the address; three lanes add each triple together"
+        )
     converge(launch.blocks)
     start = Builder()
-    lower_warp_sums(body, launch.lane(start))
+    lane = launch.lane(start)
+    lower_triples(body, lane)
+    lower_warp_sums(body, lane)
     body.ops[:0] = start.region.ops
     lower_accumulations(body, context)
     tidy(body)

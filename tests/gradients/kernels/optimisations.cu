@@ -82,6 +82,22 @@ KERNEL(neighbours) {
   y[at] = (i > 0 ? x[at - 1] : 1) * x[at] * w[at];
 }
 
+// Points of `stride` floats, of which the data choose one.
+KERNEL(points) {
+  THREAD;
+  float sum = 0;
+  for (int k = 0; k < m + i % 3; ++k) {
+    const float* point = x + stride * int(fabsf(w[(i + k) % n]) * 8);
+    if (w[i] > -1) sum += point[0] * point[1] + sinf(point[2]);
+  }
+  y[i] = sum;
+}
+
+KERNEL(planes) {
+  THREAD;
+  if (i > 0) y[i] = x[i] * x[stride + i - 1] + x[i - 1] * x[stride + i] * w[i];
+}
+
 KERNEL(channels) {
   THREAD;
   for (int c = 0; c < m; ++c) y[i * m + c] = x[i * i % n * stride + c] * w[i];
