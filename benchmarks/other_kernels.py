@@ -140,8 +140,34 @@ def ray_march(device, full):
     return -(-rays // 256), 256, ("pixel", (rays, 3)), inputs, function
 
 
-_CASES = (wave, depthwise, cross_entropy, particles, shallow_water, lennard_jones, sparse_product, ray_march)
-OTHER_KINDS = {case.__name__: case for case in _CASES}
+def mixture(device, full):
+    components, n = (64, 1 << 22) if full else (5, 300)
+
+    def function(points, means, log_widths, log_weights, *_):
+        distances = (points[:, None] - means).square().sum(2) * (-2 * log_widths).exp()
+        return (log_weights - 2 * log_widths - 0.5 * distances).logsumexp(1)
+
+    log_widths, log_weights = torch.rand(components, device=device), torch.randn(components, device=device)
+    inputs = {"points": torch.randn(n, 2, device=device), "means": torch.randn(components, 2, device=device)}
+    inputs |= {"log_widths": log_widths, "log_weights": log_weights, "components": components, "n": n}
+    return -(-n // 256), 256, ("likelihood", (n,)), inputs, function
+
+
+def rotary(device, full):
+    shape = batch, length, heads, _, pairs = (16, 2048, 32, 2, 64) if full else (2, 7, 3, 2, 20)
+
+    def function(features, frequencies, *_):
+        angle, (first, second) = torch.arange(length, device=device)[:, None, None] * frequencies, features.unbind(3)
+        return torch.stack([first * angle.cos() - second * angle.sin(), first * angle.sin() + second * angle.cos()], 3)
+
+    frequencies = torch.rand(pairs, device=device) * 8 / length
+    inputs = {"in": torch.randn(shape, device=device), "frequencies": frequencies, "heads": heads, "length": length}
+    return batch * length, pairs, ("out", shape), inputs, function
+
+
+TUNED_ON = (wave, depthwise, cross_entropy, particles, shallow_water, lennard_jones)
+NOT_TUNED_ON = (sparse_product, ray_march, mixture, rotary)
+OTHER_KINDS = {case.__name__: case for case in (*TUNED_ON, *NOT_TUNED_ON)}
 
 
 def prepare(name, device, full):

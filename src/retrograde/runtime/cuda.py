@@ -67,7 +67,7 @@ class CudaDevice(Device):
 
     def in_context(self, function: Callable[..., Any], *arguments: object) -> Any:
         """Call `function` in this device's context, and leave the thread's own as it was."""
-        *_, context, context_pointer = _buffer.parts
+        _, _, _, context, context_pointer = _buffer.parts
         self.get_context(context_pointer)
         if context.value == self.context:
             return function(*arguments)
@@ -129,6 +129,9 @@ class CudaDevice(Device):
         self.require_no_capture(stream)
         self.call("cuMemcpyHtoDAsync", address, data, len(data), stream)
         self.synchronize(stream)
+
+    def take_steps(self, steps: Sequence[Callable[[], None]]) -> None:
+        self.in_context(Device.take_steps, self, steps)
 
     def is_capturing(self, stream: int) -> bool:
         return bool(stream and self.call("cuStreamIsCapturing", stream))
@@ -204,11 +207,7 @@ class CudaKernel(CompiledKernel):
         device, handle, extra = self._device, self._handle, extra if values else None
 
         def launch() -> None:
-            _, _, _, context, context_pointer = _buffer.parts
-            device.get_context(context_pointer)
-            if context.value != device.context:
-                self.launch(grid, block, shared, values, stream)
-            elif result := device.launch_kernel(config, handle, None, extra):
+            if result := device.launch_kernel(config, handle, None, extra):
                 raise self._failure(result, grid, block)
 
         return launch

@@ -49,7 +49,7 @@ class CompiledKernel(ABC):
     def packed(
         self, grid: Triple, block: Triple, shared: int, values: Sequence[Number], stream: int
     ) -> Callable[[], None]:
-        """The same launch, made ready to run many times."""
+        """The same launch, made ready to run many times, through `Device.take_steps`."""
         return functools.partial(self.launch, grid, block, shared, values, stream)
 
     @abstractmethod
@@ -94,6 +94,10 @@ class Device(ABC):
 
     @abstractmethod
     def synchronize(self, stream: int) -> None: ...
+
+    def take_steps(self, steps: Sequence[Callable[[], None]]) -> None:
+        for step in steps:
+            step()
 
     def is_capturing(self, stream: int) -> bool:
         """Whether work on `stream` goes into a CUDA graph."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from retrograde.ir.numbers import Number, from_bytes
 from retrograde.program import Program
 from retrograde.runtime.arrays import SCALARS, Array
-from retrograde.runtime.device import Allocation, CompiledKernel, Triple, get_device
+from retrograde.runtime.device import Allocation, CompiledKernel, Device, Triple, get_device
 
 _CLEAR, _COPY = -1, -2  # steps that are not kernels
 
@@ -71,16 +71,19 @@ class Executable:
         """The steps of a run, made ready to repeat and not yet taken. None if it waits for a count, or is checked."""
         if self._host is not Host or "read" in self._run.__code__.co_names:
             return None
-        host = _Recorder(self, stream, like, values, sizes)
+        host = Host(self, stream, like, values, sizes)
         try:
             self._run(host, grid, block, shared_mem, values, sizes)
         finally:
             for address, free in host.scratch:
                 free(address)
-        return Recording(host.packed(), host.sizes, [address for address, _ in host.scratch], stream)
+        return Recording(
+            self.device, host.packed(), host.scratch_sizes, [address for address, _ in host.scratch], stream
+        )
 
 
 class Recording(NamedTuple):
+    device: Device
     steps: list[Callable[[], None]]
     sizes: list[int]  # of its scratch
     addresses: list[int]
@@ -95,8 +98,7 @@ class Recording(NamedTuple):
                 scratch.append(like.allocate(size, self.stream))
                 if scratch[-1][0] != address:
                     return False
-            for step in self.steps:
-                step()
+            self.device.take_steps(self.steps)
         finally:
             for address, free in scratch:
                 free(address)
@@ -110,7 +112,7 @@ class Host:
     that does not fit) does so before anything is written.
     """
 
-    __slots__ = ("_executable", "_like", "_steps", "_stream", "scratch")
+    __slots__ = ("_executable", "_like", "_steps", "_stream", "scratch", "scratch_sizes")
 
     def __init__(
         self, executable: Executable, stream: int, like: Array | None, values: Sequence[Number], sizes: Sequence[int]
@@ -118,6 +120,7 @@ class Host:
         self._executable, self._stream, self._like = executable, stream, like
         self._steps: list[tuple[Any, ...]] = []
         self.scratch: list[Allocation] = []
+        self.scratch_sizes: list[int] = []
 
     def resident_blocks(self, kernel: int, threads: int, shared: int) -> int:
         executable = self._executable
@@ -131,6 +134,7 @@ class Host:
             raise device.out_of_memory(nbytes)
         allocation = (self._like or device).allocate(nbytes or 1, self._stream)
         self.scratch.append(allocation)
+        self.scratch_sizes.append(nbytes or 1)
         return allocation[0]
 
     def launch(self, kernel: int, grid: Triple, block: Triple, shared: int, values: Sequence[Number]) -> None:
@@ -168,25 +172,6 @@ class Host:
                 executable.device.copy(step[1], step[2], step[3], stream)
         steps.clear()
 
-    def _launch(
-        self, kernel: CompiledKernel, grid: Triple, block: Triple, shared: int, values: Sequence[Number]
-    ) -> None:
-        kernel.launch(grid, block, shared, values, self._stream)
-
-
-class _Recorder(Host):
-    __slots__ = ("sizes",)
-
-    def __init__(
-        self, executable: Executable, stream: int, like: Array | None, values: Sequence[Number], sizes: Sequence[int]
-    ) -> None:
-        super().__init__(executable, stream, like, values, sizes)
-        self.sizes: list[int] = []
-
-    def allocate(self, nbytes: int) -> int:
-        self.sizes.append(nbytes or 1)
-        return super().allocate(nbytes)
-
     def packed(self) -> list[Callable[[], None]]:
         """What `flush` would do."""
         executable, stream = self._executable, self._stream
@@ -194,6 +179,11 @@ class _Recorder(Host):
         others: dict[int, Callable[..., None]] = {_CLEAR: executable.device.clear, _COPY: executable.device.copy}
         steps: list[tuple[int, Any]] = [(kind, (*rest, stream)) for kind, *rest in self._steps]
         return [executable.kernels[kind].packed(*a) if kind >= 0 else partial(others[kind], *a) for kind, a in steps]
+
+    def _launch(
+        self, kernel: CompiledKernel, grid: Triple, block: Triple, shared: int, values: Sequence[Number]
+    ) -> None:
+        kernel.launch(grid, block, shared, values, self._stream)
 
 
 class CheckingHost(Host):
