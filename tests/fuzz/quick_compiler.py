@@ -3,16 +3,21 @@
 import importlib.util
 import os
 import shlex
+import subprocess
 from pathlib import Path
 
 # Only kernels are linked with -nodefaultlibs. A precompiled header serves only under the flags it was made with.
+# `ld` alone takes a fifth of the time that it does under g++, and the process already holds the C library.
 _SCRIPT = """#!/bin/sh
 case "$*" in *-nodefaultlibs*) ;; *) exec g++ "$@" ;; esac
+for word; do
+  case "$word" in -std=* | -f* | -m* | -U*) flags="$flags $word" ;; *.so) output=$word ;; esac
+done
 if [ ! -e {header} ]; then
-  for word; do case "$word" in -std=* | -f* | -m* | -U*) flags="$flags $word" ;; esac; done
   g++ $flags -w -x c++-header {source} -o {header}.$$ && mv {header}.$$ {header}
 fi
-exec g++ -I {folder} "$@" -O0 -nostartfiles
+g++ $flags -w -pipe -I {folder} -I {include} -c -x c++ - -o "$output.o" &&
+  exec ld -shared "$output.o" {libgcc} -o "$output"
 """
 
 
@@ -20,7 +25,13 @@ def quick_compiler(folder):
     """Writes it into `folder`, and gives the value for $CXX."""
     script = Path(folder, "quick-g++")
     include = Path(importlib.util.find_spec("retrograde").origin).with_name("include")
-    paths = {"folder": folder, "header": Path(folder, "retrograde.cuh.gch"), "source": include / "retrograde.cuh"}
+    paths = {
+        "folder": folder,
+        "include": include,
+        "header": Path(folder, "retrograde.cuh.gch"),
+        "source": include / "retrograde.cuh",
+        "libgcc": subprocess.check_output(["g++", "-print-libgcc-file-name"], text=True).strip(),
+    }
     script.write_text(_SCRIPT.format_map({name: shlex.quote(os.fspath(path)) for name, path in paths.items()}))
     script.chmod(0o700)
     return shlex.quote(str(script))

@@ -27,7 +27,7 @@ class Run(NamedTuple):
 
 
 def _build(text, output, *flags):
-    command = ["g++", "-std=c++17", "-shared", "-fPIC", "-pipe", "-w", "-I", _HERE, "-x", "c++", "-", "-o", output]
+    command = ["g++", "-std=c++17", "-fPIC", "-pipe", "-w", "-I", _HERE, "-x", "c++", "-", "-o", output]
     done = subprocess.run([*command, *flags], input=text, text=True, capture_output=True, check=False)
     if done.returncode:
         raise NoTruth(f"g++ refuses it: {done.stderr[:600]}")
@@ -40,7 +40,7 @@ def _emulator():
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"emulator-{digest.hexdigest()[:16]}.so"
     if not path.exists():
-        _build('#include "emulator.cpp"', own := f"{path}.{os.getpid()}", "-O2")
+        _build('#include "emulator.cpp"', own := f"{path}.{os.getpid()}", "-shared", "-O2")
         os.replace(own, path)
     library = ctypes.CDLL(path)
     library.launch.restype = ctypes.c_double
@@ -60,9 +60,10 @@ class Truth:
             {case.text}
             extern "C" void entry(void** values) {{ kernel({arguments}); }}"""
         with tempfile.TemporaryDirectory() as folder:
-            flags = "-nostdlib", "-Wl,-Bsymbolic", "-x", "none", _emulator()._name
-            _build(text, path := f"{folder}/kernel.so", *flags)
-            self.library = ctypes.CDLL(path)
+            code, library = f"{folder}/kernel.o", f"{folder}/kernel.so"
+            _build(text, code, "-c")
+            subprocess.run(["ld", "-shared", "-Bsymbolic", code, _emulator()._name, "-o", library], check=True)
+            self.library = ctypes.CDLL(library)
 
     def run(self, launch, arguments, direction, *, backwards=False, as_floats=False):
         """`direction` has the slopes of some arguments. The others' are zero."""

@@ -60,9 +60,8 @@ class Worker:
             self.process.join()
             verdict = Verdict("crash", f"exit status {self.process.exitcode}")
         self.served += 1
-        if (
-            verdict.kind in ("hang", "crash", "error") or self.served == _CASES
-        ):  # an error may have spoilt a GPU context
+        # An error may have spoilt a GPU context.
+        if verdict.kind in ("hang", "crash", "error") or self.served == _CASES:
             self.close()
         return verdict
 
