@@ -78,6 +78,38 @@ def test_a_new_size_is_no_new_compilation(name, programs, device):
     assert len(programs) == 1
 
 
+@pytest.mark.parametrize(("term", "written_out"), [("v * w", True), ("sin(v * w) * exp(w) * atan(v + w)", False)])
+def test_short_loops_are_written_out_unless_that_is_slow_to_compile(term, written_out, programs, device):
+    kernel = rg.compile(f"""
+        __global__ void window(double* y, const double* x) {{
+          double v = x[threadIdx.x], sum = 0;
+          for (int i = 0; i < 7; i++)
+            for (int j = 0; j < 7; j++) {{ double w = x[threadIdx.x + 7 * i + j]; sum += {term}; }}
+          y[threadIdx.x] = sum;
+        }}  // on {device}""").window
+    x, seed = normal(80).double().to(device).requires_grad_(), normal(32).double().to(device)
+    v, w = x[:32, None], x.unfold(0, 49, 1)
+    y = (v * w if written_out else (v * w).sin() * w.exp() * (v + w).atan()).sum(1)
+    found = rg.gradient(kernel).pullback(1, 32, torch.zeros_like(seed), x.detach(), seeds={"y": seed})
+    assert_near(found["x"], torch.autograd.grad(y, x, seed)[0])
+    assert any(re.search(r"for \(int i = ", code.text) for code in programs[0].kernels) != written_out
+
+
+@pytest.mark.parametrize(("rows", "kept"), [(8, True), (128, False)])
+def test_a_pragma_does_not_unroll_many_copies_of_a_checkpointed_loop(rows, kept, programs):
+    kernel = rg.compile(f"""
+        __global__ void iterate(double* y, const double* x, int n) {{
+          double v = x[threadIdx.x];
+          #pragma unroll
+          for (int row = 0; row < {rows}; row++)
+            for (int k = 0; k < n; k++) v = v * v + x[row];
+          y[threadIdx.x] = v;
+        }}""").iterate
+    rg.gradient(kernel).explain(1, 32, torch.zeros(32).double(), torch.zeros(rows + 32).double(), 1000)
+    text = "".join(code.text for code in programs[0].kernels)
+    assert bool(re.search(rf"#pragma unroll\n *for \(int row = {rows - 1}; ", text)) == kept
+
+
 def test_a_cache_hit_needs_no_clang_and_sees_a_changed_header(tmp_path):
     (tmp_path / "k.cu").write_text('#include "factor.h"\n__global__ void k(float* y, float* x) { *y = FACTOR * *x; }')
     script = """if True:

@@ -2,14 +2,29 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
-from retrograde.ir.core import FALSE, TRUE, Const, Region, Value, const, substitute
+from retrograde.ir.core import FALSE, TRUE, Const, Op, Region, Value, const, substitute
 from retrograde.ir.numbers import evaluate
 from retrograde.ir.ops import Apply, Loop
+from retrograde.ir.types import F64
 
 _MOST_PASSES = 16
 _MOST_OPERATIONS = 4000
+_PLAIN = re.compile(r"add|sub|mul|neg|select|cast|f(ma|min|max|abs)f?")
+_SINGLE_CALL, _DOUBLE_CALL = 5, 25  # what a costly function weighs, in operations
+
+
+def is_costly(op: Op) -> bool:
+    """Whether it is a function that the C++ compiler expands into many instructions."""
+    return isinstance(op, Apply) and op.result.type.is_float and not _PLAIN.fullmatch(op.function)
+
+
+def is_bulky(loop: Loop) -> bool:
+    """Whether it would be slow to compile if written out. That time grows faster than the code's length."""
+    weights = [(_DOUBLE_CALL if op.result.type is F64 else _SINGLE_CALL) if is_costly(op) else 1 for op in loop.walk()]
+    return isinstance(loop.count, Const) and loop.count.value * sum(weights) > _MOST_OPERATIONS
 
 
 def unroll(body: Region, wanted: Callable[[Loop], bool]) -> bool:
@@ -23,7 +38,7 @@ def unroll(body: Region, wanted: Callable[[Loop], bool]) -> bool:
             for inner in op.regions:
                 visit(inner)
             passes = _passes(op) if isinstance(op, Loop) and wanted(op) else None
-            if isinstance(op, Loop) and passes and passes * sum(1 for _ in op.walk()) <= _MOST_OPERATIONS:
+            if isinstance(op, Loop) and passes and passes * len(op.walk()) <= _MOST_OPERATIONS:
                 replaced.update(zip(op.results, _write_out(op, passes, region), strict=True))
             else:
                 region.ops.append(op)

@@ -2,34 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 
 from retrograde.analysis.affine import Polynomial, Polynomials
 from retrograde.analysis.flow import Places, accesses_by_buffer, reachable
 from retrograde.analysis.ownership import Ownership
 from retrograde.ir.builder import Builder, rebuild
-from retrograde.ir.core import (
-    Buffer,
-    Region,
-    Value,
-    free_in,
-    regions_in,
-)
+from retrograde.ir.core import Buffer, Region, Value, free_in, regions_in
 from retrograde.ir.launch import UNIT, Launch
-from retrograde.ir.ops import (
-    WARP,
-    Access,
-    Accumulate,
-    Apply,
-    If,
-    Load,
-    Loop,
-    Parallel,
-    Store,
-)
+from retrograde.ir.ops import WARP, Access, Accumulate, If, Load, Loop, Parallel, Store
 from retrograde.ir.types import F64, I64, U32
 from retrograde.passes.ahead import issue_loads_early
+from retrograde.passes.unroll import is_costly
 from retrograde.schedule.coarsen import block_sizes, is_large_and_independent, run_abreast
 from retrograde.schedule.context import Context
 from retrograde.schedule.digits import Addresses
@@ -38,7 +22,6 @@ from retrograde.schedule.prepare import sign_long_indices, tidy
 from retrograde.schedule.widths import divisible
 
 _CELLS = 4
-_PLAIN = re.compile(r"add|sub|mul|neg|select|cast|f(ma|min|max|abs)f?")
 _MOST_COSTLY = 6  # other functions in a thread, past which its cells would crowd the registers
 _DEEPEST = 64  # threads along z
 _MOST_LOADS = 64  # in flight at once
@@ -54,7 +37,7 @@ def has_cells(launch: Launch, context: Context) -> bool:
 
 def coarsen_cells(launch: Launch, interior: Interior, seeds: set[Buffer], context: Context) -> bool:
     """Says whether it did."""
-    costly = sum(op.result.type.is_float and not _PLAIN.fullmatch(op.function) for op in interior.code.find(Apply))
+    costly = sum(map(is_costly, interior.code.walk()))
     host, count = context.host, _CELLS if costly <= _MOST_COSTLY else _CELLS // 2
     sign_long_indices(interior.code)
     sign_long_indices(launch.body)

@@ -14,6 +14,7 @@ from retrograde.passes.hoist import hoist_divisions, hoist_invariants
 from retrograde.passes.promote import promote
 from retrograde.passes.prune import prune
 from retrograde.passes.simplify import simplify
+from retrograde.passes.unroll import is_bulky
 from retrograde.passes.vectorise import vectorise
 from retrograde.schedule import shape
 from retrograde.schedule.accumulation import (
@@ -64,6 +65,7 @@ def lower(launch: Launch, slots: Mapping[Tape, Value], arrays: Arrays, context: 
         elect_within_blocks(launch, tiles)
 
     _unroll_light_loops(launch)
+    _keep_bulky_loops_rolled(launch)
     totals = [_bins_in_scratch(each, arrays, context) for each in lasting]
     totals += spread_over_copies(launch, crowded, walked is not None, arrays, context)
     add_exactly(body, bins)
@@ -121,7 +123,7 @@ def _schedule_sums(launch: Launch, walks: bool, across_lanes: bool, triples: boo
 def _unroll_light_loops(launch: Launch) -> None:
     """The C++ compiler leaves a loop with a branch as it is, and its passes then wait for their loads one by one."""
     for loop in launch.body.find(Loop):
-        ops = list(loop.body.walk())
+        ops = loop.body.walk()
         saves = any(isinstance(op, Access) and isinstance(op.buffer, Tape) for op in ops)
         if (
             saves
@@ -130,6 +132,14 @@ def _unroll_light_loops(launch: Launch) -> None:
             and not any(isinstance(op, Loop | Barrier) for op in ops)
         ):
             loop.unroll = 4
+
+
+def _keep_bulky_loops_rolled(launch: Launch) -> None:
+    """A `#pragma unroll` was written for the forward's body, in which each loop may have become several."""
+    for loop in launch.body.find(Loop):
+        open_ended = any(not isinstance(inner.count, Const) for inner in loop.body.find(Loop))
+        if loop.unroll == 0 and open_ended and is_bulky(loop):
+            loop.unroll = None
 
 
 def _bins_in_scratch(bins: Bins, arrays: Arrays, context: Context) -> Callable[[], None]:

@@ -15,7 +15,7 @@ from retrograde.passes.algebra import literal
 from retrograde.passes.branches import sink_into_branches
 from retrograde.passes.hoist import hoist_invariants
 from retrograde.passes.simplify import simplify
-from retrograde.passes.unroll import unroll
+from retrograde.passes.unroll import is_bulky, unroll
 from retrograde.schedule import cells, coarsen
 from retrograde.schedule.accumulation import only_added_to
 from retrograde.schedule.arrays import Arrays
@@ -75,7 +75,7 @@ def restructure(launch: Launch, arrays: Arrays, seeds: set[Buffer], movable: boo
         _zero_seeds_late(each.body, seeds)
         issue_loads_early(each.body, _USUAL_LOADS, seeds)
     for each in launches if context.uses("ownership") else ():
-        claim(each, launches, arrays, gathers, context)
+        _claim(each, launches, arrays, gathers, context)
     for number, built in enumerate(gathers):
         built.launch.blocks.name += f"_{number + 1}" * (len(gathers) > 1)
     doubtful = {built.launch: {total.buffer for total in built.sums} - arrays.covered for built in gathers}
@@ -125,7 +125,8 @@ def _spreads_one_value(loop: Loop) -> bool:
 
 
 def _short(loop: Loop) -> bool:
-    return isinstance(loop.count, Const) and loop.count.value <= _SHORT and not cooperates(loop)
+    few = isinstance(loop.count, Const) and loop.count.value <= _SHORT
+    return few and not cooperates(loop) and not is_bulky(loop)
 
 
 def _split(launch: Launch, arrays: Arrays, seeds: set[Buffer], context: Context) -> bool:
@@ -158,7 +159,7 @@ def _zero_seeds_last(launches: list[Launch], zeroing: Launch, seeds: set[Buffer]
     return [*launches, zeroing]
 
 
-def claim(launch: Launch, launches: list[Launch], arrays: Arrays, gathers: list[Gather], context: Context) -> None:
+def _claim(launch: Launch, launches: list[Launch], arrays: Arrays, gathers: list[Gather], context: Context) -> None:
     """Asks again who owns what, now that sums have moved."""
     ownership = Ownership(launch, context.oracle)
     sums: dict[Buffer, list[Accumulate]] = defaultdict(list)
