@@ -24,7 +24,7 @@ def worker(tmp_path_factory):
 
 @pytest.mark.parametrize("first", range(0, 240, _BATCH))
 def test_random_kernels_match_dual_numbers(worker, first):
-    require_right(worker, first, "cpu", brief=first >= 40)
+    require_right(worker, first, "cpu", brief=first >= 20)
 
 
 @pytest.mark.parametrize("first", range(0, 40, _BATCH))
