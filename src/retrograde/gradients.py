@@ -7,11 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from retrograde import explanation
-from retrograde.adjoint_arguments import (
-    miscounted,
-    parse_names,
-    split_launch_options,
-)
+from retrograde.adjoint_arguments import miscounted, parse_names, split_launch_options
 from retrograde.arguments import Call
 from retrograde.errors import ArgumentError
 from retrograde.functions import Function, Target

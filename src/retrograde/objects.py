@@ -5,17 +5,7 @@ from __future__ import annotations
 from retrograde.arguments import Call, binder, mismatch
 from retrograde.errors import ArgumentError
 from retrograde.ir.numbers import from_bytes, to_bytes
-from retrograde.ir.types import (
-    POINTER,
-    ArrayType,
-    CType,
-    PointerType,
-    Scalar,
-    StructType,
-    leaves,
-    scalars_in,
-    size_of,
-)
+from retrograde.ir.types import POINTER, ArrayType, CType, PointerType, Scalar, StructType, leaves, scalars_in, size_of
 from retrograde.runtime.arrays import view
 from retrograde.runtime.device import get_device
 

@@ -13,17 +13,7 @@ from retrograde.analysis.affine import Polynomials
 from retrograde.analysis.flow import controls, merges, written_in
 from retrograde.ir.core import Const, Op, Space, Tape, Value
 from retrograde.ir.launch import threads_of
-from retrograde.ir.ops import (
-    ALL_LANES,
-    WARP,
-    Apply,
-    Ballot,
-    Barrier,
-    Load,
-    Parallel,
-    WarpReduce,
-    WarpSum,
-)
+from retrograde.ir.ops import ALL_LANES, WARP, Apply, Ballot, Barrier, Load, Parallel, WarpReduce, WarpSum
 
 BLOCK, GRID = 1 << 11, 1 << 12
 

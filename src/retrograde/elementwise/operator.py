@@ -8,14 +8,7 @@ from typing import Any
 from retrograde.elementwise import dtypes
 from retrograde.elementwise.call import Call
 from retrograde.elementwise.layout import fresh_layout
-from retrograde.elementwise.operands import (
-    Operand,
-    broadcast_shape,
-    is_tracked,
-    promoted_type,
-    read,
-    stand_in,
-)
+from retrograde.elementwise.operands import Operand, broadcast_shape, is_tracked, promoted_type, read, stand_in
 from retrograde.elementwise.outputs import check_output_layout, check_output_memory
 from retrograde.elementwise.scalar import Instance, ScalarFunction
 from retrograde.errors import ArgumentError

@@ -6,12 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from retrograde.frontend.kinds import ARRAYS, TypeKind
-from retrograde.frontend.libclang import (
-    CXType,
-    clang,
-    members_of,
-    text_of,
-)
+from retrograde.frontend.libclang import CXType, clang, members_of, text_of
 from retrograde.ir.types import BF16, BOOL, F16, F32, F64, I8, I16, I32, I64, POINTER, U8, U16, U32, U64, Scalar
 
 if TYPE_CHECKING:

@@ -11,15 +11,7 @@ from retrograde.errors import SourceError
 from retrograde.frontend.cxx_types import Type
 from retrograde.frontend.depth import MAX_DEPTH, SHORTEN
 from retrograde.frontend.kinds import BINARY_OPERATORS, RECORDS, UNARY_OPERATORS, Kind
-from retrograde.frontend.libclang import (
-    CXCursor,
-    CXLocation,
-    CXString,
-    CXType,
-    children_of,
-    clang,
-    text_of,
-)
+from retrograde.frontend.libclang import CXCursor, CXLocation, CXString, CXType, children_of, clang, text_of
 from retrograde.ir.numbers import Number
 
 _INVALID_KINDS = range(70, 74)

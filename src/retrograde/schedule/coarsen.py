@@ -11,28 +11,9 @@ from collections.abc import Callable
 from retrograde.analysis.flow import cooperates
 from retrograde.analysis.uniformity import BLOCK, Uniformity
 from retrograde.ir.builder import Builder, rebuild
-from retrograde.ir.core import (
-    TRUE,
-    Const,
-    Region,
-    Tape,
-    Value,
-    clone_region,
-    const,
-    defined_in,
-)
+from retrograde.ir.core import TRUE, Const, Region, Tape, Value, clone_region, const, defined_in
 from retrograde.ir.launch import UNIT, Launch, coordinates, triple
-from retrograde.ir.ops import (
-    ALL_LANES,
-    WARP,
-    Access,
-    Accumulate,
-    Alloc,
-    Ballot,
-    If,
-    Loop,
-    Opaque,
-)
+from retrograde.ir.ops import ALL_LANES, WARP, Access, Accumulate, Alloc, Ballot, If, Loop, Opaque
 from retrograde.ir.types import I32, I64, U32
 from retrograde.passes.branches import flatten_branches, sink_tests
 from retrograde.schedule.context import Context

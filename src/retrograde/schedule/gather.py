@@ -121,7 +121,7 @@ class _Gatherer:
         terms, size = [], 0
         for group in _groups(sites):
             term = self.term(group)
-            size += sum(1 for _ in term.code.walk()) if term else _MOST_OPERATIONS + 1
+            size += len(term.code.walk()) if term else _MOST_OPERATIONS + 1
             if term is None or size > _MOST_OPERATIONS:
                 return None
             terms.append(term)

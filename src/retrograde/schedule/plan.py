@@ -20,9 +20,7 @@ from retrograde.passes.normalise import dissolve_custom_calls
 from retrograde.passes.prune import prune
 from retrograde.passes.simplify import simplify
 from retrograde.request import Usage
-from retrograde.schedule.accumulation import (
-    apply_ownership,
-)
+from retrograde.schedule.accumulation import apply_ownership
 from retrograde.schedule.arrays import Arrays, allocate_shadows
 from retrograde.schedule.bounds import Bounds
 from retrograde.schedule.checkpoints import checkpoint
