@@ -186,3 +186,21 @@ def test_floats_that_are_copied_between_tiles_as_integers_keep_their_slopes(tile
         __syncthreads();
         y[t] = before + to[3 - t];"""
     np.testing.assert_array_equal(gradient_of_x(body, 1, 4, np.arange(4.0), None, 0), [5, 7, 9, 11])
+
+
+@pytest.mark.parametrize("lane", [0, 5, 31])
+@pytest.mark.parametrize("passes", [1, 3])
+def test_a_lone_thread_sees_the_sums_that_other_lanes_make_for_it(lane, passes):
+    body = f"""
+        if (t != {lane}) return;
+        double spare = 0, *own = y + int(m[blockIdx.x]);
+        *own = x[blockIdx.x];
+        for (int pass = 0; pass < n; pass++) {{
+          double* chosen = m[2] > 0 ? own : &spare;
+          *chosen *= sin(*chosen);
+        }}"""
+    x = np.array([0.7, 1.3])
+    value, slope = x, np.ones(2)
+    for _ in range(passes):
+        value, slope = value * np.sin(value), slope * (np.sin(value) + value * np.cos(value))
+    np.testing.assert_allclose(gradient_of_x(body, 2, 32, x, np.array([4.0, 9, 1]), passes), slope)

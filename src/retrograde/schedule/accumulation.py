@@ -21,6 +21,7 @@ from retrograde.ir.ops import (
     Apply,
     Atomic,
     Ballot,
+    Barrier,
     If,
     Load,
     Loop,
@@ -29,6 +30,7 @@ from retrograde.ir.ops import (
     Store,
     Take,
     WarpAccumulate,
+    WarpBarrier,
     applied,
 )
 from retrograde.ir.types import I32
@@ -178,8 +180,9 @@ def sum_where_lanes_agree(blocks: Parallel, context: Context) -> None:
 
 def sum_over_warps(blocks: Parallel, context: Context) -> None:
     """Lanes that add to one address sum first. Sums that stand together share their shuffles."""
-    uniformity = Uniformity(blocks)
-    for region in regions_in(threads_of(blocks).body):
+    uniformity, body = Uniformity(blocks), threads_of(blocks).body
+    ordered = _ordered_sums(body)
+    for region in regions_in(body):
         ops, region.ops = region.ops, []
         waiting: dict[tuple[int, object], list[Accumulate]] = {}
         for op in [*ops, None]:
@@ -190,13 +193,42 @@ def sum_over_warps(blocks: Parallel, context: Context) -> None:
                 continue
             buffers = {entry.buffer for entries in waiting.values() for entry in entries}
             if waiting and (op is None or cooperates(op) or not buffers.isdisjoint(_touches(op))):
+                fenced = any(entry in ordered for entries in waiting.values() for entry in entries)
+                region.ops += [WarpBarrier(ALL_LANES)] if fenced else []
                 for (width, _), entries in waiting.items():
                     size = min(width, _MOST_SHARING)
                     region.ops += [
                         WarpAccumulate(entries[at : at + size], width) for at in range(0, len(entries), size)
                     ]
+                region.ops += [WarpBarrier(ALL_LANES)] if fenced else []
                 waiting = {}
             region.ops += [op] if op else []
+
+
+def _ordered_sums(body: Region) -> set[Op]:
+    """The sums whose thread may also read or overwrite their array, with no barrier between the two.
+
+    Another lane can make such a sum on the thread's behalf only if the warp waits for it.
+    """
+    ordered: set[Op] = set()
+
+    def sweep(ops: list[Op], touched: set[Buffer], direction: int) -> set[Buffer]:
+        for op in ops[::direction]:
+            if isinstance(op, Barrier | WarpBarrier):
+                touched = set()
+            elif op.regions and cooperates(op):
+                for _ in range(2 if isinstance(op, Loop) else 1):  # a pass also meets its neighbour
+                    touched = touched.union(*[sweep(region.ops, touched, direction) for region in op.regions])
+            elif not isinstance(op, Apply):
+                touched = touched | _touches(op)
+                ordered.update(
+                    inner for inner in op.walk() if isinstance(inner, Accumulate) and inner.buffer in touched
+                )
+        return touched
+
+    for direction in 1, -1:
+        sweep(body.ops, set(), direction)
+    return ordered
 
 
 def lower_accumulations(body: Region, context: Context) -> None:

@@ -8,7 +8,7 @@ from retrograde.analysis.flow import written_in
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Const, Space, Tape, Value
 from retrograde.ir.launch import Launch, volume
-from retrograde.ir.ops import Access, Barrier, Clear, Loop
+from retrograde.ir.ops import Access, Barrier, Clear, Loop, WarpBarrier
 from retrograde.passes.converge import converge
 from retrograde.passes.hoist import hoist_divisions, hoist_invariants
 from retrograde.passes.promote import promote
@@ -74,7 +74,8 @@ def lower(launch: Launch, slots: Mapping[Tape, Value], arrays: Arrays, context: 
     mark_wide(body, context)
     vectorise(body, distinct_buffers=True)
     prune(body)
-    if body.find(Barrier):  # `__restrict__` would let the compiler hold other threads' writes in registers
+    # `__restrict__` would let the compiler hold other threads' writes in registers.
+    if body.find(Barrier) or body.find(WarpBarrier):
         for op in body.find(Access):
             op.buffer.restrict &= not op.writes
 
