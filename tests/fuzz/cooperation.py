@@ -5,7 +5,7 @@ Between two statements any thread may read any element of a tile, so each write 
 
 from typing import NamedTuple
 
-from fuzz.addresses import own_element
+from fuzz.addresses import own_element, own_pointee
 from fuzz.draft import FULL_MASK, Axis, Scope
 from fuzz.expressions import condition, integer, local, real
 from fuzz.marks import optional
@@ -51,6 +51,7 @@ def weights(d, scope):
         uniform_branch: together * nests * 0.4,
         row_passes: together * loops * (not scope.looping) * 1.0,
         count_block: together * 0.2,
+        lone_thread: together * nests * 1.0,
         exchange_in_warp: together * (not d.returns) * 0.3,
         first_warps: (scope.mask == FULL_MASK) * nests * 0.4,
         shuffle: warp * 1.2,
@@ -216,6 +217,18 @@ def row_passes(d, scope):
         lines.append(optional(f"for (int {name} = t; {name} < {extent}; {name} += {step}) {{\n{body}\n}}"))
         lines.append("" if last else optional(reduce_warp(d, scope)[0]))
     return "\n".join(lines), scope
+
+
+def lone_thread(d, scope):
+    """One thread works for its block: on elements that the block owns, and perhaps on a tile while the rest wait."""
+    rank, blocks = d.pick(0, 0, 5, d.threads - 1), scope.axes[0]
+    inner = scope.divergent().but(owner=(blocks._replace(role=f"b of thread {rank}"),), jumps=())
+    places, barrier = [own_pointee(d, inner), own_pointee(d, inner)], ""
+    if _writable(scope) and d.chance(0.5):
+        tile, barrier = d.pick(*_writable(scope)), _SYNC
+        places += [tile.at("0"), tile.at(f"{integer(d, _without(scope, tile))} % {tile.length}")]
+    inner = inner.but(variables=(*inner.variables, *filter(None, places)))
+    return f"{barrier}\nif (t == {rank}) {{\n{sequence(d, inner, d.pick(2, 3, 5))[0]}\n}}\n{barrier}", scope
 
 
 def count_block(d, scope):
