@@ -75,7 +75,7 @@ def lower(launch: Launch, slots: Mapping[Tape, Value], arrays: Arrays, context: 
     vectorise(body, distinct_buffers=True)
     prune(body)
     # `__restrict__` would let the compiler hold other threads' writes in registers.
-    if body.find(Barrier) or body.find(WarpBarrier):
+    if any(isinstance(op, Barrier | WarpBarrier) for op in body.walk()):
         for op in body.find(Access):
             op.buffer.restrict &= not op.writes
 
