@@ -36,7 +36,7 @@ def standalone_source(program: Program, name: str) -> str:
         *(f"//   {step}".rstrip() for step in steps),
         "",
     ]
-    return "\n".join([*comment, *pasted, text])
+    return "\n".join([*comment, *pasted, text if program.kernels else "// It needs no kernel.\n"])
 
 
 def _header(name: str) -> str:

@@ -52,7 +52,7 @@ def check(source):
         return Verdict("refused", str(error))
     except Exception as error:  # noqa: BLE001 - any other exception is a finding
         return Verdict(*escaped(error))
-    return Verdict("right" if "retrograde.cuh" in text or "__global__" in text else "empty source")
+    return Verdict("right" if re.search("retrograde.cuh|__global__|needs no kernel", text) else "empty source")
 
 
 def main():

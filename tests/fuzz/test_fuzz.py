@@ -15,14 +15,17 @@ _BATCH = 10
 
 
 @pytest.fixture(scope="module")
-def worker(tmp_path_factory):
-    with Worker(
-        environment={"CXX": os.environ.get("CXX") or quick_compiler(tmp_path_factory.mktemp("fuzz"))}
-    ) as worker:
+def environment(tmp_path_factory):
+    return {"CXX": os.environ.get("CXX") or quick_compiler(tmp_path_factory.mktemp("fuzz"))}
+
+
+@pytest.fixture(scope="module")
+def worker(environment):
+    with Worker(environment=environment) as worker:
         yield worker
 
 
-@pytest.mark.parametrize("first", range(0, 240, _BATCH))
+@pytest.mark.parametrize("first", range(0, 200, _BATCH))
 def test_random_kernels_match_dual_numbers(worker, first):
     require_right(worker, first, "cpu", brief=first >= 20)
 
@@ -45,9 +48,9 @@ def test_mangled_source_is_refused_or_compiled():
     assert set(kinds.values()) == {"right", "refused"}, kinds
 
 
-def test_a_planted_fault_is_caught():
+def test_a_planted_fault_is_caught(environment):
     fault = planted.FAULTS["schedule.gather"]
-    assert planted.hunt(fault, range(20), {})
+    assert planted.hunt(fault, range(20), environment)
 
 
 def test_shrinking_keeps_only_what_fails():

@@ -64,6 +64,11 @@ def test_the_source_is_the_gradient_for_any_launch(device):
     assert not given["d_y"].any()
 
 
+def test_the_source_of_a_gradient_that_is_zero_says_why_it_is_empty():
+    kernel = rg.compile("__global__ void count(float* y, const float* x) { atomicAdd(y, int(*x)); }").count
+    assert rg.gradient(kernel).source.endswith("// It needs no kernel.\n")
+
+
 @pytest.mark.parametrize("name", ["black_scholes", "heat", "matmul"])
 def test_a_new_size_is_no_new_compilation(name, programs, device):
     launch = workload(name)
