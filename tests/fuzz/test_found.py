@@ -204,3 +204,21 @@ def test_a_lone_thread_sees_the_sums_that_other_lanes_make_for_it(lane, passes):
     for _ in range(passes):
         value, slope = value * np.sin(value), slope * (np.sin(value) + value * np.cos(value))
     np.testing.assert_allclose(gradient_of_x(body, 2, 32, x, np.array([4.0, 9, 1]), passes), slope)
+
+
+def test_a_gather_spread_over_lanes_leaves_elements_that_do_not_exist_alone():
+    """The grid is wider than the guard, which is unsigned, so the owners reach past the end of the array."""
+    module = rg.compile("""
+        __global__ void kernel(double* y, const double* x, int n, int stride) {
+          size_t row = blockIdx.y, column = blockIdx.x * blockDim.x + threadIdx.x;
+          if (row >= n || column >= n) return;
+          y[column * n + row] = x[(row + 1) * stride + column + 1] * x[(column + 1) * stride + row];
+        }""")
+    x = np.random.default_rng(0).uniform(-1, 1, 647)
+    gradient = gradient_for(module.kernel, ["x", "y"], Trial("pullback", checked=True))
+    got = gradient.pullback((2, 19), 32, np.zeros(361), x, 19, 33, seeds={"y": np.ones(361)})["x"]
+    (row, column), expected = np.indices((19, 19)), np.zeros(647)
+    first, second = (row + 1) * 33 + column + 1, (column + 1) * 33 + row
+    np.add.at(expected, first, x[second])
+    np.add.at(expected, second, x[first])
+    np.testing.assert_allclose(got, expected)

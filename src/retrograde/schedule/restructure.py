@@ -9,7 +9,7 @@ from retrograde.analysis.ownership import Ownership
 from retrograde.ir.builder import rebuild
 from retrograde.ir.core import Buffer, Const, Region, Space, Value, defined_in, regions_in, remove
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import WARP, WRITE_OUT, Access, Accumulate, If, Loop, Store, Take, applied
+from retrograde.ir.ops import WARP, WRITE_OUT, Access, Accumulate, Apply, If, Load, Loop, Store, Take, applied
 from retrograde.passes.ahead import issue_loads_early
 from retrograde.passes.algebra import literal
 from retrograde.passes.branches import sink_into_branches
@@ -29,6 +29,7 @@ from retrograde.schedule.tiles import gather_tiles
 
 _USUAL_LOADS, _LOADS_OF_A_CHUNK = 8, 48  # in flight at once
 _SHORT = 7  # passes of a loop over a filter's taps
+_JOINING = ("add", "sub", "neg", "cast")
 
 
 def restructure(launch: Launch, arrays: Arrays, seeds: set[Buffer], movable: bool, context: Context) -> list[Launch]:
@@ -191,5 +192,7 @@ def _skip_zeros(body: Region, doubtful: set[Buffer]) -> None:
 
 
 def _surely_has_term(total: Value) -> bool:
-    terms = reachable([total], lambda value: applied(value, "add", "sub") or ())
-    return any(term.op and not term.op.regions and not applied(term, "add", "sub", "select") for term in terms)
+    """What a branch, a loop, a cell or other lanes give may be an empty sum."""
+    terms = reachable([total], lambda value: applied(value, *_JOINING) or ())
+    computed = any(isinstance(term.op, Apply) and not applied(term, *_JOINING, "select") for term in terms)
+    return computed or any(isinstance(term.op, Load) and term.op.buffer.space is Space.GLOBAL for term in terms)
