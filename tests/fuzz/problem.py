@@ -31,7 +31,7 @@ class Wrong(Exception):
 
 class Problem:
     def __init__(self, case, launch, truth):
-        self.case, self.launch, self.precision = case, launch, _precision_of(case)
+        self.case, self.launch, self.truth, self.precision = case, launch, truth, _precision_of(case)
         self.arguments = {name: self.argument(name, type) for name, type in case.parameters.items()}
         self.directions = {name: self.noise(name, "direction") for name in case.names}
         nudged = {
@@ -96,6 +96,8 @@ class Problem:
     def require_gradients(self, seeds, gradients):
         """For each input's direction v: <gradient, v> = <seeds, J v>."""
         for name, gradient in gradients.items():
+            if self.case.narrow == "float16" and "narrow" in self.case.parameters[name]:
+                self.excuse_overflow(seeds, name, gradient)
             terms, others = (
                 np.concatenate([[0], *(seed * run.slopes[output] for output, seed in seeds.items())])
                 for run in self.runs[name]
@@ -106,6 +108,14 @@ class Problem:
             allowed += 2 * self.precision.grain * (_length(parts[np.isfinite(parts)]) + _length(terms))
             if not abs(got - terms.sum()) <= allowed:
                 raise Wrong("wrong gradient", f"of {name}: along a random direction it is {got}, not {terms.sum()}")
+
+    def excuse_overflow(self, seeds, name, gradient):
+        """An infinity is right where the true element is too large for float16, and hides the others."""
+        for at in np.flatnonzero(np.isinf(gradient))[:1]:
+            run = self.truth.run(self.launch, self.arguments, {name: np.eye(1, len(gradient), at)[0]})
+            exact = sum((seed * run.slopes[output]).sum() for output, seed in seeds.items())
+            if exact * np.sign(gradient[at]) > np.finfo(np.float16).max:
+                raise NoTruth("a gradient is too large for float16")
 
 
 def _length(vector):
