@@ -100,6 +100,27 @@ def test_short_loops_are_written_out_unless_that_is_slow_to_compile(term, writte
     assert any(re.search(r"for \(int i = ", code.text) for code in programs[0].kernels) != written_out
 
 
+@pytest.mark.parametrize(("function", "written_out"), [("tanh", True), ("sin", False)])
+def test_a_sine_counts_as_a_long_function_in_single_precision_too(function, written_out, programs, device):
+    kernel = rg.compile(f"""
+        __global__ void window(float* y, const float* x) {{
+          float v = x[threadIdx.x], sum = 0;
+          for (int i = 0; i < 7; i++)
+            for (int j = 0; j < 7; j++) {{
+              float w = x[threadIdx.x + 7 * i + j];
+              sum += {function}f(v * w) * {function}f(v + w);
+            }}
+          y[threadIdx.x] = sum;
+        }}  // on {device}""").window
+    x, seed = normal(80).to(device), normal(32).to(device)
+    exact, call = x.double().requires_grad_(), getattr(torch, function)
+    v, w = exact[:32, None], exact.unfold(0, 49, 1)
+    y = (call(v * w) * call(v + w)).sum(1)
+    found = rg.gradient(kernel).pullback(1, 32, torch.zeros_like(seed), x, seeds={"y": seed})
+    assert_near(found["x"], torch.autograd.grad(y, exact, seed.double())[0])
+    assert any(re.search(r"for \(int i = ", code.text) for code in programs[0].kernels) != written_out
+
+
 @pytest.mark.parametrize(("rows", "kept"), [(8, True), (128, False)])
 def test_a_pragma_does_not_unroll_many_copies_of_a_checkpointed_loop(rows, kept, programs):
     kernel = rg.compile(f"""
@@ -115,8 +136,8 @@ def test_a_pragma_does_not_unroll_many_copies_of_a_checkpointed_loop(rows, kept,
     assert bool(re.search(rf"#pragma unroll\n *for \(int row = {rows - 1}; ", text)) == kept
 
 
-@pytest.mark.parametrize(("rows", "kept"), [(8, True), (255, False)])
-def test_a_pragma_does_not_write_out_a_thousand_sines(rows, kept, monkeypatch, device):
+@pytest.mark.parametrize(("rows", "kept"), [(8, True), (40, False), (255, False)])
+def test_a_pragma_does_not_write_out_hundreds_of_sines(rows, kept, monkeypatch, device):
     texts, write = [], compiler.program
 
     def recording(*args, **options):

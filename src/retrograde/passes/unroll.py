@@ -13,9 +13,10 @@ from retrograde.passes.counting import count_loops
 
 _MOST_PASSES = 16
 _MOST_OPERATIONS = 4000
-_MOST_CALLS = 512  # NVRTC takes seconds over 256 sines in a row, and minutes over 1,275
+_MOST_CALLS = 512  # a sine counts twice: NVRTC takes seconds over 256 in a row, and minutes over 1,275
 _PLAIN = re.compile(r"add|sub|mul|neg|select|cast|f(ma|min|max|abs)f?")
-_SINGLE_CALL, _DOUBLE_CALL = 5, 25  # what a costly function weighs, in operations
+_PERIODIC = re.compile(r"(sin|cos|tan)f?")  # each call holds a loop that reduces large angles
+_SHORT_CALL, _LONG_CALL = 5, 25  # what a costly function weighs, in operations
 
 
 def is_costly(op: Op) -> bool:
@@ -23,10 +24,19 @@ def is_costly(op: Op) -> bool:
     return isinstance(op, Apply) and op.result.type.is_float and not _PLAIN.fullmatch(op.function)
 
 
+def _is_periodic(op: Op) -> bool:
+    return isinstance(op, Apply) and bool(_PERIODIC.fullmatch(op.function))
+
+
 def is_bulky(loop: Loop) -> bool:
     """Whether it would be slow to compile if written out. That time grows faster than the code's length."""
-    weights = [(_DOUBLE_CALL if op.result.type is F64 else _SINGLE_CALL) if is_costly(op) else 1 for op in loop.walk()]
-    return isinstance(loop.count, Const) and loop.count.value * sum(weights) > _MOST_OPERATIONS
+    return isinstance(loop.count, Const) and loop.count.value * sum(map(_weight, loop.walk())) > _MOST_OPERATIONS
+
+
+def _weight(op: Op) -> int:
+    if not is_costly(op):
+        return 1
+    return _LONG_CALL if op.result.type is F64 or _is_periodic(op) else _SHORT_CALL
 
 
 def keep_bulky_loops_rolled(body: Region) -> None:
@@ -53,7 +63,8 @@ def keep_costly_loops_rolled(body: Region, *, counted: bool) -> None:
 
 
 def _calls_written_out(op: Op) -> int:
-    calls = is_costly(op) + sum(_calls_written_out(inner) for region in op.regions for inner in region.ops)
+    calls = is_costly(op) + _is_periodic(op)
+    calls += sum(_calls_written_out(inner) for region in op.regions for inner in region.ops)
     if not isinstance(op, Loop) or not isinstance(op.count, Const) or not op.bounded:
         return calls
     passes = int(op.count.value)
