@@ -83,40 +83,27 @@ def test_a_new_size_is_no_new_compilation(name, programs, device):
     assert len(programs) == 1
 
 
-@pytest.mark.parametrize(("term", "written_out"), [("v * w", True), ("sin(v * w) * exp(w) * atan(v + w)", False)])
-def test_short_loops_are_written_out_unless_that_is_slow_to_compile(term, written_out, programs, device):
+@pytest.mark.parametrize(
+    ("real", "term", "truth", "written_out"),
+    [
+        ("double", "v * w", torch.mul, True),
+        ("double", "sin(v * w) * exp(w) * atan(v + w)", lambda v, w: (v * w).sin() * w.exp() * (v + w).atan(), False),
+        ("float", "tanhf(v * w) * tanhf(v + w)", lambda v, w: (v * w).tanh() * (v + w).tanh(), True),
+        ("float", "sinf(v * w) * sinf(v + w)", lambda v, w: (v * w).sin() * (v + w).sin(), False),
+    ],
+)
+def test_short_loops_are_written_out_unless_that_is_slow_to_compile(real, term, truth, written_out, programs, device):
     kernel = rg.compile(f"""
-        __global__ void window(double* y, const double* x) {{
-          double v = x[threadIdx.x], sum = 0;
+        __global__ void window({real}* y, const {real}* x) {{
+          {real} v = x[threadIdx.x], sum = 0;
           for (int i = 0; i < 7; i++)
-            for (int j = 0; j < 7; j++) {{ double w = x[threadIdx.x + 7 * i + j]; sum += {term}; }}
+            for (int j = 0; j < 7; j++) {{ {real} w = x[threadIdx.x + 7 * i + j]; sum += {term}; }}
           y[threadIdx.x] = sum;
         }}  // on {device}""").window
-    x, seed = normal(80).double().to(device).requires_grad_(), normal(32).double().to(device)
-    v, w = x[:32, None], x.unfold(0, 49, 1)
-    y = (v * w if written_out else (v * w).sin() * w.exp() * (v + w).atan()).sum(1)
-    found = rg.gradient(kernel).pullback(1, 32, torch.zeros_like(seed), x.detach(), seeds={"y": seed})
-    assert_near(found["x"], torch.autograd.grad(y, x, seed)[0])
-    assert any(re.search(r"for \(int i = ", code.text) for code in programs[0].kernels) != written_out
-
-
-@pytest.mark.parametrize(("function", "written_out"), [("tanh", True), ("sin", False)])
-def test_a_sine_counts_as_a_long_function_in_single_precision_too(function, written_out, programs, device):
-    kernel = rg.compile(f"""
-        __global__ void window(float* y, const float* x) {{
-          float v = x[threadIdx.x], sum = 0;
-          for (int i = 0; i < 7; i++)
-            for (int j = 0; j < 7; j++) {{
-              float w = x[threadIdx.x + 7 * i + j];
-              sum += {function}f(v * w) * {function}f(v + w);
-            }}
-          y[threadIdx.x] = sum;
-        }}  // on {device}""").window
-    x, seed = normal(80).to(device), normal(32).to(device)
-    exact, call = x.double().requires_grad_(), getattr(torch, function)
-    v, w = exact[:32, None], exact.unfold(0, 49, 1)
-    y = (call(v * w) * call(v + w)).sum(1)
+    x, seed = (normal(count).to(device, getattr(torch, real)) for count in (80, 32))
     found = rg.gradient(kernel).pullback(1, 32, torch.zeros_like(seed), x, seeds={"y": seed})
+    exact = x.double().requires_grad_()
+    y = truth(exact[:32, None], exact.unfold(0, 49, 1)).sum(1)
     assert_near(found["x"], torch.autograd.grad(y, exact, seed.double())[0])
     assert any(re.search(r"for \(int i = ", code.text) for code in programs[0].kernels) != written_out
 
