@@ -37,6 +37,7 @@ class Request(NamedTuple):
     unseeded: tuple[int, ...] = ()
     null: tuple[int, ...] = ()
     contended: tuple[int, ...] = ()  # their adjoints overlap each other
+    widened: tuple[int, ...] = ()  # they hold 16-bit floats, and their adjoints hold floats. Not with `fresh`
     aligned: bool = False  # every array, adjoint and seed starts on a multiple of 16 bytes
     grid: tuple[int, ...] = (0, 0, 0)  # each extent, or 0 for any
     block: tuple[int, ...] = (0, 0, 0)

@@ -54,6 +54,10 @@ def test_host_functions_both_ways(nvcc, build, tmp_path):
     output_of(build(nvcc, PROGRAMS / "hosts.cu", f"-I{tmp_path}"))
 
 
+def test_16_bit_adjoints_across_launches(nvcc, build):
+    output_of(build(nvcc, PROGRAMS / "narrow.cu"))
+
+
 @pytest.mark.parametrize(("source", "emit"), [("objects.cu", emit_objects), ("hosts.cu", emit_hosts)])
 def test_nvcc_has_no_warning(source, emit, real_nvcc, build, tmp_path):
     emit(tmp_path)

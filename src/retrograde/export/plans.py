@@ -32,6 +32,7 @@ class Options(NamedTuple):
     hints: Hints = Hints()
     deterministic: bool = False
     scratch_limit: int = -1
+    widened: tuple[int, ...] = ()  # as in `Request`
 
 
 class Variant(NamedTuple):
@@ -78,7 +79,7 @@ class Variant(NamedTuple):
 def variants_of(subject: Subject, options: Options) -> list[Variant]:
     """The fastest first. The last holds for any launch that can be differentiated."""
     shared = tuple(at for at in subject.named if at not in subject.usage.written and at not in subject.converted)
-    request = Request((), deterministic=options.deterministic, shared_limit=_MOST_SHARED)
+    request = Request((), widened=options.widened, deterministic=options.deterministic, shared_limit=_MOST_SHARED)
     request = request.within(options.scratch_limit if options.scratch_limit >= 0 else None)
     if not subject.is_kernel:
         request = request._replace(optimisations=_FOR_ONE_THREAD)

@@ -17,6 +17,7 @@ from retrograde.export.plans import Options
 from retrograde.export.samples import Hints, samples_for
 from retrograde.export.subject import Member, Subject, members_of
 from retrograde.hosts.code import INTEGERS, Site, floats_among
+from retrograde.hosts.kernels import widened_arguments
 from retrograde.hosts.printing import print_host
 from retrograde.ir.core import Const, Entry, Value
 from retrograde.ir.hosts import KernelLaunch
@@ -39,7 +40,8 @@ def program_text(lower: Callable[[], Entry], named: Sequence[int], options: Opti
     signature, kernels = subject.signature, []
     for number, kernel in enumerate(subject.kernels):
         hints = _hints(kernel, [op for op in subject.launches if op.number == number], options.hints)
-        kernels.append(_Kernel(kernel, options._replace(hints=hints), subject.integers[number]))
+        widened = widened_arguments(kernel.launch(), kernel.signature)
+        kernels.append(_Kernel(kernel, options._replace(hints=hints, widened=widened), subject.integers[number]))
     members, count = members_of(signature, subject.arguments, subject.named), len(subject.body.yields)
     code = print_host(subject.entry, subject.integers)
     on_device = [variable for variable in signature.variables if not variable.on_host]

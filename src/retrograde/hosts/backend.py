@@ -10,7 +10,7 @@ from retrograde.errors import Error
 from retrograde.hosts.bridge import TO_HOST, WITHIN_DEVICE
 from retrograde.hosts.code import FLOATS
 from retrograde.hosts.launches import Launcher, Plan
-from retrograde.ir.types import I64, POINTER, U8, Scalar, computed_as
+from retrograde.ir.types import BOOL, I64, POINTER, U8, Scalar, computed_as
 from retrograde.program import KernelCode
 from retrograde.runtime.arrays import Array
 from retrograde.runtime.cuda import CudaDevice
@@ -24,6 +24,18 @@ extern "C" __global__ void {name}({type}* to, {operand}, long long count) {{
   if (i < count) to[i] = {value};
 }}
 """
+_CONVERT = """#include "host/widening.cuh"
+extern "C" __global__ void convert_adjoints(float* floats, {type}* narrow, long long count, bool widens) {{
+  const long long i = blockIdx.x * (long long)blockDim.x + threadIdx.x;
+  if (i < count) rg::host::widen_or_round(floats + i, narrow + i, widens);
+}}
+"""
+
+
+@functools.cache
+def _converter(device: int, type: Scalar) -> CompiledKernel:
+    text = _CONVERT.format(type=type.cuda)
+    return get_device(device).load(KernelCode("convert_adjoints", text, (POINTER, POINTER, I64, BOOL), False))
 
 
 @functools.cache
@@ -46,8 +58,9 @@ class Backend:
         self.answer = ctypes.c_int64()  # the bridge makes it negative before each call
         self.failure: BaseException | None = None
         self.services: tuple[Callable[[int, int, int, int], int | None], ...] = (
-            *(self.allocate, self.release, self.copy, self.fill, self.add, self.synchronize),
-            *(self.launch, self.prepare, self.pull_back),
+            *(self.allocate, self.release, self.copy, self.fill, self.add),
+            *(functools.partial(self.convert, widens=True), functools.partial(self.convert, widens=False)),
+            *(self.synchronize, self.launch, self.prepare, self.pull_back),
         )
 
     def serve(self, service: int, a: int, b: int, c: int, d: int) -> None:
@@ -88,8 +101,14 @@ class Backend:
 
     def sweep(self, type: Scalar, target: int, operand: int, nbytes: int) -> None:
         if count := nbytes // type.size:
-            grid = (-(-count // _THREADS), 1, 1)
-            _sweep(self.device.index, type).launch(grid, (_THREADS, 1, 1), 0, [target, operand, count], self.stream)
+            self.for_each(count, _sweep(self.device.index, type), [target, operand, count])
+
+    def convert(self, floats: int, narrow: int, count: int, type: int, *, widens: bool) -> None:
+        if count:
+            self.for_each(count, _converter(self.device.index, _TYPES[type]), [floats, narrow, count, widens])
+
+    def for_each(self, count: int, kernel: CompiledKernel, arguments: list[int]) -> None:
+        kernel.launch((-(-count // _THREADS), 1, 1), (_THREADS, 1, 1), 0, arguments, self.stream)
 
     def synchronize(self, *_: int) -> None:
         if isinstance(self.device, CudaDevice):

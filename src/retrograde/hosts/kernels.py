@@ -7,12 +7,12 @@ from collections.abc import Container
 
 from retrograde.analysis.flow import accesses_by_buffer, read_by, written_by, written_in
 from retrograde.compiler import as_launch, usage_of
-from retrograde.hosts.code import INTEGERS, floats_among
+from retrograde.hosts.code import FLOATS, INTEGERS, floats_among
 from retrograde.hosts.reach import reach_function, steps_of
 from retrograde.ir.core import Buffer, Entry, Region, Space, Value, used_in
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Atomic, Load, Loop, Opaque
-from retrograde.ir.types import CType, PointerType, scalars_in
+from retrograde.ir.types import BF16, F16, CType, PointerType, Signature, scalars_in
 from retrograde.passes.counting import count_loops
 from retrograde.passes.hoist import hoist_invariants
 from retrograde.passes.normalise import dissolve_custom_calls
@@ -27,16 +27,10 @@ def describe_kernel(entry: Entry, number: int, integers: Container[int]) -> str:
     dissolve_custom_calls(launch.body)
     accesses, late = accesses_by_buffer(launch.body), _loaded_after_a_write(launch.body, set(), across_passes=False)
     in_a_later_pass = _loaded_after_a_write(launch.body, set(), across_passes=True)
-    declared: list[tuple[str, CType | None]] = [
-        (leaf.path, leaf.type.pointee if isinstance(leaf.type, PointerType) else leaf.type)
-        for leaf in signature.leaves()
-    ]
-    declared += [(variable.name, variable.type) for variable in signature.variables]
-    rows = []
-    for at, (argument, (name, ctype)) in enumerate(zip(launch.arguments, declared, strict=True)):
+    rows, float_types = [], _float_types(launch, signature)
+    for at, (argument, (name, ctype)) in enumerate(zip(launch.arguments, _declared(signature), strict=True)):
         own = accesses.get(argument, []) if isinstance(argument, Buffer) else []
-        floats = floats_among(op.type for op in own) or floats_among(scalars_in(ctype))
-        floats = floats or (sum(INTEGERS.get(type, 0) for type in scalars_in(ctype)) if at in integers else 0)
+        floats = float_types[at] or (sum(INTEGERS.get(type, 0) for type in scalars_in(ctype)) if at in integers else 0)
         is_read = at in usage.loaded or any(isinstance(op, Atomic) and not op.adds for op in own)
         flags = (
             isinstance(argument, Buffer),
@@ -59,6 +53,33 @@ def describe_kernel(entry: Entry, number: int, integers: Container[int]) -> str:
         f"constexpr Parameter parameters_{number}[] = {{\n{''.join(rows) or '  {}'}}};\n"
         f"constexpr Kernel kernel_{number} = {{{', '.join(map(str, fields))}}};\n\n{reach}"
     )
+
+
+def widened_arguments(launch: Launch, signature: Signature) -> tuple[int, ...]:
+    """Those that hold only one type of 16-bit floats. The run keeps their adjoints as floats."""
+    dissolve_custom_calls(launch.body)
+    return tuple(
+        at for at, floats in enumerate(_float_types(launch, signature)) if floats in (FLOATS[F16], FLOATS[BF16])
+    )
+
+
+def _declared(signature: Signature) -> list[tuple[str, CType | None]]:
+    """The name of each argument, and its type or that of its elements."""
+    declared: list[tuple[str, CType | None]] = [
+        (leaf.path, leaf.type.pointee if isinstance(leaf.type, PointerType) else leaf.type)
+        for leaf in signature.leaves()
+    ]
+    return declared + [(variable.name, variable.type) for variable in signature.variables]
+
+
+def _float_types(launch: Launch, signature: Signature) -> list[int]:
+    """Those that each argument is accessed as, or else declared as."""
+    accesses = accesses_by_buffer(launch.body)
+    used = [accesses.get(argument, []) if isinstance(argument, Buffer) else [] for argument in launch.arguments]
+    return [
+        floats_among(op.type for op in own) or floats_among(scalars_in(ctype))
+        for own, (_, ctype) in zip(used, _declared(signature), strict=True)
+    ]
 
 
 def _with_counted_loops(launch: Launch) -> Launch:

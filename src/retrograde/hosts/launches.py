@@ -45,9 +45,17 @@ class LaunchedKernel(Function):
         return cast("HostEntry", self.host.lower()).kernels[self.number]
 
 
+def _find_widened(entry: Entry) -> tuple[int, ...]:
+    from retrograde.compiler import as_launch
+    from retrograde.hosts.kernels import widened_arguments
+
+    return widened_arguments(as_launch(entry), entry.signature)
+
+
 class Launcher:
     def __init__(self, function: Function, options: Request, limit: int) -> None:
-        self.function, self.options, self.limit = function, options, limit
+        self.function, self.limit = function, limit
+        self.options = options._replace(widened=function.cached(("widened",), _find_widened))
         signature = function.signature
         types = [POINTER if isinstance(leaf.type, PointerType) else leaf.type for leaf in signature.leaves()]
         self.types: list[Scalar] = [*types, *[POINTER] * len(signature.variables)]
@@ -132,7 +140,8 @@ class Launcher:
         return executable
 
     def with_adjoints(self, sizes: tuple[int, ...], named: tuple[int, ...]) -> list[int]:
-        return [*sizes, *(sizes[at] if self.types[at] is POINTER else self.types[at].size for at in named)]
+        own = [sizes[at] if type is POINTER else type.size for at, type in enumerate(self.types)]
+        return [*sizes, *(own[at] * (2 if at in self.options.widened else 1) for at in named)]
 
     def pull_back(self, plan: Plan, shape_at: int, arguments_at: int, stream: int, like: Array | None) -> None:
         if isinstance(plan, Error):

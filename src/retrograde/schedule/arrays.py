@@ -12,7 +12,7 @@ from retrograde.ir.builder import Builder, rebuild
 from retrograde.ir.core import TRUE, Buffer, Const, Op, Region, Space, Value, const, substitute, used_in
 from retrograde.ir.launch import UNIT, Launch, linear_index, parallel, threads_of, volume
 from retrograde.ir.ops import WRITE_OUT, Access, Accumulate, Alloc, Barrier, Clear, Copy, Load, SizeOf, Wide
-from retrograde.ir.types import I32, I64, U32, Scalar, computed_as
+from retrograde.ir.types import F32, I32, I64, U32, Scalar, computed_as
 from retrograde.request import Request, Usage
 from retrograde.schedule.context import Context
 from retrograde.schedule.determinism import Bins, Winners
@@ -32,7 +32,9 @@ class Named:
             self.primal = argument
         else:
             self.primal = Buffer(argument.name, Space.GLOBAL, argument.type, argument.type.size)
-        self.adjoint = Buffer(f"d_{argument.name}", Space.GLOBAL, self.primal.element, restrict=True)
+        self.widened = position in request.widened
+        element = F32 if self.widened else self.primal.element
+        self.adjoint = Buffer(f"d_{argument.name}", Space.GLOBAL, element, restrict=True)
         self.seed = Buffer(f"d_{argument.name}", Space.GLOBAL, self.primal.element, restrict=True)
         self.seed_serves = False  # its seed is read where it lies
 
@@ -47,6 +49,7 @@ class Arrays:
         self.empty = {named.primal for named in self.named if request.fresh and not named.seeded}
         self.shadows = Shadows()
         self.placed: dict[Buffer, Buffer] = {}
+        self.narrowed: set[Buffer] = set()  # shadows of 16-bit floats that are placed in arrays of 16-bit floats
         self.copies: dict[Buffer, Buffer] = {}  # the argument that each private copy stands for
         self.covered: set[Buffer] = set()  # shadows that get every element stored to
         self.unruly: set[Buffer] = set()  # shadows whose sums must stay atomic
@@ -134,12 +137,16 @@ class Arrays:
         ops = [op for shadow in shadows for op in accesses[shadow]]
         if fresh and named.seed_serves:
             self.placed |= dict.fromkeys(shadows, named.seed)
+            self.narrowed.update(shadow for shadow in shadows if shadow.scale > 1)
             return
         takes_seed = fresh and named.seeded
         narrow = next((shadow for shadow in shadows if shadow.scale > 1), None)
-        if narrow and len(shadows) > 1:
+        if (narrow or named.widened) and shadows not in ([], [narrow]):
             raise SourceError(ops[0].span, f"'{named.primal.name}' mixes 16-bit floats with others, so cannot be named")
         home = named.adjoint
+        if named.widened:
+            self.placed |= dict.fromkeys(shadows, home)
+            return
         if narrow and any(op.how != "store" if isinstance(op, Accumulate) else op.reads and op.writes for op in ops):
             self.widen(named, narrow, named.seed if takes_seed else None if fresh else named.adjoint)
             return
@@ -151,6 +158,7 @@ class Arrays:
             )
             self.context.note(home.name, None, "a copy of the seed in scratch, as its stores are not proved unique")
         self.placed |= dict.fromkeys(shadows, home)
+        self.narrowed.update(shadow for shadow in shadows if shadow.scale > 1)
         if takes_seed:
             host.add(Copy(home, named.seed, size))
         elif fresh and not (shadows and self.covered.issuperset(shadows)):
@@ -184,7 +192,7 @@ class Arrays:
             if isinstance(op, Access) and isinstance(shadow := op.buffer, ShadowBuffer) and shadow in self.placed:
                 op.operands[0] = self.placed[shadow]
                 op.wide = op.wide if self.context.request.aligned else None
-                if shadow.scale > 1:
+                if shadow in self.narrowed:
                     _narrow(b, op, shadow, replaced)
                     continue
             b.add(op)

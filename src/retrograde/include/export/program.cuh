@@ -46,6 +46,12 @@ __global__ void add_adjoints(Number* to, const Number* from, Size count) {
     if (at < count) to[at] = Number(Sum(to[at]) + Sum(from[at]));
 }
 
+template <class Narrow>
+__global__ void convert_adjoints(float* floats, Narrow* narrow, Size count, bool widens) {
+    const Size at = Size(blockIdx.x) * blockDim.x + threadIdx.x;
+    if (at < count) host::widen_or_round(floats + at, narrow + at, widens);
+}
+
 // All its work goes to the default stream. `kernels` is null for a function that leaves the GPU alone.
 class Call final : host::Backend {
 public:
@@ -202,6 +208,16 @@ private:
         else if (type == host::I64) add_as<host::Bits>(to, from, bytes);
         else if (type == host::F16) add_as<half, float>(to, from, bytes);
         else add_as<bfloat16, float>(to, from, bytes);
+    }
+
+    void convert(void* floats, void* narrow, Size count, host::Floats type, bool widens) override {
+        void* arguments[] = {&floats, &narrow, &count, &widens};
+        const auto start = [&](auto kernel) {
+            return cudaLaunchKernel(kernel, dim3((count + 255) / 256), dim3(256), arguments, 0, nullptr);
+        };
+        if (count)
+            check(function, type == host::F16 ? start(convert_adjoints<half>) : start(convert_adjoints<bfloat16>),
+                  "to convert adjoints");
     }
 
     bool prepare(host::Launch& launch) override {

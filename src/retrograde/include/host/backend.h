@@ -55,6 +55,8 @@ public:
     virtual void copy(void* to, const void* from, Size bytes, Direction direction) = 0;
     virtual void fill(void* to, int byte, Size bytes) = 0;
     virtual void add(void* to, const void* from, Size bytes, Floats type) = 0;
+    // `widen_or_round`, for `count` elements of a 16-bit `type`.
+    virtual void convert(void* floats, void* narrow, Size count, Floats type, bool widens) = 0;
     virtual void synchronize() = 0;  // the whole device
 
     virtual void launch(const Launch& launch) = 0;
@@ -63,7 +65,8 @@ public:
     virtual bool prepare(Launch& launch) = 0;
     // Throws what made `prepare` give false.
     [[noreturn]] virtual void refuse(const Launch& launch) = 0;
-    // As `execute_kernel`. No two adjoints overlap. Arrays may, and those not `read` may be gone.
+    // As `execute_kernel`, but the adjoints of a parameter that has only one type of 16-bit floats are floats.
+    // No two adjoints overlap. Arrays may, and those not `read` may be gone.
     virtual void pull_back(const Launch& launch) = 0;
 
 protected:

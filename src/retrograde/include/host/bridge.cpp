@@ -4,7 +4,7 @@
 namespace rg::host {
 namespace {
 
-enum Service { ALLOCATE, RELEASE, COPY, FILL, ADD, SYNCHRONIZE, LAUNCH, PREPARE, PULL_BACK };
+enum Service { ALLOCATE, RELEASE, COPY, FILL, ADD, WIDEN, ROUND, SYNCHRONIZE, LAUNCH, PREPARE, PULL_BACK };
 
 // Sets the answer, unless it fails. Python then keeps the reason.
 using Serve = void (*)(int service, Bits a, Bits b, Bits c, Bits d);
@@ -21,6 +21,9 @@ public:
     void fill(void* to, int byte, Size bytes) override { ask(FILL, bits(to), byte & 0xff, bytes); }
     void add(void* to, const void* from, Size bytes, Floats type) override {
         ask(ADD, bits(to), bits(from), bytes, type);
+    }
+    void convert(void* floats, void* narrow, Size count, Floats type, bool widens) override {
+        ask(widens ? WIDEN : ROUND, bits(floats), bits(narrow), count, type);
     }
     void synchronize() override { ask(SYNCHRONIZE); }
     void launch(const Launch& launch) override { ask(LAUNCH, launch); }

@@ -7,9 +7,9 @@ namespace rg::host {
 
 class CustomEvent : public Event {
 public:
-    using Shadows = std::map<const Block*, Block*>;
+    using Lent = std::map<const Block*, Block*>;
 
-    CustomEvent(Machine& machine, Shadows& shadows, void* const* pointers, int count, std::vector<Id> arguments,
+    CustomEvent(Machine& machine, Lent& shadows, void* const* pointers, int count, std::vector<Id> arguments,
                 bool has_pullback)
         : machine(machine), shadows(shadows), arguments(std::move(arguments)), given(pointers, pointers + count) {
         for (Id id : this->arguments) is_active |= id != 0;
@@ -54,6 +54,9 @@ public:
         for (Id id : arguments) machine.tape.use(id);
         for (auto& [block, before] : kept) {
             block->useful = true;
+            if (before.is_varied && !before.is_written && block->size != FAR)
+                before.layout = Layout::of(block->floats, block->whole());
+            machine.shadows.expect(*block, block->whole(), before.layout);
             if (block->size == FAR && (block->writes != before.writes || !before.is_varied))
                 throw Failure{"this call's custom derivative needs " + block->describe() +
                               " as it was, with an adjoint, but its "
@@ -67,10 +70,11 @@ public:
         const size_t first = memory.all().size();
         std::map<Block*, Block*> copies;
         for (auto& [block, before] : kept) {
-            if (!before.is_varied) before.scratch = zeros(*block);
+            if (!before.is_varied || before.layout.narrow)
+                before.scratch = memory.zeros(block->size, block->on_device());
             Block& copy = before.contents ? declare(*block, before.contents) : *block;
             shadows[copies[block] = &copy] =
-                &declare(*block, before.is_varied ? memory.shadow(*block) : before.scratch.get());
+                &declare(*block, before.scratch ? before.scratch.get() : machine.shadows.of(*block, block->whole()));
         }
         std::vector<double> seeds, adjoints(arguments.size());
         for (size_t at = 0; at < places.size(); ++at)
@@ -80,6 +84,8 @@ public:
         for (size_t at = 0; at < arguments.size(); ++at) machine.tape.accumulate(arguments[at], adjoints[at]);
         for (auto& [copy, shadow] : shadows) machine.on_host({shadow, 0});
         shadows.clear();
+        for (auto& [block, before] : kept)
+            if (before.layout.narrow) machine.shadows.add_narrow(*block, before.scratch.get(), before.layout);
         for (size_t at = first; at < memory.all().size(); ++at) machine.release(memory[at]);
     }
 
@@ -87,15 +93,10 @@ private:
     struct Before {
         Size writes = 0;
         bool is_written = false, is_varied = false;
+        Layout layout;  // if narrow, the pullback adds to zeros, and those are added in float
         Owned memory, scratch;
         char* contents = nullptr;
     };
-
-    Owned zeros(const Block& like) {
-        Owned memory = like.on_device() ? device_memory(machine.backend, like.size) : host_memory(like.size);
-        machine.memory.fill(memory.get(), like.on_device(), 0, like.size);
-        return memory;
-    }
 
     Block& declare(const Block& like, char* base) {
         Block& block = machine.memory.declare(base, like.size, like.space);
@@ -104,7 +105,7 @@ private:
     }
 
     Machine& machine;
-    Shadows& shadows;
+    Lent& shadows;
     std::vector<Id> arguments, results;
     std::vector<void*> given;
     std::vector<Place> places;

@@ -32,7 +32,8 @@ public:
                 throw Failure{"'" + std::string(parameter.name) + "' of " + kernel.name + " is given host memory (" +
                               given.block->describe() + "): copy it to memory from cudaMalloc"};
             const Place place = parts[at].place = machine.on_device(given);
-            const Range reach = parts[at].reach = (operands[at].reach + place.offset) & place.block->whole();
+            const Range whole = {0, place.block->size - (layout(at).narrow ? place.block->size % 2 : 0)};
+            const Range reach = parts[at].reach = (operands[at].reach + place.offset) & whole;
             argument.value = bits(place.address());
             argument.size = std::max(reach.end - place.offset, Size(0));
             argument.reaches_back = reach.begin < place.offset;
@@ -56,10 +57,15 @@ public:
         if (!obstacle.empty()) throw Failure{obstacle};
         if (!has_gradient) machine.backend.refuse(launch);
         for (int at : active) {
-            if (parts[at].place.block)
-                parts[at].place.block->useful = true;
-            else
+            if (Block* block = parts[at].place.block) {
+                if (layout(at).narrow && (span(at).begin % 2 || parts[at].place.offset % 2))
+                    throw Failure{"'" + std::string(kernel.parameters[at].name) + "' of " + kernel.name +
+                                  " is given 16-bit floats at an odd offset in " + block->describe()};
+                block->useful = true;
+                machine.shadows.expect(*block, span(at), layout(at));
+            } else {
                 machine.tape.use(parts[at].id);
+            }
         }
         return true;
     }
@@ -78,7 +84,7 @@ public:
             if (!argument.named) continue;
             const auto overlaps = [&](int other) { return shares_block(at, other) && span(other).meets(span(at)); };
             if (part.is_active && std::none_of(direct.begin(), direct.end(), overlaps)) {
-                argument.adjoint = machine.memory.shadow(*part.place.block) + part.place.offset;
+                set_adjoint(at, shadow_of(at, span(at)));
                 direct.push_back(at);
             } else {
                 own.emplace_back(at, stand_in(at));
@@ -87,8 +93,9 @@ public:
         machine.backend.pull_back(launch);
         for (const auto& [at, memory] : own)
             if (parts[at].is_active)
-                machine.memory.add(shadow_of_reach(at), adjoint_of_reach(at), true, parts[at].reach.size(),
-                                   kernel.parameters[at].floats);
+                machine.memory.add(shadow_of(at, parts[at].reach), adjoint_of_reach(at), true,
+                                   adjoint_bytes(at, parts[at].reach.size()),
+                                   layout(at).sums_of(kernel.parameters[at].floats));
     }
 
 private:
@@ -112,21 +119,30 @@ private:
     bool shares_block(int a, int b) const { return parts[a].place.block == parts[b].place.block; }
     // A gradient may copy an array from where its pointer points.
     Range span(int at) const { return {std::min(parts[at].reach.begin, parts[at].place.offset), parts[at].reach.end}; }
-    char* shadow_of_reach(int at) { return machine.memory.shadow(*parts[at].place.block) + parts[at].reach.begin; }
+    Layout layout(int at) const {
+        const Floats type = kernel.parameters[at].floats;
+        return {is_narrow(type) ? type : Floats(0)};
+    }
+    Size adjoint_bytes(int at, Size bytes) const { return bytes * layout(at).scale(); }
+    char* shadow_of(int at, Range range) { return machine.shadows.of(*parts[at].place.block, range, layout(at)); }
     char* adjoint_of_reach(int at) const {
-        return static_cast<char*>(launch.arguments[at].adjoint) + (parts[at].reach.begin - parts[at].place.offset);
+        const Size offset = parts[at].reach.begin - parts[at].place.offset;
+        return static_cast<char*>(launch.arguments[at].adjoint) + adjoint_bytes(at, offset);
+    }
+    void set_adjoint(int at, char* start_of_span) {
+        launch.arguments[at].adjoint = start_of_span + adjoint_bytes(at, parts[at].place.offset - span(at).begin);
     }
 
     // Zeros, but for the seed of an output, which moves here.
     Owned stand_in(int at) {
         const Part& part = parts[at];
         const Size padding = (part.place.block->misalignment() + span(at).begin) % 16;
-        Owned memory = device_memory(machine.backend, padding + span(at).size());
-        machine.memory.fill(memory.get(), true, 0, padding + span(at).size());
-        launch.arguments[at].adjoint = memory.get() + padding + (part.place.offset - span(at).begin);
+        Owned memory = machine.memory.zeros(adjoint_bytes(at, padding + span(at).size()), true);
+        set_adjoint(at, memory.get() + adjoint_bytes(at, padding));
         if (part.is_active && kernel.parameters[at].written) {
-            machine.memory.copy(adjoint_of_reach(at), true, shadow_of_reach(at), true, part.reach.size());
-            machine.memory.fill(shadow_of_reach(at), true, 0, part.reach.size());
+            char* const seed = shadow_of(at, part.reach);
+            machine.memory.copy(adjoint_of_reach(at), true, seed, true, adjoint_bytes(at, part.reach.size()));
+            machine.memory.fill(seed, true, 0, adjoint_bytes(at, part.reach.size()));
         }
         return memory;
     }

@@ -118,16 +118,11 @@ public:
                       std::to_string(address - block->base) + ", past the end of " + block->describe()};
     }
 
-    char* shadow(Block& block) {
-        if (block.shadow) return block.shadow;
-        if (block.size == FAR)
-            throw Failure{block.describe() +
-                          " carries a derivative, and its size is not known: name it, and give it an adjoint"};
-        block.shadow_memory =
-            block.on_device() ? device_memory(backend, block.size + block.misalignment()) : host_memory(block.size);
-        block.shadow = block.shadow_memory.get() + (block.on_device() ? block.misalignment() : 0);
-        fill(block.shadow, block.on_device(), 0, block.size);
-        return block.shadow;
+    Owned zeros(Size bytes, bool on_device) {
+        if (!on_device) return host_memory(bytes);
+        Owned memory = device_memory(backend, bytes);
+        fill(memory.get(), true, 0, bytes);
+        return memory;
     }
 
     void copy(void* to, bool to_device, const void* from, bool from_device, Size bytes) {

@@ -217,12 +217,13 @@ private:
         site = -1;
         machine.history.turn();
         tape.reverse(site);
+        for (Block& block : memory.all()) machine.shadows.round(block);
     }
 
     Machine machine;
     Memory& memory = machine.memory;
     Tape& tape = machine.tape;
-    CustomEvent::Shadows shadows;
+    CustomEvent::Lent shadows;
     std::unique_ptr<CustomEvent> call;
     std::vector<void*> freed_arguments;
     std::map<const void*, int> handed_out;  // where pointers were stored in the caller's memory, and by which site

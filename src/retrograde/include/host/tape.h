@@ -1,7 +1,7 @@
 // The record of a run: what its numbers depend on, what it loaded and stored, and its larger events.
 #pragma once
 
-#include "memory.h"
+#include "shadows.h"
 
 namespace rg::host {
 
@@ -17,7 +17,7 @@ struct Event {
 
 class Tape {
 public:
-    Tape(Backend& backend, Memory& memory) : backend(backend), memory(memory) {}
+    Tape(Backend& backend, Memory& memory, Shadows& shadows) : backend(backend), memory(memory), shadows(shadows) {}
 
     Id new_id() {
         if (count == ~0u) throw Failure{"the host's own arithmetic is too long to record: move it into a kernel"};
@@ -75,7 +75,7 @@ public:
 
     // Where kernels add up a scalar's adjoint. It is read only when needed, as that waits for the device.
     void* cell(Id id, int position, Floats type) {
-        Owned& cell = cells[{id, position, type}];
+        Owned& cell = cells[{id, position, is_narrow(type) ? Floats(F32) : type}];
         if (!cell) backend.fill((cell = device_memory(backend, 8)).get(), 0, 8);
         return cell.get();
     }
@@ -83,6 +83,7 @@ public:
     // Finds the events that matter, and refuses what has no derivative, before any adjoint changes.
     void mark(int& site) {
         for (auto entry = entries.rbegin(); entry != entries.rend(); ++entry) {
+            if (entry->type) shadows.expect(memory[entry->other], entry->range(), entry->layout());
             if (entry->kind == Kind::event) {
                 site = events[entry->other]->site;
                 if (!events[entry->other]->mark()) events[entry->other].reset();
@@ -102,21 +103,19 @@ public:
                 if (const std::unique_ptr<Event> event = std::move(events[entry.other]))
                     site = event->site, event->reverse();
             } else if (entry.kind == Kind::vary) {
-                Block& block = memory[entry.other];
-                block.shadow = nullptr;
-                block.shadow_memory.reset();
+                shadows.drop(memory[entry.other]);
             } else if (entry.kind == Kind::clear) {
-                if (char* shadow = memory[entry.other].shadow) memset(shadow + entry.detail, 0, entry.id);
+                shadows.clear(memory[entry.other], Range{0, entry.id} + Size(entry.detail));
             } else if (entry.kind == Kind::store) {
-                if (char* shadow = memory[entry.other].shadow) {
-                    accumulate(entry.id, Memory::get(shadow + entry.detail, entry.type));
-                    Memory::put(shadow + entry.detail, entry.type, 0);
-                }
+                if (!shadows.exist(memory[entry.other])) continue;
+                const auto [shadow, type] = shadow_of(entry);
+                accumulate(entry.id, Memory::get(shadow, type));
+                Memory::put(shadow, type, 0);
             } else if (const double seed = adjoint(entry.id); seed != 0 && entry.kind == Kind::depend) {
                 accumulate(entry.other, seed * bit_cast<double>(entry.detail));
             } else if (seed != 0 && entry.kind == Kind::load) {
-                char* shadow = memory.shadow(memory[entry.other]) + entry.detail;
-                Memory::put(shadow, entry.type, Memory::get(shadow, entry.type) + seed);
+                const auto [shadow, type] = shadow_of(entry);
+                Memory::put(shadow, type, Memory::get(shadow, type) + seed);
             }
         }
     }
@@ -126,11 +125,19 @@ private:
 
     struct Entry {
         Kind kind;
-        Floats type;
+        Floats type;     // of a load or a store
         Id id;           // or a count of bytes
         unsigned other;  // an id, a block or an event
         Bits detail;     // a slope, a site or an offset
+
+        Range range() const { return Range{0, Memory::size_of(type)} + Size(detail); }
+        Layout layout() const { return Layout::of(type, range()); }
     };
+
+    std::pair<char*, Floats> shadow_of(const Entry& access) {
+        const Layout layout = access.layout();
+        return {shadows.of(memory[access.other], access.range(), layout), layout.sums_of(access.type)};
+    }
 
     Id add(Kind kind, Id id, Id source, Bits detail) {
         if (!source) return id;
@@ -140,6 +147,7 @@ private:
 
     Backend& backend;
     Memory& memory;
+    Shadows& shadows;
     std::deque<Entry> entries;
     std::vector<std::unique_ptr<Event>> events;
     Id count = 0;

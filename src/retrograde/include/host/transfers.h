@@ -9,10 +9,16 @@ namespace rg::host {
 class Machine {
 public:
     Machine(Backend& backend, Options options, Statistics& statistics, const int& site)
-        : backend(backend), memory(backend), history(backend, options, statistics), tape(backend, memory), site(site) {}
+        : backend(backend),
+          memory(backend),
+          shadows(backend, memory),
+          history(backend, options, statistics),
+          tape(backend, memory, shadows),
+          site(site) {}
 
     Backend& backend;
     Memory memory;
+    Shadows shadows;
     History history;
     Tape tape;
     const int& site;
@@ -95,30 +101,36 @@ private:
             if (!to.block->useful) return false;
             if (floats & (floats - 1))
                 throw Failure{"this copies memory that mixes floats of several types: keep them in separate arrays"};
-            if (from.block) from.block->useful = true;
-            return true;
+            if (!from.block) return true;
+            for (const Place place : {to, from}) machine.shadows.expect(*place.block, range(place), layout());
+            return from.block->useful = true;
         }
 
         void reverse() override {
-            if (!to.block->shadow) return;
+            Shadows& shadows = machine.shadows;
+            if (!from.block || !shadows.exist(*to.block)) return shadows.clear(*to.block, range(to));
             Memory& memory = machine.memory;
-            char* seed = to.block->shadow + to.offset;
+            const Size size = bytes * layout().scale();
+            const Floats type = layout().sums_of(floats);
             const bool seed_on_device = to.block->on_device();
-            if (!from.block) return memory.fill(seed, seed_on_device, 0, bytes);
-            const bool on_device = from.block->on_device(), is_first = !from.block->shadow;
-            char* adjoint = memory.shadow(*from.block) + from.offset;
+            const bool on_device = from.block->on_device(), is_first = !shadows.exist(*from.block);
+            char* seed = shadows.of(*to.block, range(to), layout());
+            char* adjoint = shadows.of(*from.block, range(from), layout());
             Owned moved;
             if (is_first) {
-                memory.copy(adjoint, on_device, seed, seed_on_device, bytes);
+                memory.copy(adjoint, on_device, seed, seed_on_device, size);
             } else if (on_device == seed_on_device && from.block != to.block) {
-                memory.add(adjoint, seed, on_device, bytes, floats);
+                memory.add(adjoint, seed, on_device, size, type);
             } else {
-                moved = on_device ? device_memory(machine.backend, bytes) : host_memory(bytes);
-                memory.copy(moved.get(), on_device, seed, seed_on_device, bytes);
+                moved = on_device ? device_memory(machine.backend, size) : host_memory(size);
+                memory.copy(moved.get(), on_device, seed, seed_on_device, size);
             }
-            memory.fill(seed, seed_on_device, 0, bytes);
-            if (moved) memory.add(adjoint, moved.get(), on_device, bytes, floats);
+            memory.fill(seed, seed_on_device, 0, size);
+            if (moved) memory.add(adjoint, moved.get(), on_device, size, type);
         }
+
+        Range range(Place place) const { return Range{0, bytes} + place.offset; }
+        Layout layout() const { return to.offset % 2 ? Layout{} : Layout::of(floats, range(from)); }
     };
 
     static Use replacing(Place to, Size bytes) {
