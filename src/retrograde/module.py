@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from retrograde.arguments import mismatch
+from retrograde.environment import absolute
 from retrograde.errors import ArgumentError, Error
 from retrograde.functions import Function, Library, Target
 from retrograde.hosts.placement import require_no_device
@@ -42,7 +43,7 @@ def load(
         raise mismatch("rg.load", "a file's path", path)
     if "\n" in str(path) and not os.path.exists(path):
         raise ArgumentError("rg.load needs a file's path, got text: use rg.compile for source text")
-    return _module(read_source(path), os.path.abspath(path), include_dirs, defines, fast_math)
+    return _module(read_source(path), absolute(path), include_dirs, defines, fast_math)
 
 
 def compile(
@@ -72,7 +73,7 @@ def _folders(include_dirs: Any) -> list[str]:
     for folder in folders:
         if not isinstance(folder, str | os.PathLike) or not os.path.isdir(folder):
             raise ArgumentError(f"include_dirs needs a list of folders, but {folder!r} is not one")
-    return [os.path.abspath(folder) for folder in folders]
+    return [absolute(folder) for folder in folders]
 
 
 def _macros(defines: Any) -> dict[str, str]:

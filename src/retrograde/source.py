@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import hashlib
 import importlib.util
 import os
-import re
 import threading
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from retrograde.environment import Findings, present_environment
 from retrograde.errors import Error
 from retrograde.ir.types import VariableInfo
 from retrograde.runtime import cache
@@ -19,30 +19,15 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_INCLUDE = re.compile(rb'include\s*\(?\s*["<]([^">\n\0]+)[">]')
+_CALLS_FROM_THE_USER = 4
 
 
 class _Index(NamedTuple):
-    files: dict[str, str | None]  # the hash of each included file; None where one would be found if it existed
+    findings: Findings
+    nvcc: object  # its stamp, if its macros matter
     names: list[str]
     variables: list[VariableInfo]
-
-
-def _contents(path: str) -> bytes | None:
-    try:
-        with open(path, "rb") as file:
-            return file.read()
-    except OSError:
-        return None
-
-
-def _hash(path: str) -> str | None:
-    contents = _contents(path) if os.path.isfile(path) else None
-    return None if contents is None else hashlib.sha256(contents).hexdigest()
-
-
-def _changed(files: dict[str, str | None]) -> str | None:
-    return next((path for path, known in files.items() if _hash(path) != known), None)
+    warnings: list[str]
 
 
 def _parser_stamp() -> object:
@@ -55,35 +40,37 @@ class Source:
         self.text, self.path, self.include_dirs, self.defines = text, path, include_dirs, defines
         self._unit: Unit | None = None
         self._lock = threading.RLock()
-        key = cache.digest("source", text, path, include_dirs, defines, _parser_stamp())
+        self._environment = environment = present_environment()
+        folders = include_dirs, environment.include_dirs, environment.system_dirs
+        key = cache.digest("source", text, path, folders, defines, _parser_stamp())
         index: _Index | None = cache.fetch(key)
-        if index is None or _changed(index.files):
+        if index is None or self._changed(index.findings) or (index.nvcc and index.nvcc != environment.nvcc_stamp()):
             unit = self._parse()
-            index = _Index(self._watch(unit.dependencies), unit.names(), unit.variables())
+            nvcc = environment.nvcc_stamp() if unit.asked_nvcc else None
+            index = _Index(dict(unit.findings), nvcc, unit.names(), unit.variables(), unit.warnings)
             cache.store(key, index)
-        self._files, self.names, self.variables = index
-        self.digest = cache.digest(key, self._files)
+        self._findings, self.names, self.variables = index.findings, index.names, index.variables
+        self.digest = cache.digest(key, index.findings, index.nvcc)
+        for warning in index.warnings:
+            warnings.warn(warning, stacklevel=_CALLS_FROM_THE_USER)
 
     def _parse(self) -> Unit:
         if self._unit is None:
             from retrograde.frontend import Unit
 
-            self._unit = Unit(self.text, self.path, self.include_dirs, self.defines)
+            self._unit = Unit(self.text, self.path, self.include_dirs, self.defines, self._environment)
         return self._unit
 
-    def _watch(self, included: Iterable[str]) -> dict[str, str | None]:
-        """Each included file, and each place where a new file would take the place of one."""
-        paths = [os.path.abspath(path) for path in included]
-        texts = [(self.path, self.text.encode(errors="replace")), *((path, _contents(path) or b"") for path in paths)]
-        for path, text in texts:
-            for name in _INCLUDE.findall(text):
-                folders = os.path.dirname(path), *self.include_dirs
-                paths += [os.path.abspath(os.path.join(folder, os.fsdecode(name))) for folder in folders]
-        return {path: _hash(path) for path in sorted(set(paths))}
+    def _changed(self, findings: Findings) -> str | None:
+        changed = (lookup for lookup, found in findings.items() if lookup.identify(self._environment) != found)
+        return next((lookup.place(self._environment) for lookup in changed), None)
 
     def ask(self, question: Callable[[Unit], T]) -> T:
         """Put a question to the parsed source, one thread at a time."""
         with self._lock:
-            if changed := _changed(self._files):
+            if changed := self._changed(self._findings):
                 raise Error(f"{changed} has changed since {self.path} was loaded: load it again")
-            return question(self._parse())
+            answer = question(unit := self._parse())
+            for lookup in unit.findings.keys() - self._findings.keys():  # clang reads CPATH for itself too
+                raise Error(f"{lookup.name} was not found when {self.path} was loaded, and now is: load it again")
+            return answer

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import codecs
+import math
 import os
+import re
 
 from retrograde.errors import Error
 
 MAX_BYTES = 16 << 20
 
-_MARKS = (  # UTF-32's little-endian mark begins with UTF-16's, so it goes first
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
+_ENCODINGS = (
+    "ascii utf_8 utf_16 utf_16_le utf_16_be utf_32 utf_32_le utf_32_be gbk cp932 cp949 cp950 cp1251 cp1252 latin_1"
 )
+_NOT_TEXT = re.compile(r"\0|\A[^\t-~]+\Z")
 
 
 def read_source(path: str | os.PathLike[str]) -> str:
     """The file's text, with each line ended by a bare newline."""
+    from charset_normalizer import from_bytes  # slow to import, and rg.compile needs none of it
+
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -29,38 +30,18 @@ def read_source(path: str | os.PathLike[str]) -> str:
         raise Error(f"cannot read {path!r}: {error}") from None
     if len(data) > MAX_BYTES:
         raise Error(f"{path} is larger than {MAX_BYTES >> 20} MiB, the limit for a source file")
-    text = _decode(data)
-    if "\0" in text:
+    readings = from_bytes(
+        data.removeprefix(codecs.BOM_UTF8),
+        cp_isolation=_ENCODINGS.split(),
+        threshold=math.inf,  # code is not prose: however messy it looks, and in whatever language, take the best
+        language_threshold=math.inf,
+        preemptive_behaviour=False,
+    )
+    text = normalise_text(str(readings.best()))
+    if _NOT_TEXT.search(text):
         raise Error(f"{path} is not a text file: pass the CUDA source")
-    return normalise_text(text)
+    return text
 
 
 def normalise_text(text: str) -> str:
     return text.removeprefix("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _decode(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return data.decode(encoding, errors="replace")
-    for zeros, others, encoding in ((data[1::2], data[::2], "utf-16-le"), (data[::2], data[1::2], "utf-16-be")):
-        if zeros.count(0) > len(zeros) / 2 > 4 * others.count(0):  # mostly ASCII, in UTF-16 with no mark
-            return data.decode(encoding, errors="replace")
-    try:
-        return data.decode("utf-8")
-    except UnicodeDecodeError:
-        return "\n".join(map(_decode_line, data.split(b"\n")))
-
-
-def _decode_line(line: bytes) -> str:
-    """GBK's second byte can be a backslash, which would join the next line to a comment if read as Latin-1."""
-    for encoding in ("utf-8", "gbk") if _has_adjacent_high_bytes(line) else ("utf-8",):
-        try:
-            return line.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    return line.decode("latin-1")
-
-
-def _has_adjacent_high_bytes(line: bytes) -> bool:
-    return any(line[at] >= 0x80 and (line[at + 1] >= 0x80 or line[at + 1] == ord("\\")) for at in range(len(line) - 1))

@@ -6,6 +6,7 @@ import argparse
 import os
 import re
 import sys
+import warnings
 from collections.abc import Sequence
 
 from retrograde.cli import doctor, emitting, inspecting, nvcc
@@ -112,10 +113,12 @@ def _report(error: Error) -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        if arguments and arguments[0] == "nvcc":
-            return nvcc.build(arguments[1:])
-        options = _parser().parse_args(arguments)
-        status: int = options.run(options)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+            if arguments and arguments[0] == "nvcc":
+                return nvcc.build(arguments[1:])
+            options = _parser().parse_args(arguments)
+            status: int = options.run(options)
         sys.stdout.flush()
     except Error as error:
         _report(error)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -55,6 +56,8 @@ def with_gradients(
         return None
     wanted = program.wanted()
     unit = Unit(text, path, include_dirs, defines)
+    for warning in unit.warnings:
+        warnings.warn(warning, stacklevel=1)
     gradients = [_generated(one, number, partial(unit.lower, one.function)) for number, one in enumerate(wanted, 1)]
     on_device = "".join(each.test for each in gradients if each.wanted.on_device)
     on_host = "".join(each.test for each in gradients if each.wanted.on_host)

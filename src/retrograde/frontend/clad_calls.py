@@ -7,13 +7,14 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from retrograde.environment import present_environment
 from retrograde.errors import SourceError, Span
 from retrograde.frontend import names
 from retrograde.frontend.declarations import Declarations
 from retrograde.frontend.depth import room_to_recurse
 from retrograde.frontend.headers import Sources
 from retrograde.frontend.kinds import CASTS, FUNCTIONS, Kind, TypeKind
-from retrograde.frontend.parsing import Parse
+from retrograde.frontend.parsing import settled_parse
 from retrograde.frontend.tree import Node, Position
 
 _COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//.*|/\*[\s\S]*?\*/')
@@ -53,15 +54,15 @@ class Wanted(NamedTuple):
 
 class CladProgram:
     def __init__(self, text: str, path: str, include_dirs: Sequence[str], defines: Mapping[str, str]) -> None:
-        sources = Sources(text, path, include_dirs)
+        sources = Sources(text, path, include_dirs, defines, present_environment())
         self.texts = {path: _COMMENT.sub(_blanked, text) for path, text in sources.texts.items()}
         self.uses_clad = all(any(re.search(word, text) for text in self.texts.values()) for word in _TELLTALES)
-        self._sources, self._defines = sources, defines
+        self._sources = sources
 
     def wanted(self) -> list[Wanted]:
         for span, _ in self._matches(_THRUST_DERIVATIVES):
             raise SourceError(span, *NO_THRUST)
-        self._parse = Parse(self._sources, self._defines)
+        self._parse = settled_parse(self._sources, 900)
         self._functions = Declarations(self._parse).functions
         self._found: dict[tuple[str, str | int], Wanted] = {}
         with room_to_recurse():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 from typing import Literal
 
 from retrograde.frontend.kinds import RECORDS, Kind
@@ -83,7 +82,7 @@ class Declarations:
         overloads.append(function.definition or function)
 
 
-def lost_functions(declarations: Declarations, defines: Mapping[str, str]) -> dict[str, Diagnostic]:
+def lost_functions(declarations: Declarations) -> dict[str, Diagnostic]:
     """Functions that are in the text but that an error has kept from the tree, each with the error nearest to it."""
     parse, sources = declarations.parse, declarations.parse.sources
     errors = [(span.line, e) for e in parse.errors if (span := parse.span_at(e.position)) and span.file == sources.path]
@@ -93,7 +92,7 @@ def lost_functions(declarations: Declarations, defines: Mapping[str, str]) -> di
     known = {name.rpartition("::")[2] for name in (*declarations.functions, *declarations.custom)}
     matches = (match for match in _KERNEL_OR_UNINDENTED_FUNCTION.finditer(text) if match[1] not in known)
     lines = [(match[1], text.count("\n", 0, match.start(1)) + 1) for match in matches]
-    skipped = Parse(sources, defines, records_macros=True).skipped_lines() if lines else []
+    skipped = Parse(sources, parse.architecture, records_macros=True).skipped_lines() if lines else []
     return {
         name: min(errors, key=lambda pair: abs(pair[0] - line))[1]
         for name, line in lines

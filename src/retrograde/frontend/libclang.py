@@ -61,7 +61,7 @@ _SIGNATURES: list[tuple[Any, tuple[Any, ...], str]] = [
     (c_void_p, (c_void_p, c_uint), "getDiagnostic getDiagnosticInSet"),
     (c_void_p, (c_void_p,), "getChildDiagnostics"),
     (CXLocation, (c_void_p,), "getDiagnosticLocation"),
-    (CXString, (c_void_p,), "getDiagnosticSpelling getFileName"),
+    (CXString, (c_void_p,), "getDiagnosticSpelling getDiagnosticCategoryText getFileName"),
     (CXString, (), "getClangVersion"),
     (c_char_p, (CXString,), "getCString"),
     (None, (CXString,), "disposeString"),

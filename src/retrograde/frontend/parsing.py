@@ -5,16 +5,18 @@ from __future__ import annotations
 import os
 import re
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterator
 from ctypes import byref, c_size_t, c_void_p, string_at
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+from retrograde.environment import absolute
 from retrograde.errors import SourceError, Span
 from retrograde.frontend import headers
 from retrograde.frontend.depth import on_large_stack
 from retrograde.frontend.kinds import Kind
 from retrograde.frontend.libclang import CXUnsavedFile, InclusionVisitor, clang, native_folder, pointers_to, text_of
+from retrograde.frontend.macros import compilers_macros
 from retrograde.frontend.tree import Node, Position, Tree, position
 
 MAX_BRACKET_DEPTH = 1024
@@ -30,6 +32,8 @@ _NEEDS_CXX20 = (r"concept\s+\w+\s*=", r"consteval\s", r"requires\s*(?:\(|std::)"
 _OWN_INT64 = r"long\s+long(?:\s+int)?\s+u?int64_t\s*;"  # as in code for NVRTC, which has no <stdint.h>
 # nvcc only warns of these, and they leave the tree whole.
 _HARMLESS = re.compile(r"to follow '#pragma (no)?unroll|cannot jump from (switch|this goto) statement")
+_NOT_FOUND = re.compile(r"'(.*)' file not found(?!.*with <angled>)")
+_OF_THE_PREPROCESSOR = ("Lexical or Preprocessor Issue", "User-Defined Issue")
 _KEEP_GOING = 0x200
 _ERROR = 3
 _HEADER = re.compile(rb"\w+(?:[\s\\]|constexpr|/\*.*?\*/|//.*\n)*\(")
@@ -40,12 +44,15 @@ class Diagnostic(NamedTuple):
     position: Position
     message: str
     notes: tuple[Diagnostic, ...] = ()
+    category: str = ""
 
 
 class _File:
-    def __init__(self, unit: c_void_p, handle: int) -> None:
-        self.path = text_of(clang.getFileName(handle))
+    def __init__(self, unit: c_void_p, handle: int, sources: headers.Sources) -> None:
+        name = text_of(clang.getFileName(handle))
+        self.path = sources.path if name == _main_file(sources) else name
         self.is_ours = self.path.startswith((str(headers.FOLDER), str(native_folder())))
+        self.is_ours |= name in sources.redirections
         self._unit, self._handle = unit, handle
 
     @cached_property
@@ -63,17 +70,20 @@ class Parse:
     """One run of clang. `probes` is C++ that follows the user's text, to make clang instantiate templates."""
 
     def __init__(
-        self, sources: headers.Sources, defines: Mapping[str, str], probes: str = "", records_macros: bool = False
+        self, sources: headers.Sources, architecture: int | None, probes: str = "", records_macros: bool = False
     ) -> None:
-        self.sources = sources
+        """`architecture` is the value of `__CUDA_ARCH__`, which host code lacks."""
+        self.sources, self.architecture = sources, architecture
         index, unit = clang.createIndex(0, 0), c_void_p()
         weakref.finalize(self, _dispose, index, unit).atexit = False
-        texts = sources.shielded(defines) | sources.texts
-        texts |= {sources.path: f"{sources.texts[sources.path]}\n\n{probes}"}
+        standard = "c++20" if sources.mention(*_NEEDS_CXX20) or "c++20" in sources.environment.nvcc else "c++17"
+        macros, self._complaint = compilers_macros(sources, standard)
+        texts = sources.shielded(macros) | sources.redirections | sources.texts
+        texts[_main_file(sources)] = f"{texts.pop(sources.path)}\n\n{probes}"
         encoded = [(os.fsencode(path), text.encode(errors="replace")) for path, text in texts.items()]
         files = (CXUnsavedFile * len(encoded))(*(CXUnsavedFile(path, data, len(data)) for path, data in encoded))
-        flags = [os.fsencode(flag) for flag in _flags(sources, defines)]
-        path = os.fsencode(sources.path)
+        flags = [os.fsencode(flag) for flag in _flags(sources, standard, architecture)]
+        path = os.fsencode(_main_file(sources))
         options = _KEEP_GOING | records_macros
         arguments = (index, path, pointers_to(flags), len(flags), files, len(files), options, byref(unit))
         parse = partial(clang.parseTranslationUnit2, *arguments)
@@ -92,7 +102,7 @@ class Parse:
         return None if error and _HARMLESS.search(error.message) else error
 
     def _file(self, handle: int) -> _File:
-        return self._files.get(handle) or self._files.setdefault(handle, _File(self.tree.handle, handle))
+        return self._files.get(handle) or self._files.setdefault(handle, _File(self.tree.handle, handle, self.sources))
 
     def is_ours(self, node: Node) -> bool:
         """Whether it comes from our own headers, clang's or libc++'s."""
@@ -174,18 +184,62 @@ class Parse:
         return found
 
     def user_headers(self) -> list[str]:
-        files = [self._file(handle) for handle in self.inclusions]
-        return [os.path.abspath(file.path) for file in files if not file.is_ours and file.path != self.sources.path]
+        return [absolute(path) for path, _ in self._opened()]
+
+    def _opened(self) -> Iterator[tuple[str, str]]:
+        """Each header of the user's, and the file that first included it."""
+        for handle, places in self.inclusions.items():
+            file = self._file(handle)
+            if not file.is_ours and file.path != self.sources.path:
+                yield file.path, self._file(places[0].file).path if places and places[0].file else self.sources.path
+
+    def tell_sources(self) -> None:
+        """Of the headers that it opened or missed."""
+        self.sources.note_opened(self._opened())
+        for error in self.errors:
+            if (match := _NOT_FOUND.match(error.message)) and (span := self.span_at(error.position)):
+                self.sources.note_missing(match[1], span.file)
+
+    def warnings(self) -> Iterator[str]:
+        """The errors that lie in no function, yet may change what any of them means."""
+        if self._complaint:
+            yield self._complaint
+        for error in self.errors:
+            span, missing = self.span_at(error.position), _NOT_FOUND.match(error.message)
+            if span is None:
+                continue
+            if missing and headers.may_matter(missing[1]):
+                advice = "If it defines a macro, an overload or a specialisation, add its folder to include_dirs."
+                yield str(SourceError(span, f"{missing[0]}, so the source is read without it", advice))
+            elif not missing and error.category in _OF_THE_PREPROCESSOR and span.text.lstrip().startswith("#"):
+                advice = "The compiler would stop here. The source is read as if it went on."
+                yield str(SourceError(span, error.message or "#error", advice))
 
 
-def _flags(sources: headers.Sources, defines: Mapping[str, str]) -> list[str]:
-    flags = [*_FLAGS.split(), "-std=c++20" if sources.mention(*_NEEDS_CXX20) else "-std=c++17"]
+def settled_parse(sources: headers.Sources, architecture: int | None) -> Parse:
+    """One that has met no header that `sources` did not know of."""
+    while True:
+        size, parse = sources.size, Parse(sources, architecture)
+        parse.tell_sources()
+        if sources.size == size:
+            return parse
+
+
+def _main_file(sources: headers.Sources) -> str:
+    """Text from a string lies in the folder that was the working one when it was given."""
+    return os.path.join(sources.environment.folder, sources.path)
+
+
+def _flags(sources: headers.Sources, standard: str, architecture: int | None) -> list[str]:
+    flags = [*_FLAGS.split(), f"-std={standard}", f"-fmacro-prefix-map={_main_file(sources)}={sources.path}"]
     if sources.mention(_OWN_INT64):
         flags.append("-DRG_INT64=long long")
     flags += [f"-I{folder}" for folder in (headers.TOOLKIT, *sources.include_dirs)]
     for folder in (headers.FOLDER, headers.STANDARD, native_folder() / "libcxx", native_folder() / "resource/include"):
         flags += ["-isystem", str(folder)]
-    return [*flags, "-include", str(headers.FIRST), *(f"-D{name}={value}" for name, value in defines.items())]
+    flags += [f"-isystem{folder}" for folder in sources.environment.system_dirs]
+    flags += ["-include", str(headers.FIRST), *(f"-D{name}={value}" for name, value in sources.defines.items())]
+    return [*flags, f"-D__CUDA_ARCH__={architecture}" if architecture else "-U__CUDA_ARCH__"]
 
 
 def _diagnostic(handle: int) -> Diagnostic:
@@ -195,6 +249,7 @@ def _diagnostic(handle: int) -> Diagnostic:
         position(clang.getDiagnosticLocation(handle)),
         text_of(clang.getDiagnosticSpelling(handle)),
         tuple(_diagnostic(clang.getDiagnosticInSet(notes, at)) for at in range(count)),
+        text_of(clang.getDiagnosticCategoryText(handle)),
     )
 
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from retrograde.deduction import Deduced, Open
+from retrograde.environment import Environment, present_environment
 from retrograde.errors import Error, SourceError
 from retrograde.frontend import names
 from retrograde.frontend.declarations import Declarations, kind_of, lost_functions
@@ -15,7 +16,7 @@ from retrograde.frontend.depth import room_to_recurse
 from retrograde.frontend.headers import Sources
 from retrograde.frontend.kinds import FUNCTIONS, Kind
 from retrograde.frontend.names import Name
-from retrograde.frontend.parsing import Diagnostic, Parse
+from retrograde.frontend.parsing import Diagnostic, Parse, settled_parse
 from retrograde.frontend.soundness import Soundness
 from retrograde.frontend.translation import Translation
 from retrograde.frontend.tree import Node
@@ -26,9 +27,18 @@ from retrograde.source_file import normalise_text
 
 
 class Unit:
-    def __init__(self, text: str, path: str, include_dirs: Sequence[str], defines: Mapping[str, str]) -> None:
-        self._sources, self._defines = Sources(normalise_text(text), path, include_dirs), dict(defines)
-        self._parse = Parse(self._sources, defines)
+    def __init__(
+        self,
+        text: str,
+        path: str,
+        include_dirs: Sequence[str],
+        defines: Mapping[str, str],
+        environment: Environment | None = None,
+    ) -> None:
+        self._sources = Sources(normalise_text(text), path, include_dirs, defines, environment or present_environment())
+        self._parse = settled_parse(self._sources, 900)
+        self.findings, self.warnings = self._sources.findings, list(self._parse.warnings())
+        self.asked_nvcc = self._sources.asked_nvcc
         self._declarations = Declarations(self._parse)
         self.dependencies = self._parse.user_headers()
         errors = self._parse.errors
@@ -42,7 +52,7 @@ class Unit:
 
     @cached_property
     def _lost(self) -> dict[str, Diagnostic]:
-        return lost_functions(self._declarations, self._defines)
+        return lost_functions(self._declarations)
 
     @compilation
     def variables(self) -> list[VariableInfo]:
@@ -132,7 +142,7 @@ class Unit:
         if not probes:
             return self._declarations
         text = "\n".join(probe.replace("{name}", name, 1) for probe, name in probes.items())
-        return Declarations(Parse(self._sources, self._defines, text))
+        return Declarations(Parse(self._sources, self._parse.architecture, text))
 
     def _entry_probe(self, name: Name, overloads: list[Node]) -> str:
         """C++ that takes the function's address, and so has clang instantiate it."""

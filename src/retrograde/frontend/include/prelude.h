@@ -7,12 +7,13 @@
 
 #define __CUDACC__ 1
 #define __NVCC__ 1
-#define __CUDACC_VER_MAJOR__ 12
-#define __CUDACC_VER_MINOR__ 8
+// These hold where there is no nvcc to ask: see macros.py.
+#define __CUDACC_VER_MAJOR__ 13
+#define __CUDACC_VER_MINOR__ 0
 #define __CUDACC_RELAXED_CONSTEXPR__ 1
 #define __CUDACC_EXTENDED_LAMBDA__ 1
-#define CUDA_VERSION 12080
-#define CUDART_VERSION 12080
+#define CUDA_VERSION 13000
+#define CUDART_VERSION 13000
 #define __CUDA_RUNTIME_H__
 
 #define __host__ __attribute__((host))
