@@ -6,14 +6,14 @@ import textwrap
 from collections.abc import Sequence
 
 from retrograde.emit.expressions import TRIPS, Expression, literal
-from retrograde.emit.names import identifier
+from retrograde.emit.names import Names, identifier, names_for
 from retrograde.emit.statements import Statements
 from retrograde.ir.core import Buffer, Const, Region, Space, Value, const, free_in
 from retrograde.ir.launch import AXES, threads_of
 from retrograde.ir.numbers import from_bytes
 from retrograde.ir.ops import Alloc, Opaque, Parallel
 from retrograde.ir.types import BF16, F16, UNSIGNED
-from retrograde.program import KernelCode
+from retrograde.program import KernelCode, Site
 
 INCLUDE = '#include "retrograde.cuh"\n'
 GUARDED_TRIPS = f"#ifndef RG_TRIPS\n#define RG_TRIPS\n{TRIPS}#endif\n\n"
@@ -43,19 +43,23 @@ def kernel_params(blocks: Parallel, order: Sequence[Value]) -> list[Value]:
 def kernel(blocks: Parallel, params: Sequence[Value], *, fast_math: bool, checked: bool) -> KernelCode:
     threads = threads_of(blocks)
     body = threads.body
-    out = Statements(body, checked=checked)
-    hardware = {"gridDim": blocks.operands, "blockDim": threads.operands}
-    for what, values in (hardware | {"blockIdx": blocks.body.params, "threadIdx": body.params}).items():
-        out.bound |= {value: Expression(f"{what}.{axis}") for value, axis in zip(values, AXES, strict=True)}
-    declarations = [_parameter(out, param) for param in params]
     shared = [op for op in blocks.body.ops if isinstance(op, Alloc)]
-    _shared_memory(out, shared)
-    _tables(out, body)
-    out.region(body)
-
     limits = [str(limit) for limit in (blocks.most_threads, min(blocks.least_resident, 16)) if limit]
     bounds = f"__launch_bounds__({', '.join(limits)}) " if limits else ""
-    text = _function(f'extern "C" __global__ void {bounds}{kernel_name(blocks)}', declarations, out.lines)
+
+    def printed(names: Names) -> tuple[str, list[Site]]:
+        out = Statements(body, names, checked=checked)
+        hardware = {"gridDim": blocks.operands, "blockDim": threads.operands}
+        for what, values in (hardware | {"blockIdx": blocks.body.params, "threadIdx": body.params}).items():
+            out.bound |= {value: Expression(f"{what}.{axis}") for value, axis in zip(values, AXES, strict=True)}
+        declarations = [_parameter(out, param) for param in params]
+        _shared_memory(out, shared)
+        _tables(out, body)
+        out.region(body)
+        head = f'extern "C" __global__ void {bounds}{kernel_name(blocks)}'
+        return _function(head, declarations, out.lines), out.sites
+
+    text, sites = printed(names_for(lambda names: printed(names)[0]))
     includes = INCLUDE + '#include "retrograde_exact.cuh"\n' * ("rg::add_exactly" in text or "rg::exact_total" in text)
     return KernelCode(
         name=kernel_name(blocks),
@@ -63,22 +67,26 @@ def kernel(blocks: Parallel, params: Sequence[Value], *, fast_math: bool, checke
         params=tuple(param.type for param in params),
         cooperative=bool(shared) or any(op.collective for op in body.walk()),
         fast_math=fast_math,
-        sites=tuple(out.sites) if checked else None,
+        sites=tuple(sites) if checked else None,
         gpu_only=next((op.span for op in body.find(Opaque) if op.gpu_only), None),
     )
 
 
 def device_function(name: str, params: Sequence[Value], body: Region, divide: str = "") -> str:
     """A function that gives what `body` yields through references, after `params`."""
-    out = Statements(body, divide=divide)
-    declarations = [_parameter(out, param) for param in params]
-    results = [out.names.new("result") for _ in body.yields]
-    declarations += [f"{value.type.cuda}& {result}" for value, result in zip(body.yields, results, strict=True)]
-    _tables(out, body)
-    out.region(body)
-    for result, value in zip(results, body.yields, strict=True):
-        out.line(f"{result} = {out.of(value)};")
-    return with_helpers(_function(f"__device__ __forceinline__ void {identifier(name)}", declarations, out.lines))
+
+    def printed(names: Names) -> str:
+        out = Statements(body, names, divide=divide)
+        declarations = [_parameter(out, param) for param in params]
+        results = [out.names.new("result") for _ in body.yields]
+        declarations += [f"{value.type.cuda}& {result}" for value, result in zip(body.yields, results, strict=True)]
+        _tables(out, body)
+        out.region(body)
+        for result, value in zip(results, body.yields, strict=True):
+            out.line(f"{result} = {out.of(value)};")
+        return _function(f"__device__ __forceinline__ void {identifier(name)}", declarations, out.lines)
+
+    return with_helpers(printed(names_for(printed)))
 
 
 def with_helpers(text: str) -> str:

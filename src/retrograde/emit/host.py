@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import keyword
-import re
 from collections.abc import Iterable, Sequence
 
 from retrograde.emit.cuda import kernel, kernel_name, kernel_params
-from retrograde.emit.names import Names
+from retrograde.emit.names import Names, names_for
 from retrograde.ir.core import Buffer, Const, Function, Op, Region, Value, free_in
 from retrograde.ir.launch import threads_of
 from retrograde.ir.ops import Alloc, Apply, Clear, Copy, Load, Parallel, Require, Resident, SizeOf
@@ -29,7 +28,6 @@ def remembered(measure, host, key):
         found = known[key] = measure(host, *key)
     return found
 """
-_OWN_NAMES = ("run", "grid", "block", "shared_mem", "values", "sizes", "tuple")
 _PLAIN = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "trips": "trips({}, {}, {})"}
 _ANY_TYPE = {
     "min": "min({}, {})",
@@ -48,7 +46,8 @@ def program(plan: Function, *, fast_math: bool, checked: bool = False, written: 
     launches = [op for op in plan.body.find(Parallel) if op.level == "blocks"]
     params = {blocks: kernel_params(blocks, order) for blocks in launches}
     kernels = tuple(kernel(blocks, params[blocks], fast_math=fast_math, checked=checked) for blocks in launches)
-    return Program(kernels, _Host(plan, params).text, frozenset(written))
+    names = names_for(lambda names: _Host(plan, params, names).text, keyword.kwlist)
+    return Program(kernels, _Host(plan, params, names).text, frozenset(written))
 
 
 def _partition(plan: Region) -> tuple[list[Op], list[Op]]:
@@ -66,11 +65,11 @@ def _partition(plan: Region) -> tuple[list[Op], list[Op]]:
 class _Host:
     """What follows from a launch's sizes alone goes in a function of its own, whose answers are remembered."""
 
-    def __init__(self, plan: Function, launches: dict[Parallel, list[Value]]) -> None:
+    def __init__(self, plan: Function, launches: dict[Parallel, list[Value]], taken: Names) -> None:
         self.launches = launches
         self.numbers = {blocks.name: number for number, blocks in enumerate(launches)}
         self.names: dict[Value, str] = {}
-        self.taken = Names([*keyword.kwlist, *re.findall(r"\w+", _PRELUDE), *_OWN_NAMES])
+        self.taken = taken
         self.lines = [_PRELUDE]
         self.depth = 0
         params = plan.body.params

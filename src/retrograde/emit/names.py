@@ -1,38 +1,51 @@
-"""Gives each value a C++ name: the user's where it has one."""
+"""Gives each value a name: the user's, unless the language, a header or the printed text itself needs that word."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import count
 
-_RESERVED = """
-    alignas alignof and asm auto bitand bitor bool break case catch char class compl concept const constexpr continue
-    decltype default delete do double else enum explicit export extern false float for friend goto if inline int linux
-    long mutable namespace new noexcept not nullptr operator or private protected public register requires return short
-    signed sizeof static struct switch template this throw true try typedef typeid typename union unix unsigned using
-    virtual void volatile while xor abs assert max min printf rg rg_shared rg_trips
-    blockDim blockIdx gridDim threadIdx warpSize INFINITY NAN NULL
+_KEYWORDS = """
+    alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class co_await
+    co_return co_yield compl concept const const_cast consteval constexpr constinit continue decltype default delete do
+    double dynamic_cast else enum explicit export extern false float for friend goto if inline int long mutable
+    namespace new noexcept not not_eq nullptr operator or or_eq private protected public register reinterpret_cast
+    requires return short signed sizeof static static_assert static_cast struct switch template this thread_local throw
+    true try typedef typeid typename typeof union unsigned using virtual void volatile wchar_t while xor xor_eq
 """
+_BUILT_INS = """
+    blockDim blockIdx gridDim threadIdx warpSize abs max min size_t (u?(char|short|int|long|longlong)|float|double)[1-4]
+"""
+# A macro is in capitals or has its library's prefix, but for these few. A test asks the compilers for theirs.
+_MACROS = r"""
+    [A-Z][A-Z0-9_]\w+ cuda[A-Z]\w* rg(_\w*)?
+    errno linux math_errhandling memcpy memset sched_priority stderr stdin stdout unix
+"""
+_RESERVED = re.compile("|".join(f"{_KEYWORDS} {_BUILT_INS} {_MACROS}".split()))
+
+# Strings and members match too, but give no word.
+_WORD = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|(?:\.|::)\w+|\b_*([A-Za-z]\w*)""")
 
 
 def identifier(name: str) -> str:
-    """`name`, reduced to what C++ allows and does not keep for itself."""
+    """`name` in letters, digits and single underscores between them."""
     name = re.sub(r"[^0-9A-Za-z]+", "_", name).strip("_")
     return f"v{name}" if name[:1].isdigit() else name
 
 
 class Names:
-    def __init__(self, functions: Iterable[str] = ()) -> None:
-        self.taken = dict.fromkeys([*_RESERVED.split(), *functions])
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self.taken = dict.fromkeys(taken)
         self.suffixes: dict[str, int] = {}  # the last one tried, which keeps long kernels linear
 
     def new(self, hint: str) -> str:
         stem = identifier(hint)
-        name = stem
+        name = _escaped(stem)
         while not name or name in self.taken:
             number = self.suffixes[stem] = self.suffixes.get(stem, 1 if stem else 0) + 1
-            name = f"{stem}_{number}" if stem else f"t{number}"
+            name = _escaped(f"{stem}_{number}" if stem else f"t{number}")
         self.taken[name] = None
         return name
 
@@ -42,3 +55,24 @@ class Names:
         yield
         while len(self.taken) > count:
             self.taken.popitem()
+
+
+def _escaped(name: str) -> str:
+    return f"{name}_" if _RESERVED.fullmatch(name) else name
+
+
+class _Placeholders(Names):
+    def __init__(self) -> None:
+        super().__init__()
+        self.numbers = count()
+
+    def new(self, hint: str) -> str:
+        return f"_{next(self.numbers)}"
+
+
+def names_for(draft: Callable[[Names], str], taken: Iterable[str] = ()) -> Names:
+    """Names that hide nothing that a text uses. `draft` prints that text, here with a placeholder for each name.
+
+    Leading underscores do not count, as on the CPU `__expf` is a macro for `expf`.
+    """
+    return Names([*taken, *_WORD.findall(draft(_Placeholders()))])

@@ -43,10 +43,10 @@ _LONGEST_INLINE = 64  # characters of an unnamed expression before it gets a lin
 class Statements:
     """Prints `body`. The caller first binds what it takes from outside."""
 
-    def __init__(self, body: Region, *, checked: bool = False, divide: str = "") -> None:
+    def __init__(self, body: Region, names: Names, *, checked: bool = False, divide: str = "") -> None:
         self.checked, self.divide = checked, divide
         self.counts_threads = bool(body.find(Barrier)) and lanes_may_drift(body)
-        self.names = Names(op.function for op in body.find(Apply))
+        self.names = names
         self.bound: dict[Value, Expression] = {}
         self.lines: list[str] = []
         self.depth = 1

@@ -7,7 +7,7 @@ import re
 from collections.abc import Container, Iterable, Sequence
 
 from retrograde.analysis.flow import merges, reachable
-from retrograde.emit.names import identifier
+from retrograde.emit.names import Names, identifier, names_for
 from retrograde.emit.statements import Statements
 from retrograde.errors import SourceError
 from retrograde.hosts.code import HostCode, Site
@@ -22,7 +22,7 @@ from retrograde.limits import compilation
 from retrograde.passes.breaks import restore_breaks
 from retrograde.passes.normalise import inlined
 
-_OWN_NAMES = "run arguments results pointers seeds adjoints operands shape read write bits pullback contents ids Space"
+_HEAD = "inline void record(Run& run, [[maybe_unused]] const Operand* arguments, [[maybe_unused]] Operand* results) {"
 
 
 @compilation
@@ -40,30 +40,31 @@ def print_host(entry: HostEntry, integers: Sequence[Container[int]] = ()) -> Hos
     body.yields += [ids.get(value, PASSIVE) for value in body.yields]
     restore_breaks(body)
 
-    out = _Printer(body)
-    for at, param in enumerate(body.params):
-        for value, text in (
-            (param, f"read<{param.type.cuda}>(&arguments[{at}].value)"),
-            (ids.get(param), f"arguments[{at}].id"),
-        ):
-            if value and out.uses[value]:
-                out.define(value, text)
-    for table in free_in(body.ops):
-        if isinstance(table, Buffer) and table.space is Space.TABLE:
-            out.table(table)
-    out.region(body)
-    for at, (value, id) in enumerate(zip(body.yields[:count], body.yields[count:], strict=True)):
-        out.line(f"results[{at}] = {{bits<{value.type.cuda}>({out.of(value)}), {out.of(id)}, {{}}}};")
-    head = (
-        "inline void record(Run& run, [[maybe_unused]] const Operand* arguments, [[maybe_unused]] Operand* results) {"
-    )
+    def printed(names: Names) -> _Printer:
+        out = _Printer(body, names)
+        for at, param in enumerate(body.params):
+            for value, text in (
+                (param, f"read<{param.type.cuda}>(&arguments[{at}].value)"),
+                (ids.get(param), f"arguments[{at}].id"),
+            ):
+                if value and out.uses[value]:
+                    out.define(value, text)
+        for table in free_in(body.ops):
+            if isinstance(table, Buffer) and table.space is Space.TABLE:
+                out.table(table)
+        out.region(body)
+        for at, (value, id) in enumerate(zip(body.yields[:count], body.yields[count:], strict=True)):
+            out.line(f"results[{at}] = {{bits<{value.type.cuda}>({out.of(value)}), {out.of(id)}, {{}}}};")
+        return out
+
+    out = printed(names_for(lambda names: "\n".join([_HEAD, *printed(names).lines])))
     kernels = [
         describe_kernel(kernel, number, integers[number] if integers else ())
         for number, kernel in enumerate(entry.kernels)
     ]
     positions = frozenset(at for at, param in enumerate(body.params) if param in on_device)
     externals = {op.symbol: op for op in reversed(body.find(External))}
-    text = "\n".join([*map(_declaration, externals.values()), *kernels, head, *out.lines, "}\n"])
+    text = "\n".join([*map(_declaration, externals.values()), *kernels, _HEAD, *out.lines, "}\n"])
     linked = tuple((symbol, Site(op.span, op.name, op.advice)) for symbol, op in externals.items())
     return HostCode(text, tuple(out.places), positions, allocates, linked)
 
@@ -99,10 +100,9 @@ def _drop_notes(body: Region) -> None:
 
 
 class _Printer(Statements):
-    def __init__(self, body: Region) -> None:
-        super().__init__(body)
+    def __init__(self, body: Region, names: Names) -> None:
+        super().__init__(body, names)
         self.places: dict[Site, int] = {}
-        self.names.taken.update(dict.fromkeys(_OWN_NAMES.split()))
 
     def line(self, text: str) -> None:
         """Kernels have no pointers as values, so `Statements` puts the `const` before any type."""

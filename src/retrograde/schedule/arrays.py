@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 
 from retrograde.analysis.activity import Contents
@@ -11,7 +12,7 @@ from retrograde.errors import SourceError
 from retrograde.ir.builder import Builder, rebuild
 from retrograde.ir.core import TRUE, Buffer, Const, Op, Region, Space, Value, const, substitute, used_in
 from retrograde.ir.launch import UNIT, Launch, linear_index, parallel, threads_of, volume
-from retrograde.ir.ops import WRITE_OUT, Access, Accumulate, Alloc, Barrier, Clear, Copy, Load, SizeOf, Wide
+from retrograde.ir.ops import WRITE_OUT, Access, Accumulate, Alloc, Barrier, Clear, Copy, Load, Parallel, SizeOf, Wide
 from retrograde.ir.types import F32, I32, I64, U32, Scalar, computed_as
 from retrograde.request import Request, Usage
 from retrograde.schedule.context import Context
@@ -209,11 +210,18 @@ def _narrow(b: Builder, op: Access, shadow: ShadowBuffer, replaced: dict[Value, 
     narrowed.wide = op.wide and Wide(op.wide.size // shadow.scale, op.wide.offset // shadow.scale)
 
 
+def _alphanumerics(name: str) -> str:
+    return re.sub(r"[^0-9A-Za-z]", "", name)
+
+
 def for_each(context: Context, name: str, count: Value, build: Callable[[Builder, Value], None]) -> None:
     """Adds a launch with a thread for each of `count` elements."""
-    host = context.host
+    host, name = context.host, f"{context.name}_{name}"
+    earlier = [_alphanumerics(op.name) for op in host.region.ops if isinstance(op, Parallel)]
+    if _alphanumerics(name) in earlier:  # the arrays `x` and `x_` print alike
+        name += f"_{len(earlier)}"
     grid = host.cast(host.apply("trips", 0, count, _THREADS), U32)
-    blocks = host.add(parallel(f"{context.name}_{name}", [grid, UNIT, UNIT], [const(U32, _THREADS), UNIT, UNIT]))
+    blocks = host.add(parallel(name, [grid, UNIT, UNIT], [const(U32, _THREADS), UNIT, UNIT]))
     body = threads_of(blocks).body
     b = Builder(body)
     first = b.apply("mul", b.cast(blocks.body.params[0], I64), _THREADS)
