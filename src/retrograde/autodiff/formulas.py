@@ -12,8 +12,8 @@ from retrograde.autodiff.partials import HELPERS, PARTIALS, rule_name
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import TRUE, Const, Value, const
 from retrograde.ir.numbers import Number
-from retrograde.ir.ops import Apply
-from retrograde.ir.types import F32, Scalar, computed_as
+from retrograde.ir.ops import Apply, applied
+from retrograde.ir.types import BOOL, F32, Scalar, computed_as
 
 _CONSTANTS = {
     "PI": math.pi,
@@ -100,23 +100,38 @@ class _Evaluator:
                 pair = self.visit(left), self.visit(right)
                 function, on_numbers = _ARITHMETIC[type(symbol)]
                 return b.apply(function, *pair) if any(isinstance(v, Value) for v in pair) else float(on_numbers(*pair))
-            case ast.BoolOp(values=[left, right]):
-                return b.apply("and", self.visit(left), self.visit(right))
+            case ast.BoolOp(op=connective, values=[left, right]):
+                return self.logic("and" if isinstance(connective, ast.And) else "or", left, right)
             case ast.Compare(left=left, ops=[relation], comparators=[right]):
                 order = -1 if isinstance(relation, ast.Gt | ast.GtE) else 1
                 return b.apply(_COMPARISONS[type(relation)], *[self.visit(left), self.visit(right)][::order])
             case ast.IfExp(test=test, body=then, orelse=otherwise):
-                condition = self.visit(test)
-                if not isinstance(condition, Value):
-                    return self.visit(then if condition else otherwise)
+                condition = self.value(test)
+                if isinstance(condition, Const):
+                    return self.visit(then if condition.value else otherwise)
                 return b.apply("select", condition, self.value(then), self.value(otherwise))
             case ast.Call(func=ast.Name(id=function), args=arguments):
                 return self.call(function, [self.value(argument) for argument in arguments])
         raise AssertionError(ast.dump(node))
 
+    def logic(self, connective: str, left: ast.expr, right: ast.expr) -> Value:
+        """A side that is known leaves no test behind, so that a literal operand costs nothing."""
+        decisive = const(BOOL, connective == "or")
+        first = self.value(left)
+        if isinstance(first, Const):
+            return first if first is decisive else self.value(right)
+        second = self.value(right)
+        if isinstance(second, Const):
+            return second if second is decisive else first
+        return self.b.apply(connective, first, second)
+
     def call(self, function: str, arguments: list[Value]) -> Value:
+        if function == "varies":
+            (source,) = applied(arguments[0], "cast") or arguments
+            return const(BOOL, source.type.is_float and not isinstance(source, Const))
         if function in HELPERS:
-            return _Evaluator(self.b, self.type, {"x": arguments[0]}).value(_formulas(HELPERS[function])[0])
+            helper = _Evaluator(self.b, self.type, dict(zip("xy", arguments, strict=False)), self.fast)
+            return helper.value(_formulas(HELPERS[function])[0])
         if self.type is F32:
             function = f"__{function}f" if self.fast and function in _FAST else f"{function}f"
         return self.b.apply(function, *arguments, type=self.type)

@@ -2,6 +2,10 @@
 
 A rule has a formula for each operand: `d` times the partial derivative. The operands are `x, y, z, w` and the result
 is `r`. Functions are in their double spelling. `... if c else 0` contributes exactly zero where `c` fails.
+`varies(y)` is false for a literal or a converted integer.
+
+A second derivative differentiates these formulas. So where a function is smooth, a special case must have the right
+slope as well as the right value.
 """
 
 from __future__ import annotations
@@ -10,6 +14,7 @@ import re
 from pathlib import Path
 
 _MATH_TABLE = (Path(__file__).parents[1] / "include" / "math_table.h").read_text(encoding="ascii")
+_ROWS = re.findall(r'^RG_\w+\((\w+),((?:\s*"[^"]*")+)', _MATH_TABLE, re.MULTILINE)
 
 # The IR's primitives, and the functions whose parameters do not fit the math table.
 PARTIALS = {
@@ -33,17 +38,25 @@ PARTIALS = {
     "rnorm4d": ", ".join(f"-d * ({v} * r) * r * r" for v in "xyzw"),
     "jn": "0, d * (-j1(y) if x == 0 else 0.5 * (jn(x - 1, y) - jn(x + 1, y)))",
     "yn": "0, d * (-y1(y) if x == 0 else 0.5 * (yn(x - 1, y) - yn(x + 1, y)))",
-    **dict(re.findall(r'^RG_\w+\((\w+), "(.*)"', _MATH_TABLE, re.MULTILINE)),
+    **{name: "".join(strings.split('"')[1::2]) for name, strings in _ROWS},
 }
 
 # One that overflowed and was then divided away, as in a sigmoid, must give a zero adjoint no slope rather than NaN.
 OVERFLOWING = ("exp", "exp2", "exp10", "expm1", "sinh", "cosh")
 
 # Their slopes are infinite at the end of their domains, where a clamp leaves its result. A zero tangent must stay zero.
-SINGULAR = ("div", "rcp", "sqrt", "rsqrt", "cbrt", "pow", "log", "log2", "log10", "log1p", "asin", "acos", "acosh")
+SINGULAR = (
+    *("div", "rcp", "sqrt", "rsqrt", "cbrt", "rcbrt", "pow", "log", "log2", "log10", "log1p"),
+    *("asin", "acos", "acosh", "atanh", "erfinv", "erfcinv", "normcdfinv", "lgamma", "tgamma", "y0", "y1", "yn"),
+    *("rhypot", "rnorm3d", "rnorm4d"),
+)
 
-# Functions of `x` that CUDA lacks.
+# Functions of `x`, or of `x` and `y`, that CUDA lacks.
 HELPERS = {
+    "lower_power": "pow(1 if y == 1 and x == 0 else x, y - 1)",  # the fast pow(0, 0) is NaN
+    # Near zero, the two terms of the slopes of j1 and i1 cancel when differentiated.
+    "bessel_is_small": "fabs(x) < (1 / 2 if SINGLE else 1 / 32)",
+    "bessel_series": "1 / 2 + x * (3 / 16 + x * (5 / 384 + x * (7 / 18432)))",
     "digamma": "digamma_right(1 - x if x < 0.5 else x) - (PI * cospi(x) / sinpi(x) if x < 0.5 else 0)",
     "digamma_right": "log(x + 10) - 0.5 / (x + 10) - digamma_series(1 / ((x + 10) * (x + 10))) - "
     + " - ".join(f"1 / (x + {shift})" for shift in range(10)),

@@ -44,13 +44,17 @@ RG_STANDARD_2(copysign, "(d if r == x else -d) if x != 0 else 0, 0")
 RG_STANDARD_2(fmod, "d, -d * rint((x - r) / y)")
 RG_STANDARD_2(remainder, "d, -d * rint((x - r) / y)")
 RG_STANDARD_2(nextafter, "d, 0")
-RG_STANDARD_2(pow, "d * y * pow(x, y - 1) if y != 0 else 0, d * r * log(x) if x != 0 else 0")
-RG_STANDARD_2(atan2, "d * (y * rhypot(x, y)) * rhypot(x, y), -d * (x * rhypot(x, y)) * rhypot(x, y)")
+// At y = 0 the slope by x is zero, but it still grows with y.
+RG_STANDARD_2(pow, "(d * y / x if varies(y) and y == 0 else d * y * lower_power(x, y)) "
+                   "if y != 0 or varies(y) and fabs(x) > 0 else 0, "
+                   "d * r * log(x) if x != 0 else 0")
+RG_STANDARD_2(atan2, "d * (y * rhypot(x, y)) * rhypot(x, y) if x != 0 or y != 0 else 0, "
+                     "-d * (x * rhypot(x, y)) * rhypot(x, y) if x != 0 or y != 0 else 0")
 RG_STANDARD_2(hypot, "d * (x / r) if r != 0 else 0, d * (y / r) if r != 0 else 0")
 
 // Those of POSIX, which has them only for doubles.
 RG_POSIX_1(j0, "-d * j1(x)")
-RG_POSIX_1(j1, "d * (0.5 if x == 0 else j0(x) - r / x)")
+RG_POSIX_1(j1, "d * (bessel_series(-x * x) if bessel_is_small(x) else j0(x) - r / x)")
 RG_POSIX_1(y0, "-d * y1(x)")
 RG_POSIX_1(y1, "d * (y0(x) - r / x)")
 
@@ -67,7 +71,8 @@ RG_CUDA_1(erfcinv, "d * (-ROOT_PI / 2) * exp(r * r)", rg::inverse_erfc(x))
 RG_CUDA_1(normcdf, "d * (1 / ROOT_2PI) * exp(-0.5 * x * x)", rg::normal_cdf(x))
 RG_CUDA_1(normcdfinv, "d * ROOT_2PI * exp(0.5 * r * r)", 0 - rg::root_two * erfcinv(2 * x))
 RG_CUDA_1(cyl_bessel_i0, "d * cyl_bessel_i1(x)", rg::bessel_i(0, x))
-RG_CUDA_1(cyl_bessel_i1, "d * (0.5 if x == 0 else cyl_bessel_i0(x) - r / x)", rg::bessel_i(1, x))
+RG_CUDA_1(cyl_bessel_i1, "d * (bessel_series(x * x) if bessel_is_small(x) else cyl_bessel_i0(x) - r / x)",
+          rg::bessel_i(1, x))
 RG_CUDA_2(rhypot, "-d * (x * r) * r * r, -d * (y * r) * r * r", 1 / hypot(x, y))
 
 #undef RG_STANDARD_1

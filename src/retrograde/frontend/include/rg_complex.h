@@ -71,8 +71,15 @@ RG_GIVES(RG_C) times_i(RG_C z) { return RG_C(-z.im, z.re); }
 RG_GIVES(RG_C) exp(RG_C z) { return polar(::exp(z.re), z.im); }
 RG_GIVES(RG_C) log(RG_C z) { return RG_C(::log(abs(z)), arg(z)); }
 RG_GIVES(RG_C) log10(RG_C z) { return log(z) * T(M_LOG10E); }
-RG_GIVES(RG_C) pow(RG_C z, RG_C w) { return z == T(0) ? RG_C(w == T(0)) : exp(w * log(z)); }
-RG_GIVES(RG_C) pow(RG_C z, RG_REAL w) { return z == T(0) ? (w == 1 ? z : RG_C(w == 0)) : exp(w * log(z)); }
+// Zero has no logarithm. These have the power's first two derivatives there, infinite ones included.
+RG_GIVES(RG_C) power_of_zero(RG_C z, RG_C w) {
+  if (w == T(1)) return z;
+  if (w == T(2)) return z * z;
+  T size = ::pow(z.re + z.im, w.re);
+  return RG_C(size, w.re > 0 ? size : T(0));
+}
+RG_GIVES(RG_C) pow(RG_C z, RG_C w) { return z == T(0) ? power_of_zero(z, w) : exp(w * log(z)); }
+RG_GIVES(RG_C) pow(RG_C z, RG_REAL w) { return z == T(0) ? power_of_zero(z, RG_C(w)) : exp(w * log(z)); }
 RG_GIVES(RG_C) pow(RG_REAL z, RG_C w) { return pow(RG_C(z), w); }
 RG_GIVES(RG_C) sqrt(RG_C z) {
   if (z == T(0)) return RG_C(::sqrt(z.re), z.im);
@@ -81,9 +88,10 @@ RG_GIVES(RG_C) sqrt(RG_C z) {
 }
 RG_GIVES(RG_C) sinh(RG_C z) { return RG_C(::sinh(z.re) * ::cos(z.im), ::cosh(z.re) * ::sin(z.im)); }
 RG_GIVES(RG_C) cosh(RG_C z) { return RG_C(::cosh(z.re) * ::cos(z.im), ::sinh(z.re) * ::sin(z.im)); }
+// Not through tan(z.im), at whose poles this is smooth.
 RG_GIVES(RG_C) tanh(RG_C z) {
-  T real = ::tanh(z.re), imaginary = ::tan(z.im);
-  return RG_C(real, imaginary) / RG_C(1, real * imaginary);
+  T real = ::tanh(z.re), sech = 1 / ::cosh(z.re), cosine = sech * ::cos(z.im);
+  return RG_C(real, sech * ::sin(z.im) * cosine) / (real * real + cosine * cosine);
 }
 RG_GIVES(RG_C) sin(RG_C z) { return -times_i(sinh(times_i(z))); }
 RG_GIVES(RG_C) cos(RG_C z) { return cosh(times_i(z)); }
