@@ -97,6 +97,17 @@ RG_GIVES(RG_C) sin(RG_C z) { return -times_i(sinh(times_i(z))); }
 RG_GIVES(RG_C) cos(RG_C z) { return cosh(times_i(z)); }
 RG_GIVES(RG_C) tan(RG_C z) { return -times_i(tanh(times_i(z))); }
 
+// Mixed precisions compute in double, as in Thrust.
+#define RG_WIDE template <class D, typename __rg_if<__is_same(D, double), int>::type = 0> RG_FUNCTION complex<D>
+#define RG_MIXED(name)                                                            \
+  RG_WIDE name(complex<float> a, D b) { return name(complex<D>(a), b); }          \
+  RG_WIDE name(D a, complex<float> b) { return name(a, complex<D>(b)); }          \
+  RG_WIDE name(complex<float> a, complex<D> b) { return name(complex<D>(a), b); } \
+  RG_WIDE name(complex<D> a, complex<float> b) { return name(a, complex<D>(b)); }
+RG_MIXED(operator+) RG_MIXED(operator-) RG_MIXED(operator*) RG_MIXED(operator/) RG_MIXED(pow)
+
+#undef RG_WIDE
+#undef RG_MIXED
 #undef RG_C
 #undef RG_REAL
 #undef RG_GIVES
