@@ -26,6 +26,7 @@ PARTIALS = {
     "rcp": "-(d * r) * r",
     "fma": "d * y, d * x, d",
     "cast": "d",
+    "detach": "0",
     "select": "0, d if x else 0, d if not x else 0",
     "only_if": "0, d if x else 0",
     "saturate": "d if x >= 0 and x <= 1 else 0",

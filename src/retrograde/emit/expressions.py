@@ -96,7 +96,7 @@ def negation(condition: Expression) -> Expression:
 
 def expression(op: Apply, operands: Sequence[Expression], divide: str = "") -> Expression:
     function, type = op.function, op.result.type
-    if function == "cast":
+    if function in ("cast", "detach"):
         return cast(operands[0], op.operands[0].type, type)
     if function == "alive":
         return Expression(f"{operands[0].within(SUM)} != 0", EQUALITY)

@@ -90,7 +90,7 @@ class _Gradient:
         self.wanted, self.name, self.lower = wanted, name, lower
         entry = lower()
         self.signature = signature = entry.signature
-        self.choice = choose_as_clad(entry, _names(wanted.names, signature))
+        self.choice = choose_as_clad(entry, _names(wanted, signature))
         if signature.is_program:
             self.as_program()
         elif signature.kind == "kernel":
@@ -156,14 +156,15 @@ class _Gradient:
         return "\n".join([wrapped(head, 0), *map(wrapped, lines), "}\n"])
 
 
-def _names(given: str | int, signature: Signature) -> frozenset[str] | None:
+def _names(wanted: Wanted, signature: Signature) -> frozenset[str] | None:
     parameters = [parameter.name for parameter in signature.parameters]
-    words = [word.strip() for word in str(given).split(",") if word.strip()]
+    words = [word.strip() for word in str(wanted.names).split(",") if word.strip()]
     for word in words:
         if word.isdecimal() and int(word) >= len(parameters):
             raise ArgumentError(f"{signature.name} has {len(parameters)} parameters, so none has the index {word}")
     names = [parameters[int(word)] if word.isdecimal() else word for word in words]
-    return parse_names(names, signature.name, parameters) or None
+    chosen = parse_names(names, signature.name, parameters) or None
+    return (chosen or frozenset(parameters)) - wanted.passive if wanted.passive else chosen
 
 
 def _hints(wanted: Wanted, subject: Subject) -> Hints:

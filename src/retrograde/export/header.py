@@ -47,7 +47,7 @@ def header(
         piece, front = gradient_text(subject, options), door.of_kernel(subject.members)
         calls = [f"execute_kernel(grid, block, {pair}{door.call})" for pair in ("", "shared_mem, stream, ")]
     else:
-        piece, before, members = program_text(lower, choice.named, options, identifier(namespace))
+        piece, before, members = program_text(lower, choice.named, options, f"{identifier(namespace)}_recorded")
         front, calls = door.of_function(members), [f"execute({door.call})"]
 
     variables = ", ".join(variable.name for variable in signature.variables)

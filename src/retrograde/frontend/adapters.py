@@ -45,9 +45,34 @@ class Adapter:
 
     def attach(self, outer: Function, pullback: Written | None, pushforward: Written | None) -> None:
         """Make `outer` run the inner function, under these rules."""
-        core = flattened(self.inner, self.slots, self.result, [v for slot in self.slots for v in slot.new_values()])
+        core = self._wrap(outer)
         core.pullback = self._pullback(*pullback) if pullback else None
         core.pushforward = self._pushforward(*pushforward) if pushforward else None
+
+    def attach_zeros(self, outer: Function) -> None:
+        """As Clad treats a `non_differentiable` function: it runs, and no derivative is touched."""
+        core = self._wrap(outer)
+        floats = [value for value in core.body.params if value.type.is_float]
+        results = [value for value in core.body.yields if value.type.is_float]
+
+        def begin(derivatives: list[Value]) -> Memory:
+            params = [value.fresh() for value in core.body.params]
+            return Memory(Region([*params, *(Value(computed_as(value.type)) for value in derivatives)]), core.span)
+
+        back, forth = begin(results), begin(floats)
+        back.region.yields = [const(computed_as(value.type), 0) for value in floats]
+        forth.region.yields = [
+            *call(forth, self._core(), forth.region.params[: len(core.body.params)]),
+            *(const(computed_as(value.type), 0) for value in results),
+        ]
+        core.pullback, core.pushforward = (Function(core.name, b.region, core.span) for b in (back, forth))
+
+    def _core(self) -> Function:
+        return flattened(self.inner, self.slots, self.result, [v for slot in self.slots for v in slot.new_values()])
+
+    def _wrap(self, outer: Function) -> Function:
+        """Gives the function of scalars that `outer` now calls."""
+        core = self._core()
         b = Memory(outer.body)
         params = list(outer.body.params)
         made = params.pop(0) if self.result and self.result.by_address else None
@@ -59,6 +84,7 @@ class Adapter:
             b.store_leaves(made, self.result.ctype, results)
         else:
             outer.body.yields = results
+        return core
 
     def _begin(self, rule: Function) -> tuple[Memory, list[list[Value]]]:
         held = [slot.new_values() for slot in self.slots]

@@ -14,6 +14,7 @@ from retrograde.frontend.declarations import Declarations
 from retrograde.frontend.depth import room_to_recurse
 from retrograde.frontend.headers import Sources
 from retrograde.frontend.kinds import CASTS, FUNCTIONS, Kind, TypeKind
+from retrograde.frontend.markers import Markers
 from retrograde.frontend.parsing import settled_parse
 from retrograde.frontend.tree import Node, Position
 
@@ -50,6 +51,7 @@ class Wanted(NamedTuple):
     on_host: bool
     on_device: bool
     executions: list[Execution]
+    passive: frozenset[str]  # the `non_differentiable` parameters, which take no adjoint
 
 
 class CladProgram:
@@ -109,7 +111,11 @@ class CladProgram:
         return self._add(function, index, span)
 
     def _add(self, function: Node, given: str | int, span: Span | None) -> Wanted:
-        name, template = function.qualified_name, function.template
+        name, template, markers = function.qualified_name, function.template, Markers(self._parse)
+        if markers.on(function):
+            raise SourceError(span, f"'{function.name}' is non_differentiable, so it has no gradient")
+        parameters = (function.definition or function).arguments if markers.any else []
+        passive = frozenset(one.name for one in parameters if markers.on(one) or markers.on_class(one.type))
         if template and template.kind == Kind.FUNCTION_TEMPLATE:
             name += f"<{', '.join(self._template_arguments(function, template, span))}>"
         address = f"&::{name}"
@@ -119,7 +125,9 @@ class CladProgram:
             name += names.selector_of(template or function)
         on_device = bool(function.child(Kind.DEVICE))
         on_host = not on_device or bool(function.child(Kind.HOST))
-        wanted = Wanted(name, address.replace("(anonymous namespace)::", ""), given, span, on_host, on_device, [])
+        wanted = Wanted(
+            name, address.replace("(anonymous namespace)::", ""), given, span, on_host, on_device, [], passive
+        )
         return self._found.setdefault((name, given), wanted)
 
     def _template_arguments(self, function: Node, template: Node, span: Span | None) -> Iterator[str]:

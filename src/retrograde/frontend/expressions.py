@@ -34,6 +34,11 @@ _LONG_CHAIN = 32
 
 
 def value(f: Frame, node: Node) -> Value:
+    result = _value(f, node)
+    return f.detached(result) if node.kind != Kind.UNEXPOSED and f.program.markers.covers(node) else result
+
+
+def _value(f: Frame, node: Node) -> Value:
     kind = node.kind
     if kind == Kind.UNEXPOSED:
         return _implicit(f, node)
@@ -113,7 +118,10 @@ def place(f: Frame, node: Node) -> Place:
     if kind in (Kind.BINARY, Kind.COMPOUND_ASSIGNMENT):
         return _assign(f, node)[0]
     if kind == Kind.CONDITIONAL:
-        return Place(choose(f, node, lambda arm: [place(f, arm).address])[0], node.type)
+        for arm in node.operands[1:]:
+            if f.program.markers.covers(arm) and not arm.type.const:
+                raise f.program.markers.escape(arm)
+        return Place(choose(f, node, lambda arm: [place_to_read(f, arm).address])[0], node.type)
     if kind == Kind.STRING:
         if not node.name.startswith('"'):
             raise unsupported(f, node)
@@ -126,6 +134,12 @@ def place(f: Frame, node: Node) -> Place:
     address = f.call(node)
     assert address
     return Place(address, node.type)
+
+
+def place_to_read(f: Frame, node: Node) -> Place:
+    """For code that gets the object's address, and so cannot see that it is `non_differentiable`."""
+    found = place(f, node)
+    return f.detached_copy(found) if f.program.markers.needs_a_copy(node) else found
 
 
 def discard(f: Frame, node: Node) -> None:
@@ -165,7 +179,9 @@ def object_of(f: Frame, member: Node) -> Place:
         f.at(member)
         return f.this()
     base = member.operands[0]
-    return Place(value(f, base), base.type.pointee) if base.type.is_pointer else place(f, base)
+    if base.type.is_pointer:
+        return Place(value(f, base), base.type.pointee)
+    return place(f, base) if member.referenced and member.referenced.kind == Kind.FIELD else place_to_read(f, base)
 
 
 def _literal(f: Frame, node: Node) -> Const:
@@ -311,7 +327,7 @@ def _assign(f: Frame, node: Node) -> tuple[Place, Value]:
     f.at(node)
     if node.operator != "=":
         result = updated(f, node.operator[:-1], f.load(target), result, left.type, right.type)
-    f.store(target, result)
+    f.store(target, f.detached(result) if f.program.markers.covers(left) else result)
     return target, result
 
 

@@ -9,8 +9,9 @@ from typing import NamedTuple, Protocol
 
 from retrograde.errors import Span
 from retrograde.frontend.cxx_types import Type
-from retrograde.frontend.layout import Layouts, destructors_of, offset_within, refusal, scalar_of
-from retrograde.frontend.memory import Memory
+from retrograde.frontend.layout import Layouts, count_leaves, destructors_of, offset_within, refusal, scalar_of
+from retrograde.frontend.markers import Markers
+from retrograde.frontend.memory import MAX_UNROLLED_LEAVES, Memory
 from retrograde.frontend.parsing import Parse
 from retrograde.frontend.tree import Node
 from retrograde.ir.builder import ZERO
@@ -55,6 +56,7 @@ class Program(Protocol):
 
     parse: Parse
     layouts: Layouts
+    markers: Markers
     closures: dict[Type, Closure]
     on_host: bool
     is_program: bool  # it has needed the run (include/host) so far
@@ -151,6 +153,17 @@ class Frame(ABC):
         temporary = self.allocate(node.type.plain)
         self.initialize(temporary, node)
         return temporary
+
+    def detached(self, value: Value) -> Value:
+        return self.b.apply("detach", value) if value.type.is_float else value
+
+    def detached_copy(self, place: Place) -> Place:
+        ctype = self.layouts.of(place.type)
+        if count_leaves(ctype) > MAX_UNROLLED_LEAVES:
+            raise refusal("this object is non_differentiable, and too large to use whole", "Mark its class instead.")
+        copy = self.b.allocate("", ctype)
+        self.b.store_leaves(copy, ctype, [self.detached(value) for value in self.b.load_leaves(place.address, ctype)])
+        return Place(copy, place.type)
 
     def load(self, place: Place) -> Value:
         if place.type.is_array:

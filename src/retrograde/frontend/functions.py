@@ -30,7 +30,7 @@ class Body(Frame):
         return expressions.value(self, node)
 
     def place(self, node: Node) -> Place:
-        return expressions.place(self, node)
+        return expressions.place_to_read(self, node)
 
     def discard(self, node: Node) -> None:
         expressions.discard(self, node)
@@ -62,6 +62,7 @@ class Body(Frame):
         block = function.child(Kind.BLOCK)
         if block is None or function.name == "__invoke":
             raise refusal(f"the body of '{function.name}' cannot be read", "Write it as a plain function.")
+        self.program.markers.require_no_escape(function)
         params = list(region.params)
         if result.is_aggregate:
             self.result = Place(params.pop(0), result)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from retrograde.frontend.expressions import place
 from retrograde.frontend.frame import Frame, Place, Reference
 from retrograde.frontend.kinds import Kind
 from retrograde.frontend.layout import destructors_of, refusal, scalar_of
@@ -32,7 +33,9 @@ def _variable(f: Frame, node: Node) -> None:
     f.at(node)
     type, initializer = node.type, node.initializer
     if type.is_reference and initializer and not type.pointee.is_function:
-        f.variables[node] = Reference(f.b.cell(node.name, bind(f, type, initializer)), type.pointee)
+        is_alias = f.program.markers.covers(initializer) and initializer.type.plain is type.pointee.plain
+        address = place(f, initializer).address if is_alias else bind(f, type, initializer)
+        f.variables[node] = Reference(f.b.cell(node.name, address), type.pointee)
         return
     if f.program.on_host and destructors_of(type):
         variable = Place(f.b.allocate(node.name, f.layouts.of(type), requested_alignment(node)), type)

@@ -20,6 +20,7 @@ from retrograde.frontend.functions import Body, empty_body
 from retrograde.frontend.kinds import Kind, TypeKind
 from retrograde.frontend.layout import Layouts, count_leaves, refusal, scalar_of
 from retrograde.frontend.locals import requested_alignment
+from retrograde.frontend.markers import Markers
 from retrograde.frontend.memory import Memory, held_as, new_buffer
 from retrograde.frontend.rules import Pullback, Pushforward
 from retrograde.frontend.soundness import Soundness
@@ -44,6 +45,7 @@ class Translation:
         self.declarations, self.parse = declarations, declarations.parse
         self.soundness = Soundness(self.parse)
         self.layouts = Layouts(self.soundness)
+        self.markers = Markers(self.parse)
         self.finder = Finder(declarations, self.soundness, probed)
         self.closures: dict[Type, Closure] = {}
         self._jobs: deque[_Job] = deque()
@@ -133,6 +135,9 @@ class Translation:
                 inner = self._declare(declaration)
                 written = (Written(self.function(rule, caller), rule.type) if rule else None for rule in rules)
                 Adapter(self.layouts, declaration, inner).attach(outer, *written)
+            elif self.markers.on(declaration) and _gives_a_value(declaration):
+                inner = self._declare(declaration)
+                Adapter(self.layouts, declaration, inner).attach_zeros(outer)
             self._define(declaration, inner, caller)
         return self._functions[declaration]
 
@@ -277,6 +282,11 @@ class Translation:
             except SourceError as error:
                 raise _placed(error, span) from None
         return buffer.contents
+
+
+def _gives_a_value(function: Node) -> bool:
+    result = function.type.result
+    return function.kind not in (Kind.CONSTRUCTOR, Kind.DESTRUCTOR) and not (result.is_pointer or result.is_reference)
 
 
 def _placed(error: SourceError, span: Span | None) -> SourceError:

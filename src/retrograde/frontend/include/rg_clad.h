@@ -3,8 +3,12 @@
 #pragma clang system_header
 
 #define __CLAD__ 1
+#define CLAD_NONDIFFERENTIABLE __attribute__((annotate("non_differentiable")))
+#define CLAD_NONDIFFERENTIABLE_TYPE(...) namespace clad { template <> class CLAD_NONDIFFERENTIABLE Tag<__VA_ARGS__> {}; }
 
 namespace clad {
+template <class T> class Tag {};
+
 template <class T, class U> struct ValueAndPushforward {
   T value;
   U pushforward;

@@ -14,6 +14,10 @@
 
 #define __CLAD__ 1
 
+// These have done their work by the time that nvcc runs.
+#define CLAD_NONDIFFERENTIABLE
+#define CLAD_NONDIFFERENTIABLE_TYPE(...)
+
 namespace rg::dispatch {
 
 template <class...>
@@ -92,6 +96,9 @@ __host__ __device__ inline Entry find(const void* function, const char* names, i
 }  // namespace rg::dispatch
 
 namespace clad {
+
+template <class Type>
+class Tag {};
 
 template <class Value, class Tangent>
 struct ValueAndPushforward {
