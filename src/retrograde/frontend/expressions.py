@@ -129,6 +129,8 @@ def place(f: Frame, node: Node) -> Place:
         return Place(Buffer("text", Space.TABLE, I8, len(data), contents=data), node.type)
     if kind in CASTS:
         inner = place(f, node.operands[-1])
+        if kind != Kind.REINTERPRET_CAST and offset_within(inner.type, node.type):
+            return f.as_base(inner, node.type)
         down = 0 if kind == Kind.REINTERPRET_CAST else offset_within(node.type, inner.type) or 0
         return Place(f.b.offset(inner.address, -down), node.type)
     address = f.call(node)
