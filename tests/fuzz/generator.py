@@ -3,7 +3,7 @@
 import math
 import random
 
-from fuzz import cooperation
+from fuzz import cooperation, pairs
 from fuzz.addresses import own_element
 from fuzz.case import Case, Launch, holds_reals
 from fuzz.draft import FULL_MASK, STEP, Axis, Draft, Scope, evaluate
@@ -39,10 +39,10 @@ def generate(seed):
     d.custom, d.narrow = d.weighted({0: 4, 1: 1}), d.weighted({"": 12, "float16": 1, "bfloat16": 1})
     d.declared |= {"s": "real", STEP: "int"}
     d.choices[STEP] = (1, 2, 3)
-    d.family = d.weighted({"regular": 3.5, "cells": 1.5, "list": 1.5, "irregular": 2, "cooperative": 3})
+    d.family = d.weighted({"regular": 3.5, "cells": 1.5, "list": 1.5, "irregular": 2, "cooperative": 3, "pairs": 1})
     d.wild *= not d.regular
     d.fuel = d.pick(1, 1, 3) if d.family == "list" else d.fuel
-    body, grid, unused = (_cooperative if d.family == "cooperative" else _independent)(d)
+    body, grid, unused = {"cooperative": _cooperative, "pairs": pairs.all_pairs}.get(d.family, _independent)(d)
     launches = tuple(_launch(d, grid, unused if d.repeatable else ()) for _ in range(_LAUNCHES))
     floats = [name for name, type in d.declared.items() if holds_reals(type)]
     seldom_named = [*d.scratch, *["s"] * (d.family == "cells")]

@@ -81,6 +81,14 @@ _FAULTS = [
     ),
     Fault("threads abreast go on after a break", "schedule.jam", 'b.apply("select", leaves, done, limit)', "limit"),
     Fault("lanes count as uniform", "analysis.uniformity", "math.gcd(run, WARP)", "WARP"),
+    Fault("equal values count as one body", "autodiff.pairs", "[distinct, value]", '[b.apply("ne", value, 0), value]'),
+    Fault("a tile loses its tags, so a body meets itself", "autodiff.tags", "stored = tag", "stored = NONE"),
+    Fault(
+        "a tile is taken to hold what it was first given",
+        "analysis.provenance",
+        "return not any(order[first] < order[op] <= end",
+        "return not any(False",
+    ),
     Fault(
         "a plan is reused at any size",
         "variants",

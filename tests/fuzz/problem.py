@@ -71,6 +71,8 @@ class Problem:
         return numbers.astype(self.precision.dtype)
 
     def argument(self, name, type):
+        if name.startswith("tied"):
+            return np.round(self.noise(name, "value")) / 2
         if holds_reals(type):
             return self.noise(name, "value") if "*" in type else float(self.noise(name, "value")[0])
         number = self.launch.numbers[name]

@@ -33,7 +33,8 @@ def prepare(launch: Launch, request: Request) -> None:
     tidy(body, outputs.__contains__)
     if _subtracts_from_long_indices(body):
         sign_long_indices(body)
-    mask_self_differences(launch)
+    if mask_self_differences(launch):
+        tidy(body, outputs.__contains__)
     _find_loops(body, outputs)
     synchronise_volatile(body)
     pair_warp_operations(body)

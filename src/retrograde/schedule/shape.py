@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from retrograde.analysis.flow import reachable
 from retrograde.analysis.uniformity import BLOCK, Uniformity
+from retrograde.autodiff.tags import TagBuffer
 from retrograde.ir.builder import ZERO, Builder
 from retrograde.ir.core import TRUE, Buffer, Const, Region, Space, Tape, Value, const, regions_in, substitute, used_in
 from retrograde.ir.launch import UNIT, Launch, coordinates, linear_index, triple, volume
@@ -95,21 +96,24 @@ def has_warp_operations(launch: Launch) -> bool:
 
 def _bytes(op: Alloc, host: Builder) -> Value:
     size = op.operands[0] if op.operands else const(I64, op.buffer.size or 0)
+    if op.operands and isinstance(op.buffer, TagBuffer):  # it was given the size of its tile
+        size = host.apply("mul", host.apply("trips", 0, size, op.buffer.row_bytes), I32.size)
     return host.apply("mul", host.apply("trips", 0, size, 16), 16)
 
 
 def spill_shared(launch: Launch, context: Context) -> dict[Buffer, Value]:
-    """Takes shadows out of shared memory until the rest fits."""
+    """Takes shadows, and then tags, out of shared memory until the rest fits."""
     host, spilled = context.host, {}
     used = set(used_in(launch.body.ops))
     allocations = [op for op in launch.blocks.body.ops if isinstance(op, Alloc) and op.buffer in used]
-    while allocations and hasattr(allocations[-1].buffer, "primal") and context.oracle.inputs is not None:
+    movable = [op for op in allocations if hasattr(op.buffer, "primal")]
+    while movable and context.oracle.inputs is not None:
         total: Value = const(I64, _RESERVED_SHARED)
         for op in allocations:
             total = host.apply("add", total, _bytes(op, host))
         if context.oracle.at_most(total, context.request.shared_limit):
             break
-        op = allocations.pop()
+        allocations.remove(op := movable.pop())
         spilled[op.buffer] = _bytes(op, host)
         context.note(op.buffer.name, None, "lies in scratch, as it does not fit in shared memory")
     launch.blocks.body.ops[:-1] = allocations
@@ -123,7 +127,8 @@ def size_shared(launch: Launch, host: Builder) -> None:
     static = sum(-(-(op.buffer.size or 0) // 16) * 16 for op in allocations)
     carved = [op for op in allocations if op.operands or static > _MOST_STATIC_SHARED]
     for op in carved:
-        op.operands = op.operands if op is carved[-1] and op.operands else [_bytes(op, host)]
+        as_it_is = op is carved[-1] and op.operands and not isinstance(op.buffer, TagBuffer)
+        op.operands = op.operands if as_it_is else [_bytes(op, host)]
     launch.blocks.body.ops[:-1] = allocations
 
 
