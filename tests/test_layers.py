@@ -9,7 +9,7 @@ import retrograde
 LAYERS = """
     errors ir program conditions request limits suggestions deduction source_file environment
     analysis passes autodiff schedule emit compiler frontend
-    runtime launching arguments objects variables source functions
+    runtime launching arguments objects variables source functions untyped
     adjoint_arguments warm_calls variants hosts module explanation instances in_place gradients tangents checks
     frameworks elementwise ops torch jax onnx export cli __main__ __init__
 """

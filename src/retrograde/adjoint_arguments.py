@@ -86,6 +86,7 @@ class Slot(NamedTuple):
     position: int  # among the flattened arguments
     type: CType
     length: int = 1  # of a vector, whose scalars are arguments in a row
+    is_inferred: bool = False  # only the code, or the array passed, says that it points to floats
 
     @property
     def path(self) -> str:
@@ -112,12 +113,18 @@ def _data_pointer(ctype: CType) -> PointerType | None:
     return data if isinstance(data, PointerType) else None
 
 
-def find_slots(signature: Signature, names: frozenset[str] | None, used_as_floats: frozenset[int]) -> list[Slot]:
+def find_slots(
+    signature: Signature,
+    names: frozenset[str] | None,
+    used_as_floats: frozenset[int],
+    even_unnamed: frozenset[int] = frozenset(),
+) -> list[Slot]:
     def within(name: str, keys: tuple[str | int, ...], ctype: CType, position: int) -> list[Slot]:
         pointer, scalar = _data_pointer(ctype), sole_scalar(ctype)
         if pointer:
             floats = any(scalar.is_float for scalar in scalars_in(pointer.pointee))
-            return [Slot(name, keys, position, ctype)] if floats or (names and position in used_as_floats) else []
+            is_used = position in (used_as_floats if names else even_unnamed)
+            return [Slot(name, keys, position, ctype, is_inferred=not floats)] if floats or is_used else []
         if isinstance(ctype, Scalar) or (scalar and scalar.is_float and getattr(ctype, "kind", "") != "struct"):
             return [Slot(name, keys, position, ctype, len([*leaves(ctype)]))] if scalar and scalar.is_float else []
         parts: list[tuple[str | int, CType]]
@@ -142,6 +149,21 @@ def find_slots(signature: Signature, names: frozenset[str] | None, used_as_float
     return slots
 
 
+def declared_names(
+    target: Target, args: Sequence[Any], slots_of: Callable[[Sequence[Any]], Sequence[Slot]]
+) -> frozenset[str] | None:
+    """The parameters that are declared as floats, if a call with no names gives adjoints or tangents for just those."""
+    count = len(target.parameter_names)
+    has_options = target.kind == "kernel" and len(args) > 1 and type(args[0]) is int
+    for start in (0, 2) if has_options else (0,):
+        with contextlib.suppress(ArgumentError):
+            slots = slots_of(args[start : start + count])
+            every, declared = ({slot.parameter for slot in slots if keep or not slot.is_inferred} for keep in (1, 0))
+            if len(args) == start + count + len(declared) and declared != every:
+                return frozenset(declared)
+    return None
+
+
 def returns_floats(signature: Signature) -> bool:
     return any(scalar.is_float for scalar in scalars_in(signature.result))
 
@@ -161,7 +183,7 @@ def pick(slot: Slot, given: Any, role: str, optional: bool) -> Any:
         found = (
             key in given if isinstance(given, Mapping) else isinstance(given, tuple | list) and key in range(len(given))
         )
-        if not found and not (optional and isinstance(given, Mapping)):
+        if not found and not ((optional or slot.is_inferred) and isinstance(given, Mapping)):
             raise ArgumentError(
                 f"{role} '{slot.parameter}' needs an entry for '{slot.path}', as the argument has, or None there"
             )

@@ -13,7 +13,6 @@ from retrograde.ir.types import (
     BOOL,
     F32,
     F64,
-    I8,
     POINTER,
     U8,
     ArrayType,
@@ -22,6 +21,7 @@ from retrograde.ir.types import (
     Scalar,
     Signature,
     StructType,
+    is_untyped,
     leaves,
     sole_scalar,
 )
@@ -190,15 +190,13 @@ def _integer_binder(label: str, scalar: Scalar) -> Binder:
 
 def _dtypes_for(pointee: CType | None) -> tuple[str, ...] | None:
     """The dtypes of the arrays that a pointer takes, the natural one first. None means any."""
-    if pointee is None or pointee is I8:
+    if is_untyped(pointee):
         return None
     scalar = sole_scalar(pointee)
     if scalar is None:
         return "struct", "uint8"  # PyTorch has no structured arrays, so it passes their bytes
     dtypes = [scalar.dtype]
     if isinstance(pointee, StructType):
-        if pointee.kind == "vector" and pointee.size == 16 and scalar.is_integer and scalar.size == 4:
-            return None  # int4 is how kernels move 16 bytes of anything
         if scalar.is_float and pointee.size == 2 * scalar.size:
             dtypes.insert(0 if pointee.kind == "complex" else 1, _COMPLEX[scalar.size])
         dtypes.append("struct")

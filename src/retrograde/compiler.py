@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Container, Sequence
 from typing import Any
 
 from retrograde.analysis.activity import Activity
 from retrograde.analysis.flow import read_by, written_by, written_in
+from retrograde.analysis.moves import carrying_buffers
+from retrograde.autodiff.communication import refuse_waits, shared_between_blocks, waits
 from retrograde.autodiff.formulas import differentiable_operands
 from retrograde.autodiff.forward import push_forward
 from retrograde.autodiff.partials import in_double
-from retrograde.autodiff.refusals import refuse_in_forward_mode, refuse_the_undifferentiable, shared_between_blocks
+from retrograde.autodiff.refusals import refuse_obstacles, refuse_the_undifferentiable
 from retrograde.emit.cuda import device_function
 from retrograde.emit.host import program
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Buffer, Entry, Function, Region, Space, const
+from retrograde.ir.core import Buffer, Entry, Function, Region, Space, Value, const
 from retrograde.ir.launch import Launch
 from retrograde.ir.numbers import Number
 from retrograde.ir.ops import COMPARISONS, Access, Apply, Atomic, Custom, SizeOf
-from retrograde.ir.types import I32, Scalar, leaves
+from retrograde.ir.types import I32, U8, Scalar, leaves
 from retrograde.ir.verify import verify
 from retrograde.limits import compilation
 from retrograde.passes.breaks import restore_breaks
@@ -59,6 +62,7 @@ def find_usage(entry: Entry) -> Usage:
 def require_differentiable(entry: Entry, named: tuple[int, ...]) -> None:
     """Raises the refusals that hold for every launch."""
     launch = as_launch(entry)
+    refuse_waits(launch, one_block=True)
     prepare(launch, Request(named))
     arguments = [launch.arguments[position] for position in named]
     outputs = [argument for argument in arguments if isinstance(argument, Buffer)]
@@ -134,7 +138,7 @@ def _launch(entry: Entry) -> Launch:
         named = [arguments[position] for position in entry.differentiated]
         outputs = [*(argument for argument in named if isinstance(argument, Buffer)), *launch.body.yields]
         activity = Activity(launch.body, named, outputs, differentiable_operands)
-        refuse_in_forward_mode(launch, activity)
+        refuse_obstacles(launch, activity)
         push_forward(launch, activity, {a: t for a, t in tangents.items() if a in named or isinstance(a, Buffer)})
         prune(launch.body)
     return launch
@@ -144,10 +148,27 @@ def usage_of(launch: Launch) -> Usage:
     derivatives = {op for call in launch.body.find(Custom) for op in call.regions[1].walk()}
     ops = [op for op in launch.body.walk() if op not in derivatives]
     loaded = {buffer for op in ops if not isinstance(op, Atomic) for buffer in read_by(op)}
-    floats = {op.buffer for op in ops if isinstance(op, Access) and op.type.is_float}
-    sets = loaded, {buffer for op in ops for buffer in written_by(op)}, floats
-    loads, writes, as_floats = (frozenset(at for at, v in enumerate(launch.arguments) if v in found) for found in sets)
-    return Usage(loads, writes, as_floats, signals=shared_between_blocks(launch) is not None)
+    written = {buffer for op in ops for buffer in written_by(op)}
+    floats: dict[Buffer, set[Scalar]] = defaultdict(set)
+    for op in ops:
+        if isinstance(op, Access) and op.type.is_float:
+            floats[op.buffer].add(op.type)
+    untyped = {argument for argument in launch.arguments if isinstance(argument, Buffer) and argument.untyped}
+    moved = untyped and untyped & carrying_buffers(launch.body)
+    # Floats that are written to an array of integers, or beside other floats in a workspace, are nobody's output.
+    inferred = [
+        buffer
+        for buffer, types in floats.items()
+        if buffer not in written or (len(types) == 1 and (buffer.untyped or buffer.element in (U8, *types)))
+    ]
+
+    def positions(buffers: Container[Value]) -> frozenset[int]:
+        return frozenset(at for at, argument in enumerate(launch.arguments) if argument in buffers)
+
+    signals = bool(shared_between_blocks(launch) or any(waits(launch)))
+    return Usage(
+        positions(loaded), positions(written), positions(floats), signals, positions(moved), positions(inferred)
+    )
 
 
 def _store_result(launch: Launch, entry: Entry) -> None:

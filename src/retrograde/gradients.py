@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from retrograde import explanation
-from retrograde.adjoint_arguments import miscounted, parse_names, split_launch_options
+from retrograde.adjoint_arguments import declared_names, miscounted, parse_names, split_launch_options
 from retrograde.arguments import Call
 from retrograde.errors import ArgumentError
 from retrograde.functions import Function, Target
@@ -18,6 +18,7 @@ from retrograde.instances import Instance
 from retrograde.launching import launch_shape, stream_handle
 from retrograde.module import target_of
 from retrograde.request import Request
+from retrograde.untyped import typed_by_arguments
 from retrograde.warm_calls import WarmCalls
 
 
@@ -49,6 +50,7 @@ class Gradient:
         self, target: Target, names: frozenset[str] | None, options: Request, scratch_limit: int | None = None
     ) -> None:
         self._target, self._names, self._options = target, names, options.within(scratch_limit)
+        self._scratch_limit = scratch_limit
         self._limit = -1 if scratch_limit is None else min(operator.index(scratch_limit), 1 << 62)
         self._instances: dict[Function, Instance] = {}
         self._in_place: dict[tuple[Instance, Groups], InPlace] = {}
@@ -56,7 +58,9 @@ class Gradient:
         self._programs: dict[Function, HostProgram] = {}
         fixed = target.fixed
         self._program = self._host_program(fixed) if fixed and fixed.signature.is_program else None
-        self._fixed = self._instance(fixed) if fixed and not self._program else None
+        self._fixed = self._instance(fixed) if fixed and not self._program and not fixed.usage.only_moved else None
+        self._may_omit = names is None and (not self._fixed or any(slot.is_inferred for slot in self._fixed.slots))
+        self._with_names: dict[frozenset[str], Gradient] = {}
 
     def _host_program(self, function: Function) -> HostProgram:
         if function not in self._programs:
@@ -71,7 +75,18 @@ class Gradient:
         return self._instances[function]
 
     def _resolve(self, args: Sequence[object]) -> Instance:
-        return self._fixed or self._instance(self._target.resolve(args))
+        return self._fixed or self._instance(typed_by_arguments(self._target.resolve(args), args))
+
+    def _resolve_any(self, args: Sequence[object]) -> Instance | HostProgram:
+        function = self._target.resolve(args)
+        return self._host_program(function) if function.signature.is_program else self._resolve(args)
+
+    def _of_declared_floats(self, args: Sequence[object]) -> Gradient | None:
+        """With no names, a call may leave out the adjoints of the pointers that are not declared as floats."""
+        names = self._may_omit and declared_names(self._target, args, lambda given: self._resolve_any(given).slots)
+        if names and names not in self._with_names:
+            self._with_names[names] = Gradient(self._target, names, self._options, self._scratch_limit)
+        return self._with_names[names] if names else None
 
     def _serving(self, instance: Instance, call: Call) -> Instance | InPlace:
         if not (groups := find_groups(instance, call)):
@@ -92,6 +107,9 @@ class Gradient:
         the parameters. `shared_mem` and `stream` may come first, together.
         """
         self._require(True, "execute_kernel")
+        if self._may_omit and (declared := self._of_declared_floats(args)):
+            declared.execute_kernel(grid, block, *args)
+            return
         count, shared_mem, stream = len(self._target.parameter_names), 0, None
         if not self._fixed or len(args) != count + len(self._fixed.parameters):
             shared_mem, stream, args = split_launch_options(
@@ -122,8 +140,12 @@ class Gradient:
         """
         self._require(False, "execute")
         count = len(self._target.parameter_names)
-        function = self._target.resolve(args[:count])
-        instance = self._host_program(function) if function.signature.is_program else self._instance(function)
+        if declared := self._of_declared_floats(args):
+            result = declared.execute(*args, device=device)
+            self._program = declared._program
+            return result
+        instance = self._resolve_any(args[:count])
+        function = instance.function
         if len(args) != count + len(instance.parameters):
             raise miscounted("execute", self._target, instance.parameters, "adjoints", len(args))
         if isinstance(instance, HostProgram):
@@ -143,14 +165,15 @@ class Gradient:
         """CUDA text that holds for any launch, in `execute_kernel`'s convention. Of a host function, its C++."""
         if self._program and self._target.fixed:
             return self._program.code.text
-        if self._fixed is None:
+        if self._target.fixed is None:
             raise ArgumentError(
                 f"{self._target.name} is chosen by its arguments, so it has no one source: name it in full, as in "
                 'module["k<float>"], or use explain'
             )
         readable = self._options.optimisations - {"walking", "warp sums"}  # keeps the forward's launch, if it can
-        variant = self._fixed.variants.general(self._options._replace(named=self._fixed.named, optimisations=readable))
-        return explanation.standalone_source(variant.program, self._fixed.function.signature.name)
+        instance = self._instance(self._target.fixed)
+        variant = instance.variants.general(self._options._replace(named=instance.named, optimisations=readable))
+        return explanation.standalone_source(variant.program, instance.function.signature.name)
 
     def explain(self, grid: Any, block: Any, /, *args: Any, shared_mem: int = 0) -> str:
         """What `pullback` does for this launch: what is saved, recomputed or atomic and why, its steps, its code."""

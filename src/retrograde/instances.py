@@ -44,7 +44,7 @@ class Instance:
         signature = function.signature
         flat = signature.leaves()
         self.usage = function.usage
-        self.slots = find_slots(signature, names, self.usage.floats)
+        self.slots = find_slots(signature, names, self.usage.floats, self.usage.inferred)
         self.parameters = list(dict.fromkeys(slot.parameter for slot in self.slots))
         self.labels = [*(leaf.path for leaf in flat), *(variable.name for variable in signature.variables)]
         self.named = tuple(position for slot in self.slots for position in slot.positions)

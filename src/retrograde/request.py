@@ -60,6 +60,8 @@ class Usage(NamedTuple):
     written: frozenset[int]
     floats: frozenset[int]
     signals: bool  # its blocks might talk to each other, which a launch of one block cannot
+    only_moved: frozenset[int] = frozenset()  # untyped pointers whose bytes may be floats of any type
+    inferred: frozenset[int] = frozenset()  # pointers that count as floats even unnamed, though not declared so
 
 
 class Variant(NamedTuple):

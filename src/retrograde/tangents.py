@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from retrograde.adjoint_arguments import (
     check_overlaps,
+    declared_names,
     find_slots,
     parse_names,
     require_an_output,
@@ -24,6 +25,7 @@ from retrograde.ir.types import CType, Parameter, PointerType, Scalar, StructTyp
 from retrograde.launching import launch_shape
 from retrograde.module import target_of
 from retrograde.runtime.device import Allocation, get_device
+from retrograde.untyped import typed_by_arguments
 
 if TYPE_CHECKING:
     from retrograde.ir.core import Entry
@@ -44,7 +46,7 @@ class TangentFunction(Function):
 
     def __init__(self, primal: Function, names: frozenset[str] | None) -> None:
         self.primal, usage, parameters = primal, primal.usage, primal.signature.parameters
-        self.slots = find_slots(primal.signature, names, usage.floats)
+        self.slots = find_slots(primal.signature, names, usage.floats, usage.inferred)
         self.named = tuple(dict.fromkeys(slot.parameter for slot in self.slots))
         require_an_output(primal.signature, self.slots, usage)
         through = usage.loaded & usage.written & usage.floats
@@ -53,7 +55,8 @@ class TangentFunction(Function):
             dict.fromkeys(flat[at] for at in sorted(through) if at < len(flat) and flat[at] not in self.named)
         )
         self.primal_of = [at for name in (*self.named, *self.scratch) for at, own in enumerate(flat) if own == name]
-        super().__init__(primal.library, primal.name, ("tangents", self.named))
+        positions = tuple(slot.position for slot in self.slots)
+        super().__init__(primal.library, primal.name, ("tangents", primal.digest, positions))
 
     def lower(self) -> Entry:
         entry = self.primal.lower()
@@ -82,12 +85,21 @@ class Derivative:
     def __init__(self, target: Target, names: frozenset[str] | None) -> None:
         self._target, self._names = target, names
         self._functions: dict[Function, TangentFunction] = {}
-        if target.fixed:
+        self._with_names: dict[frozenset[str], Derivative] = {}
+        if target.fixed and not target.fixed.usage.only_moved:
             self._function(()).usage  # noqa: B018  (raises now what cannot be differentiated)
 
     def _function(self, args: Sequence[object]) -> TangentFunction:
-        primal = self._target.resolve(args[: len(self._target.parameter_names)])
+        args = args[: len(self._target.parameter_names)]
+        primal = typed_by_arguments(self._target.resolve(args), args)
         return self._functions.get(primal) or self._functions.setdefault(primal, TangentFunction(primal, self._names))
+
+    def _of_declared_floats(self, args: Sequence[object]) -> Derivative | None:
+        """With no names, a call may leave out the tangents of the pointers that are not declared as floats."""
+        names = self._names is None and declared_names(self._target, args, lambda given: self._function(given).slots)
+        if names and names not in self._with_names:
+            self._with_names[names] = Derivative(self._target, names)
+        return self._with_names[names] if names else None
 
     def execute_kernel(self, grid: Any, block: Any, /, *args: Any) -> None:
         """Run the kernel, and write the tangents of its named outputs too.
@@ -97,6 +109,9 @@ class Derivative:
         """
         if self._target.kind != "kernel":
             raise ArgumentError(f"{self._target.name} is a function, so it takes execute, not execute_kernel")
+        if declared := self._of_declared_floats(args):
+            declared.execute_kernel(grid, block, *args)
+            return
         shared_mem, stream, args = split_launch_options(
             args, self._target, self._names, lambda given: self._function(given).named, "tangents"
         )
@@ -110,6 +125,8 @@ class Derivative:
         """Call the function with its arguments and then their tangents, and give the tangent of its result."""
         if self._target.kind == "kernel":
             raise ArgumentError(f"{self._target.name} is a kernel, so it takes execute_kernel, not execute")
+        if declared := self._of_declared_floats(args):
+            return declared.execute(*args)
         function = self._function(args)
         count = len(self._target.parameter_names)
         if len(args) != count + len(function.named):

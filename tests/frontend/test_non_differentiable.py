@@ -1,6 +1,5 @@
 """What Clad's `non_differentiable` marks is a constant. Each function is x * x, of which one factor is marked."""
 
-
 import numpy as np
 import pytest
 

@@ -18,6 +18,7 @@ FOLLOWED = [
     "kept_in_an_integer_array",
     "address_in_shared_memory",
     "address_in_a_local_array",
+    "shuffled_as_an_integer",
     "recursion",
     "function_pointer",
     "both_store_then_read_back",
@@ -26,7 +27,6 @@ FOLLOWED = [
 ]
 REFUSED = {
     "copied_as_bytes": "another type",
-    "shuffled_as_an_integer": "bits",
     "through_a_union": "bits",
     "address_as_an_integer": "integer is turned into a pointer",
     "address_shuffled": "integer is turned into a pointer",

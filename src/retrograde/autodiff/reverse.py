@@ -102,6 +102,7 @@ class _Reverser:
             elif isinstance(op, Shuffle) and (adjoint := adjoints.take(op.result)):
                 back = transpose_shuffle(b, op, adjoint.read(b), self.setting.lane, self.setting.warp_uniform)
                 self.add(adjoints, op.operands[1], Adjoint.of(b, back, surely_alive=False))
+            assert adjoints.of.keys().isdisjoint(op.results), f"{type(op).__name__} has no reverse"
 
     def arithmetic(self, op: Apply, adjoints: Adjoints) -> None:
         b, adjoint = self.b, adjoints.take(op.result)
@@ -111,7 +112,8 @@ class _Reverser:
             adjoint = Adjoint(
                 adjoint.value, b.apply("and", adjoint.alive, b.apply("alive", adjoint.value, type=TRUE.type)), False
             )
-        positions = differentiable_operands(op) or []
+        positions = differentiable_operands(op)
+        assert positions is not None, f"{op.function} has no rule"
         if (
             rule_name(op.function) in ("mul", "fma")
             and op.operands[0] is op.operands[1]

@@ -17,6 +17,7 @@ from retrograde.module import Kernel
 from retrograde.runtime.arrays import Array, Shape
 from retrograde.runtime.device import CPU
 from retrograde.runtime.memo import Memo
+from retrograde.untyped import typed_by_arguments
 
 _ALIGNMENT = 16
 
@@ -102,6 +103,7 @@ class Form:
         signature, found = self.function.signature, execution.outputs_of(self.function)
         outputs = dict(zip(map(names.index, interface.output_names), found, strict=True))
         arguments = self.arguments(blank, arrays, lambda at, shape: Buffer(shape, found[outputs[at]], CPU))[0]
+        self.function = typed_by_arguments(self.function, arguments)
         bound, self._leaves = self.function.bind(arguments).arrays, signature.leaves()
 
         # For each array: its position among the flattened arguments, unless it is an integer or complex scalar.

@@ -36,6 +36,7 @@ class Argument(ctypes.Structure):
     _fields_ = (
         *(("value", c_uint64), ("size", c_int64), ("adjoint", c_uint64)),
         *((flag, c_bool) for flag in ("named", "read", "reaches_back")),
+        ("holds", c_ubyte),
     )
 
 

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
-from retrograde.analysis.flow import accesses_by_buffer, read_by, written_by, written_in
+from retrograde.analysis.activity import Activity, Node
+from retrograde.analysis.flow import accesses_by_buffer, reachable, read_by, written_by, written_in
+from retrograde.analysis.moves import Moves
+from retrograde.autodiff.formulas import differentiable_operands
 from retrograde.compiler import as_launch, usage_of
 from retrograde.hosts.code import FLOATS, INTEGERS, floats_among
 from retrograde.hosts.reach import reach_function, steps_of
 from retrograde.ir.core import Buffer, Entry, Region, Space, Value, used_in
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import Atomic, Load, Loop, Opaque
+from retrograde.ir.ops import Access, Atomic, Load, Loop, Opaque
 from retrograde.ir.types import BF16, F16, CType, PointerType, Signature, scalars_in
 from retrograde.passes.counting import count_loops
 from retrograde.passes.hoist import hoist_invariants
@@ -27,7 +30,7 @@ def describe_kernel(entry: Entry, number: int, integers: Container[int]) -> str:
     dissolve_custom_calls(launch.body)
     accesses, late = accesses_by_buffer(launch.body), _loaded_after_a_write(launch.body, set(), across_passes=False)
     in_a_later_pass = _loaded_after_a_write(launch.body, set(), across_passes=True)
-    rows, float_types = [], _float_types(launch, signature)
+    rows, float_types, bits = [], _float_types(launch, signature), _Bits(launch)
     for at, (argument, (name, ctype)) in enumerate(zip(launch.arguments, _declared(signature), strict=True)):
         own = accesses.get(argument, []) if isinstance(argument, Buffer) else []
         floats = float_types[at] or (sum(INTEGERS.get(type, 0) for type in scalars_in(ctype)) if at in integers else 0)
@@ -41,6 +44,7 @@ def describe_kernel(entry: Entry, number: int, integers: Container[int]) -> str:
             argument in in_a_later_pass,
         )
         fields = [json.dumps(name), floats, *(str(flag).lower() for flag in flags), walkers.get(argument, 0)]
+        fields += bits.describe(argument, own)
         rows.append(f"  {{{', '.join(map(str, fields))}}},\n")
     fields = [
         json.dumps(signature.name),
@@ -53,6 +57,30 @@ def describe_kernel(entry: Entry, number: int, integers: Container[int]) -> str:
         f"constexpr Parameter parameters_{number}[] = {{\n{''.join(rows) or '  {}'}}};\n"
         f"constexpr Kernel kernel_{number} = {{{', '.join(map(str, fields))}}};\n\n{reach}"
     )
+
+
+class _Bits:
+    """Where the bytes of a kernel's arrays go, where it does not compute with them as floats."""
+
+    def __init__(self, launch: Launch) -> None:
+        self.arguments, self.moves = launch.arguments, Moves(launch.body)
+        self.activity = Activity(launch.body, (), (), differentiable_operands)
+
+    def describe(self, argument: Value, accesses: Sequence[Access]) -> list[object]:
+        """The fields `only_copied`, `only_indexes` and `sources` of its `Parameter`."""
+        activity = self.activity
+        copied = bool(accesses) and all(map(self.moves.only_copies, accesses))
+        ends = reachable((result for op in accesses for result in op.results), activity.after.__getitem__)
+        indexes = not any(op.type.is_float for op in accesses) and not any(map(_is_float, ends))
+        stored = [value for op in accesses if copied or not op.type.is_float for value in op.operands[2:]]
+        starts = reachable(stored, activity.before.__getitem__)
+        reached = {node[0] if isinstance(node, tuple) else node for node in starts}
+        sources = {at % 64 for at, other in enumerate(self.arguments) if other in reached}
+        return [str(copied).lower(), str(indexes).lower(), f"{sum(1 << at for at in sources):#x}ull"]
+
+
+def _is_float(node: Node) -> bool:
+    return isinstance(node, Value) and node.type.is_float
 
 
 def widened_arguments(launch: Launch, signature: Signature) -> tuple[int, ...]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 from retrograde.errors import ArgumentError, Error, SourceError
 from retrograde.functions import Function
 from retrograde.hosts.bridge import Argument
+from retrograde.hosts.code import FLOATS
 from retrograde.ir.numbers import Number, from_bytes
 from retrograde.ir.types import BF16, POINTER, PointerType, Scalar
 from retrograde.launching import launch_shape
@@ -18,6 +19,7 @@ from retrograde.runtime.arrays import Array
 from retrograde.runtime.device import Triple, get_device, layout
 from retrograde.runtime.host import Executable
 from retrograde.runtime.memo import Memo
+from retrograde.untyped import Typed
 from retrograde.variants import Variants
 
 if TYPE_CHECKING:
@@ -62,40 +64,52 @@ class Launcher:
         self.pointers = [at for at, type in enumerate(self.types) if type is POINTER]
         self.integers = [at for at, type in enumerate(self.types) if type is not POINTER and not type.is_float]
         self.bfloats = [at for at, type in enumerate(self.types) if type is BF16]
-        self.layout = struct.Struct("=" + "".join(f"{layout([t])}{8 - t.size}xqQ???5x" for t in self.types))
+        self.layout = struct.Struct("=" + "".join(f"{layout([t])}{8 - t.size}xqQ???B4x" for t in self.types))
         self.variants = Variants(function)
         self.shapes: Memo[tuple[Triple, Triple, int]] = Memo(_MOST_REMEMBERED)
         self.plans: Memo[Plan] = Memo(_MOST_REMEMBERED)
+        self.typed: dict[tuple[int, ...], Launcher] = {}
+
+    def holding(self, holds: tuple[int, ...]) -> Launcher:
+        """The one that knows which floats the run has found in the arrays that this kernel takes as another type."""
+        if not any(holds) or isinstance(self.function, Typed):
+            return self
+        if holds not in self.typed:
+            held = tuple((at, type) for at, code in enumerate(holds) for type in FLOATS if FLOATS[type] == code)
+            self.typed[holds] = Launcher(Typed(self.function, held), self.options, self.limit)
+        return self.typed[holds]
 
     def read(
         self, shape_at: int, arguments_at: int
     ) -> tuple[tuple[Triple, Triple, int], list[Number], tuple[Any, ...]]:
-        """The shape, the values, and the six fields of each `Argument` in a row."""
+        """The shape, the values, and the seven fields of each `Argument` in a row."""
         data = ctypes.string_at(shape_at, _SHAPE.size)
         shape = self.shapes.get(data)
         if shape is None:
             numbers = _SHAPE.unpack(data)
             shape = self.shapes.keep(data, launch_shape(numbers[:3], numbers[3:6], numbers[6]))
         fields = self.layout.unpack(ctypes.string_at(arguments_at, self.layout.size))
-        values = list(fields[::6])
+        values = list(fields[::7])
         for at in self.bfloats:
             values[at] = from_bytes(values[at].to_bytes(2, "little"), BF16)
         return shape, values, fields
 
     def launch(self, shape_at: int, arguments_at: int, device: int, stream: int, like: Array | None) -> None:
         shape, values, fields = self.read(shape_at, arguments_at)
-        self.function.forward(device).run(*shape, values, fields[1::6], stream, like)
+        self.function.forward(device).run(*shape, values, fields[1::7], stream, like)
 
     def prepare(self, shape_at: int, arguments_at: int, device: int) -> Plan:
         shape, values, fields = self.read(shape_at, arguments_at)
-        sizes, adjoints = fields[1::6], fields[2::6]
+        if (typed := self.holding(fields[6::7])) is not self:
+            return typed.prepare(shape_at, arguments_at, device)
+        sizes, adjoints = fields[1::7], fields[2::7]
         null = tuple(at for at in self.pointers if not values[at])
         aligned = not any((int(values[at]) | adjoints[at]) % 16 for at in self.pointers if sizes[at] > 4)
-        key = (device, shape, sizes, fields[3::6], fields[5::6], null, aligned, *(values[at] for at in self.integers))
+        key = (device, shape, sizes, fields[3::7], fields[5::7], null, aligned, *(values[at] for at in self.integers))
         plan = self.plans.get(key)
         if plan is None:
-            named = tuple(at for at, is_named in enumerate(fields[3::6]) if is_named)
-            backwards = {at for at, reaches_back in enumerate(fields[5::6]) if reaches_back}
+            named = tuple(at for at, is_named in enumerate(fields[3::7]) if is_named)
+            backwards = {at for at, reaches_back in enumerate(fields[5::7]) if reaches_back}
             request = self.options._replace(named=named, null=null, aligned=aligned)
             try:
                 plan = self.choose(request, device, shape, values, sizes, backwards), named
@@ -147,5 +161,6 @@ class Launcher:
         if isinstance(plan, Error):
             raise plan.with_traceback(None)
         (executable, named), (shape, values, fields) = plan, self.read(shape_at, arguments_at)
-        values += [*(fields[6 * at + 2] for at in named), self.limit]
-        executable.run(*shape, values, [*self.with_adjoints(fields[1::6], named), 0], stream, like)
+        values += [*(fields[7 * at + 2] for at in named), self.limit]
+        sizes = self.holding(fields[6::7]).with_adjoints(fields[1::7], named)
+        executable.run(*shape, values, [*sizes, 0], stream, like)

@@ -17,7 +17,7 @@ from retrograde.hosts.code import HostCode, Site, floats_among
 from retrograde.hosts.launches import LaunchedKernel, Launcher
 from retrograde.hosts.placement import MixedCall, available_memory, choose_device
 from retrograde.ir.numbers import convert, from_bytes, to_bytes
-from retrograde.ir.types import CType, PointerType, Scalar, leaves, scalars_in, size_of
+from retrograde.ir.types import CType, PointerType, Scalar, is_untyped, leaves, scalars_in, size_of
 from retrograde.objects import decode
 from retrograde.request import Request
 from retrograde.runtime.arrays import SCALARS
@@ -48,10 +48,10 @@ class HostProgram:
         self.code = host_code(function)
         bridge.require_linked(self.code)
         self.leaves = self.signature.leaves()
-        untyped = [
-            at for at, leaf in enumerate(self.leaves) if isinstance(leaf.type, PointerType) and not leaf.type.pointee
-        ]
-        self.slots = find_slots(self.signature, names, frozenset(untyped))
+        pointers = {at: leaf.type for at, leaf in enumerate(self.leaves) if isinstance(leaf.type, PointerType)}
+        self.untyped = frozenset(at for at, pointer in pointers.items() if is_untyped(pointer.pointee))
+        unknown = frozenset(at for at, pointer in pointers.items() if not pointer.pointee)
+        self.slots = find_slots(self.signature, names, self.untyped, unknown)
         self.parameters = list(dict.fromkeys(slot.parameter for slot in self.slots))
         self.labels = [*(leaf.path for leaf in self.leaves), *(variable.name for variable in self.signature.variables)]
         self.limit, self.cost = limit, Cost(0, 0)
@@ -135,7 +135,8 @@ class HostProgram:
             given.adjoint = call.values[adjoint_at[at]] if at in adjoint_at else 0
             given.read_only = not array.writable
             given.space = bridge.BOTH if device == CPU else bridge.HOST if array.device == CPU else bridge.DEVICE
-            _describe_elements(given, type.pointee or SCALARS.get(array.dtype))
+            held = SCALARS.get(array.dtype) if at in self.untyped else None
+            _describe_elements(given, held if held and held.is_float else type.pointee or held)
         return given
 
     def execute(self, inputs: ctypes.Array[bridge.Input], backend: Backend) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from retrograde.analysis.activity import carriers
 from retrograde.analysis.flow import merges, reachable
 from retrograde.autodiff.formulas import differentiable_operands, term
 from retrograde.errors import SourceError
@@ -13,7 +14,7 @@ from retrograde.ir.builder import Builder
 from retrograde.ir.core import TRUE, Const, Op, Region, Value, const, free_in, substitute
 from retrograde.ir.hosts import External, KernelLaunch, Service
 from retrograde.ir.ops import BIT_TRICKS, Alloc, Apply, Custom, Distance, If, Load, Loop, Offset, Opaque, Shadow, Store
-from retrograde.ir.types import BOOL, F32, F64, I64, POINTER, U32, Scalar, computed_as, scalars_in
+from retrograde.ir.types import F32, F64, I64, POINTER, U32, Scalar, computed_as, scalars_in
 from retrograde.passes.normalise import dissolve_custom_calls
 
 PASSIVE = const(U32, 0)
@@ -68,27 +69,27 @@ def tape(body: Region) -> dict[Value, Value]:
 
 
 def _carried_by(op: Apply) -> list[Value]:
-    """The operands whose derivative reaches the result. An integer carries one only as a float's bits."""
-    if op.function in (*BIT_TRICKS, "__double2hiint", "__double2loint"):
-        return op.operands
-    if op.result.type in (BOOL, POINTER):
-        return []
-    integers = [value for value in op.operands if value.type.is_integer]
-    if not op.result.type.is_float:
-        return integers
-    positions = differentiable_operands(op)
-    return op.operands if positions is None else [*integers, *(op.operands[at] for at in positions)]
+    return [value for operands in carriers(op, differentiable_operands) for value in operands]
 
 
 def _carriers(body: Region) -> set[Value]:
+    """Floats, and the integers that may be a float's bits where that could matter."""
     following: dict[Value, list[Value]] = defaultdict(list)
-    starts = list(body.params)
+    preceding: dict[Value, list[Value]] = defaultdict(list)
+    starts, kept = list(body.params), list[Value]()
     for op in body.walk():
         for value, sources in [(op.result, _carried_by(op))] if isinstance(op, Apply) else merges(op):
+            preceding[value] += [source for source in sources if source.type.is_integer and value.type.is_integer]
             for source in sources:
                 following[source].append(value)
         starts += op.results if isinstance(op, Load | Custom | External) else ()
-    return reachable((value for value in starts if value.type.is_float), following.__getitem__)
+        if isinstance(op, Store | KernelLaunch):
+            kept += [op.value] if isinstance(op, Store) else op.arguments
+        elif isinstance(op, Apply) and op.function in BIT_TRICKS:
+            kept += op.operands
+    bits = [value for value in reachable(kept, preceding.__getitem__) if isinstance(value.op, Load)]
+    starts = [value for value in starts if value.type.is_float] + [value for value in bits if value.type.is_integer]
+    return reachable(starts, following.__getitem__)
 
 
 class _Taper:

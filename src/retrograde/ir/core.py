@@ -96,6 +96,7 @@ class Buffer(Value):
         self.space = space
         self.element = element  # the declared type of all its scalars; None if they are mixed or unknown
         self.record: CType | None = None  # of an argument whose scalars are mixed: its elements' type
+        self.untyped = False  # of an argument: callers pass it arrays of any type
         self.size = size  # in bytes, where known when compiling
         self.alignment = alignment
         self.restrict = restrict
@@ -274,3 +275,4 @@ class Entry:
         self.tangents: Sequence[int] = ()
         self.differentiated: Sequence[int] = ()
         self.in_forward_mode = False
+        self.held: dict[int, Scalar] = {}  # the floats that some arguments point to, whatever they are declared as

@@ -71,6 +71,15 @@ class Wide(NamedTuple):
     offset: int
 
 
+class Puns(NamedTuple):
+    """The other types that an access's bytes were stored as, or will be loaded as (analysis/punning.py)."""
+
+    surely: frozenset[Scalar] = frozenset()
+    possibly: frozenset[Scalar] = frozenset()
+    declared: frozenset[Scalar] = frozenset()  # what the caller put there
+    overwrites: bool = False  # it may replace part of a value that was stored as one of the sure types
+
+
 class Alloc(Op):
     """New memory, not initialised. If the buffer has no fixed size, the one operand is its size in bytes."""
 
@@ -85,6 +94,8 @@ class Alloc(Op):
 
 class Access(Op):
     """Something done to `((type*)base)[index]`. Once normalised, `base` is always a `Buffer`."""
+
+    puns = Puns()
 
     def __init__(self, base: Value, index: Value, type: Scalar, values: Sequence[Value], result: bool) -> None:
         super().__init__([base, index, *values], [type] if result else [])
@@ -120,6 +131,11 @@ class Load(Access):
         super().__init__(base, index, type, [], result=True)
         self.original = False  # nothing in the launch can have written here yet
         self.straggles = False  # the array's other loads read each element once, and data decide this one's address
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether it goes to memory each time, so that a loop can wait with it for another thread's write."""
+        return self.volatile or self.hint in ("__ldcg", "__ldcv")
 
 
 class Store(Access):

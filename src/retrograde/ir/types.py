@@ -128,6 +128,13 @@ def sole_scalar(ctype: CType | None) -> Scalar | None:
     return scalars.pop() if len(scalars) == 1 else None
 
 
+def is_untyped(pointee: CType | None) -> bool:
+    """Whether a pointer to it stands for bytes of any type. `int4` is how kernels move 16 of them."""
+    if isinstance(pointee, StructType):
+        return pointee.kind == "vector" and pointee.size == 16 and sole_scalar(pointee) in (I32, U32)
+    return pointee is None or pointee is I8
+
+
 class Parameter(NamedTuple):
     name: str
     type: CType  # a reference is a PointerType here

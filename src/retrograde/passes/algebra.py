@@ -192,7 +192,7 @@ def _part(make: Make, operands: list[Value], type: Scalar) -> Value | None:
 
 
 def _pack(make: Make, operands: list[Value], type: Scalar) -> Value | None:
-    sources = [applied(part, "part") for part in operands]
+    sources = [applied(_same_bits(part), "part") for part in operands]
     whole = sources[0][0] if sources[0] else None
     if whole and whole.type.size == type.size and sources == [[whole, const(I32, n)] for n in range(len(sources))]:
         return make("bitcast", whole, type=type)

@@ -8,8 +8,8 @@ from retrograde.ir.builder import Builder
 from retrograde.ir.core import Buffer, Entry, Function, Region, Space, Value, free_in, remove, substitute
 from retrograde.ir.launch import Launch, parallel, triple
 from retrograde.ir.ops import Alloc, Call, Custom, LaunchValue, Store
-from retrograde.ir.types import I64, PointerType
-from retrograde.passes.bits import access_floats_as_floats
+from retrograde.ir.types import I64, PointerType, is_untyped
+from retrograde.passes.bits import move_floats_as_floats
 from retrograde.passes.inline import Inliner
 from retrograde.passes.pointers import resolve_pointers
 from retrograde.passes.promote import promote
@@ -30,15 +30,20 @@ def normalise(entry: Entry) -> Launch:
     if any(value.type.kind == "pointer" for value in body.yields):
         raise SourceError(entry.function.span, f"'{entry.signature.name}' returns a pointer, which Python cannot take")
     for param, leaf in zip(body.params, entry.signature.leaves(), strict=False):
-        if isinstance(param, Buffer) and isinstance(leaf.type, PointerType) and param.element is None:
-            param.record = leaf.type.pointee
+        if isinstance(param, Buffer) and isinstance(leaf.type, PointerType):
+            param.record = None if param.element else leaf.type.pointee
+            param.untyped = is_untyped(leaf.type.pointee)
+    for position, scalar in entry.held.items():
+        argument = [*body.params, *entry.variables][position]
+        assert isinstance(argument, Buffer)
+        argument.element, argument.record, argument.untyped = scalar, None, False
     resolve_pointers(body)
     _mark_blind_stores(body)
     simplify(body)
     promote(body)  # variables that were reached through a pointer that could point to several
     simplify(body)
     prune(body)
-    while access_floats_as_floats(body):
+    while move_floats_as_floats(body):
         simplify(body)
         prune(body)
     pin_rounding(body)

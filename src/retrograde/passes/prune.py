@@ -13,6 +13,7 @@ from retrograde.ir.ops import (
     Custom,
     Fence,
     If,
+    Load,
     Loop,
     Opaque,
     Require,
@@ -29,7 +30,7 @@ def _seen_by_caller(buffer: Buffer) -> bool:
 
 
 def prune(body: Region, kept: Callable[[Buffer], bool] = _seen_by_caller, reports: bool = True) -> None:
-    """Writes matter if their buffer is `kept` or read; `printf` and traps if `reports`."""
+    """Writes matter if their buffer is `kept` or read; `printf`, traps and loads that may be a wait if `reports`."""
     graph = _Graph(kept, reports)
     graph.link(body, None)
     live: set[object] = set()
@@ -75,7 +76,8 @@ class _Graph:
             writers.append(op)
             if not isinstance(buffer, AdjointOf) and self.kept(buffer):
                 self.roots.append(op)
-        if isinstance(op, _ALWAYS_KEPT) or (self.reports and isinstance(op, Opaque) and op.effect in _SEEN_EFFECTS):
+        is_seen = (isinstance(op, Opaque) and op.effect in _SEEN_EFFECTS) or (isinstance(op, Load) and op.is_fresh)
+        if isinstance(op, _ALWAYS_KEPT) or (self.reports and is_seen):
             self.roots.append(op)
         return needed
 

@@ -87,7 +87,7 @@ class _Simplifier:
             self.branch(op)
         elif isinstance(op, Loop):
             self.loop(op)
-        elif isinstance(op, Load) and self.remembers and not op.volatile:
+        elif isinstance(op, Load) and self.remembers and not (op.volatile if self.distinct else op.is_fresh):
             self.load(op)
         elif not (self.distinct and isinstance(op, Barrier) and not op.vote and self.just_synchronised()):
             for region in op.regions:

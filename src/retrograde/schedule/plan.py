@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping
 from retrograde.analysis.activity import Activity, Contents
 from retrograde.analysis.flow import cooperates
 from retrograde.analysis.uniformity import Uniformity
+from retrograde.autodiff.communication import refuse_reads_between_blocks, refuse_waits
 from retrograde.autodiff.formulas import differentiable_operands
 from retrograde.autodiff.pairs import unmask
-from retrograde.autodiff.refusals import refuse_blocks_that_communicate, refuse_the_undifferentiable
+from retrograde.autodiff.refusals import refuse_the_undifferentiable
 from retrograde.autodiff.reverse import Setting, reverse
 from retrograde.ir.builder import ZERO, Builder
 from retrograde.ir.core import Buffer, Function, Op, Region, Value, clone_region, const, used_in
@@ -49,10 +50,13 @@ class _Planner:
 
     def plan(self) -> Function:
         launch, context, arrays = self.launch, self.context, self.arrays
+        one_block = context.request.grid == (1, 1, 1)
+        refuse_waits(launch, one_block)
         prepare(launch, context.request)
         activity = self.activity()
         refuse_the_undifferentiable(launch, activity)
-        refuse_blocks_that_communicate(launch)
+        if not one_block:
+            refuse_reads_between_blocks(launch)
         if _make_affine(launch, context):
             activity = self.activity()
         facts, activity = self.analyse(activity)

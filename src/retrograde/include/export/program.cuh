@@ -220,9 +220,15 @@ private:
                   "to convert adjoints");
     }
 
+    // An exported gradient was compiled before the run could show what its arrays hold.
+    static bool takes_floats_as_another_type(const host::Launch& launch) {
+        const auto is_retyped = [](const host::Argument& argument) { return argument.named && argument.holds; };
+        return std::any_of(launch.arguments.begin(), launch.arguments.end(), is_retyped);
+    }
+
     bool prepare(host::Launch& launch) override {
         const Kernel& kernel = kernels[launch.kernel];
-        if (!kernel.pull_back) return false;
+        if (!kernel.pull_back || takes_floats_as_another_type(launch)) return false;
         for (size_t at = 0; at < launch.arguments.size(); ++at) {
             host::Argument& argument = launch.arguments[at];
             const bool has_adjoint = kernel.needs[at] == 'n' || kernel.needs[at] == 'b';
@@ -233,6 +239,9 @@ private:
     }
 
     [[noreturn]] void refuse(const host::Launch& launch) override {
+        if (takes_floats_as_another_type(launch))
+            throw host::Failure{"this kernel is given floats that have a derivative, and takes them as another type: "
+                                "declare its parameter as a pointer to those floats"};
         const char* const refusal = kernels[launch.kernel].refusal;
         throw host::Failure{*refusal ? refusal : "an argument that is not named overlaps one that is: pass them apart"};
     }

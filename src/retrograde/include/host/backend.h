@@ -35,6 +35,7 @@ struct Argument {
     bool named;         // the gradient takes an adjoint for it
     bool read;          // the gradient reads the array's contents
     bool reaches_back;  // the kernel may use negative indices, so the array does not start at the pointer
+    Floats holds;       // if not 0: the floats that the array really holds, which the kernel takes as another type
 };
 
 struct Launch {

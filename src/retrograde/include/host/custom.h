@@ -38,7 +38,10 @@ public:
             machine.on_host({block, 0});
             block->host_is_newer = true;  // the device's copy was made off the tape
             before.is_written = block->writes != before.writes;
-            if (is_active && before.is_written && block->floats) machine.tape.vary(*block);
+            if (is_active && before.is_written && block->floats) {
+                machine.tape.vary(*block);
+                if (!block->has_integers) block->contents.set(block->whole(), block->floats);
+            }
             before.is_varied = block->varied;
         }
         for (int at = 0; at < count; ++at) results.push_back(ids[at] = is_active ? machine.tape.new_id() : 0);

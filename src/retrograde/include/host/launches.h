@@ -25,23 +25,31 @@ public:
             const Parameter& parameter = kernel.parameters[at];
             Argument& argument = launch.arguments[at];
             argument.value = operands[at].value;
-            parts[at].id = operands[at].id;
+            parts[at].id = operands[at].id, parts[at].floats = parameter.floats;
             if (!parameter.is_pointer || !argument.value || operands[at].reach.empty()) continue;
             const Place given = machine.memory.find(reinterpret_cast<void*>(argument.value), 0, "launch is given");
             if (given.block->space == Space::host)
                 throw Failure{"'" + std::string(parameter.name) + "' of " + kernel.name + " is given host memory (" +
                               given.block->describe() + "): copy it to memory from cudaMalloc"};
             const Place place = parts[at].place = machine.on_device(given);
+            parts[at].is_bounded = operands[at].reach.end <= place.block->size - place.offset;
+            parts[at].reach = (operands[at].reach + place.offset) & place.block->whole();
+            find_type(at);
             const Range whole = {0, place.block->size - (layout(at).narrow ? place.block->size % 2 : 0)};
-            const Range reach = parts[at].reach = (operands[at].reach + place.offset) & whole;
+            const Range reach = parts[at].reach = parts[at].reach & whole;
             argument.value = bits(place.address());
             argument.size = std::max(reach.end - place.offset, Size(0));
             argument.reaches_back = reach.begin < place.offset;
             if (reach.empty())
                 parts[at].place = {};
             else if (parameter.written)
-                written.push_back(given.block),
-                    Machine::note_write(*place.block, parameter.floats, parameter.writes_integers);
+                written.push_back(given.block);
+        }
+        for (int at : arrays()) {
+            if (!kernel.parameters[at].written) continue;
+            inherit_type(at);
+            const bool integers = kernel.parameters[at].writes_integers && !launch.arguments[at].holds;
+            Machine::note_write(*parts[at].place.block, parts[at].floats, integers);
         }
         for (Block* block : written) {
             if (!block->twin) continue;
@@ -95,7 +103,7 @@ public:
             if (parts[at].is_active)
                 machine.memory.add(shadow_of(at, parts[at].reach), adjoint_of_reach(at), true,
                                    adjoint_bytes(at, parts[at].reach.size()),
-                                   layout(at).sums_of(kernel.parameters[at].floats));
+                                   layout(at).sums_of(parts[at].floats));
     }
 
 private:
@@ -105,7 +113,65 @@ private:
         Id id = 0;
         int use = 0;
         bool is_active = false;
+        bool is_bounded = false;   // `reach` does not just run to the end of the block
+        Floats floats = 0;         // as which its adjoints are taken
+        Floats before = 0;         // what it holds that has a derivative
+        bool is_misread = false;   // that is loaded as another type, in a way that no gradient can follow
+        bool gets_bits = false;    // it is given integers that are made from such floats
     };
+
+    static bool is_one_float(Floats types) { return types == F16 || types == BF16 || types == F32 || types == F64; }
+
+    Size first_byte(int at) const {
+        const Part& part = parts[at];
+        return part.is_bounded ? part.reach.begin : std::max(part.reach.begin, part.place.offset);
+    }
+
+    // What is in an array decides its type, where the kernel takes it as integers or only copies it.
+    void find_type(int at) {
+        const Parameter& parameter = kernel.parameters[at];
+        Part& part = parts[at];
+        const Contents& contents = part.place.block->contents;
+        const Size first = first_byte(at);
+        part.before = contents.within({first, part.is_bounded && !parameter.floats ? part.reach.end : first + 1});
+        if (!part.before || part.before & parameter.floats) return;
+        if (is_one_float(part.before) && (!parameter.floats || parameter.only_copied))
+            launch.arguments[at].holds = part.floats = part.before;
+        else
+            part.is_misread = parameter.loaded && !parameter.only_indexes;
+    }
+
+    // An array that is given copies of floats holds those floats from then on.
+    void inherit_type(int at) {
+        const Parameter& parameter = kernel.parameters[at];
+        Floats given = 0;
+        for (int source = 0; source < kernel.count; ++source) {
+            const Part& part = parts[source];
+            if (!(parameter.sources >> source % 64 & 1) || !(part.before || part.id)) continue;
+            given |= kernel.parameters[source].only_copied && part.before == part.floats ? part.floats : BITS;
+        }
+        if (is_one_float(given) && parameter.only_copied) {
+            parts[at].floats = given;
+            launch.arguments[at].holds = given == parameter.floats ? 0 : given;
+        } else if (given && !parameter.floats) {
+            parts[at].gets_bits = true;
+        }
+    }
+
+    void note_contents(int at) {
+        const Parameter& parameter = kernel.parameters[at];
+        const Part& part = parts[at];
+        Contents& contents = part.place.block->contents;
+        const Range range = {first_byte(at), part.reach.end};
+        if (part.gets_bits)
+            contents.set(range, BITS, part.is_bounded);
+        else if (part.is_active && (parameter.floats || (parameter.only_copied && parameter.sources)))
+            contents.set(range, part.floats, part.is_bounded);
+        else if (part.is_bounded && !parameter.only_copied)  // unlike padding, computed integers fill their array
+            contents.set(range, 0);
+        else
+            contents.end_at(range.begin);
+    }
 
     // The positions of those that are touched, the written ones first.
     std::vector<int> arrays() const {
@@ -120,7 +186,7 @@ private:
     // A gradient may copy an array from where its pointer points.
     Range span(int at) const { return {std::min(parts[at].reach.begin, parts[at].place.offset), parts[at].reach.end}; }
     Layout layout(int at) const {
-        const Floats type = kernel.parameters[at].floats;
+        const Floats type = parts[at].floats;
         return {is_narrow(type) ? type : Floats(0)};
     }
     Size adjoint_bytes(int at, Size bytes) const { return bytes * layout(at).scale(); }
@@ -151,23 +217,23 @@ private:
     bool find_active() {
         bool reads_varied = false, writes_varied = false;
         for (int at = 0; at < kernel.count; ++at) {
-            const Parameter& parameter = kernel.parameters[at];
-            const Block* block = parts[at].place.block;
-            if (block && block->varied && !parameter.floats && parameter.loaded &&
-                block->float_starts.count(parts[at].place.offset))
-                throw Failure{"'" + std::string(parameter.name) + "' of " + kernel.name +
-                              " is given floats that have a "
-                              "derivative, but the kernel takes them as integers: declare it as a pointer to floats"};
-            reads_varied |= block ? block->varied && parameter.floats && parameter.loaded : parts[at].id != 0;
+            const Part& part = parts[at];
+            const Block* block = part.place.block;
+            reads_varied |= block ? block->varied && part.floats && kernel.parameters[at].loaded : part.id != 0;
+            if (!block || !part.is_misread) continue;
+            reads_varied = true;
+            obstacle = "'" + std::string(kernel.parameters[at].name) + "' of " + kernel.name +
+                       " is given the bits of floats that have a derivative, and takes them as another type";
         }
         for (int at = 0; at < kernel.count; ++at) {
             const Parameter& parameter = kernel.parameters[at];
             Part& part = parts[at];
             Block* block = part.place.block;
             part.is_active =
-                block ? parameter.floats && (block->varied || (parameter.written && reads_varied)) : part.id != 0;
+                block ? part.floats && (block->varied || (parameter.written && reads_varied)) : part.id != 0;
             writes_varied |= part.is_active && parameter.written;
             if (part.is_active) active.push_back(at);
+            if (block && parameter.written) note_contents(at);
         }
         if (!writes_varied) return false;
         for (int at : active) {
@@ -175,7 +241,6 @@ private:
             launch.arguments[at].named = true;
             if (!place.block) continue;
             machine.tape.vary(*place.block);
-            if (kernel.parameters[at].written) place.block->float_starts.insert(place.offset);
             launch.arguments[at].adjoint =
                 (place.block->shadow ? place.block->shadow : place.block->base) + place.offset;
         }

@@ -1,7 +1,7 @@
 // The memory that a run knows of, and owners that give it back however the run ends.
 #pragma once
 
-#include "backend.h"
+#include "contents.h"
 
 namespace rg::host {
 
@@ -38,9 +38,9 @@ struct Block {
 
     Floats floats = 0;  // the types that it may hold
     bool has_integers = false;
-    bool varied = false;          // some of it may depend on a named input
-    bool useful = false;          // some of it may reach a named output
-    std::set<Size> float_starts;  // the offsets from which whole arrays of floats were written
+    bool varied = false;  // some of it may depend on a named input
+    bool useful = false;  // some of it may reach a named output
+    Contents contents;
     char* shadow = nullptr;
     Owned shadow_memory;
 

@@ -24,6 +24,9 @@ struct Parameter {
     bool loaded_late;             // after a write to another
     bool loaded_in_a_later_pass;  // of a loop that writes to another
     int walker;  // if not 0: each pass of one loop takes the same new element of all arrays with this number
+    bool only_copied;  // nothing computes with its elements, so they may be floats of any type
+    bool only_indexes;  // its integers reach no float
+    Bits sources;  // bit `at % 64` is set for each parameter whose bits may reach the integers that it is given
 };
 
 struct Kernel {

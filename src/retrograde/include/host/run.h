@@ -47,14 +47,17 @@ public:
             fail(
                 "this reads floats that have a derivative as integers or bytes, which loses it: use memcpy, or a "
                 "pointer to floats");
-        return type && place.block->varied && machine.records ? tape.load(place, type) : 0;
+        if (!machine.records) return 0;
+        const Floats held = place.block->contents.within(Range{0, bytes} + place.offset);
+        if (held & BITS || (held && !(held & type) && !(held & (held - 1)))) return tape.reinterpret(site);
+        return type && place.block->varied ? tape.load(place, type) : 0;
     }
 
     void store(void* address, Size bytes, Floats type, Id id) override {
         const Place place = on_host(address, bytes, "writes");
         Machine::note_write(*place.block, type, !type);
-        if (id && !type) fail("a float's bits are stored as another type's, which loses its derivative");
-        if (id) tape.vary(*place.block);
+        place.block->contents.set(Range{0, bytes} + place.offset, !id ? 0 : type ? type : BITS);
+        if (id && type) tape.vary(*place.block);
         if (place.block->varied && machine.records) type ? tape.store(place, type, id) : tape.clear(place, bytes);
     }
 
@@ -204,7 +207,7 @@ private:
             last->read_only |= input->read_only;
             last->floats |= input->floats;
             last->has_integers |= input->has_integers;
-            if (adjoint && input->floats) last->float_starts.insert(base - last->base);
+            if (adjoint) last->contents.set(Range{0, input->size} + (base - last->base), input->floats);
         }
         return arguments;
     }

@@ -27,6 +27,12 @@ public:
     Id depend(Id id, Id source, double slope) { return add(Kind::depend, id, source, bits(slope)); }
     Id obstruct(Id id, Id source, int site) { return add(Kind::obstruct, id, source, site); }
 
+    // The id of a number that was read as another type than it has its derivative in.
+    Id reinterpret(int site) {
+        entries.push_back({Kind::reinterpret, 0, new_id(), 0, Bits(site)});
+        return count;
+    }
+
     Id load(Place place, Floats type) {
         entries.push_back({Kind::load, type, new_id(), place.block->number, Bits(place.offset)});
         return count;
@@ -91,6 +97,9 @@ public:
                 if (memory[entry->other].useful) use(entry->id);
             } else if (entry->kind != Kind::clear && is_useful(entry->id)) {
                 if (entry->kind == Kind::obstruct) throw Failure{"", int(entry->detail)};
+                if (entry->kind == Kind::reinterpret)
+                    throw Failure{"this reads the bits of floats that have a derivative, as another type",
+                                  int(entry->detail)};
                 entry->kind == Kind::load ? void(memory[entry->other].useful = true) : use(entry->other);
             }
         }
@@ -121,7 +130,7 @@ public:
     }
 
 private:
-    enum class Kind : unsigned char { depend, obstruct, load, store, clear, vary, event };
+    enum class Kind : unsigned char { depend, obstruct, reinterpret, load, store, clear, vary, event };
 
     struct Entry {
         Kind kind;

@@ -71,8 +71,9 @@ public:
         note_write(target, source.floats, source.has_integers);
         if (target.on_device() && remembers) remember_copy(to, from, bytes);
         memory.copy(to.address(), target.on_device(), from.address(), source.on_device(), bytes);
+        target.contents.copy(to.offset, source.contents, Range{0, bytes} + from.offset);
         if (!records || !(source.varied || target.varied)) return;
-        if (source.varied) tape.vary(target), target.float_starts.insert(to.offset);
+        if (source.varied) tape.vary(target);
         tape.add(std::make_unique<Transfer>(*this, to, source.varied ? from : Place{}, bytes), site);
     }
 
@@ -83,6 +84,7 @@ public:
             remember({replacing(to, bytes)},
                      [=, &backend = backend](char* const* at) { backend.fill(at[0] + to.offset, byte, bytes); });
         memory.fill(to.address(), target.on_device(), byte, bytes);
+        target.contents.set(Range{0, bytes} + to.offset, 0);
         if (records && target.varied) tape.add(std::make_unique<Transfer>(*this, to, Place{}, bytes), site);
     }
 

@@ -1,0 +1,200 @@
+"""Which loads read bytes that were stored as another type, in memory that holds floats.
+
+Dynamic shared memory and workspaces are cut into arrays of several types, often at offsets that only the launch knows.
+So two accesses *may* meet unless their addresses or their order rule it out, and one *surely* meets those whose
+addresses lie nearest its own. Indices are taken not to be negative.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from retrograde.analysis.affine import Polynomials
+from retrograde.analysis.fields import mistyped
+from retrograde.analysis.flow import Places, accesses_by_buffer, merges, reachable
+from retrograde.ir.core import Buffer, Const, Region, Space, Value
+from retrograde.ir.numbers import Number, evaluate
+from retrograde.ir.ops import Access, Apply, Atomic, LaunchValue, Load, Puns
+from retrograde.ir.types import Scalar, scalars_in
+
+_SAMPLE_SIZES = (8, 1024)  # what each size that the launch gives is taken to be. Both must lead to one answer
+_BELOW = 4  # an address is this many times less likely to lie below the start of its array than as far above
+_NEAR = 16  # bytes within which two accesses start in one array, as a stencil's do
+
+
+class _Address(NamedTuple):
+    """Of an access, in bytes."""
+
+    fixed: dict[tuple[Value, ...], int]  # the terms that are the same for the whole launch
+    steps: tuple[int, ...]  # the factors of the others
+    size: int
+    samples: tuple[int, ...]  # for the first thread and iteration, at each sample size
+    descends: bool  # the second thread's is lower
+
+
+def mark_puns(body: Region, only_copies: Callable[[Access], bool]) -> None:
+    """Sets `puns` on each access. Two that only copy say nothing of each other. `body` has its `LaunchValue`s."""
+    survey = None
+    for buffer, accesses in accesses_by_buffer(body).items():
+        types = {op.type for op in accesses} | _declared(buffer)
+        for op in accesses:
+            op.puns = Puns()
+        if buffer.record or (len(types) > 1 and any(type.is_float for type in types)):
+            survey = survey or _Survey(body)
+            survey.mark(buffer, accesses, set(filter(only_copies, accesses)))
+
+
+def _declared(buffer: Buffer) -> set[Scalar]:
+    """The floats that the caller's array is sure to hold."""
+    return {buffer.element} if buffer.space is Space.GLOBAL and buffer.element and buffer.element.is_float else set()
+
+
+def _apart(a: _Address, b: _Address) -> bool:
+    gap = {atoms: b.fixed.get(atoms, 0) - a.fixed.get(atoms, 0) for atoms in a.fixed | b.fixed}
+    distance = gap.pop((), 0)
+    stride = math.gcd(*gap.values(), *a.steps, *b.steps)
+    if stride and a.size <= distance % stride <= stride - b.size:
+        return True
+    growth = [*gap.values(), *b.steps, *(-step for step in a.steps)]
+    if distance >= a.size:
+        return all(step >= 0 for step in growth)
+    return -distance >= b.size and all(step <= 0 for step in growth)
+
+
+def _distance(store: _Address, load: _Address, sample: int) -> int:
+    """How far the load starts from the array that the store fills."""
+    above = load.samples[sample] - store.samples[sample]
+    if abs(above) < _NEAR:
+        return 0
+    return above if above > 0 else -above * (1 if store.descends else _BELOW)
+
+
+class _Survey:
+    def __init__(self, body: Region) -> None:
+        self.places, self.polynomials, self.params = Places(body), Polynomials(), set(body.params)
+        self.sources = {value: sources for op in body.walk() for value, sources in merges(op)}
+        self.fixed: dict[Value, bool] = {}
+        self.numbers: dict[tuple[Value, int, int], Number] = {}
+
+    def is_fixed(self, value: Value) -> bool:
+        if value not in self.fixed:
+            op = value.op
+            if isinstance(op, Apply):
+                self.fixed[value] = all(map(self.is_fixed, op.operands))
+            elif isinstance(op, LaunchValue):
+                self.fixed[value] = op.what.endswith("Dim")
+            else:
+                self.fixed[value] = isinstance(value, Const) or value in self.params
+        return self.fixed[value]
+
+    def sample(self, value: Value, size: int, thread: int) -> Number:
+        key, op = (value, size, thread), value.op
+        if key not in self.numbers:
+            number: Number | None = 0
+            if isinstance(value, Const):
+                number = value.value
+            elif value in self.params:
+                number = size
+            elif isinstance(op, LaunchValue):
+                along_x = {"threadIdx": thread, "blockIdx": 0}.get(op.what, size)
+                number = int(op.what.endswith("Dim")) if op.axis else along_x
+            elif value in self.sources:
+                number = self.sample(self.sources[value][0], size, thread)
+            elif isinstance(op, Apply) and not any(each.type.is_float for each in (*op.operands, value)):
+                operands = [self.sample(operand, size, thread) for operand in op.operands]
+                number = evaluate(op.function, operands, op.operands[-1].type, value.type)
+            self.numbers[key] = number or 0
+        return self.numbers[key]
+
+    def address(self, op: Access) -> _Address:
+        size, polynomial = op.type.size, self.polynomials.of(op.index) * op.type.size
+        fixed = polynomial.where(lambda atoms: all(map(self.is_fixed, atoms)))
+        samples = tuple(size * int(self.sample(op.index, each, 0)) for each in _SAMPLE_SIZES)
+        descends = size * self.sample(op.index, _SAMPLE_SIZES[-1], 1) < samples[-1]
+        return _Address(fixed.terms, tuple((polynomial - fixed).terms.values()), size, samples, descends)
+
+    def lag(self, store: Access, load: Access) -> int | None:
+        """How many operations lie between them; None if the store cannot come first."""
+        order, outermost = self.places.order, self.places.outermost
+        if order[store] < order[load]:
+            return order[load] - order[store]
+        if store is not load and outermost(store) is outermost(load):
+            return order[load] - order[store] + len(order)
+        return None
+
+    def updates(self, store: Access) -> bool:
+        """Whether it puts back what the buffer held as that type, changed or not. That says nothing of the type."""
+
+        def parts(value: Value) -> Iterable[Value]:
+            operands = value.op.operands if isinstance(value.op, Apply) else self.sources.get(value, ())
+            return (operand for operand in operands if operand.type.is_float == store.type.is_float)
+
+        loads = (value.op for value in reachable([store.value], parts))
+        return store.reads or any(
+            isinstance(load, Load) and load.buffer is store.buffer and load.type is store.type for load in loads
+        )
+
+    def mark(self, buffer: Buffer, accesses: Sequence[Access], copies: set[Access]) -> None:
+        addresses = {op: self.address(op) for op in accesses}
+        may: dict[Access, set[Scalar]] = defaultdict(set)
+        sure: dict[Access, set[Scalar]] = defaultdict(set)
+        readers: dict[Access, dict[Access, tuple[int, ...]]] = defaultdict(dict)
+        stores = {op: self.updates(op) for op in accesses if op.writes}
+        for load in accesses:
+            writers: dict[Access, tuple[int, ...]] = {}
+            for store, updates in stores.items() if load.reads else ():
+                pair, lag = (addresses[store], addresses[load]), self.lag(store, load)
+                if lag is None or _apart(*pair) or _fields_differ(store, load, self.polynomials):
+                    continue
+                may[load].add(store.type)
+                may[store].add(load.type)
+                nearness = (*(_distance(*pair, sample) for sample in range(len(_SAMPLE_SIZES))), lag)
+                is_near = not any(nearness[:-1]) or any(address.descends for address in pair)
+                copying = len(copies & {store, load})
+                is_telling = copying < 2 or store.type is not load.type
+                # What is far from any store, the caller may have put there.
+                if is_telling and (is_near or copying or buffer.space is not Space.GLOBAL):
+                    readers[store][load] = nearness
+                    if not updates or store.type is not load.type:
+                        writers[store] = nearness
+            for store in _nearest(writers):
+                sure[load].add(store.type)
+                sure[store].add(load.type)
+        for store, found in readers.items():
+            if not sure[store]:
+                sure[store].update(load.type for load in _nearest(found))
+        for op in accesses:
+            declared = _others(op, mistyped(op, self.polynomials) | _declared(buffer))
+            counts = isinstance(op, Atomic) and op.function.startswith(("atomicAdd", "atomicInc"))
+            if buffer.space is Space.LOCAL and buffer.element:  # nobody cuts one of these into arrays
+                sure[op] |= may[op] & {buffer.element}
+            surely = _others(op, sure[op]) | (frozenset() if counts else declared)  # a workspace may hold a counter
+            earlier = (other for other in stores if other.type in surely and self.lag(other, op))
+            overwrites = op.writes and any(not _apart(addresses[other], addresses[op]) for other in earlier)
+            op.puns = Puns(surely, surely | _others(op, may[op]), declared, overwrites)
+
+
+def _fields_differ(a: Access, b: Access, polynomials: Polynomials) -> bool:
+    """Whether each keeps to the fields of its own type, in the caller's structs."""
+    if a.type is b.type or not {a.type, b.type} <= scalars_in(a.buffer.record):
+        return False
+    return not mistyped(a, polynomials) and not mistyped(b, polynomials)
+
+
+def _nearest(candidates: dict[Access, tuple[int, ...]]) -> list[Access]:
+    """The nearest in address and then in time, if that has one type at every sample size."""
+    if not candidates:
+        return []
+    found = [
+        min(candidates, key=lambda op: (candidates[op][sample], candidates[op][-1]))
+        for sample in range(len(_SAMPLE_SIZES))
+    ]
+    return found if len({op.type for op in found}) == 1 else []
+
+
+def _others(op: Access, types: set[Scalar]) -> frozenset[Scalar]:
+    """Integers of several types may share memory freely."""
+    return frozenset(type for type in types if type is not op.type and (type.is_float or op.type.is_float))
