@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from ctypes import c_float
 from typing import Any
 
@@ -35,12 +35,13 @@ _COMPLEX = {2: "complex32", 4: "complex64", 8: "complex128"}  # by the size of a
 class Call:
     """The arguments of one call, flattened. `values`, `sizes` and `arrays` have an item for each leaf."""
 
-    __slots__ = ("_first", "_read_only", "_stream", "arrays", "device", "like", "sizes", "values")
+    __slots__ = ("_first", "_read_only", "_stream", "arrays", "device", "like", "sizes", "values", "written")
 
     def __init__(self, stream: int | None = None) -> None:
         self.values: list[Number] = []
         self.sizes: list[int] = []  # the bytes behind each address; 0 for a number or a null pointer
         self.arrays: list[Array | None] = []  # an empty array and a scalar's array are here too
+        self.written: Collection[int] = ()  # the positions last given to `note_writes`
         self.device = CPU
         self.like: Array | None = None  # the first array with a device. Results and scratch come from its library
         self._stream, self._first = stream, ""
@@ -74,13 +75,18 @@ class Call:
         self.sizes.append(size)
         self.arrays.append(array)
 
-    def require_writable(self, positions: Container[int]) -> None:
+    def note_writes(self, positions: Collection[int]) -> None:
+        """Checks that these arrays may be written, and tells their libraries."""
         for position, label in self._read_only:
             if position in positions:
                 array = self.arrays[position]
                 is_jax = array is not None and type(array.object).__module__.startswith("jax")
                 advice = "JAX arrays never change, so use rg.jax.function" if is_jax else "pass a writable copy"
                 raise ArgumentError(f"{label} is written, but got a read-only array: {advice}")
+        self.written = positions
+        for position in positions:
+            if position < len(self.arrays) and (array := self.arrays[position]):
+                array.note_write()
 
     def read_number(self, label: str, needs: str, value: object) -> tuple[Any, Array | None]:
         """The Python number in a NumPy scalar or an array of one element, and that array."""
@@ -260,7 +266,7 @@ def _pointer_binder(label: str, pointee: CType | None, strided: bool = False) ->
             raise ArgumentError(
                 f"{label} needs an array aligned to {alignment} bytes, got one at {array.address:#x}: pass a copy"
             )
-        if array.contiguous:
+        if array.contiguous or (array := array.for_kernel()).contiguous:
             return call.add_array(label, array, array.nbytes)
         low, high = array.extent()
         if not strided or low < array.address:

@@ -85,14 +85,14 @@ class Function:
 
     def launch(self, grid: Triple, block: Triple, shared_mem: int, call: Call, checked: bool = False) -> None:
         executable = self.forward(call.device, checked)
-        call.require_writable(executable.program.written)
+        call.note_writes(executable.program.written)
         _settings = self.add_variables(call)
         executable.run(grid, block, shared_mem, call.values, call.sizes, call.stream, call.like)
 
     def call(self, call: Call) -> Any:
         """Run a function that is not a kernel, and give its result."""
         executable, result, stream = self.forward(call.device), self.signature.result, call.stream
-        call.require_writable(executable.program.written)
+        call.note_writes(executable.program.written)
         _settings = self.add_variables(call)
         size = 0 if result is None else size_of(result)
         address, free = (call.like or executable.device).allocate(size or 1, stream)

@@ -119,7 +119,7 @@ class Instance:
                 absent += slot.positions
             else:
                 companion.bind(call, given)
-        call.require_writable(range(start, len(call.values)))
+        call.note_writes(range(start, len(call.values)))
         return tuple(position for position in self.named if position not in absent) if absent else self.named
 
     def execute(
@@ -156,7 +156,7 @@ class Instance:
         named = self.bind_adjoints(call, adjoints)
         _settings = self.fill_variables(call, first_variable)
         forward, stream, count = self.function.forward(call.device), call.stream, len(self.labels)
-        call.require_writable(forward.program.written)
+        call.note_writes(forward.program.written)
         size = 0 if result is None else size_of(result)
         seed_at = -(-size // 16) * 16
         address, free = (call.like or forward.device).allocate(2 * seed_at or 1, stream)

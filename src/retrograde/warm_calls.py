@@ -55,16 +55,20 @@ class _Warm:
         call: Call,
         executable: Executable,
     ) -> None:
-        from retrograde.runtime.torch_arrays import layout_test, stream_getter
+        from retrograde.runtime.torch_arrays import layout_test, note_writes, stream_getter
 
         self.shape, self.executable, self.values, self.sizes = shape, executable, call.values, call.sizes
         self.positions = [position for position, value in enumerate(args) if type(value) is float]  # read afresh
         self.floats, self.bits = _picker(self.positions), struct.Struct(f"{len(self.positions)}d").pack
         self.is_alike, self.current_stream = layout_test(tensors), stream_getter(call.device)
         self.last = _Last(b"", -1, None)
+        written = {id(array.object) for position in call.written if (array := call.arrays[position])}
+        self.written = _picker([position for position, value in enumerate(args) if id(value) in written])
+        self.note_writes = note_writes
 
     def run(self, args: Sequence[Any], tensor: Any, stream: int | None) -> None:
         """The library of `tensor` gives the scratch."""
+        self.note_writes(self.written(args))
         stream = self.current_stream() if stream is None else stream
         floats, (last_floats, last_stream, recording) = self.bits(*self.floats(args)), self.last
         same = last_floats == floats and last_stream == stream

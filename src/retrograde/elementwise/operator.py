@@ -9,7 +9,7 @@ from retrograde.elementwise import dtypes
 from retrograde.elementwise.call import Call
 from retrograde.elementwise.layout import fresh_layout
 from retrograde.elementwise.operands import Operand, broadcast_shape, is_tracked, promoted_type, read, stand_in
-from retrograde.elementwise.outputs import check_output_layout, check_output_memory
+from retrograde.elementwise.outputs import check_output_layout, claim_output_memory
 from retrograde.elementwise.scalar import Instance, ScalarFunction
 from retrograde.errors import ArgumentError
 from retrograde.runtime.memo import Memo
@@ -38,7 +38,7 @@ class Operator:
         call = self._calls.get(tuple(key)) or self._calls.keep(tuple(key), self._plan_value(operands, out))
         if out is None:
             return call.run(arguments, arrays)[0]
-        check_output_memory(self._function.name, out, operands, call.input_names)
+        claim_output_memory(self._function.name, out, operands, call.input_names)
         call.run(arguments[:-1], arrays, arguments[-1])
         return out
 

@@ -28,8 +28,11 @@ def check_output_layout(function: str, out: Operand, dtype: str, shape: Shape) -
         )
 
 
-def check_output_memory(function: str, target: object, inputs: Sequence[object], names: Sequence[str]) -> None:
-    """`out` may be exactly an input, as each element is read before it is written; it may not share only some."""
+def claim_output_memory(function: str, target: object, inputs: Sequence[object], names: Sequence[str]) -> None:
+    """Checks that `out` may be written, and tells its library.
+
+    It may be exactly an input, as each element is read before it is written; it may not share only some.
+    """
     out = strided_view(target)
     assert out is not None
     if not out.writable:
@@ -44,6 +47,7 @@ def check_output_memory(function: str, target: object, inputs: Sequence[object],
                 f"{function}: 'out' (shape {out.shape}, strides {out.strides}) partly overlaps '{name}' "
                 f"(shape {array.shape}, strides {array.strides}). Pass exactly an input, or memory of its own"
             )
+    out.note_write()
 
 
 def _places(array: Array) -> tuple[object, ...]:

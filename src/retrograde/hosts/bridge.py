@@ -24,7 +24,7 @@ class Input(ctypes.Structure):
     _fields_ = (
         *(("name", c_char_p), ("value", c_uint64), ("size", c_int64), ("adjoint", c_uint64), ("gradient", c_double)),
         *((flag, c_bool) for flag in ("is_pointer", "named", "read_only", "may_free")),
-        *(("space", c_ubyte), ("floats", c_ubyte), ("has_integers", c_bool)),
+        *(("space", c_ubyte), ("floats", c_ubyte), ("has_integers", c_bool), ("written", c_bool)),
     )
 
 

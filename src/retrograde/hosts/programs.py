@@ -85,7 +85,10 @@ class HostProgram:
             )
             inputs[at].is_pointer, inputs[at].space = True, bridge.HOST if variable.on_host else bridge.DEVICE
             _describe_elements(inputs[at], variable.type)
-        result = self.execute(inputs, Backend(index, stream, call.like, self.launcher))
+        try:
+            result = self.execute(inputs, Backend(index, stream, call.like, self.launcher))
+        finally:
+            call.note_writes([at for at, given in enumerate(inputs) if given.written])  # only the run shows which
         for at, place in adjoint_at.items():
             if isinstance(type := self.leaves[at].type, Scalar):
                 _add_to(call, place, type, inputs[at].gradient)
@@ -101,7 +104,7 @@ class HostProgram:
             if not ((given is None and slot.keys) or (slot.is_array and not call.values[slot.position])):
                 found.update(zip(slot.positions, range(len(call.values), len(call.values) + slot.length), strict=True))
                 Companion(slot, "the adjoint of").bind(call, given)
-        call.require_writable(found.values())
+        call.note_writes(found.values())
         for at, place in found.items():
             own, array = call.arrays[place], call.arrays[at]
             if own and array and call.sizes[at] and own.device != array.device:

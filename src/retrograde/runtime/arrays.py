@@ -88,6 +88,13 @@ class Array:
         """The handle of the library's current stream on this array's device."""
         return 0
 
+    def note_write(self) -> None:
+        """Tells its library, if that keeps count, that its elements are being changed."""
+
+    def for_kernel(self) -> Array:
+        """What a kernel's pointer takes: this, unless its library and not the caller chose an order in memory."""
+        return self
+
     def item(self, stream: int | None = None) -> Number | complex | None:
         """The first element, once the work on `stream` is done. None if it is not a number."""
         is_complex = self.dtype.startswith("complex")
@@ -197,7 +204,7 @@ class CupyArray(Array):
 class JaxArray(Array):
     """Always read-only to callers. One from `empty` is filled before JAX or the caller can look at it."""
 
-    __slots__ = ()
+    __slots__ = ("_strides",)
     synchronous = True
 
     def __init__(self, array: Any) -> None:
@@ -210,11 +217,23 @@ class JaxArray(Array):
             raise ArgumentError("a JAX array must lie on one CPU or GPU; under shard_map use rg.jax.function")
         self.object, self.address = array, array.block_until_ready().unsafe_buffer_pointer()
         self.device = CPU if place.platform == "cpu" else place.local_hardware_id
-        self.dtype, self.nbytes, self.contiguous, self.writable = dtype_name(array.dtype), array.nbytes, True, False
+        self.dtype, self.nbytes, self.writable = dtype_name(array.dtype), array.nbytes, False
+        shape = self.shape
+        order = array.format.layout.major_to_minor if len(shape) > 1 else range(len(shape))
+        strides = dict(zip(order, dense_strides([shape[axis] for axis in order]), strict=True))
+        self._strides = tuple(strides[axis] for axis in range(len(shape)))
+        self.contiguous = is_dense(shape, self._strides)
 
     @property
     def strides(self) -> Shape:
-        return dense_strides(self.shape)
+        return self._strides
+
+    def for_kernel(self) -> Array:
+        from jax.experimental.layout import Format, Layout
+
+        jax, row_major = sys.modules["jax"], Layout(tuple(range(len(self.shape))))
+        with jax.ensure_compile_time_eval():
+            return JaxArray(jax.device_put(self.object, Format(row_major, self.object.sharding)))
 
     def empty(
         self, shape: Shape, dtype: str | None = None, strides: Shape | None = None, stream: int | None = None

@@ -16,6 +16,7 @@ from retrograde.runtime.device import CPU, Allocation, get_device
 NAMES = {dtype: str(dtype).removeprefix("torch.") for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)}
 DTYPES = {name: dtype for dtype, name in NAMES.items()}
 _native: Any = torch._C
+note_writes: Callable[[Sequence[torch.Tensor]], None] = _native._increment_version
 
 
 def stream_getter(device: int) -> Callable[[], int]:
@@ -72,6 +73,9 @@ class TorchArray(Array):
 
     def stream(self) -> int:
         return 0 if self.device == CPU else _native._cuda_getCurrentRawStream(self.device)
+
+    def note_write(self) -> None:
+        note_writes((self.object,))
 
     def empty(
         self, shape: Shape, dtype: str | None = None, strides: Shape | None = None, stream: int | None = None

@@ -86,6 +86,7 @@ struct Input {
     Space space;
     Floats floats;
     bool has_integers;  // its elements hold anything but floats
+    bool written;       // by the run, even if that failed
 };
 
 struct Options {

@@ -78,8 +78,8 @@ extern "C" __attribute__((visibility("default"))) bool rg_execute(Function funct
                                                                   Outcome* outcome) {
     Served backend(serve, *answer);
     Failure failure;
+    std::vector<Input> given(inputs, inputs + input_count);
     try {
-        std::vector<Input> given(inputs, inputs + input_count);
         std::vector<Operand> made(result_count);
         Runner(backend, *options, outcome->statistics).execute(function, given, made);
         std::copy(given.begin(), given.end(), inputs);
@@ -91,6 +91,7 @@ extern "C" __attribute__((visibility("default"))) bool rg_execute(Function funct
     } catch (const std::bad_alloc&) {
         failure.cause = "the host is out of memory for the record of this run";
     }
+    std::copy(given.begin(), given.end(), inputs);
     std::fflush(stdout);
     outcome->site = failure.site;
     std::snprintf(outcome->cause, sizeof outcome->cause, "%s", failure.cause.c_str());

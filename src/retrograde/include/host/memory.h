@@ -35,6 +35,7 @@ struct Block {
     const char* argument = nullptr;  // its name, if it is the caller's
     bool read_only = false, may_free = false;
     Size writes = 0;
+    std::vector<Input*> inputs;  // the caller's arrays that lie in it
 
     Floats floats = 0;  // the types that it may hold
     bool has_integers = false;

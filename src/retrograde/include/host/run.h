@@ -176,17 +176,17 @@ private:
         }
     }
 
-    std::vector<Operand> declare(const std::vector<Input>& inputs) {
+    std::vector<Operand> declare(std::vector<Input>& inputs) {
         std::vector<Operand> arguments;
-        std::vector<const Input*> arrays;
-        for (const Input& input : inputs) {
+        std::vector<Input*> arrays;
+        for (Input& input : inputs) {
             arguments.push_back({input.value, input.named && !input.is_pointer ? tape.new_id() : 0, {}});
             if (input.is_pointer && input.value) arrays.push_back(&input);
         }
         std::stable_sort(arrays.begin(), arrays.end(),
                          [](const Input* a, const Input* b) { return a->value < b->value; });
         Block* last = nullptr;
-        for (const Input* input : arrays) {
+        for (Input* input : arrays) {
             char* const base = reinterpret_cast<char*>(input->value);
             char* const adjoint = input->named ? static_cast<char*>(input->adjoint) : nullptr;
             const Size offset = last ? base - last->base : 0;
@@ -204,6 +204,7 @@ private:
                 last->shadow = adjoint, last->varied = last->useful = adjoint;
                 if (last->on_device()) machine.history.begin(*last, true);
             }
+            last->inputs.push_back(input);
             last->read_only |= input->read_only;
             last->floats |= input->floats;
             last->has_integers |= input->has_integers;

@@ -60,6 +60,7 @@ public:
     static void note_write(Block& block, Floats floats, bool integers) {
         if (block.read_only) throw Failure{"this writes to " + block.describe() + ", which is read-only"};
         ++block.writes;
+        for (Input* input : block.inputs) input->written = true;
         block.floats |= floats;
         block.has_integers |= integers;
         block.host_is_newer = true;
