@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Sequence
 
+from retrograde.ir.types import VariableInfo, size_of
+from retrograde.runtime.arrays import Array
 from retrograde.runtime.device import get_device
 
+_ALIGNMENT = 16
 _captured: set[Setting] = set()  # a CUDA graph may replay these at any time
 
 
@@ -28,3 +32,19 @@ class Setting:
         elif device.is_capturing(stream):
             _captured.add(self)
         return self._addresses[index]
+
+
+def lay_out(variables: Sequence[VariableInfo]) -> tuple[list[int], int]:
+    """The offset of each in one copy of them all, which a forward pass makes for its backward pass; and its size."""
+    offsets, end = [], 0
+    for variable in variables:
+        offsets.append(end)
+        end += size_of(variable.type) + -size_of(variable.type) % _ALIGNMENT
+    return offsets, end
+
+
+def copy_settings(variables: Sequence[VariableInfo], settings: Sequence[Setting], target: Array) -> None:
+    """As they are on the target's device, where a kernel may have changed them."""
+    device, stream = get_device(target.device), target.stream()
+    for offset, setting in zip(lay_out(variables)[0], settings, strict=True):
+        device.copy(target.address + offset, setting.address(target.device, stream), len(setting.data), stream)

@@ -1,28 +1,45 @@
-"""Operators in PyTorch's autograd. It is imported only once a tensor that autograd follows is seen."""
+"""Operators in PyTorch's autograd, with calls as in `dispatch`. It is imported only once PyTorch follows a call."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
+from torch import Tensor
 
+from retrograde.elementwise.dispatch import evaluate, library, listed, unpack
+from retrograde.elementwise.operands import are_plain
+from retrograde.elementwise.operator import Need, Operator
+from retrograde.errors import ArgumentError
 from retrograde.frameworks.batching import one_by_one
-
-if TYPE_CHECKING:
-    from retrograde.elementwise.operator import Operator
+from retrograde.frameworks.registration import is_tracked, register_derivatives
 
 
-def _save(ctx: Any, values: Sequence[Any]) -> None:
-    tensors = [value if isinstance(value, torch.Tensor) else None for value in values]
-    ctx.others = {at: value for at, value in enumerate(values) if not isinstance(value, torch.Tensor)}
-    ctx.save_for_backward(*tensors)
-    ctx.save_for_forward(*tensors)
-    ctx.set_materialize_grads(False)
+def apply(operator: Operator, need: Need, variables: Tensor | None, values: Sequence[Any]) -> tuple[Any, ...]:
+    """A plain eager call skips the dispatcher. A traced one meets autograd within it, so that the graph does too."""
+    if torch._C._are_functorch_transforms_active() or (are_plain(values) and is_tracked(values)):
+        return _record(operator, need, variables, values)
+    return evaluate(operator, need, variables, values)
 
 
-def _saved(ctx: Any) -> list[Any]:
-    return [ctx.others.get(at, tensor) for at, tensor in enumerate(ctx.saved_tensors)]
+def store(function: str, result: Any, out: Any) -> Any:
+    """`out=`, where PyTorch must see the write."""
+    if not isinstance(out, Tensor):
+        raise ArgumentError(f"{function}: 'out' must be a tensor where PyTorch follows the call")
+    result = torch.as_tensor(result)
+    if result.requires_grad or (out.requires_grad and torch.is_grad_enabled()):
+        raise ArgumentError(f"{function}: autograd cannot follow 'out': leave it out, or call under torch.no_grad()")
+    if out.dtype != result.dtype or out.shape != result.shape:
+        raise ArgumentError(
+            f"{function}: 'out' must be {result.dtype} of shape {result.shape}, got {out.dtype} of shape {out.shape}"
+        )
+    return out.copy_(result)
+
+
+def _record(operator: Operator, need: Need, variables: Tensor | None, values: Sequence[Any]) -> tuple[Any, ...]:
+    *results, copy = (Value if need is None else Pullback).apply(operator, need, variables, *values)  # type: ignore[no-untyped-call]
+    return *results, copy if variables is None else variables
 
 
 def _fitted(gradients: Sequence[Any], values: Sequence[Any]) -> list[Any]:
@@ -30,83 +47,102 @@ def _fitted(gradients: Sequence[Any], values: Sequence[Any]) -> list[Any]:
     return [g if g is None or value.is_complex() else g.real for g, value in zip(gradients, values, strict=True)]
 
 
-def _along(operator: Operator, operands: Sequence[Any], seed: Any, moves: Sequence[Any]) -> tuple[Operator, list[Any]]:
-    """The operator for the tangent when the operands move so, and its operands."""
-    tangent = operator._tangent(operands, seed, tuple(move is not None for move in moves))
-    return tangent, [*operands, *(move for move in moves if move is not None)]
+class _Point:
+    """An operator at its operands, and at the variables that the forward pass read."""
+
+    def __init__(self, operator: Operator, operands: Sequence[Any], variables: Tensor | None) -> None:
+        self.operator, self.operands, self.variables = operator, operands, variables
+
+    def value(self) -> Any:
+        return self.operator._follow(None, self.variables, self.operands)[0]
+
+    def pullback(self, seed: Any, need: Sequence[bool]) -> Sequence[Any]:
+        """The gradients of the first operands, as many as `need` has."""
+        padded = (*need, *[False] * (len(self.operands) - len(need)))
+        return self.operator._follow(padded, self.variables, (seed, *self.operands))[: len(need)]
+
+    def along(self, seed: Any, moves: Sequence[Any]) -> _Point:
+        """Of the operator for the tangent when the operands move so."""
+        tangent = self.operator._tangent(self.operands, seed, tuple(move is not None for move in moves))
+        return _Point(tangent, [*self.operands, *(move for move in moves if move is not None)], self.variables)
 
 
-def _curvature(tangent: Operator, seed: Any, operands: Sequence[Any], need: Sequence[bool]) -> Sequence[Any]:
-    return tangent.pullback(seed, *operands, need=[*need, *[False] * (len(operands) - len(need))])[: len(need)]
+def _saved(ctx: Any) -> tuple[list[Any], Tensor | None]:
+    *tensors, variables = ctx.saved_tensors
+    return [ctx.others.get(at, tensor) for at, tensor in enumerate(tensors)], variables
 
 
-class Value(torch.autograd.Function):
-    """`operator(*operands)`, as a tuple of one."""
+class _Call(torch.autograd.Function):
+    """Its last result is the copy of the variables that it made, if it made one."""
 
     @staticmethod
-    def forward(operator: Operator, *operands: Any) -> tuple[Any]:
-        return (operator(*operands),)
+    def forward(operator: Operator, need: Need, variables: Tensor | None, *values: Any) -> tuple[Any, ...]:
+        *results, read = evaluate(operator, need, variables, values)
+        return *results, read if variables is None else None
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        ctx.operator, ctx.dtype = inputs[0], output[0].dtype
-        _save(ctx, inputs[1:])
+        ctx.operator, _, variables, *values = inputs
+        ctx.dtypes = [None if result is None else result.dtype for result in output[:-1]]
+        ctx.others = {at: value for at, value in enumerate(values) if not isinstance(value, Tensor)}
+        tensors = [value if isinstance(value, Tensor) else None for value in values]
+        tensors.append(output[-1] if variables is None else variables)
+        ctx.save_for_backward(*tensors)
+        ctx.save_for_forward(*tensors)
+        ctx.set_materialize_grads(False)
 
+
+class Value(_Call):
     @staticmethod
-    def backward(ctx: Any, seed: Any) -> tuple[Any, ...]:
-        operands, need = _saved(ctx), ctx.needs_input_grad[1:]
+    def backward(ctx: Any, seed: Any, _: None) -> tuple[Any, ...]:
+        point, need = _Point(ctx.operator, *_saved(ctx)), ctx.needs_input_grad[3:]
         if seed is None:
-            return (None,) * (1 + len(need))
-        return None, *_fitted(ctx.operator.pullback(seed, *operands, need=need), operands)
+            return (None,) * (3 + len(need))
+        return None, None, None, *_fitted(point.pullback(seed, need), point.operands)
 
     @staticmethod
-    def jvp(ctx: Any, _: None, *moves: Any) -> tuple[Any]:
-        if not (ctx.dtype.is_floating_point or ctx.dtype.is_complex):
-            return (None,)
-        tangent, operands = _along(ctx.operator, _saved(ctx), None, moves)
-        return (tangent(*operands).to(ctx.dtype),)
+    def jvp(ctx: Any, *tangents: Any) -> tuple[Any, None]:
+        (dtype,) = ctx.dtypes
+        if not (dtype.is_floating_point or dtype.is_complex):
+            return None, None
+        return _Point(ctx.operator, *_saved(ctx)).along(None, tangents[3:]).value().to(dtype), None
 
     @staticmethod
     def vmap(info: Any, axes: Sequence[Any], *arguments: Any) -> tuple[Any, int]:
         return one_by_one(Value.apply, info.batch_size, axes, arguments)
 
 
-class Pullback(torch.autograd.Function):
-    """`operator.pullback(seed, *operands, need=need)`."""
-
+class Pullback(_Call):
     @staticmethod
-    def forward(operator: Operator, need: Sequence[bool], seed: Any, *operands: Any) -> tuple[Any, ...]:
-        return operator.pullback(seed, *operands, need=need)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        ctx.operator, ctx.dtypes = inputs[0], [None if gradient is None else gradient.dtype for gradient in output]
-        _save(ctx, inputs[2:])
-
-    @staticmethod
-    def backward(ctx: Any, *moves: Any) -> tuple[Any, ...]:
-        (seed, *operands), (need_seed, *need) = _saved(ctx), ctx.needs_input_grad[2:]
+    def backward(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
+        ((seed, *operands), variables), (need_seed, *need), moves = _saved(ctx), ctx.needs_input_grad[3:], seeds[:-1]
         if all(move is None for move in moves):
-            return (None,) * (3 + len(need))
+            return (None,) * (4 + len(need))
         if ctx.operator._reverse_pullback:
             gradients = ctx.operator._reverse_pullback(moves, [seed, *operands], [need_seed, *need])
         else:
-            tangent, both = _along(ctx.operator, operands, seed, moves)
-            gradients = [tangent(*both) if need_seed else None, *_curvature(tangent, seed, both, need)]
-        return None, None, *_fitted(gradients, [seed, *operands])
+            tangent = _Point(ctx.operator, operands, variables).along(seed, moves)
+            gradients = [tangent.value() if need_seed else None, *tangent.pullback(seed, need)]
+        return None, None, None, *_fitted(gradients, [seed, *operands])
 
     @staticmethod
-    def jvp(ctx: Any, _operator: None, _need: None, seed_move: Any, *moves: Any) -> tuple[Any, ...]:
-        (seed, *operands), need, terms = _saved(ctx), [dtype is not None for dtype in ctx.dtypes], []
+    def jvp(ctx: Any, *tangents: Any) -> tuple[Any, ...]:
+        ((seed, *operands), variables), (seed_move, *moves) = _saved(ctx), tangents[3:]
+        point, need, terms = _Point(ctx.operator, operands, variables), [dtype is not None for dtype in ctx.dtypes], []
         if seed_move is not None:
-            terms.append(ctx.operator.pullback(seed_move, *operands, need=need))
+            terms.append(point.pullback(seed_move, need))
         if any(move is not None for move in moves):
-            tangent, both = _along(ctx.operator, operands, seed, moves)
-            terms.append(_curvature(tangent, seed, both, need))
-        return tuple(
-            dtype and sum(parts[1:], parts[0]).to(dtype) for dtype, *parts in zip(ctx.dtypes, *terms, strict=True)
-        )
+            terms.append(point.along(seed, moves).pullback(seed, need))
+        columns = zip(ctx.dtypes, *terms, strict=True)
+        return *(dtype and sum(parts[1:], parts[0]).to(dtype) for dtype, *parts in columns), None
 
     @staticmethod
     def vmap(info: Any, axes: Sequence[Any], *arguments: Any) -> tuple[Any, int]:
         return one_by_one(Pullback.apply, info.batch_size, axes, arguments)
+
+
+def _record_operator(*arguments: Any) -> list[Tensor]:
+    return listed(_record(*unpack(*arguments)), arguments[-1])
+
+
+register_derivatives(library, "elementwise", _record_operator)

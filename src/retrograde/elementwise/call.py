@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy
 
+from retrograde.arguments import describe
 from retrograde.elementwise import dtypes
 from retrograde.elementwise.layout import Layout, Shape, memory_order
 from retrograde.elementwise.operands import Operand, is_plain_tensor, leading_operand
@@ -19,6 +20,7 @@ from retrograde.elementwise.source import Body
 from retrograde.errors import ArgumentError
 from retrograde.ir.numbers import Number
 from retrograde.runtime.arrays import Array, NumpyArray
+from retrograde.variables import lay_out
 
 
 class Call:
@@ -37,7 +39,8 @@ class Call:
         self._keeps_order = leader.empty((2, 2), "float32", (1, 2)).strides == (1, 2)
         self._stand_in = leader.empty((0,), "float32")  # for a leader that `read` gives no adapter for
         self._is_tensor = is_plain_tensor(leader.object.__class__)
-        self._settings = instance.function.settings if instance.function.signature.variables else None
+        self._settings = instance.function.settings
+        self._offsets, self._variable_bytes = lay_out(instance.function.signature.variables)
         self._converters = [
             (at, convert)
             for at, (operand, dtype) in enumerate(zip(inputs, (*instance.takes, instance.result), strict=False))
@@ -58,8 +61,13 @@ class Call:
         options = {"dtype": getattr(torch, output.dtype), "device": self._stand_in.object.device}
         return functools.partial(torch.empty_strided, output.shape, output.strides, **options)
 
-    def run(self, arguments: list[Any], arrays: Sequence[Array | None], out: int | None = None) -> list[Any]:
-        """Launch on what `read` gave, and give the fresh results. With `out`, the one result goes to that address."""
+    def run(
+        self, arguments: list[Any], arrays: Sequence[Array | None], variables: Array | None, out: int | None = None
+    ) -> list[Any]:
+        """Launch on what `read` gave, and give the fresh results. With `out`, the one result goes to that address.
+
+        `variables` is a copy of the module's, to read in their place.
+        """
         plan, results, addresses = self.plan, [], []
         if plan is None:
             return []
@@ -82,7 +90,11 @@ class Call:
                 results.append(array.object)
                 addresses.append(array.address)
         stream = leader.stream()
-        if self._settings:
+        if variables:
+            if (variables.nbytes, variables.device) != (self._variable_bytes, self._device) and arguments[self._leader]:
+                raise ArgumentError(f"this is no copy of the function's variables: {describe(variables)}")
+            arguments += [variables.address + offset for offset in self._offsets]
+        elif self._offsets:
             settings = self._settings()  # they own the variables' memory until the launch is made
             arguments += [setting.address(self._device, stream) for setting in settings]
         plan.launch(arguments, addresses, stream, leader.allocate)

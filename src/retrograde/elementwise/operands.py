@@ -12,6 +12,8 @@ import numpy
 from retrograde.elementwise import dtypes
 from retrograde.elementwise.layout import ALIGNMENT, Layout, Shape, broadcast
 from retrograde.errors import ArgumentError
+from retrograde.frameworks.script import Buffer
+from retrograde.frameworks.tracing import is_traced
 from retrograde.runtime.arrays import Array, NumpyArray, dtype_name, view
 from retrograde.runtime.device import CPU, device_name
 
@@ -25,28 +27,37 @@ def is_plain_tensor(kind: object) -> bool:
     return torch is not None and kind in (torch.Tensor, torch.nn.Parameter)
 
 
-def is_tracked(values: Sequence[Any]) -> bool:
-    """Whether PyTorch's autograd follows any of these."""
+def is_followed(values: Sequence[Any]) -> bool:
+    """Whether PyTorch must be told of a call on these: to compile, trace, transform or differentiate it."""
     forward_ad = sys.modules.get("torch.autograd.forward_ad")
     if forward_ad is None:
         return False
     torch = sys.modules["torch"]
-    for value in values:
-        if getattr(value, "requires_grad", False) and torch.is_grad_enabled():
-            return True
-    if torch._C._are_functorch_transforms_active():
+    if torch.compiler.is_dynamo_compiling() or is_traced(torch._C) or forward_ad._current_level >= 0:
         return any(isinstance(value, torch.Tensor) for value in values)
-    return forward_ad._current_level >= 0 and any(
-        hasattr(value, "requires_grad") and forward_ad.unpack_dual(value).tangent is not None for value in values
-    )
+    tensor = torch.Tensor
+    for value in values:
+        if type(value) is tensor or is_plain_tensor(type(value)):
+            if value.requires_grad and torch.is_grad_enabled():
+                return True
+        elif isinstance(value, tensor):
+            return True
+    return False
+
+
+def are_plain(values: Sequence[Any]) -> bool:
+    """Whether these may be used behind the back of PyTorch, which must be loaded, but for its autograd."""
+    torch = sys.modules["torch"]
+    kinds = [type(value) for value in values if isinstance(value, torch.Tensor)]
+    return not kinds or (all(map(is_plain_tensor, kinds)) and not is_traced(torch._C))
 
 
 def stand_in(value: Any) -> Any:
-    """For a tensor, which under torch.func has no memory to look at, an array that promotes as it does."""
-    if not hasattr(value, "requires_grad"):
-        return value
-    dtype = str(value.dtype).removeprefix("torch.")
-    return numpy.ones((1,) * value.ndim, dtypes.computed_as(dtype))
+    """For a tensor or a symbolic number, which may have no contents to look at, what promotes as it does."""
+    torch = sys.modules["torch"]
+    if isinstance(value, torch.Tensor):
+        return Buffer((1,) * value.ndim, str(value.dtype).removeprefix("torch."), CPU)
+    return {torch.SymBool: True, torch.SymInt: 1, torch.SymFloat: 1.0}.get(type(value), value)
 
 
 def read(values: Sequence[Any], key: list[object]) -> tuple[list[Any], list[Array | None]]:

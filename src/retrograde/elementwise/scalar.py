@@ -72,6 +72,9 @@ class ScalarFunction:
             raise ArgumentError(f"rg.elementwise needs a __device__ function of a module, got {routine!r}")
         self._target = target = target_of(routine, "rg.elementwise")
         self.name = name or target.name
+        source = target.library.source
+        self.digest = target.fixed.digest if target.fixed else source.digest
+        self.may_read_variables = bool(target.fixed.signature.variables if target.fixed else source.variables)
         self._fixed = Instance(self.name, target.fixed) if target.fixed else None
 
     def tangent(self, function: Function, moving: Sequence[bool]) -> ScalarFunction:

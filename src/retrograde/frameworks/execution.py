@@ -18,8 +18,7 @@ from retrograde.runtime.arrays import Array, Shape
 from retrograde.runtime.device import CPU
 from retrograde.runtime.memo import Memo
 from retrograde.untyped import typed_by_arguments
-
-_ALIGNMENT = 16
+from retrograde.variables import lay_out
 
 
 def _output_dtype(name: str, ctype: CType) -> str:
@@ -119,11 +118,8 @@ class Form:
         self.positions = [outputs[at] for at in self.results]
         self.sources = [None if at in self._fresh else arrays.index(arguments[at]) for at in self.results]
         self.dtypes = [arguments[at].dtype for at in self.results] + ["uint8"] * bool(signature.variables)
-        self.variables: list[tuple[int, int]] = []  # the offset and size of each in their copy
-        self._variable_bytes = 0
-        for variable in signature.variables:
-            self.variables.append((self._variable_bytes, size := size_of(variable.type)))
-            self._variable_bytes += size + -size % _ALIGNMENT
+        offsets, self._variable_bytes = lay_out(signature.variables)
+        self.variables = [(at, size_of(one.type)) for at, one in zip(offsets, signature.variables, strict=True)]
 
     def arguments(
         self, flat: Flat, arrays: Sequence[Array], output: Callable[[int, Shape], Array | None]

@@ -6,6 +6,8 @@ import functools as _functools
 import os as _os
 import typing as _typing
 
+from retrograde.frameworks import tracing as _tracing
+
 if _typing.TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
@@ -16,14 +18,22 @@ __all__ = ["div_grad", "logit_backward", "sigmoid_backward", "tanh_backward"]
 
 
 @_functools.cache
-def _operator(name: str, function: str = "") -> Operator:
+def _operator(name: str) -> Operator:
     from retrograde.elementwise.operator import Operator
     from retrograde.elementwise.scalar import ScalarFunction
     from retrograde.module import load
 
     module = load(_os.path.join(_os.path.dirname(__file__), "operators.cu"))
-    reverse = _reverse_div_grad if name == "div_grad" else None
-    return Operator(ScalarFunction(module[function or name], name), "dy", reverse)
+    function, reverse = ("divide", _reverse_div_grad) if name == "div_grad" else (name, None)
+    return Operator(ScalarFunction(module[function], name), "dy", reverse)
+
+
+def _get(name: str) -> Operator:
+    if not _tracing.is_compiled():
+        return _operator(name)
+    from retrograde.ops._loaded import OPERATORS
+
+    return OPERATORS[name]
 
 
 def _reverse_div_grad(*arguments: Any) -> Any:
@@ -34,19 +44,19 @@ def _reverse_div_grad(*arguments: Any) -> Any:
 
 def div_grad(dy: Any, a: Any, b: Any, *, need: Sequence[bool] = (True, True)) -> tuple[Any, ...]:
     """The gradients `(da, db)` of `a / b`, each summed back to its operand's shape, or None where not needed."""
-    return _operator("div_grad", "divide").pullback(dy, a, b, need=need)
+    return _get("div_grad").pullback(dy, a, b, need=need)
 
 
 def sigmoid_backward(grad_output: Any, output: Any, *, out: Any = None) -> Any:
     """`grad_output * conj((1 - output) * output)`."""
-    return _operator("sigmoid_backward")(grad_output, output, out=out)
+    return _get("sigmoid_backward")(grad_output, output, out=out)
 
 
 def tanh_backward(grad_output: Any, output: Any, *, out: Any = None) -> Any:
     """`grad_output * conj(1 - output**2)`."""
-    return _operator("tanh_backward")(grad_output, output, out=out)
+    return _get("tanh_backward")(grad_output, output, out=out)
 
 
 def logit_backward(grad_output: Any, x: Any, eps: float | None = None, *, out: Any = None) -> Any:
     """`grad_output / (x * (1 - x))`; outside [eps, 1 - eps] it is 0, and with no `eps`, outside [0, 1], NaN."""
-    return _operator("logit_backward")(grad_output, x, -1.0 if eps is None else eps, out=out)
+    return _get("logit_backward")(grad_output, x, -1.0 if eps is None else eps, out=out)

@@ -1,4 +1,4 @@
-"""Derivatives of a launch. The operator, plain eager calls and torch.func each need their own way in to them."""
+"""Derivatives of a launch. Plain eager calls have a quicker way in to them than the operators and torch.func."""
 
 from __future__ import annotations
 
@@ -13,7 +13,9 @@ from retrograde.errors import Error
 from retrograde.frameworks.batching import one_by_one
 from retrograde.frameworks.execution import Form
 from retrograde.frameworks.interface import Flat
+from retrograde.frameworks.registration import register_derivatives
 from retrograde.frameworks.tangents import Tangent
+from retrograde.frameworks.tracing import is_traced
 from retrograde.torch.operators import Prepared, executions, find_form, library, prepare
 
 Call = Sequence[Any]
@@ -29,7 +31,7 @@ class ChangedInPlace(Error, RuntimeError):
 
 def _is_plain(tensors: Sequence[Any]) -> bool:
     """Whether these are ordinary tensors, and nothing is tracing or transforming the call."""
-    if _native._len_torch_dispatch_stack() or _native._are_functorch_transforms_active() or _native._is_tracing():
+    if is_traced(_native):
         return False
     for tensor in tensors:
         if type(tensor) not in _PLAIN or tensor.is_meta or not _native._has_storage(tensor):
@@ -205,15 +207,14 @@ class _Pullback(torch.autograd.Function):
         return one_by_one(_Pullback.apply, info.batch_size, axes, arguments)
 
 
-def _save_for_operator(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
-    _save(ctx, inputs[:4], inputs[4], output)
+def _record_launch(*arguments: Any) -> list[Tensor]:
+    return list(_Transformable.apply(arguments[:4], *arguments[4]))  # type: ignore[no-untyped-call]
 
 
-def _operator_gradients(ctx: Any, grads: Sequence[Tensor | None]) -> tuple[Any, ...]:
-    *others, need = ctx.needs_input_grad
-    return *([] if other == [] else None for other in others), _gradients(ctx, need, grads)  # PyTorch's pytrees
+def _record_pullback(*arguments: Any) -> list[Tensor]:
+    tensors, seeds, seeded, needed = arguments[4:]
+    return list(_Pullback.apply(arguments[:4], tuple(seeded), tuple(needed), *tensors, *seeds))  # type: ignore[no-untyped-call]
 
 
-torch.library.register_autograd(
-    "retrograde::launch", _operator_gradients, setup_context=_save_for_operator, lib=library
-)
+register_derivatives(library, "launch", _record_launch)
+register_derivatives(library, "pullback", _record_pullback)

@@ -1,0 +1,34 @@
+"""Gives one of our PyTorch operators its derivatives, so that a traced graph has all that an eager call has."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+
+def is_tracked(values: Sequence[Any]) -> bool:
+    """Whether autograd follows any of these, in either mode."""
+    tensors = [value for value in values if isinstance(value, torch.Tensor)]
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        return True
+    return forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(t).tangent is not None for t in tensors)
+
+
+def register_derivatives(library: Any, name: str, record: Callable[..., list[torch.Tensor]]) -> None:
+    """`record` takes the operator's arguments, whose differentiable tensors are in lists, to an `autograd.Function`.
+
+    With `torch.library.register_autograd`, forward mode would silently give zeros, and `torch.func` an error.
+    """
+    operator = getattr(torch.ops.retrograde, name).default
+
+    def differentiate(*arguments: Any) -> Any:
+        if is_tracked([item for argument in arguments if isinstance(argument, list) for item in argument]):
+            return record(*arguments)
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator(*arguments)
+
+    library.impl(name, differentiate, "Autograd")
+    library.impl(name, record, "FuncTorchDynamicLayerFrontMode")
