@@ -7,7 +7,7 @@ import retrograde
 
 # Each part may import only those before it.
 LAYERS = """
-    errors ir program conditions request limits suggestions deduction source_file environment
+    errors ir program conditions request limits suggestions deduction source_file environment architectures
     analysis passes autodiff schedule emit compiler frontend
     runtime launching arguments objects variables source functions untyped
     adjoint_arguments warm_calls variants hosts module explanation instances in_place gradients tangents checks

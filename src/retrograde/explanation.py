@@ -5,14 +5,19 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
+from retrograde.architectures import alternatives, groups_of
 from retrograde.arguments import Call
+from retrograde.functions import Function
 from retrograde.ir.numbers import Number
 from retrograde.program import Program
+from retrograde.request import Request
+from retrograde.runtime import cache
 from retrograde.runtime.device import INCLUDE, Triple
 from retrograde.runtime.host import Executable, Host
-from retrograde.variants import Loaded
+from retrograde.variants import Loaded, Variants
 
 _INCLUDE = re.compile(r'#include "(retrograde\w*\.cuh)"\n')
 
@@ -21,6 +26,20 @@ def kernels_text(program: Program) -> str:
     """The kernels without their includes, and each helper once."""
     paragraphs = [part for code in program.kernels for part in _INCLUDE.sub("", code.text).strip().split("\n\n")]
     return "\n\n".join(dict.fromkeys(paragraphs)) + "\n"
+
+
+def general_source(function: Function, request: Request) -> str:
+    """The gradient for any launch, on any GPU that it may be built for."""
+
+    def write(architecture: int) -> str:
+        return standalone_source(Variants(function.at(architecture)).general(request).program, function.signature.name)
+
+    source = function.library.source
+    if not source.architectures:
+        return write(source.architecture)
+    sort = partial(groups_of, lambda architecture: function.at(architecture).lower(), source.architectures)
+    groups = cache.cached((function.digest, "groups"), sort)
+    return alternatives(groups, write, source.architecture)
 
 
 def standalone_source(program: Program, name: str) -> str:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from retrograde.arguments import Binding, Call
 from retrograde.deduction import ArgumentKind, Open
+from retrograde.errors import Error
 from retrograde.ir.types import BOOL, F64, I32, I64, Signature, size_of
 from retrograde.objects import decode
 from retrograde.program import Program
 from retrograde.request import Usage
-from retrograde.runtime import cache
+from retrograde.runtime import cache, driver
 from retrograde.runtime.arrays import SCALARS, dtype_name, view
-from retrograde.runtime.device import Triple
+from retrograde.runtime.device import CPU, Triple
 from retrograde.runtime.host import Executable
 from retrograde.source import Source
 from retrograde.variables import Setting
@@ -50,6 +52,34 @@ class Function:
             return self._unused.pop()
         return self.library.source.ask(lambda unit: unit.lower(self.name))
 
+    def at(self, architecture: int) -> Function:
+        """This function as another GPU reads it. Its arguments are bound as they are for this one."""
+        library = self.library.at(architecture)
+        if library is self.library:
+            return self
+        twin = copy.copy(self)
+        vars(twin).update({name: one.at(architecture) for name, one in vars(self).items() if isinstance(one, Function)})
+        vars(twin).pop("usage", None)
+        twin.library, twin._unused, twin._executables = library, [], {}
+        twin.digest = cache.digest(self.digest, library.source.digest)
+        twin.signature = cache.cached(("signature", twin.digest), twin._find_signature)
+        return twin
+
+    def on(self, device: int) -> Function:
+        """The function whose code is to run there."""
+        if device == CPU or not self.library.source.architectures:
+            return self
+        twin = self.at(driver.architecture_of(device))
+        if twin.signature != self.signature or (not self.signature.is_program and twin.usage != self.usage):
+            raise self.read_for_another_gpu(device)
+        return twin
+
+    def read_for_another_gpu(self, device: int) -> Error:
+        return Error(
+            f"{self.name} differs too much between GPU 0 and GPU {device}, by __CUDA_ARCH__, to run on both. "
+            f"Load it again with defines={{'__CUDA_ARCH__': {driver.architecture_of(device)}}}"
+        )
+
     def cached(self, parts: tuple[object, ...], build: Callable[[Entry], T]) -> T:
         """What `build` makes of this function's IR, from the disk cache if it was made before for these `parts`."""
         return cache.cached((self.digest, parts), lambda: build(self.lower()))
@@ -79,7 +109,7 @@ class Function:
         """The function itself: a kernel's launch, or another function's call on one thread."""
         executable = self._executables.get((device, checked))
         if executable is None:
-            program = self.cached(("forward", checked), lambda entry: self._compile(entry, checked))
+            program = self.on(device).cached(("forward", checked), lambda entry: self._compile(entry, checked))
             executable = self._executables[device, checked] = Executable(program, device)
         return executable
 
@@ -154,6 +184,10 @@ class Library:
         self.source, self.fast_math = source, fast_math
         self.settings: dict[str, Setting] = {}
         self._functions: dict[str, Function] = {}
+
+    def at(self, architecture: int) -> Library:
+        source = self.source.at(architecture)
+        return self if source is self.source else Library(source, self.fast_math)
 
     def function(self, name: str) -> Function:
         return self._functions.get(name) or self._functions.setdefault(name, Function(self, name))

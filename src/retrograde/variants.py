@@ -33,11 +33,12 @@ class Variants:
         for each in loaded:
             if holds(each.variant):
                 return each
+        function = self.function.on(device)
         for number in itertools.count():
-            key = cache.digest(self.function.digest, "gradient", _stable(request), number)
+            key = cache.digest(function.digest, "gradient", _stable(request), number)
             variant = cache.fetch(key)
             if variant is None:
-                variant = self.compile(request, inputs, sizes)
+                variant = Variants(function).compile(request, inputs, sizes)
                 cache.store(key, variant)
                 break
             if holds(variant):

@@ -46,7 +46,7 @@ def emit(options: argparse.Namespace) -> int:
     limit = -1 if options.scratch_limit is None else options.scratch_limit
     names = parse_names(options.wrt, target.name, target.parameter_names)
     macros = macros_in(map(read_source, inputs)) | source.defines.keys()
-    text = header(target.fixed.lower, names, namespace, Options(hints, options.deterministic, limit), macros)
+    text = header(target.fixed, names, namespace, Options(hints, options.deterministic, limit), macros)
     if options.depfile:
         _write(options.depfile, _rule(options.output, inputs))
     if options.output:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import shlex
@@ -10,6 +11,8 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 
+from retrograde.architectures import DEFAULT
+from retrograde.environment import Environment, absolute, present_environment
 from retrograde.errors import Error
 from retrograde.runtime.device import INCLUDE
 from retrograde.source_file import read_source
@@ -27,6 +30,8 @@ _LONG = {
     "--output-directory": "-odir",
     "--dependency-output": "-MF",
     "--dependency-target-name": "-MT",
+    "--compiler-bindir": "-ccbin",
+    "--std": "-std",
 }
 _ONLY_PREPROCESSING = {
     "-E",
@@ -36,6 +41,11 @@ _ONLY_PREPROCESSING = {
     "-MM",
     "--generate-nonsystem-dependencies",
 }
+# The options that change nvcc's own macros, besides -ccbin and -std.
+_SETS_MACROS = re.compile(
+    r"--?(expt-[\w-]+|extended-lambda|use_fast_math|allow-unsupported-compiler|G|device-debug|O\d|dc|device-c"
+    r"|rdc=\w+|relocatable-device-code=\w+)"
+)
 _OLD_STANDARD = re.compile(r"^(--?std=)?c\+\+(?:03|11|14)$")
 _MOST_NESTED_FILES = 15  # as nvcc's own limit
 
@@ -81,10 +91,26 @@ def _compiler(arguments: list[str]) -> str:
     raise Error(f"cannot find {name}: install the CUDA toolkit, and put nvcc on the PATH or name it in NVCC")
 
 
-def _with_gradients(source: str, options: Sequence[tuple[str, str]]) -> str | None:
+def _environment(nvcc: str, options: Sequence[tuple[str, str]]) -> Environment:
+    command = [nvcc, *(value for name, value in options if not name and _SETS_MACROS.fullmatch(value))]
+    command += [f"{name}={value}" for name, value in options if name == "-ccbin" or (name, value) == ("-std", "c++20")]
+    return present_environment()._replace(nvcc=tuple(command))
+
+
+def _architectures(command: Sequence[str]) -> list[int]:
+    """What `-arch`, `-gencode` and nvcc's own default come to. If it cannot say, the build itself will fail."""
+    try:
+        plan = subprocess.run([*command, "--dryrun"], capture_output=True, text=True, errors="replace", check=False)
+    except OSError as error:
+        raise Error(f"cannot run {command[0]}: {error.strerror}") from None
+    found = re.search(r"-D__CUDA_ARCH_LIST__=([\d,]+)", plan.stderr)
+    return [int(number) for number in found[1].split(",")] if found else [DEFAULT]
+
+
+def _with_gradients(source: str, options: Sequence[tuple[str, str]], command: Sequence[str]) -> str | None:
     from retrograde.export.clad import including, with_gradients
 
-    folders = [os.path.abspath(value) for wanted in ("-I", "-isystem") for name, value in options if name == wanted]
+    folders = [absolute(value) for wanted in ("-I", "-isystem") for name, value in options if name == wanted]
     defines: dict[str, str] = {}
     for name, value in options:
         macro, equals, meaning = value.partition("=")
@@ -92,12 +118,11 @@ def _with_gradients(source: str, options: Sequence[tuple[str, str]]) -> str | No
             defines[macro] = meaning if equals else "1"
         elif name == "-U":
             defines.pop(macro, None)
-    path = os.path.abspath(source)
-    text = read_source(source)
+    path = absolute(source)
+    text, rest = read_source(source), (folders, defines, path, _environment(command[0], options))
     if first := [value for name, value in options if name == "-include"]:
-        text = "".join(map(including, [*first, path]))
-        return with_gradients(text, os.path.abspath("<command line>"), folders, defines, path)
-    return with_gradients(text, path, folders, defines, path)
+        text, path = "".join(map(including, [*first, path])), os.path.abspath("<command line>")
+    return with_gradients(text, path, *rest, functools.partial(_architectures, command))
 
 
 def _depfiles(options: Sequence[tuple[str, str]], sources: Sequence[str]) -> list[str]:
@@ -121,12 +146,14 @@ def _forget(depfile: str, folder: str) -> None:
 
 def build(given: Sequence[str]) -> int:
     arguments = list(given)
-    nvcc, options = _compiler(arguments), list(_options(arguments))
+    nvcc = _compiler(arguments)
+    before, after = (os.environ.get(name, "").split() for name in ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"))
+    options = list(_options([*before, *arguments, *after]))
     sources = [value for name, value in options if not name and value.endswith(_SOURCES) and value in arguments]
     sources = [source for source in sources if source[0] != "-" and _ONLY_PREPROCESSING.isdisjoint(arguments)]
     with tempfile.TemporaryDirectory(prefix="retrograde-") as folder:
         for number, source in enumerate(sources):
-            if (text := _with_gradients(source, options)) is not None:
+            if (text := _with_gradients(source, options, [nvcc, *arguments])) is not None:
                 # Its name decides the object file's.
                 path = os.path.join(folder, str(number), f"{os.path.splitext(os.path.basename(source))[0]}.cu")
                 os.mkdir(os.path.dirname(path))

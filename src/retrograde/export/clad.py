@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import textwrap
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
 from retrograde.adjoint_arguments import parse_names
+from retrograde.architectures import DEFAULT, Group, groups_of
+from retrograde.environment import Environment
 from retrograde.errors import ArgumentError, SourceError
 from retrograde.export.gradient_text import Piece, gradient_text, private_namespace
 from retrograde.export.host_text import string, wrapped
@@ -17,6 +20,7 @@ from retrograde.export.plans import Options
 from retrograde.export.program_text import program_text
 from retrograde.export.samples import Hints, samples_for
 from retrograde.export.subject import Member, Subject, choose_as_clad
+from retrograde.export.targets import RUNNING, built_only_for
 from retrograde.frontend import Unit
 from retrograde.frontend.clad_calls import NO_THRUST, CladProgram, Wanted
 from retrograde.ir.core import Entry
@@ -48,20 +52,34 @@ def including(path: str) -> str:
 
 @compilation
 def with_gradients(
-    text: str, path: str, include_dirs: Sequence[str], defines: Mapping[str, str], source: str
+    text: str,
+    path: str,
+    include_dirs: Sequence[str],
+    defines: Mapping[str, str],
+    source: str,
+    environment: Environment,
+    targets: Callable[[], Sequence[int]],
 ) -> str | None:
-    """`text`, at `path`, is what the compiler sees of the file `source`. None if that does not call clad::gradient."""
-    program = CladProgram(text, path, include_dirs, defines)
+    """`text`, at `path`, is what the compiler sees of the file `source`. None if that does not call clad::gradient.
+
+    `targets` gives the architectures that it is being built for.
+    """
+    program = CladProgram(text, path, include_dirs, defines, environment)
     if not program.uses_clad:
         return None
-    wanted = program.wanted()
-    unit = Unit(text, path, include_dirs, defines)
-    for warning in unit.warnings:
+    unit = cache(partial(Unit, text, path, include_dirs, defines, environment))
+    architectures = targets() if program.uses_architecture() else []
+    if architectures:
+        gradients = _for_each_side(program, unit, architectures)
+    else:
+        numbered = enumerate(program.wanted(DEFAULT), 1)
+        gradients = [_generated(one, number, partial(unit(DEFAULT).lower, one.function)) for number, one in numbered]
+    for warning in dict.fromkeys(warning for one in architectures or [DEFAULT] for warning in unit(one).warnings):
         warnings.warn(warning, stacklevel=1)
-    gradients = [_generated(one, number, partial(unit.lower, one.function)) for number, one in enumerate(wanted, 1)]
-    on_device = "".join(each.test for each in gradients if each.wanted.on_device)
+    on_device = "".join(each.device_test for each in gradients if each.wanted.on_device)
     on_host = "".join(each.test for each in gradients if each.wanted.on_host)
-    code = "\n".join([*(each.text for each in gradients), _FIND.format(on_device, on_host)])
+    running = [private_namespace("rg::targets", RUNNING.format(architectures[0]))] if architectures else []
+    code = "\n".join([*running, *(each.text for each in gradients), _FIND.format(on_device, on_host)])
     headers = dict.fromkeys(["clad/Differentiator/Differentiator.h", *(h for one in gradients for h in one.includes)])
     return "".join(
         [
@@ -72,6 +90,39 @@ def with_gradients(
             shielded(code, macros_in(program.texts.values()) | defines.keys()),
         ]
     )
+
+
+def _for_each_side(program: CladProgram, unit: Callable[[int], Unit], targets: Sequence[int]) -> list[_Gradient]:
+    """The host, and each GPU, may ask for other gradients, and mean another function by the same name."""
+    gradients: list[_Gradient] = []
+
+    def add(wanted: Wanted, architectures: Sequence[int]) -> None:
+        def lower(architecture: int) -> Entry:
+            return unit(architecture).lower(wanted.function, on_host=wanted.on_host and not wanted.is_kernel)
+
+        groups = groups_of(lower, architectures)
+        for group in groups:
+            gradients.append(gradient := _generated(wanted, len(gradients) + 1, partial(lower, group.architecture)))
+            if wanted.on_device:
+                gradient.keep_to_devices(f"defined(__CUDA_ARCH__) && ({_any_of(group, architectures)})")
+            elif len(groups) > 1:
+                gradient.keep_to(group)
+
+    for wanted in program.wanted(None):
+        if wanted.on_host:
+            add(wanted._replace(on_device=False), targets)
+    askers: dict[tuple[str, str | int], tuple[Wanted, list[int]]] = {}
+    for architecture in targets:
+        for wanted in program.wanted(architecture):
+            askers.setdefault((wanted.function, wanted.names), (wanted, []))[1].append(architecture)
+    for wanted, architectures in askers.values():
+        if wanted.on_device:
+            add(wanted._replace(on_host=False), architectures)
+    return gradients
+
+
+def _any_of(group: Group, architectures: Sequence[int]) -> str:
+    return " || ".join(f"__CUDA_ARCH__ == {one}" for one in architectures if group.has(one))
 
 
 def _generated(wanted: Wanted, number: int, lower: Callable[[], Entry]) -> _Gradient:
@@ -136,6 +187,15 @@ class _Gradient:
         strings = map(string, (self.signature.name, ", ".join(parameters), piece.readable))
         fields = ", ".join([*strings, str(len(parameters)), kind, f"{namespace}::unpack"])
         self.test = f"  if (function == (const void*){self.wanted.address} && {asked})\n    return {{{fields}}};\n"
+        self.device_test = self.test
+
+    def keep_to(self, group: Group) -> None:
+        """The host is to use it only where the kernels run as built for these GPUs."""
+        self.text = built_only_for(group, self.text)
+        self.test = f"  if ({group.holds('rg::targets::running_architecture()')})\n{textwrap.indent(self.test, '  ')}"
+
+    def keep_to_devices(self, condition: str) -> None:
+        self.text, self.device_test = (f"#if {condition}\n{text}#endif\n" for text in (self.text, self.test))
 
     def unpacking(self, members: Sequence[Member], last: Sequence[str], qualifiers: str = "") -> str:
         """The function that an `Entry` runs."""

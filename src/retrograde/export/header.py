@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
+from retrograde.architectures import Group, groups_of
 from retrograde.emit.names import Names, identifier
+from retrograde.errors import Error
 from retrograde.export.gradient_text import comment, gradient_text, private_namespace
 from retrograde.export.host_text import wrapped
 from retrograde.export.parameters import adjoint_type, flattening, parameter_type
@@ -13,7 +15,8 @@ from retrograde.export.pasting import pasted, shielded
 from retrograde.export.plans import Options
 from retrograde.export.program_text import program_text
 from retrograde.export.subject import Choice, Member, Subject, choose_floats
-from retrograde.ir.core import Entry
+from retrograde.export.targets import RUNNING, built_only_for, refusing
+from retrograde.functions import Function
 from retrograde.ir.types import PointerType, Scalar, Signature
 from retrograde.limits import compilation
 
@@ -36,45 +39,83 @@ _OWN_NAMES = ("a", "grid", "block", "shared_mem", "stream", "execute", "execute_
 
 
 @compilation
-def header(
-    lower: Callable[[], Entry], names: frozenset[str] | None, namespace: str, options: Options, macros: set[str]
-) -> str:
-    entry = lower()
+def header(function: Function, names: frozenset[str] | None, namespace: str, options: Options, macros: set[str]) -> str:
+    entry, source = function.lower(), function.library.source
     signature, span, choice = entry.signature, entry.function.span, choose_floats(entry, names)
-    door, before = _Door(signature._replace(is_program=signature.kind == "host"), choice), ""
-    if signature.kind == "kernel":
-        subject = Subject(lower, choice.named)
-        piece, front = gradient_text(subject, options), door.of_kernel(subject.members)
-        calls = [f"execute_kernel(grid, block, {pair}{door.call})" for pair in ("", "shared_mem, stream, ")]
+    door = _Door(signature._replace(is_program=signature.kind == "host"), choice)
+    groups = groups_of(lambda one: function.at(one).lower(), source.architectures)
+    if len(groups) > 1:
+        text, includes = _for_each_group(function, names, door, namespace, options, groups)
     else:
-        piece, before, members = program_text(lower, choice.named, options, f"{identifier(namespace)}_recorded")
-        front, calls = door.of_function(members), [f"execute({door.call})"]
+        text, includes = _gradient(function, door, namespace, options)
+    calls = [f"execute({door.call})"]
+    if signature.kind == "kernel":
+        calls = [f"execute_kernel(grid, block, {pair}{door.call})" for pair in ("", "shared_mem, stream, ")]
 
     variables = ", ".join(variable.name for variable in signature.variables)
     meaning = _OF_A_KERNEL if signature.kind == "kernel" else _OF_A_FUNCTION
-    source = f" in {os.path.basename(span.file)}" if span else ""
+    place = f" in {os.path.basename(span.file)}" if span else ""
     remarks = [
-        *comment(f"The gradient of {signature.name}{source}. Written by `retrograde emit`."),
+        *comment(f"The gradient of {signature.name}{place}. Written by `retrograde emit`."),
         "//",
         *(line for call in calls for line in comment(f"{namespace}::{call};", "  ")),
         "//",
         *comment(meaning + f" Include it after the declaration of {variables}." * bool(variables)),
         *comment(f"What all gradients share comes first. This one starts at `namespace {namespace}`."),
     ]
-    system, support = pasted(piece.includes)
-    code = "\n".join(
-        filter(
-            None, ["\n".join([*system, ""]), support, before, private_namespace(namespace, f"{piece.text}\n{front}")]
-        )
-    )
+    system, support = pasted(includes)
+    code = "\n".join(filter(None, ["\n".join([*system, ""]), support, text]))
     return "\n".join([*remarks, "#pragma once", "", shielded(code, macros)])
+
+
+def _gradient(function: Function, door: _Door, namespace: str, options: Options) -> tuple[str, Sequence[str]]:
+    """Its text, and the headers of ours that must come before it."""
+    if function.signature.kind == "kernel":
+        subject = Subject(function.lower, door.choice.named)
+        piece, before, front = gradient_text(subject, options), "", door.of_kernel(door.passing(subject.members))
+    else:
+        name = f"{identifier(namespace)}_recorded"
+        piece, before, members = program_text(function.lower, door.choice.named, options, name)
+        front = door.of_function(door.recording(members))
+    return "\n".join(filter(None, [before, private_namespace(namespace, f"{piece.text}\n{front}")])), piece.includes
+
+
+def _for_each_group(
+    function: Function, names: frozenset[str] | None, door: _Door, namespace: str, options: Options, groups: list[Group]
+) -> tuple[str, Sequence[str]]:
+    texts, includes, refusals = [], list[str](), []
+    statements = ["const int rg_architecture = running_architecture();"]
+    is_kernel = function.signature.kind == "kernel"
+    call = f"execute_kernel(grid, block, shared_mem, stream, {door.call})" if is_kernel else f"execute({door.call})"
+    for group in groups:
+        inner = f"sm_{group.architecture // 10}"
+        try:
+            twin = function.at(group.architecture)
+            own = _Door(twin.signature._replace(is_program=not is_kernel), choose_floats(twin.lower(), names))
+            if own.declared != door.declared:
+                raise Error("the function's parameters depend on __CUDA_ARCH__")
+            text, needed = _gradient(twin, own, f"{namespace}::{inner}", options)
+        except Error as error:
+            refusals.append(error)
+            texts.append(refusing(group._replace(refusal=error)))
+            continue
+        texts.append(built_only_for(group, text))
+        includes += needed
+        statements.append(f"if ({group.holds('rg_architecture')}) return {inner}::{call};")
+    if len(refusals) == len(groups):
+        raise refusals[0]
+    statements.append('throw rg::Error("there is no gradient for this architecture");')
+    running = RUNNING.format(function.library.source.architecture)
+    front = door.of_kernel(statements) if is_kernel else door.of_function(statements)
+    return "\n".join([*texts, private_namespace(namespace, f"{running}\n{front}")]), includes
 
 
 class _Door:
     """The functions that a program calls."""
 
     def __init__(self, signature: Signature, choice: Choice) -> None:
-        self.signature = signature
+        self.signature, self.choice = signature, choice
+        self.result = signature.result.cuda if isinstance(signature.result, Scalar) else "void"
         taken, types = Names(_OWN_NAMES), dict(signature.parameters)
         own = {name: taken.new(name) for name in types}
         adjoints = {name: taken.new(f"d_{name}") for name in choice.parameters}
@@ -88,10 +129,18 @@ class _Door:
         opening = wrapped(f"inline {head}({', '.join([*first, *self.declared])}) {{", 0)
         return "\n".join([opening, *map(wrapped, statements), "}\n"])
 
-    def of_kernel(self, members: Sequence[Member]) -> str:
+    def passing(self, members: Sequence[Member]) -> list[str]:
+        """The statements that run a kernel's gradient."""
+        last = "return execute({grid, block, shared_mem, stream}, a);"
+        return [*flattening(self.signature, members, self.values, self.adjoints), last]
+
+    def recording(self, members: Sequence[Member]) -> list[str]:
+        """The statements that run a host function's."""
+        last = "execute(a);" if self.result == "void" else f"return rg::field<{self.result}>(&execute(a)[0].value, 0);"
+        return [*flattening(self.signature, members, self.values, self.adjoints), last]
+
+    def of_kernel(self, statements: Sequence[str]) -> str:
         head, shape = "const char* execute_kernel", ["dim3 grid", "dim3 block"]
-        statements = flattening(self.signature, members, self.values, self.adjoints)
-        statements.append("return execute({grid, block, shared_mem, stream}, a);")
         forms = [
             self.function(head, [*shape, "size_t shared_mem", "cudaStream_t stream"], statements),
             self.function(head, shape, [f"return execute_kernel(grid, block, 0, nullptr, {self.call});"]),
@@ -99,11 +148,5 @@ class _Door:
         ]
         return "\n".join(forms)
 
-    def of_function(self, members: Sequence[Member]) -> str:
-        """It returns the function's result, if that is a number."""
-        result = self.signature.result
-        type = result.cuda if isinstance(result, Scalar) else "void"
-        last = "execute(a);" if type == "void" else f"return rg::field<{type}>(&execute(a)[0].value, 0);"
-        return self.function(
-            f"{type} execute", [], [*flattening(self.signature, members, self.values, self.adjoints), last]
-        )
+    def of_function(self, statements: Sequence[str]) -> str:
+        return self.function(f"{self.result} execute", [], statements)

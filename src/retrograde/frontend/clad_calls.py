@@ -7,13 +7,13 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from retrograde.environment import present_environment
+from retrograde.environment import Environment
 from retrograde.errors import SourceError, Span
 from retrograde.frontend import names
-from retrograde.frontend.declarations import Declarations
+from retrograde.frontend.declarations import Declarations, user_code
 from retrograde.frontend.depth import room_to_recurse
 from retrograde.frontend.headers import Sources
-from retrograde.frontend.kinds import CASTS, FUNCTIONS, Kind, TypeKind
+from retrograde.frontend.kinds import CASTS, Kind, TypeKind
 from retrograde.frontend.markers import Markers
 from retrograde.frontend.parsing import settled_parse
 from retrograde.frontend.tree import Node, Position
@@ -50,25 +50,32 @@ class Wanted(NamedTuple):
     span: Span | None
     on_host: bool
     on_device: bool
+    is_kernel: bool
     executions: list[Execution]
     passive: frozenset[str]  # the `non_differentiable` parameters, which take no adjoint
 
 
 class CladProgram:
-    def __init__(self, text: str, path: str, include_dirs: Sequence[str], defines: Mapping[str, str]) -> None:
-        sources = Sources(text, path, include_dirs, defines, present_environment())
+    def __init__(
+        self, text: str, path: str, include_dirs: Sequence[str], defines: Mapping[str, str], environment: Environment
+    ) -> None:
+        sources = Sources(text, path, include_dirs, defines, environment)
         self.texts = {path: _COMMENT.sub(_blanked, text) for path, text in sources.texts.items()}
         self.uses_clad = all(any(re.search(word, text) for text in self.texts.values()) for word in _TELLTALES)
         self._sources = sources
 
-    def wanted(self) -> list[Wanted]:
+    def uses_architecture(self) -> bool:
+        return bool(self._sources.code_with("__CUDA_ARCH"))
+
+    def wanted(self, architecture: int | None) -> list[Wanted]:
+        """As a GPU of this architecture reads the program; None for the host."""
         for span, _ in self._matches(_THRUST_DERIVATIVES):
             raise SourceError(span, *NO_THRUST)
-        self._parse = settled_parse(self._sources, 900)
+        self._parse = settled_parse(self._sources, architecture)
         self._functions = Declarations(self._parse).functions
         self._found: dict[tuple[str, str | int], Wanted] = {}
         with room_to_recurse():
-            nodes = list(self._user_code())
+            nodes = list(user_code(self._parse))
             by_call = {node.extent: self._add_call(node) for node in nodes if _calls(node, "gradient")}
             for node in (node for node in nodes if _calls(node, "execute_kernel")):
                 self._add_execution(node, by_call)
@@ -80,21 +87,6 @@ class CladProgram:
             for match in pattern.finditer(text):
                 line, column = text.count("\n", 0, match.start()), match.start() - text.rfind("\n", 0, match.start())
                 yield Span(path, line + 1, column, self._sources.texts[path].split("\n")[line]), match
-
-    def _user_code(self) -> Iterator[Node]:
-        """All but templates, and the instances of templates that it calls."""
-        pending = [node for node in reversed(self._parse.tree.root.children) if not self._parse.is_ours(node)]
-        seen: set[Node] = set()
-        while pending:
-            node = pending.pop()
-            if node.kind in (Kind.FUNCTION_TEMPLATE, Kind.CLASS_TEMPLATE, Kind.PARTIAL_SPECIALIZATION):
-                continue
-            yield node
-            pending += reversed(node.children)
-            callee = node.referenced if node.kind in (Kind.CALL, Kind.NAME) else None
-            if callee and callee.kind in FUNCTIONS and callee.template and callee not in seen:
-                seen.add(callee)
-                pending += [callee.definition] if callee.definition and not self._parse.is_ours(callee) else []
 
     def _add_call(self, call: Node) -> Wanted:
         span, (given, *rest) = self._parse.span(call), call.arguments
@@ -123,10 +115,18 @@ class CladProgram:
             types = ", ".join(map(str, function.type.parameters))
             address = f"static_cast<{function.type.result} (*)({types})>({address})"
             name += names.selector_of(template or function)
-        on_device = bool(function.child(Kind.DEVICE))
+        on_device, is_kernel = bool(function.child(Kind.DEVICE)), bool(function.child(Kind.GLOBAL))
         on_host = not on_device or bool(function.child(Kind.HOST))
         wanted = Wanted(
-            name, address.replace("(anonymous namespace)::", ""), given, span, on_host, on_device, [], passive
+            name,
+            address.replace("(anonymous namespace)::", ""),
+            given,
+            span,
+            on_host,
+            on_device,
+            is_kernel,
+            [],
+            passive,
         )
         return self._found.setdefault((name, given), wanted)
 

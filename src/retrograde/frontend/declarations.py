@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import Literal
 
-from retrograde.frontend.kinds import RECORDS, Kind
+from retrograde.frontend.kinds import FUNCTIONS, RECORDS, Kind
 from retrograde.frontend.layout import destructors_of
 from retrograde.frontend.parsing import Diagnostic, Parse
 from retrograde.frontend.soundness import without_comments
@@ -80,6 +81,22 @@ class Declarations:
             overloads = self.functions.setdefault(function.qualified_name, [])
         overloads[:] = [other for other in overloads if other.first_declaration is not function.first_declaration]
         overloads.append(function.definition or function)
+
+
+def user_code(parse: Parse) -> Iterator[Node]:
+    """All but templates, and the instances of templates that it calls."""
+    pending = [node for node in reversed(parse.tree.root.children) if not parse.is_ours(node)]
+    seen: set[Node] = set()
+    while pending:
+        node = pending.pop()
+        if node.kind in (Kind.FUNCTION_TEMPLATE, Kind.CLASS_TEMPLATE, Kind.PARTIAL_SPECIALIZATION):
+            continue
+        yield node
+        pending += reversed(node.children)
+        callee = node.referenced if node.kind in (Kind.CALL, Kind.NAME) else None
+        if callee and callee.kind in FUNCTIONS and callee.template and callee not in seen:
+            seen.add(callee)
+            pending += [callee.definition] if callee.definition and not parse.is_ours(callee) else []
 
 
 def lost_functions(declarations: Declarations) -> dict[str, Diagnostic]:

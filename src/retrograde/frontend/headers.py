@@ -82,6 +82,7 @@ _NAMED = {
 _INCLUDE = re.compile(r'include(?:_next)?[ \t]*(?:\([ \t]*)?([<"])([^>"\n]+)[>"]')  # `__has_include` too
 _COMPUTED_INCLUDE = r"include(?:[ \t]+|[ \t]*\([ \t]*)[A-Z_]"
 _MACRO_FOR_A_HEADER = re.compile(r'define[ \t]+\w+[ \t]+([<"])([^>"\n]+)[>"]')
+_COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//.*|/\*[\s\S]*?\*/')
 _DEFINED = re.compile(r"#[ \t]*define[ \t]+(\w+)")
 _SPACED_LAUNCH = re.compile(r"<<[ \t]+<(?=[^;]*?>>[ \t]*>)|>>[ \t]+>(?=\s*\()")
 _SPECIAL_REGISTER = re.compile(r'("mov\.\w+\s+%\d+\s*,\s*%)(?=[a-z])')
@@ -158,6 +159,11 @@ class Sources:
 
     def mention(self, *patterns: str) -> bool:
         return any(re.search(pattern, text) for pattern in patterns for text in self.texts.values())
+
+    def code_with(self, pattern: str) -> list[str]:
+        """The texts and the options' macros that have `pattern` outside a comment, without their comments."""
+        texts = (text for text in (*self.texts.values(), *self.defines.values()) if re.search(pattern, text))
+        return [code for text in texts if re.search(pattern, code := _COMMENT.sub(r"\1", text))]
 
     def note_opened(self, opened: Iterable[tuple[str, str]]) -> None:
         """The parser has read these files of the user's, each for its includer."""

@@ -6,7 +6,6 @@ know of the mark, so a const reference gets a copy, and any other is refused.
 
 from __future__ import annotations
 
-import re
 from functools import cached_property
 
 from retrograde.errors import SourceError
@@ -38,9 +37,7 @@ def _holds_floats(type: Type, seen: frozenset[Type] = frozenset()) -> bool:
 class Markers:
     def __init__(self, parse: Parse) -> None:
         self.parse = parse
-        self.any = parse.sources.mention(_MENTION) or any(
-            re.search(_MENTION, v) for v in parse.sources.defines.values()
-        )
+        self.any = bool(parse.sources.code_with(_MENTION))
 
     @cached_property
     def _tagged(self) -> set[Node]:

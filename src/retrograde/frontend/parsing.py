@@ -76,7 +76,7 @@ class Parse:
         self.sources, self.architecture = sources, architecture
         index, unit = clang.createIndex(0, 0), c_void_p()
         weakref.finalize(self, _dispose, index, unit).atexit = False
-        standard = "c++20" if sources.mention(*_NEEDS_CXX20) or "c++20" in sources.environment.nvcc else "c++17"
+        standard = "c++20" if sources.mention(*_NEEDS_CXX20) or "-std=c++20" in sources.environment.nvcc else "c++17"
         macros, self._complaint = compilers_macros(sources, standard)
         texts = sources.shielded(macros) | sources.redirections | sources.texts
         texts[_main_file(sources)] = f"{texts.pop(sources.path)}\n\n{probes}"
@@ -238,8 +238,9 @@ def _flags(sources: headers.Sources, standard: str, architecture: int | None) ->
     for folder in (headers.FOLDER, headers.STANDARD, native_folder() / "libcxx", native_folder() / "resource/include"):
         flags += ["-isystem", str(folder)]
     flags += [f"-isystem{folder}" for folder in sources.environment.system_dirs]
-    flags += ["-include", str(headers.FIRST), *(f"-D{name}={value}" for name, value in sources.defines.items())]
-    return [*flags, f"-D__CUDA_ARCH__={architecture}" if architecture else "-U__CUDA_ARCH__"]
+    defines = {"__CUDA_ARCH__": architecture, **sources.defines}
+    flags += ["-include", str(headers.FIRST), *(f"-D{name}={value}" for name, value in defines.items())]
+    return flags if architecture else [*flags, "-U__CUDA_ARCH__"]
 
 
 def _diagnostic(handle: int) -> Diagnostic:

@@ -18,6 +18,7 @@ from retrograde.frontend.flattening import Slot, call, flattened
 from retrograde.frontend.frame import Closure, Place
 from retrograde.frontend.functions import Body, empty_body
 from retrograde.frontend.kinds import Kind, TypeKind
+from retrograde.frontend.launched import DeviceSide
 from retrograde.frontend.layout import Layouts, count_leaves, refusal, scalar_of
 from retrograde.frontend.locals import requested_alignment
 from retrograde.frontend.markers import Markers
@@ -41,7 +42,15 @@ class _Job(NamedTuple):
 
 
 class Translation:
-    def __init__(self, declarations: Declarations, probed: dict[str, str], is_program: bool = False) -> None:
+    def __init__(
+        self,
+        declarations: Declarations,
+        probed: dict[str, str],
+        is_program: bool = False,
+        device: DeviceSide | None = None,
+    ) -> None:
+        """`device` is given if `__CUDA_ARCH__` makes the device's reading of the source differ from the host's."""
+        self._device = device
         self.declarations, self.parse = declarations, declarations.parse
         self.soundness = Soundness(self.parse)
         self.layouts = Layouts(self.soundness)
@@ -70,7 +79,7 @@ class Translation:
             raise _placed(error, self.parse.span(function)) from None
         self._drain()
         if self.is_program and not known_to_be_program:  # a program's `memcpy` is lowered differently
-            again = Translation(self.declarations, self._probed, is_program=True)
+            again = Translation(self.declarations, self._probed, is_program=True, device=self._device)
             again.finder = self.finder
             return again.entry(function, name)
         result, types = function.type.result, function.type.parameters
@@ -92,12 +101,26 @@ class Translation:
         """A kernel's number, and the variables to pass it."""
         kernel, self.is_program = kernel.definition or kernel, True
         if kernel not in self._kernels:
-            own = Translation(self.declarations, self._probed)
-            own.finder, own.closures = self.finder, self.closures
             arguments = ", ".join(text or "_" for text in kernel.template_arguments) if kernel.template else ""
             name = f"{kernel.qualified_name}<{arguments}>" if arguments else kernel.qualified_name
-            self._kernels[kernel] = own.entry(kernel, name), list(own._settable())
+            if self._device:
+                self._kernels[kernel] = self._as_the_device_reads(self._device, kernel, name)
+            else:
+                own = Translation(self.declarations, self._probed)
+                own.finder, own.closures = self.finder, self.closures
+                self._kernels[kernel] = own.entry(kernel, name), list(own._settable())
         return list(self._kernels).index(kernel), [self.buffer(node, caller) for node in self._kernels[kernel][1]]
+
+    def _as_the_device_reads(self, device: DeviceSide, kernel: Node, name: str) -> tuple[Entry, list[Node]]:
+        own = Translation(device.declarations, self._probed, device=device)
+        own.finder.wanted = self.finder.wanted
+        entry = own.entry(device.kernel(kernel), name)
+        variables = [self.declarations.variables.get(node.qualified_name) for node in own._settable()]
+        found = [node for node in variables if node]
+        seen_here = self._signature(kernel, name).parameters, [self.layouts.describe(node.type) for node in found]
+        if seen_here != (entry.signature.parameters, [variable.type for variable in entry.signature.variables]):
+            raise refusal(f"the parameters of '{name}', or the variables that it uses, depend on __CUDA_ARCH__")
+        return entry, found
 
     def _signature(self, function: Node, name: str) -> Signature:
         parameters = []
@@ -177,6 +200,9 @@ class Translation:
         waiting = 0
         while self._jobs:
             job = self._jobs.popleft()
+            if job.closure and job.closure not in self.closures and self._device and not self.on_host:
+                made = self._device.closure(job.closure)
+                self.closures |= {job.closure: made} if made else {}
             if job.closure and job.closure not in self.closures and waiting <= len(self._jobs):
                 self._jobs.append(job)
                 waiting += 1

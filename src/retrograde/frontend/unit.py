@@ -1,28 +1,16 @@
-"""A parsed source file, from which functions are lowered by name."""
+"""A parsed source file. As under nvcc, device code sees `__CUDA_ARCH__` and host code does not."""
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from functools import cached_property
 
-from retrograde.deduction import Deduced, Open
+from retrograde.architectures import DEFAULT, worth_reading
+from retrograde.deduction import Open
 from retrograde.environment import Environment, present_environment
-from retrograde.errors import Error, SourceError
-from retrograde.frontend import names
-from retrograde.frontend.declarations import Declarations, kind_of, lost_functions
-from retrograde.frontend.depth import room_to_recurse
 from retrograde.frontend.headers import Sources
-from retrograde.frontend.kinds import FUNCTIONS, Kind
-from retrograde.frontend.names import Name
-from retrograde.frontend.parsing import Diagnostic, Parse, settled_parse
-from retrograde.frontend.soundness import Soundness
-from retrograde.frontend.translation import Translation
-from retrograde.frontend.tree import Node
+from retrograde.frontend.readings import Reading
 from retrograde.ir.core import Entry
 from retrograde.ir.types import VariableInfo
-from retrograde.limits import compilation
 from retrograde.source_file import normalise_text
 
 
@@ -34,155 +22,41 @@ class Unit:
         include_dirs: Sequence[str],
         defines: Mapping[str, str],
         environment: Environment | None = None,
+        architecture: int = DEFAULT,
     ) -> None:
-        self._sources = Sources(normalise_text(text), path, include_dirs, defines, environment or present_environment())
-        self._parse = settled_parse(self._sources, 900)
-        self.findings, self.warnings = self._sources.findings, list(self._parse.warnings())
-        self.asked_nvcc = self._sources.asked_nvcc
-        self._declarations = Declarations(self._parse)
-        self.dependencies = self._parse.user_headers()
-        errors = self._parse.errors
-        in_options = [error for error in errors if not error.position.file]
-        if in_options or (errors and not self._declarations.functions):
-            raise Soundness(self._parse).explain((in_options or errors)[0])
+        defines = {"__CUDA_ARCH_LIST__": defines.get("__CUDA_ARCH__", str(architecture)), **defines}
+        sources = Sources(normalise_text(text), path, include_dirs, defines, environment or present_environment())
+        self._device = self._host = Reading(sources, architecture)
+        if sources.code_with("__CUDA_ARCH__"):
+            self._host = Reading(sources, None, self._device)
+        readings = [self._device, *([self._host] if "host" in self._host.kinds() else [])]
+        readings[-1].require_usable()
+        parses = [reading.parse for reading in dict.fromkeys(readings)]
+        self.dependencies = list(dict.fromkeys(path for parse in parses for path in parse.user_headers()))
+        self.warnings = list(dict.fromkeys(warning for parse in parses for warning in parse.warnings()))
+        self.findings, self.asked_nvcc = sources.findings, sources.asked_nvcc
+        self.architectures = () if "__CUDA_ARCH__" in defines else worth_reading(sources.code_with("__CUDA_ARCH"))
 
     def names(self) -> list[str]:
-        """The qualified names of the user's functions, kernels and templates, and of those that an error has hidden."""
-        return [*self._declarations.functions, *self._lost]
+        on_device = self._device.names()
+        only_on_host = set(self._host.names()).difference(on_device)
+        return on_device + sorted(filter(self._is_of_host, only_on_host))
 
-    @cached_property
-    def _lost(self) -> dict[str, Diagnostic]:
-        return lost_functions(self._declarations)
-
-    @compilation
     def variables(self) -> list[VariableInfo]:
-        """Those that Python can set. One that cannot be read is refused only in a function that uses it."""
-        found = []
-        for variable in self._declarations.variables.values():
-            with room_to_recurse(), suppress(SourceError):
-                found.append(Translation(self._declarations, {}).describe_variable(variable))
-        return found
+        return self._device.variables()
 
     def open_parameters(self, name: str) -> Open | None:
-        """What a call's arguments must still decide; None if `name` picks one function."""
-        parsed = names.parse_name(name)
-        overloads = self._overloads(parsed)
-        if not overloads:
-            return None
-        candidates = [names.candidate(function, parsed, len(overloads) > 1) for function in overloads]
-        usable = tuple(filter(None, candidates))
-        if not usable:
-            parameters = ", ".join(node.name or "_" for node in names.template_parameters(overloads[0]))
-            raise Error(
-                f"{parsed.base} is a template whose arguments a call cannot all decide: give them, as in "
-                f'module["{parsed.base}<{parameters}>"]. `auto` stands for a type that the arrays decide.'
-            )
-        deduces = any(isinstance(item, Deduced) for item in usable[0].template_arguments or ())
-        return Open(usable, kind_of(overloads[0])) if deduces or len(usable) > 1 else None
+        return (self._host if self._is_of_host(name) else self._device).open_parameters(name)
 
-    def _overloads(self, name: Name) -> list[Node]:
-        """None are known of a class template's member, which only clang can find."""
-        functions = self._declarations.functions
-        if "<" in name.base:
-            return []
-        within = [known for known in functions if known.endswith(f"::{name.base}")]
-        found = functions.get(within[0] if name.base not in functions and len(within) == 1 else name.base)
-        if found is None:
-            raise self._unknown(name.base, within)
-        found = [function for function in found if function.definition] or found
-        fitting = [function for function in found if not name.selector or names.selects(name.selector, function)]
-        if name.arguments is not None:
-            fitting = [function for function in fitting if function.kind == Kind.FUNCTION_TEMPLATE]
-        if not fitting:
-            choices = ", ".join(f"{name.base}{names.selector_of(function)}" for function in found)
-            problem = f"no overload {name.selector}" if name.selector else "no template arguments"
-            raise Error(f"{name.base} has {problem}; there is {choices}")
-        return fitting
+    def lower(self, name: str, on_host: bool = False) -> Entry:
+        """`on_host` picks the host's side of a `__host__ __device__` function."""
+        if on_host or self._is_of_host(name):
+            return self._host.lower(name)
+        return self._device.lower(name)
 
-    def _unknown(self, name: str, within: list[str]) -> Error:
-        lost = self._lost.get(name.rpartition("::")[2])
-        if lost:
-            return Soundness(self._parse).explain(lost)
-        close = within or difflib.get_close_matches(name, self.names(), n=1, cutoff=0.5)
-        hint = (
-            f"did you mean {' or '.join(map(repr, close))}?"
-            if close
-            else f"it has {', '.join(self.names()[:20]) or 'none'}"
-        )
-        return Error(f"{self._sources.path} has no function '{name}'; {hint}")
-
-    @compilation
-    def lower(self, name: str) -> Entry:
-        parsed = names.parse_name(name)
-        overloads = self._overloads(parsed)
-        if self.open_parameters(name):
-            raise Error(f"{name} names several functions: give its template arguments or its parameters' types")
-        overloads = [function for function in overloads if names.candidate(function, parsed, False)]
-        is_instance = not overloads or overloads[0].kind == Kind.FUNCTION_TEMPLATE
-        probes = {self._entry_probe(parsed, overloads): "__rg_entry"} if is_instance else {}
-        with room_to_recurse():
-            while True:  # each round may find templates of custom derivatives that another parse must instantiate
-                declarations = self._declared_with(probes)
-                translation = Translation(declarations, probes)
-                function = (
-                    self._instance(declarations, name, overloads) if is_instance else declarations.twin(overloads[0])
-                )
-                try:
-                    entry = translation.entry(
-                        function, parsed.without_selector if is_instance else function.qualified_name
-                    )
-                except SourceError:
-                    if not translation.finder.wanted:
-                        raise
-                if not translation.finder.wanted:
-                    return entry
-                probes = probes | translation.finder.wanted
-
-    def _declared_with(self, probes: dict[str, str]) -> Declarations:
-        if not probes:
-            return self._declarations
-        text = "\n".join(probe.replace("{name}", name, 1) for probe, name in probes.items())
-        return Declarations(Parse(self._sources, self._parse.architecture, text))
-
-    def _entry_probe(self, name: Name, overloads: list[Node]) -> str:
-        """C++ that takes the function's address, and so has clang instantiate it."""
-        if not overloads:
-            return f"__host__ __device__ void {{name}}() {{ (void)&{name.without_selector}; }}"
-        template = overloads[0]
-        given = name.arguments or ()
-        address = f"&{template.qualified_name}<{', '.join(given)}>"
-        space = "__device__" if kind_of(template) == "device" else "__host__"
-        if len(self._declarations.functions[template.qualified_name]) == 1:
-            return f"{space} void {{name}}() {{ (void){address}; }}"
-        # The parameters' types pick the overload. They are written in terms of the template's own parameters.
-        head = ", ".join(node.printed for node in names.template_parameters(template))
-        types = ", ".join(node.written_type for node in template.arguments)
-        using = "".join(
-            f"using namespace {'::'.join(template.scopes[: at + 1])}; " for at in range(len(template.scopes))
-        )
-        using = using if template.parent and template.parent.kind == Kind.NAMESPACE else ""
-        return (
-            f"namespace __rg_pick {{ {using}template <{head}> struct Of {{ template <class R> static {space} void "
-            f"take(R (*)({types})); }}; }}\n"
-            f"{space} void {{name}}() {{ __rg_pick::Of<{', '.join(given)}>::take({address}); }}"
-        )
-
-    def _instance(self, declarations: Declarations, name: str, overloads: list[Node]) -> Node:
-        parse, soundness = declarations.parse, Soundness(declarations.parse)
-        probe = declarations.probes.get("__rg_entry")
-        if probe is None:  # the user's text leaves a bracket or a comment open
-            raise Soundness(self._parse).explain((self._parse.errors or parse.errors)[-1])
-        errors = [error for error in parse.errors if parse.holds(probe, error.position)]
-        named = [node.referenced for node in probe.walk() if node.kind == Kind.NAME]
-        found = [node for node in named if node and node.kind in FUNCTIONS and not parse.is_probe(node.position)]
-        if found and not errors:
-            return found[0]
-        for template in overloads:
-            Soundness(self._parse).require(template)
-        reasons = [note.message for error in errors for note in (error, *error.notes[:2])]
-        span = self._parse.span(overloads[0]) if overloads else None
-        raise (
-            SourceError(span, f"cannot instantiate {name}", "\n".join(reasons))
-            if reasons
-            else soundness.explain(parse.errors[0])
-        )
+    def _is_of_host(self, name: str) -> bool:
+        """Macros often make a function `__device__` only where `__CUDA_ARCH__` is defined, so the device has a say."""
+        if self._host is self._device:
+            return False
+        kinds = self._device.kinds(name)
+        return kinds == {"host"} if kinds else "host" in self._host.kinds(name)

@@ -55,6 +55,7 @@ class HostProgram:
         self.parameters = list(dict.fromkeys(slot.parameter for slot in self.slots))
         self.labels = [*(leaf.path for leaf in self.leaves), *(variable.name for variable in self.signature.variables)]
         self.limit, self.cost = limit, Cost(0, 0)
+        self.suited: set[int] = set()  # the devices that it is known to hold for
         self.launcher = functools.cache(lambda number: Launcher(LaunchedKernel(function, number), options, limit))
 
     def require_an_output(self) -> None:
@@ -73,6 +74,7 @@ class HostProgram:
         call.arrays += [None] * len(self.signature.variables)
         adjoint_at = self.bind_adjoints(call, adjoints)
         index, stream = choose_device(call, self.code, device), call.stream
+        self.require_same_code(index)
         inputs = (bridge.Input * len(self.labels))(
             *(self.input(call, at, adjoint_at, index) for at in range(len(self.leaves)))
         )
@@ -95,6 +97,14 @@ class HostProgram:
         if call.like is None or call.like.synchronous:
             get_device(index).synchronize(stream)
         return result
+
+    def require_same_code(self, device: int) -> None:
+        """Its kernels follow the GPU, but what the run knows of them was printed for the first."""
+        if device not in self.suited:
+            function = self.function.on(device)
+            if function is not self.function and host_code(function).text != self.code.text:
+                raise self.function.read_for_another_gpu(device)
+            self.suited.add(device)
 
     def bind_adjoints(self, call: Call, adjoints: Sequence[Any]) -> dict[int, int]:
         """Where among the call's values each argument's adjoint is."""

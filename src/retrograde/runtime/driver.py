@@ -39,6 +39,23 @@ def call(function: str, *arguments: object) -> Any:
     return outputs[0] if outputs else None
 
 
+def architecture_of(index: int) -> int:
+    """A GPU's `__CUDA_ARCH__`. Asking makes no context on it."""
+    attributes, handle = api().CUdevice_attribute, call("cuDeviceGet", index)
+    major = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle)
+    minor = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle)
+    return int(100 * major + 10 * minor)
+
+
+@functools.cache
+def first_architecture() -> int | None:
+    """None if no GPU can be used."""
+    try:
+        return architecture_of(0)
+    except Error:
+        return None
+
+
 def device_holding(address: int) -> int:
     result, ordinal = api().cuPointerGetAttribute(
         api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address

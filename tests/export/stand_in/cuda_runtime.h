@@ -72,6 +72,7 @@ enum {
 using cudaStream_t = struct CUstream_st*;
 using cudaMemPool_t = struct CUmemPoolHandle_st*;
 struct cudaFuncAttributes {
+    int ptxVersion = getenv("STAND_IN_PTX") ? atoi(getenv("STAND_IN_PTX")) : 90;
     size_t sharedSizeBytes = 0;
     int maxDynamicSharedSizeBytes = 48 << 10;
 };
