@@ -114,6 +114,6 @@ def _fingerprint(entry: Entry) -> str:
             text = f"#{numbers[id(item)]}"
         else:
             text, numbers[id(item)] = type(item).__name__, len(numbers)
-            pending.append(vars(item))
+            pending.append(vars(item) | {"serial": None})  # which counts the values that were made before
         digest.update(ascii(text).encode())
     return digest.hexdigest()

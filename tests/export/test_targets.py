@@ -89,6 +89,16 @@ def test_a_header_picks_the_gradient_of_the_code_that_runs(emitted, tmp_path):
         )
 
 
+def test_gpus_that_run_one_program_share_a_gradient(emitted, tmp_path, capsys):
+    for name in "k.cuh", "program.cuh":
+        assert emitted.with_name(name).read_text().count("return sm_") == 2
+    (path := tmp_path / "unused.cu").write_text(
+        "#if __CUDA_ARCH__ < 600\n__device__ void old() {}\n#endif\n__global__ void k(float* y) { *y *= *y; }"
+    )
+    assert main(["emit", str(path), "k"]) == 0
+    assert "running_architecture" not in capsys.readouterr().out
+
+
 def test_a_header_builds_for_several_gpus_and_refuses_the_rest(emitted, real_nvcc, tmp_path):
     emitted = emitted.with_name("k.cuh")
     subprocess.run([real_nvcc, *FAT, "-fatbin", "-x", "cu", emitted, "-o", tmp_path / "k.fatbin"], check=True)

@@ -77,6 +77,8 @@ def test_the_header_is_found(case):
         ('#include "c.H"', {"c.h": TWO, "C.h": THREE}, r"a.cu:2:10: 'c.H' file not found"),
         ('#include "c.h"', {"c.h": "\n\n  #  error define ORDER"}, r"c.h:3:6: define ORDER"),
         ('#include "c.h"', {"c.h": b"\0\0\0"}, r"c.h is not a text file"),
+        ('#include "sys/config.h"', {}, r"a.cu:2:10: 'sys/config.h' file not found"),
+        ('static_assert(sizeof(int) == 2, "small");', {}, r"a.cu:2:\d+: static assertion failed.*small"),
         ("#if AT_LEAST(2, 1)\n#endif", {}, r"a.cu:2:5: function-like macro 'AT_LEAST' is not defined"),
     ],
 )

@@ -53,7 +53,7 @@ _LANDMARKS = {
     "cusolver*": "cusolverDn.h",
     "curand*": "curand_kernel.h",
     "nvtx3/* nvToolsExt*": "nvtx3/nvToolsExt.h nvToolsExt.h",
-    "*": "cuda_runtime_api.h cuda_fp16.h cuda_bf16.h",
+    "*": "cuda_runtime.h cuda_runtime_api.h cuda_fp16.h cuda_bf16.h cooperative_groups.h",
 }
 # The parser lacks these, but they set no macro that a kernel's meaning is likely to turn on.
 _NOT_MISSED = (
@@ -255,8 +255,8 @@ def _restoring(text: str, macros: Sequence[str]) -> str:
     return f"{before}{text}\n{after}"
 
 
-def may_matter(missing: str) -> bool:
-    return not _matches(missing, _NOT_MISSED) and not _matches(missing.lower(), _NOT_MISSED)
+def may_matter(missing: str, in_brackets: bool) -> bool:
+    return not (in_brackets and (_matches(missing, _NOT_MISSED) or _matches(missing.lower(), _NOT_MISSED)))
 
 
 def _is_of_a_library(name: str, folder: str) -> bool:

@@ -65,7 +65,8 @@ def _probe(sources: Sources) -> str:
 @functools.lru_cache(maxsize=16)
 def _ask(nvcc: tuple[str, ...], standard: str, probe: str, _stamp: str) -> dict[str, str]:
     """What follows each macro's name in its definition."""
-    command = [*nvcc, f"-std={standard}", "-E", "-Xcompiler", "-dM", "-x", "cu", "-"]
+    options = ["-std=c++20"] if standard == "c++20" else []
+    command = [*nvcc, *options, "-E", "-Xcompiler", "-dM", "-x", "cu", "-"]
     try:
         done = subprocess.run(command, input=probe, capture_output=True, text=True, errors="replace", check=False)
     except OSError as error:

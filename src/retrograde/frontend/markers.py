@@ -124,7 +124,7 @@ class Markers:
         elif parent.kind not in (Kind.RETURN, Kind.BRACES, Kind.CONDITIONAL, Kind.RANGE_FOR, *CASTS):
             return False
         elif parent.kind in (Kind.BRACES, Kind.CONDITIONAL, *CASTS):
-            return type.is_pointer
+            return bool(type.is_pointer)
         is_copied = type.const or node.kind == Kind.UNEXPOSED or (node.kind == Kind.CALL and not _refers(node))
         return type.is_pointer or parent.kind == Kind.RANGE_FOR or not is_copied
 

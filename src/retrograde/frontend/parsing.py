@@ -208,10 +208,10 @@ class Parse:
             span, missing = self.span_at(error.position), _NOT_FOUND.match(error.message)
             if span is None:
                 continue
-            if missing and headers.may_matter(missing[1]):
+            if missing and headers.may_matter(missing[1], f"<{missing[1]}>" in span.text):
                 advice = "If it defines a macro, an overload or a specialisation, add its folder to include_dirs."
                 yield str(SourceError(span, f"{missing[0]}, so the source is read without it", advice))
-            elif not missing and error.category in _OF_THE_PREPROCESSOR and span.text.lstrip().startswith("#"):
+            elif not missing and _concerns_the_whole_file(error, span.text):
                 advice = "The compiler would stop here. The source is read as if it went on."
                 yield str(SourceError(span, error.message or "#error", advice))
 
@@ -223,6 +223,12 @@ def settled_parse(sources: headers.Sources, architecture: int | None) -> Parse:
         parse.tell_sources()
         if sources.size == size:
             return parse
+
+
+def _concerns_the_whole_file(error: Diagnostic, line: str) -> bool:
+    if error.message.startswith("static assertion failed"):
+        return not any(note.message.startswith("in instantiation") for note in error.notes)
+    return error.category in _OF_THE_PREPROCESSOR and line.lstrip().startswith("#")
 
 
 def _main_file(sources: headers.Sources) -> str:

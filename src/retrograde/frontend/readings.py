@@ -123,7 +123,7 @@ class Reading:
         with room_to_recurse():
             while True:  # each round may find templates of custom derivatives that another parse must instantiate
                 declarations = self._declared_with(probes)
-                device = self._device and DeviceSide(partial(self._device._declared_with, probes))
+                device = DeviceSide(partial(self._device._declared_with, probes)) if self._device else None
                 translation = Translation(declarations, probes, device=device)
                 function = (
                     self._instance(declarations, name, overloads) if is_instance else declarations.twin(overloads[0])
