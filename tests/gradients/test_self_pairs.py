@@ -3,7 +3,10 @@
 import pytest
 import torch
 
-from .harness import LARGE, Launch, blocks, kernels, uniform
+import retrograde as rg
+from retrograde.runtime.device import CPU, get_device
+
+from .harness import LARGE, PLAIN, Launch, assert_near, blocks, kernels, normal, uniform
 
 N = 45
 
@@ -21,14 +24,15 @@ def pulls(x):
 
 
 def on_a_line(name, grid=2, block=32):
-    return Launch(kernels("self_pairs")[name], "y, x", grid, block, line()).expect(lambda a: {"y": pulls(a.x)})
+    launch = Launch(kernels("self_pairs")[name], "y, x", grid, block, line(), shared_mem=160)
+    return launch.expect(lambda a: {"y": pulls(a.x)})
 
 
 SPELLINGS = """
     negated times_minus_one rounded scaled divided shifted in_double nearest_image
     ring relative stepped_pointer prefetched local_arrays broadcast_by_shuffle passed_round_a_warp
-    filled_by_branch partly_filled filled_by_a_few filled_from_a_list filled_scaled filled_by_turns
-    own_from_the_tile two_tiles double_buffered tile_of_halves
+    filled_by_branch partly_filled filled_by_a_few filled_from_a_list filled_scaled filled_negated filled_by_turns
+    own_from_the_tile two_tiles double_buffered tile_of_halves tile_used_again tile_with_flags
 """
 
 
@@ -57,6 +61,53 @@ def in_space(name, shared_mem=32 * 16):
 @pytest.mark.parametrize("name", ["tile_of_vectors", "tile_of_planes", "tile_copied_flat"])
 def test_bodies_in_space(name, device):
     in_space(name).check_pullback(device)
+
+
+def test_a_bodys_coordinates_share_one_tag(device):
+    text = in_space("tile_of_vectors").explain(device)
+    assert f"{32 * (16 + 16 + 4)}>>>" in text  # the tile, its adjoint and its tags
+    assert "scratch in all: 0 bytes" in text
+
+
+def test_tags_that_do_not_fit_in_shared_memory_lie_in_scratch(device):
+    launch = in_space("tile_of_planes", shared_mem=get_device(CPU if device == "cpu" else 0).most_shared * 3 // 4)
+    launch.check_pullback(device)
+    assert "planes_tags: lies in scratch" in launch.explain(device)
+
+
+@pytest.mark.parametrize("options", [PLAIN, {"deterministic": True}], ids=["plain", "deterministic"])
+def test_other_schedules_drop_the_pair(options, device):
+    in_space("tile_of_vectors").check_execute_kernel(device, **options)
+
+
+def test_forward_mode_cancels_the_pair(device):
+    arguments, tangent = line(), normal(N)
+    values = [value.to(device) if torch.is_tensor(value) else value for value in arguments.values()]
+    found = torch.zeros(N, device=device)
+    derivative = rg.differentiate(kernels("self_pairs").filled_by_branch, "y, x")
+    derivative.execute_kernel(2, 32, *values, found, tangent.to(device))
+    assert_near(found, torch.autograd.functional.jvp(pulls, arguments["x"].double(), tangent.double())[1])
+
+
+@pytest.mark.parametrize("name", ["masked", "partly_refilled", "partly_doubled", "added_to", "own_doubled"])
+def test_values_that_merely_tie_keep_their_terms(name, device):
+    def truth(a):
+        x, on = (torch.nn.functional.pad(each, (0, 64 - N)).view(2, 32) for each in (a.x, a.order % 3 > 0))
+        tiles = {"masked": x * on, "added_to": x * (1 + on), "own_doubled": x}.get(name)
+        if name == "partly_refilled":
+            tiles = torch.stack([x[0] * on[0], torch.where(on[1], x[1], x[0] * on[0])])
+        elif name == "partly_doubled":
+            first, second = x * (1 + on)
+            tiles = torch.stack([first, torch.where(torch.arange(32, 64) < N, second, first)])
+        return {"y": tiles.sum() - (96 if name == "own_doubled" else 64) * a.x}
+
+    launch = Launch(kernels("self_pairs")[name], "y, x", 2, 32, line() | {"x": torch.zeros(N)})
+    launch.expect(truth).check_pullback(device)
+
+
+@pytest.mark.parametrize("name", ["stencil_in_a_tile", "less_the_largest"])
+def test_stencils_and_reductions_get_no_tags(name):
+    assert "_tag" not in Launch(kernels("self_pairs")[name], "y, x", 2, 32, line()).explain("cpu")
 
 
 @pytest.mark.parametrize(

@@ -9,19 +9,19 @@ from __future__ import annotations
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterable
 from itertools import product
 from typing import NamedTuple
 
 from retrograde.analysis.affine import Polynomial, Polynomials
-from retrograde.analysis.flow import Places, merges, reachable, written_by
-from retrograde.ir.core import AdjointOf, Buffer, Const, Op, Space, Value
+from retrograde.analysis.flow import Places, merges, written_by
+from retrograde.ir.core import AdjointOf, Buffer, Const, Op, Space, Value, const
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Access, Apply, Custom, Load, Loop, Shuffle, Store, applied
-from retrograde.ir.types import I32, I64, Scalar
+from retrograde.ir.types import BOOL, I32, I64, Scalar
 
 _DEEPEST_FORMULA = 8
-_MOST_FORMULAS = 8  # that two values have in common
+_MOST_FORMULAS = 8  # that a value may be a copy of
+_LONGEST_HISTORY = 200  # longer ones are not followed, as that would take quadratic time
 
 
 class Column(NamedTuple):
@@ -50,15 +50,23 @@ class Formula(NamedTuple):
 Origin = Column | Formula | Value
 
 
-def _in_order(values: Iterable[Value]) -> list[Value]:
-    return sorted(values, key=lambda value: value.serial)
-
-
 def uncast(value: Value) -> Value:
     """A conversion between floats has slope 1."""
     while (source := applied(value, "cast")) and source[0].type.is_float and value.type.is_float:
         value = source[0]
     return value
+
+
+def as_choice(value: Value) -> list[Value] | None:
+    """The condition and the two values of `c ? a : b`, or of `a * c`."""
+    factors = applied(value, "mul") or []
+    for factor, other in zip(factors, factors[::-1], strict=True):
+        flag = factor
+        while flag.type is not BOOL and (source := applied(flag, "cast")):
+            flag = source[0]
+        if flag.type is BOOL:
+            return [flag, other, const(value.type, 0)]
+    return applied(value, "select")
 
 
 def orders(function: str, operands: list[Value]) -> list[list[Value]]:
@@ -82,9 +90,14 @@ class Provenance:
         self.maker: dict[Value, Op] = {}  # of a loop's parameter too
         self.unruly: set[Buffer] = set()  # written by something other than a plain access
         self.survey(launch)
+        self.column = functools.cache(self._column)
+        self.writes_to = functools.cache(self._writes_to)
+        self.end = functools.cache(lambda op: self.places.order[op.walk()[-1]])
         self.fixed: dict[Value, Value] = {value: value for value in (*launch.params, *launch.block_index)}
         self.find_fixed()
+        self.sources = functools.cache(self._sources)
         self.history = functools.cache(self._history)
+        self.originals = functools.cache(self._originals)
         self.common = functools.cache(self._common)
         self.parts = functools.cache(self._parts)
 
@@ -128,7 +141,7 @@ class Provenance:
 
     # Memory
 
-    def column(self, access: Access) -> Column:
+    def _column(self, access: Access) -> Column:
         stride = self.strides[access.buffer] or 1
         return Column(access.buffer, access.type, stride, self.polynomials.of(access.index).constant % stride)
 
@@ -136,7 +149,7 @@ class Provenance:
         stride = self.column(access).stride
         return Polynomial({atoms: factor // stride for atoms, factor in self.polynomials.of(access.index)})
 
-    def writes_to(self, column: Column) -> list[Op]:
+    def _writes_to(self, column: Column) -> list[Op]:
         writes = self.writes[column.buffer]
         return [op for op in writes if not isinstance(op, Access) or self.column(op).offset == column.offset]
 
@@ -153,33 +166,42 @@ class Provenance:
         order, loops = self.places.order, self.places.loops
         first, second = sorted((first, second), key=order.__getitem__)
         repeated = next((loop for loop in loops(second) if loop not in loops(first)), second)
-        end = order[repeated.walk()[-1]]
+        end = self.end(repeated)
         return not any(order[first] < order[op] <= end for op in self.writes_to(self.column(first)))
 
     def stores_read_by(self, load: Load) -> list[Store]:
         """Of a local array or a tile whose every write is known."""
         if load.buffer.space not in (Space.SHARED, Space.LOCAL) or load.buffer in self.unruly:
             return []
-        return [op for op in self.writes_to(self.column(load)) if isinstance(op, Store) and op.type is load.type]
+        last = self.end(self.places.outermost(load))
+        stores = [op for op in self.writes_to(self.column(load)) if isinstance(op, Store) and op.type is load.type]
+        return [op for op in stores if self.places.order[op] <= last]
 
     # Copies
 
-    def sources(self, value: Value) -> list[Value]:
+    def _sources(self, value: Value) -> list[Value]:
         """What it may be a copy of, by one move."""
         op = value.op
         if isinstance(op, Load):
             return [store.value for store in self.stores_read_by(op)]
         if isinstance(op, Shuffle):
             return op.operands[1:2]
-        if choice := applied(value, "select"):
+        if choice := as_choice(value):
             return choice[1:]
         return self.merged.get(value, []) if uncast(value) is value else [uncast(value)]
 
     def _history(self, value: Value) -> list[Value]:
         """Itself, and all that it may be a copy of."""
-        return _in_order(reachable([value], self.sources))
+        found, seen = [value], {value}
+        for each in found:
+            fresh = [source for source in dict.fromkeys(self.sources(each)) if source not in seen]
+            found += fresh
+            seen.update(fresh)
+            if len(found) > _LONGEST_HISTORY:
+                return []
+        return found
 
-    def originals(self, value: Value) -> list[Value]:
+    def _originals(self, value: Value) -> list[Value]:
         """Where its history starts, literals apart."""
         return [each for each in self.history(value) if not isinstance(each, Const) and not self.sources(each)]
 
@@ -191,14 +213,15 @@ class Provenance:
         """The origins that both may have."""
         ours, theirs = (dict.fromkeys(map(self.origin_of, self.originals(value))) for value in (first, second))
         found = [origin for origin in ours if origin in theirs and origin not in self.fixed]
-        computed = ([each.op for each in origins if isinstance(each, Value)] for origins in (ours, theirs))
-        formulas = [
-            formula
-            for a, b in (product(*computed) if depth < _DEEPEST_FORMULA else ())
-            if isinstance(a, Apply) and isinstance(b, Apply) and not (a.result in found and b.result in found)
-            for formula in self.common_formulas(a, b, depth + 1)
+        computed = [
+            [each.op for each in origins if isinstance(each, Value) and isinstance(each.op, Apply)]
+            for origins in (ours, theirs)
         ]
-        return [*found, *list(dict.fromkeys(formulas))[:_MOST_FORMULAS]]
+        if depth == _DEEPEST_FORMULA or max(map(len, computed)) > _MOST_FORMULAS:
+            return [*found]
+        pairs = [(a, b) for a, b in product(*computed) if not (a.result in found and b.result in found)]
+        formulas = dict.fromkeys(formula for pair in pairs for formula in self.common_formulas(*pair, depth + 1))
+        return [*found, *list(formulas)[:_MOST_FORMULAS]]
 
     def common_formulas(self, first: Apply, second: Apply, depth: int) -> list[Formula]:
         def choices(a: Value, b: Value) -> list[Origin | Fixed]:
@@ -224,7 +247,7 @@ class Provenance:
         op = original.op
         if not isinstance(origin, Formula):
             return [] if self.origin_of(original) == origin else None
-        if not isinstance(op, Apply) or op.function != origin.function:
+        if not isinstance(op, Apply) or (op.function, len(op.operands)) != (origin.function, len(origin.operands)):
             return None
         for order in orders(op.function, op.operands):
             pairs = list(zip(order, origin.operands, strict=True))

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from retrograde.analysis.affine import Polynomial
 from retrograde.analysis.flow import implied, reachable
-from retrograde.analysis.provenance import Column, Origin, Provenance, orders, uncast, width_for
+from retrograde.analysis.provenance import Column, Origin, Provenance, as_choice, orders, uncast, width_for
 from retrograde.autodiff.partials import rule_name
 from retrograde.autodiff.tags import NONE, Tags, share_tags
 from retrograde.ir.builder import Builder, rebuild
@@ -76,9 +76,7 @@ def mask_self_differences(launch: Launch) -> bool:
     tagged = [test for pair in pairs.values() for test in pair.tests if isinstance(test, _SameTag)]
     wanted = [(value, origin) for test in tagged for origin in test.origins for value in test[:2]]
     for b, op in rebuild(launch.body) if tagged else ():
-        if op in finder.products:
-            b.add(finder.products[op])
-        b.add(op)
+        b.region.ops += [*finder.imagined.get(op, ()), op]
     tags = Tags(launch, finder.provenance, wanted)
     tags.insert()
     for b, op in rebuild(launch.body):
@@ -184,8 +182,9 @@ class _Finder:
         self.stores: dict[Value, list[Store]] = defaultdict(list)
         for store in launch.body.find(Store):
             self.stores[uncast(store.value)].append(store)
-        self.products: dict[Op, Apply] = {}
+        self.imagined: dict[Op, list[Apply]] = defaultdict(list)  # to go before an operation, for their tags
         self.match = functools.cache(self._match)
+        self.movers = functools.cache(self._movers)
         self.drivers = functools.cache(self._drivers)
 
     def pair_in(self, op: Apply, masked: Container[Op]) -> _Pair | None:
@@ -201,23 +200,30 @@ class _Finder:
 
     def cancel(self, terms: Sequence[_Term]) -> _Tests | None:
         (sign, first), (other_sign, second) = map(_signed_factors, terms)
-        if sign != other_sign and len(first) == len(second):
-            return self.match_factors(first, second)
-        (sign, one), (other_sign, other) = map(self.signed_product, terms)  # one end may come from a tile as a product
-        return self.match(one, other) if sign != other_sign else None
+        tests = self.match_factors(first, second) if sign != other_sign and len(first) == len(second) else None
+        if tests is not None:
+            return tests
+        # One end may have been multiplied, or negated, before it was moved.
+        root = terms[0].path[0][0]
+        (sign, one), (other_sign, other) = (self.signed_product(term, root) for term in terms)
+        if sign != other_sign:
+            return self.match(one, other)
+        for moved, plain in ((one, other), (other, one)):
+            if any(applied(original, "neg") for original in self.provenance.originals(moved)):
+                return self.match(moved, self.imagine("neg", [plain], root))
+        return None
 
-    def signed_product(self, term: _Term) -> tuple[bool, Value]:
-        """The product within a fused multiply-add is no value, so this makes one, which gets a place if it is used."""
+    def signed_product(self, term: _Term, root: Op) -> tuple[bool, Value]:
         negated = [applied(factor, "neg") for factor in term.factors]
         factors = [inner[0] if inner else factor for inner, factor in zip(negated, term.factors, strict=True)]
         negative = (term.negative + sum(map(bool, negated))) % 2 == 1
-        if len(factors) == 1:
-            return negative, factors[0]
-        fused = term.path[-1][0]
-        if fused not in self.products:
-            self.products[fused] = Apply("mul", factors, fused.result.type)
-            self.provenance.maker[self.products[fused].result] = fused
-        return negative, self.products[fused].result
+        return negative, factors[0] if len(factors) == 1 else self.imagine("mul", factors, root)
+
+    def imagine(self, function: str, operands: list[Value], root: Op) -> Value:
+        """A value that the source does not compute, such as the product within a fused multiply-add."""
+        self.imagined[root].append(op := Apply(function, operands, operands[0].type))
+        self.provenance.maker[op.result] = root
+        return op.result
 
     def match_factors(self, first: list[Value], second: list[Value]) -> _Tests | None:
         """In any order. Factors that both have are set aside first."""
@@ -243,7 +249,8 @@ class _Finder:
             gap = provenance.polynomials.of(place.first.index) - provenance.polynomials.of(place.second.index)
             return (place,) if gap.atoms else None if gap else ()
         a, b = first.op, second.op
-        if isinstance(a, Apply) and isinstance(b, Apply) and a.function == b.function != "select":
+        moved = provenance.sources(first) or provenance.sources(second)
+        if isinstance(a, Apply) and isinstance(b, Apply) and a.function == b.function and not moved:
             for order in orders(b.function, b.operands) if depth < _DEEPEST_MATCH else ():
                 found = [self.match(x, y, depth + 1) for x, y in zip(a.operands, order, strict=False)]
                 if len(a.operands) == len(order) and None not in found:
@@ -281,9 +288,8 @@ class _Finder:
         """A stencil's two ends move together, and a reduction subtracts what it has found so far."""
         if isinstance(test, _SamePlace):
             return self.drivers(test.first.index) != self.drivers(test.second.index)
-        if self.is_reduced(test.first, op) or self.is_reduced(test.second, op):
-            return False
-        return any(self.movers(test.first, origin) != self.movers(test.second, origin) for origin in test.origins)
+        apart = any(self.movers(test.first, origin) != self.movers(test.second, origin) for origin in test.origins)
+        return apart and not self.is_reduced(test.first, op) and not self.is_reduced(test.second, op)
 
     def _drivers(self, index: Value) -> frozenset[Value]:
         """The indices, counters, quotients and data that an integer follows, clamped or wrapped round as it may be."""
@@ -303,7 +309,7 @@ class _Finder:
     def follows_block(self, value: Value) -> bool:
         return not self.indices.isdisjoint(reachable([value], lambda each: each.op.operands if each.op else ()))
 
-    def movers(self, value: Value, origin: Origin) -> set[Value]:
+    def _movers(self, value: Value, origin: Origin) -> set[Value]:
         """The drivers that choose which element it is. A load from a tile puts its own in place of the store's."""
         provenance = self.provenance
         chosen, filled, moved = set[Value](), set[Value](), set[Value]()
@@ -327,6 +333,9 @@ class _Finder:
     def is_reduced(self, value: Value, op: Apply) -> bool:
         """Whether it may be an extremum, or the running result of the loop that `op` is in."""
         provenance, loops = self.provenance, self.provenance.places.loops
+        counters = {param for loop in loops(op)[-1:] for param in loop.body.params}
+        if isinstance(value.op, Load) and not counters.isdisjoint(self.drivers(value.op.index)):
+            return False  # the loop walks through a tile, whatever else that may hold at other times
         for each in provenance.history(value):
             maker = each.op
             extremum = isinstance(maker, Apply) and rule_name(maker.function) in ("fmax", "fmin")
@@ -347,8 +356,8 @@ class _Finder:
             for store in provenance.stores_read_by(op):
                 branches = [outer for outer, _ in provenance.places.around[store] if isinstance(outer, If)]
                 yield from ((store.value, branch.condition) for branch in branches)
-        elif op and (isinstance(op, If) or applied(value, "select")):
-            yield from ((source, op.operands[0]) for source in provenance.sources(value))
+        elif choice := op.operands if isinstance(op, If) else as_choice(value):
+            yield from ((source, choice[0]) for source in provenance.sources(value))
 
     def is_compared(self, value: Value, condition: Value) -> bool:
         for fact in implied(condition) | implied(condition, holds=False):

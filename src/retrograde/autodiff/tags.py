@@ -11,11 +11,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from retrograde.analysis.provenance import Column, Origin, Provenance, width_for
+from retrograde.analysis.provenance import Column, Origin, Provenance, as_choice, width_for
 from retrograde.ir.builder import ZERO, Builder, rebuild
 from retrograde.ir.core import Buffer, Op, Region, Space, Value, const, regions_in, remove, substitute
 from retrograde.ir.launch import Launch, linear_index, volume
-from retrograde.ir.ops import Access, Alloc, Apply, If, Load, Loop, Shuffle, Store
+from retrograde.ir.ops import Access, Alloc, If, Load, Loop, Shuffle, Store
 from retrograde.ir.types import I32, I64
 from retrograde.passes.prune import prune
 from retrograde.passes.simplify import simplify
@@ -129,8 +129,8 @@ class Tags:
         if isinstance(op, Shuffle):
             mask, _, selector, width = op.operands
             return b.add(Shuffle(op.mode, mask, tags[0], selector, width)).result
-        assert isinstance(op, Apply)
-        return b.apply("select", op.operands[0], *tags) if op.function == "select" else tags[0]
+        choice = as_choice(value)
+        return b.apply("select", choice[0], *tags) if choice else tags[0]
 
     def first_tag(self, b: Builder, original: Value, origin: Origin) -> Value:
         if isinstance(origin, Column):

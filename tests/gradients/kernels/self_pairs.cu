@@ -121,6 +121,7 @@ TILED(partly_filled, if (j < n) s[t] = x[j], s[k] - xi)
 TILED(filled_by_a_few, for (int q = t; t < 5 && q < 32; q += 5) s[q] = x[min(start + q, n - 1)], s[k] - xi)
 TILED(filled_from_a_list, if (j < n) s[31 - t] = x[order[j]], s[31 - k] - xi)
 TILED(filled_scaled, s[t] = (j < n ? x[j] : 0) * one, s[k] - one * xi)
+TILED(filled_negated, s[t] = -x[min(j, n - 1)] * (j < n), -(s[k] + xi))
 TILED(filled_by_turns, s[half + t] = j < n ? x[j] : 0, s[half + k] - xi)
 
 KERNEL(own_from_the_tile) {
@@ -161,6 +162,40 @@ KERNEL(tile_of_halves) {
   __syncthreads();
   float xi = __half2float(__float2half(x[min(i, n - 1)]));
   for (int j = 0; j < n; j++) f += pull(__half2float(s[j]) - xi);
+  FINISH;
+}
+
+KERNEL(tile_used_again) {
+  __shared__ float s[64];
+  OWN;
+  for (int turn = 0; turn < one; turn++) {
+    for (int q = t; q < 64; q += 32) s[q] = q < n ? x[q] : 0;
+    __syncthreads();
+    for (int j = 0; j < n; j++) f += pull(s[j] - xi);
+    for (int width = 32; width; width /= 2) {
+      __syncthreads();
+      if (t < width) s[t] = fmaxf(s[t], s[t + width]);
+    }
+    __syncthreads();
+    if (s[0] > 1e6f) f = 0;
+    __syncthreads();
+  }
+  FINISH;
+}
+
+// The tile's floats lie beside bytes.
+KERNEL(tile_with_flags) {
+  extern __shared__ char bytes[];
+  float* s = (float*)bytes;
+  char* present = bytes + 32 * sizeof(float);
+  OWN;
+  for (int start = 0; start < n; start += 32) {
+    if ((present[t] = start + t < n)) s[t] = x[start + t];
+    __syncthreads();
+    for (int k = 0; k < 32; k++)
+      if (present[k]) f += pull(s[k] - xi);
+    __syncthreads();
+  }
   FINISH;
 }
 
@@ -264,3 +299,49 @@ STEPPED(stored_before_a_step, , s[t] = xi, s[j], )
 STEPPED(stored_after_a_step, s[t] = xi, , s[j], if (i < n) s[t] = xi)
 STEPPED(stored_in_the_output, , if (i < n) y[i] = xi, y[j], )
 STEPPED(shuffled_each_step, , , __shfl_sync(ALL, xi, j), )
+
+// These are linear, so that every term counts. `order` says which slots are filled.
+
+#define LINEAR(name, fill, own)                              \
+  KERNEL(name) {                                             \
+    __shared__ float s[32];                                  \
+    OWN;                                                     \
+    s[t] = 0;                                                \
+    for (int start = 0; start < n; start += 32) {            \
+      int j = start + t;                                     \
+      bool on = j < n && order[j] % 3;                       \
+      fill;                                                  \
+      __syncthreads();                                       \
+      for (int k = 0; k < 32; k++) f += s[k] - (own);        \
+      __syncthreads();                                       \
+    }                                                        \
+    FINISH;                                                  \
+  }
+
+LINEAR(masked, s[t] = on ? x[j] : 0, xi)
+LINEAR(partly_refilled, if (on) s[t] = x[j], xi)
+LINEAR(partly_doubled, if (j < n) s[t] = x[j]; if (on) s[t] *= 2, xi)
+LINEAR(added_to, s[t] = j < n ? x[j] : 0; if (on) atomicAdd(&s[t], x[j]), xi)
+LINEAR(own_doubled, s[t] = j < n ? x[j] : 0, k % 2 ? xi : 2 * xi)
+
+// These subtract neighbours and results, not bodies.
+
+KERNEL(stencil_in_a_tile) {
+  __shared__ float s[34];
+  OWN;
+  for (int q = t; q < 34; q += 32) s[q] = x[min(max(i - t + q - 1, 0), n - 1)];
+  __syncthreads();
+  f = pull(s[t] - xi) + pull(s[t + 2] - s[t + 1]) + pull(x[(i + 1) % n] - xi);
+  FINISH;
+}
+
+KERNEL(less_the_largest) {
+  OWN;
+  float largest = x[0], mean = x[0];
+  for (int j = 1; j < n; j++) {
+    if (x[j] > largest) largest = x[j];
+    mean += (x[j] - mean) / (j + 1);
+  }
+  f = expf(xi - largest) * mean;
+  FINISH;
+}
