@@ -30,7 +30,7 @@ def on_a_line(name, grid=2, block=32):
 
 SPELLINGS = """
     negated times_minus_one rounded scaled divided shifted in_double nearest_image
-    ring relative stepped_pointer prefetched local_arrays broadcast_by_shuffle passed_round_a_warp
+    ring relative listed stepped_pointer prefetched local_arrays broadcast_by_shuffle passed_round_a_warp
     filled_by_branch partly_filled filled_by_a_few filled_from_a_list filled_scaled filled_negated filled_by_turns
     own_from_the_tile two_tiles double_buffered tile_of_halves tile_used_again tile_with_flags
 """

@@ -337,10 +337,10 @@ class _Finder:
         if isinstance(value.op, Load) and not counters.isdisjoint(self.drivers(value.op.index)):
             return False  # the loop walks through a tile, whatever else that may hold at other times
         for each in provenance.history(value):
-            maker = each.op
-            extremum = isinstance(maker, Apply) and rule_name(maker.function) in ("fmax", "fmin")
-            if extremum and maker and not any(map(provenance.as_fixed, maker.operands)):
-                return True
+            if isinstance(maker := each.op, Apply) and rule_name(maker.function) in ("fmax", "fmin"):
+                running = any(each in provenance.history(operand) for operand in maker.operands)
+                if running or self.are_rivals(*maker.operands):
+                    return True
             if any(self.is_compared(source, condition) for source, condition in self.choices(each)):
                 return True
         carried = [
@@ -362,6 +362,10 @@ class _Finder:
     def is_compared(self, value: Value, condition: Value) -> bool:
         for fact in implied(condition) | implied(condition, holds=False):
             sides = [uncast(side) for side in applied(fact, *COMPARISONS) or ()]
-            if uncast(value) in sides and not any(map(self.provenance.as_fixed, sides)):
+            if uncast(value) in sides and self.are_rivals(*sides):
                 return True
         return False
+
+    def are_rivals(self, first: Value, second: Value) -> bool:
+        """Unlike a value and the bound that clamps it."""
+        return first is not second and bool(self.provenance.common(first, second))

@@ -50,6 +50,12 @@ KERNEL(relative) {
   FINISH;
 }
 
+KERNEL(listed) {
+  OWN;
+  for (int k = 0; k < n; k++) f += pull(x[order[k]] - xi);
+  FINISH;
+}
+
 KERNEL(stepped_pointer) {
   OWN;
   for (const float* p = x; p != x + n; p++) f += pull(*p - xi);
@@ -342,6 +348,13 @@ KERNEL(less_the_largest) {
     if (x[j] > largest) largest = x[j];
     mean += (x[j] - mean) / (j + 1);
   }
-  f = expf(xi - largest) * mean;
+  float top = -1e30f, total = 0;
+  for (int j = 0; j + 1 < n; j += 2)
+    for (int k = j; k < j + 2; k++) {
+      float next = fmaxf(top, x[k]);
+      total = total * expf(top - next) + 1, top = next;
+    }
+  if (i < n) total *= expf(top - fmaxf(top, xi));
+  f = expf(xi - largest) * mean + total;
   FINISH;
 }
