@@ -367,3 +367,107 @@ def test_cxx20_is_read_where_a_file_needs_it():
         __device__ float f(float v) { return twice(v) * std::numbers::pi_v<float> + std::bit_cast<float>(0x3f800000); }
     """)
     assert module.f(1.0) == pytest.approx(2 * math.pi + 1)
+
+
+@pytest.mark.parametrize(("dtype", "count"), [(torch.half, 8192), (torch.bfloat16, 1024)])
+def test_sixteen_bit_floats_accumulate_in_float(dtype, count, device):
+    kernel = rg.compile("""
+        #include <ATen/AccumulateType.h>
+        template <class T> __global__ void k(float* y, const T* x, int n) {
+          at::acc_type<T, true> sum = 0;
+          for (int i = 0; i < n; ++i) sum += at::acc_type<T, true>(x[i]);
+          *y = sum;
+        }""").k
+    y = torch.zeros(1, device=device)
+    kernel.launch(1, 1, y, torch.ones(count, dtype=dtype, device=device), count)
+    assert y.item() == count
+
+
+def test_a_maximum_that_starts_from_the_lowest_half(device):
+    kernel = rg.compile("""
+        #include <cuda/std/limits>
+        #include <cuda_fp16.h>
+        __global__ void k(__half* y, const __half* x) {
+          __half best = cuda::std::numeric_limits<__half>::lowest();
+          for (int i = 0; i < 5; ++i) best = __hmax(best, x[i]);
+          *y = best;
+        }""").k
+    agrees(kernel, 1, -random(5, device=device, dtype=torch.half).abs(), lambda x: x.max()[None])
+
+
+def test_the_body_of_a_kernel_loop_may_change_its_index(device):
+    kernel = rg.compile("""
+        #include <ATen/cuda/detail/KernelUtils.h>
+        __global__ void k(float* y, const float* x) {
+          CUDA_KERNEL_LOOP(index, 64) {
+            int column = index % 8;
+            index /= 8;
+            atomicAdd(y + index, x[index * 8 + column] * x[index * 8 + column]);
+          }
+        }""").k
+    agrees(kernel, 62, random(8, 8, device=device), lambda x: (x * x).sum(1))
+
+
+def test_a_float_to_a_whole_power_is_a_double(device):
+    kernel = rg.compile("__global__ void k(float* y, const float* x) { *y = pow(x[1], 12) / std::pow(x[0], 12); }").k
+    agrees(kernel, 1, torch.tensor([3.8e-10, 3.4e-10], device=device), lambda x: (x[1:] / x[0]) ** 12)
+
+
+def test_min_and_max_give_references(device):
+    kernel = rg.compile("""
+        #include <algorithm>
+        __global__ void k(float* y, const float* x) {
+          int i = threadIdx.x;
+          float a = x[i], low = -0.5f;
+          const float& larger = std::max(a, x[i + 16]);
+          const float& smaller = std::min(std::min(a, x[i + 16]), low);
+          a *= a;
+          y[i] = larger, y[i + 16] = smaller;
+        }""").k
+
+    def truth(x):
+        a, b = x
+        return torch.stack([(a * a).where(a >= b, b), (a * a).where(a <= b, b).where(a.minimum(b) <= -0.5, -0.5)])
+
+    agrees(kernel, 16, random(2, 16, device=device), truth)
+
+
+@pytest.mark.parametrize("type", ["float", "at::Half"])
+def test_a_reference_that_is_only_read_needs_no_atomics(type):
+    kernel = rg.compile(f"""
+        #include <ATen/ATen.h>
+        using T = {type};
+        __global__ void k(T* y, const T* x, int n) {{
+          CUDA_KERNEL_LOOP(i, n) y[i] = std::min(std::max(x[i], T(0)), T(6));
+        }}""").k
+    x = np.zeros(1024, np.float32 if type == "float" else np.float16)
+    plan = str(rg.gradient(kernel, "y, x").explain(2, 256, x.copy(), x, x.size))
+    assert "a plain store" in plan and "atomic" not in plan
+
+
+def test_a_vector_constructs_its_elements_and_does_not_assign_them():
+    module = rg.compile("""
+        #include <vector>
+        struct Mean {
+          double value;
+          Mean(double value = 0) : value(value) {}
+          Mean(const Mean& other) : value(other.value) {}
+          Mean& operator=(const Mean& other) { return value = (value + other.value) / 2, *this; }
+        };
+        double f(double x) {
+          std::vector<Mean> all(2, Mean(x));
+          for (int i = 0; i < 5; ++i) all.push_back(Mean(x * all.back().value));
+          all[0] = all[2];
+          return all[0].value + all[6].value;
+        }""")
+    slope = np.zeros(1)
+    rg.gradient(module.f).execute(2.0, slope)
+    assert (module.f(2.0), slope[0]) == ((2 + 2**2) / 2 + 2**6, (1 + 2 * 2) / 2 + 6 * 2**5)
+
+
+def test_doubles_that_pass_through_floats_are_rounded(device):
+    kernel = rg.compile("""
+        __global__ void k(double* y, double x) { float a = 0.7 * x, b = 2.6 * x; y[0] = a, y[1] = b; }""").k
+    y = torch.zeros(2, dtype=torch.float64, device=device)
+    kernel.launch(1, 1, y, 1.0)
+    assert y.tolist() == np.float32([0.7, 2.6]).tolist()

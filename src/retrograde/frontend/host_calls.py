@@ -39,6 +39,7 @@ _SERVICES = {
 }
 _TAKE_A_KERNEL = ("cudaFuncSetAttribute", "cudaFuncSetCacheConfig")  # hints, which the back ends give themselves
 _BULK = {"memcpy": "__rg_copy", "memmove": "__rg_copy", "memset": "__rg_fill"}
+_LIFETIMES = ("__rg_construct", "__rg_destroy")
 _LONGEST_OBJECT = 64  # bytes that `memcpy` moves a scalar at a time, so that local variables stay values
 
 
@@ -48,12 +49,17 @@ def covers(f: Frame, function: Node, node: Node) -> bool:
     if function.name in ("memcpy", "memset"):
         size = node.arguments[2].bare
         return f.program.is_program and not (size.kind == Kind.SIZEOF and (size.evaluate() or 0) <= _LONGEST_OBJECT)
-    return function.name in (*_SERVICES, *_TAKE_A_KERNEL, *_BULK, "fprintf")
+    return function.name in (*_SERVICES, *_TAKE_A_KERNEL, *_BULK, *_LIFETIMES, "fprintf")
 
 
 def lower(f: Frame, function: Node, node: Node) -> Value | None:
     if function.name in _TAKE_A_KERNEL:
         return const(scalar_of(node.type), 0)
+    if function.name in _LIFETIMES:
+        pointer, *initializer = node.arguments
+        element = Place(f.value(pointer), pointer.type.pointee)
+        f.initialize(element, initializer[0]) if initializer else destroy(f, element)
+        return None
     if function.name == "fprintf":
         parts, operands = format_arguments(f, node.arguments)
         f.at(node)

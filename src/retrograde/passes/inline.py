@@ -5,6 +5,7 @@ from __future__ import annotations
 from retrograde.errors import SourceError, Span
 from retrograde.ir.core import Function, Op, Region, Value
 from retrograde.ir.ops import Call, Custom
+from retrograde.passes.choices import load_before_choosing
 from retrograde.passes.counterparts import counterpart
 from retrograde.passes.jumps import remove_jumps
 from retrograde.passes.promote import promote
@@ -33,6 +34,8 @@ class Inliner:
     def inline(self, region: Region, active: tuple[Function, ...] = ()) -> None:
         replaced: dict[Value, Value] = {}
         self.expand(region, active, replaced)
+        if not active:
+            load_before_choosing(region)
 
     def expand(self, region: Region, active: tuple[Function, ...], replaced: dict[Value, Value]) -> None:
         ops, region.ops = region.ops, []

@@ -20,6 +20,7 @@ _FLAGS = (
     *("-std=c++17", "-shared", "-fPIC", "-pipe", "-fvisibility=hidden", "-U_FORTIFY_SOURCE"),
     *("-fno-exceptions", "-fno-rtti", "-fno-stack-protector", "-fno-math-errno"),
     *("-ffp-contract=off", "-fno-strict-aliasing", "-fwrapv"),  # these give the text the meaning it has on a GPU
+    "-fno-tree-slp-vectorize",  # with it, GCC 12 takes a pair of doubles to float and back without rounding them
     f"-Wframe-larger-than={_LARGEST_FRAME}",
 )
 # Linking the C++ library takes longer than compiling a small kernel.

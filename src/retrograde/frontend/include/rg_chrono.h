@@ -3,7 +3,8 @@
 #pragma clang system_header
 
 namespace std {
-template <long numerator, long denominator = 1> struct ratio { static constexpr long num = numerator, den = denominator; };
+constexpr long __rg_gcd(long a, long b) { return b ? __rg_gcd(b, a % b) : a < 0 ? -a : a; }
+template <long a, long b = 1> struct ratio { static constexpr long num = a / __rg_gcd(a, b), den = b / __rg_gcd(a, b); };
 using nano = ratio<1, 1000000000>;
 using micro = ratio<1, 1000000>;
 using milli = ratio<1, 1000>;

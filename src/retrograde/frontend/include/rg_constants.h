@@ -3,7 +3,7 @@
 #pragma clang system_header
 
 #define CUDART_INF HUGE_VAL
-#define CUDART_NAN __builtin_nan("")
+#define CUDART_NAN (-__builtin_nan(""))
 #define CUDART_ZERO 0.0
 #define CUDART_ONE 1.0
 #define CUDART_THIRD (1.0 / 3)

@@ -3,13 +3,17 @@
 #pragma clang system_header
 #include "rg_std.h"
 
-#define CUB_VERSION 200700
+#ifndef CUB_VERSION
+#define CUB_VERSION 300001
+#endif
 
 namespace cub {
 
 using Sum = cuda::std::plus<>;
 using Max = cuda::maximum<>;
-using Min = cuda::minimum<>;
+struct Min {  // of two that tie, cuda::minimum takes the second
+  template <class T, class U> RG_FUNCTION constexpr auto operator()(T a, U b) const { return b < a ? b : a; }
+};
 
 template <class Key, class Value> struct KeyValuePair {
   Key key;

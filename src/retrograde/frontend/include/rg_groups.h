@@ -6,10 +6,11 @@ namespace cooperative_groups {
 
 // A block, or a tile of at most a warp.
 struct thread_group {
+  using count = unsigned long long;
   unsigned tile_size;  // 0 for a block
-  RG_FUNCTION unsigned num_threads() const { return tile_size ? tile_size : blockDim.x * blockDim.y * blockDim.z; }
-  RG_FUNCTION unsigned size() const { return num_threads(); }
-  RG_FUNCTION unsigned thread_rank() const { return tile_size ? __rg_rank_in_block() % tile_size : __rg_rank_in_block(); }
+  RG_FUNCTION count num_threads() const { return tile_size ? tile_size : blockDim.x * blockDim.y * blockDim.z; }
+  RG_FUNCTION count size() const { return num_threads(); }
+  RG_FUNCTION count thread_rank() const { return tile_size ? __rg_rank_in_block() % tile_size : __rg_rank_in_block(); }
   RG_FUNCTION void sync() const { tile_size ? __syncwarp(__rg_lanes(tile_size)) : __syncthreads(); }
 };
 
@@ -35,6 +36,10 @@ struct grid_group {
   static RG_FUNCTION dim3 block_index() { return thread_block::group_index(); }
   static RG_FUNCTION dim3 dim_blocks() { return dim3(gridDim.x, gridDim.y, gridDim.z); }
   static RG_FUNCTION dim3 group_dim() { return dim_blocks(); }
+  static RG_FUNCTION dim3 thread_index() {
+    return dim3(blockIdx.x * blockDim.x + threadIdx.x, blockIdx.y * blockDim.y + threadIdx.y, blockIdx.z * blockDim.z + threadIdx.z);
+  }
+  static RG_FUNCTION dim3 dim_threads() { return dim3(gridDim.x * blockDim.x, gridDim.y * blockDim.y, gridDim.z * blockDim.z); }
   static RG_FUNCTION bool is_valid() { return true; }
   static RG_REFUSED("blocks may not wait for one another; split the kernel in two here") void sync();
 };

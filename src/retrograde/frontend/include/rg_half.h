@@ -20,7 +20,14 @@
 #define RG_COMPARISON(H, H2, name, op)                                                      \
   RG_FUNCTION bool __h##name(H a, H b) { return float(a) op float(b); }                     \
   RG_FUNCTION H2 __h##name##2(H2 a, H2 b) { return {H(__h##name(a.x, b.x)), H(__h##name(a.y, b.y))}; } \
-  RG_FUNCTION bool __hb##name##2(H2 a, H2 b) { return __h##name(a.x, b.x) && __h##name(a.y, b.y); }
+  RG_FUNCTION bool __hb##name##2(H2 a, H2 b) { return __h##name(a.x, b.x) && __h##name(a.y, b.y); } \
+  RG_OF(H2, bool) operator op(T a, T b) { return __hb##name##2(a, b); }
+#define RG_STEP(H, op, by)                                        \
+  RG_OF(H, T&) operator op(T& a) { return a = __hadd(a, H(by)); } \
+  RG_OF(H, T) operator op(T& a, int) {                            \
+    T old = a;                                                    \
+    return op a, old;                                             \
+  }
 #define RG_UNARY(H, H2, one, two, result)       \
   RG_FUNCTION H one(H h) {                      \
     float x = h;                                \
@@ -40,7 +47,7 @@
 
 // `H` and `H2` are the types, `S` is the compiler's own, and `n` is how the functions' names spell it.
 #define RG_SIXTEEN_BITS(H, H2, S, n)                                                                         \
-  struct H##_raw { unsigned short x; };                                                                      \
+  struct __align__(2) H##_raw { unsigned short x; };                                                         \
   struct RG_LAYOUT(scalar) H {                                                                               \
     S __x;                                                                                                   \
     H() = default;                                                                                           \
@@ -50,6 +57,9 @@
     template <class T, class = __rg_promoted<void, T>> RG_FUNCTION constexpr H(T x) : __x(S(x)) {}           \
     RG_FUNCTION H(H##_raw raw) : __x(__rg_bitcast<S>(raw.x)) {}                                              \
     RG_FUNCTION constexpr operator float() const { return __x; }                                             \
+    template <class T, T lowest = __rg_narrow<T>::lowest> RG_FUNCTION operator T() const {                  \
+      return __x != __x ? 0 : T(fminf(fmaxf(__x, lowest), __rg_narrow<T>::highest));                        \
+    }                                                                                                       \
     RG_FUNCTION operator H##_raw() const { return {__rg_bitcast<unsigned short>(__x)}; }                     \
   };                                                                                                         \
   struct RG_LAYOUT(vector) __align__(4) H2 {                                                                 \
@@ -93,6 +103,8 @@
   RG_FUNCTION int __hisinf(H h) { return isinf(float(h)) ? (float(h) < 0 ? -1 : 1) : 0; }                    \
   RG_PICK(H, H2, min) RG_PICK(H, H2, max)                                                                    \
   RG_UNARY(H, H2, __hneg, __hneg2, -x) RG_UNARY(H, H2, __habs, __habs2, fabsf(x)) RG_UNARY(H, H2, hrcp, h2rcp, 1 / x) \
+  RG_OF(H, T) operator+(T a) { return a; }                                                                   \
+  RG_STEP(H, ++, 1) RG_STEP(H, --, -1)                                                                       \
   RG_OF(H, T) operator-(T a) { return __hneg(a); }                                                           \
   RG_OF(H2, H2) operator-(T a) { return __hneg2(a); }                                                        \
   RG_MATH(H, H2, sqrt) RG_MATH(H, H2, rsqrt) RG_MATH(H, H2, exp) RG_MATH(H, H2, exp2) RG_MATH(H, H2, exp10)  \
@@ -104,6 +116,12 @@
   RG_OF(H2, T) atomicAdd(T* address, H2 v) { return {atomicAdd(&address->x, v.x), atomicAdd(&address->y, v.y)}; }
 
 extern "C++" {
+// A conversion to one of these integers saturates, where one from float would wrap.
+template <class T, class = void> struct __rg_narrow {};
+template <class T> struct __rg_narrow<T, typename __rg_if<__is_integral(T) && sizeof(T) <= 2 && !__is_same(T, bool)>::type> {
+  static constexpr int highest = (1 << (8 * sizeof(T) - __is_signed(T))) - 1, lowest = __is_signed(T) ? -highest - 1 : 0;
+};
+
 RG_SIXTEEN_BITS(__half, __half2, _Float16, half)
 RG_SIXTEEN_BITS(__nv_bfloat16, __nv_bfloat162, __bf16, bfloat16)
 typedef __half half, __nv_half, nv_half;
@@ -115,6 +133,7 @@ typedef __nv_bfloat162 nv_bfloat162;
 #undef RG_OF
 #undef RG_ARITHMETIC
 #undef RG_COMPARISON
+#undef RG_STEP
 #undef RG_UNARY
 #undef RG_MATH
 #undef RG_PICK

@@ -17,7 +17,23 @@ template <class T> class shared_ptr;
 [[noreturn]] void __throw_out_of_range(const char*);
 int __constexpr_wmemcmp(const wchar_t*, const wchar_t*, size_t);
 
-// The elements are made by assignment to zeroed memory, and are not destroyed: a run frees what is left when it ends.
+// The front end lowers these: the first makes `value` at `place`, with no copy, and the second runs a destructor.
+template <class T> void __rg_construct(T* place, __remove_cv(T) value);
+template <class T> void __rg_destroy(T* place);
+template <class T> T&& __rg_move(T& item) { return static_cast<T&&>(item); }
+
+template <class T> RG_FUNCTION constexpr T min(initializer_list<T> items) {
+  T least = *items.begin();
+  for (size_t i = 1; i < items.size(); ++i) least = std::min(least, items.begin()[i]);
+  return least;
+}
+template <class T> RG_FUNCTION constexpr T max(initializer_list<T> items) {
+  T greatest = *items.begin();
+  for (size_t i = 1; i < items.size(); ++i) greatest = std::max(greatest, items.begin()[i]);
+  return greatest;
+}
+
+// It constructs, assigns, moves and destroys its elements, and grows, as that of GCC's library does.
 template <class T, class Allocator = void> class vector {
  public:
   using value_type = T;
@@ -27,21 +43,33 @@ template <class T, class Allocator = void> class vector {
 
   vector() {}
   explicit vector(size_t count) { resize(count); }
-  vector(size_t count, const T& value) { resize(count, value); }
-  template <class U> vector(U* first, U* last) { assign(first, last); }
-  vector(initializer_list<T> items) { assign(items.begin(), items.end()); }
-  vector(const vector& other) { assign(other.begin(), other.end()); }
-  vector(vector&& other) { swap(other); }
-  ~vector() { free(items_); }
+  vector(size_t count, const T& value) { reserve(count), append_copies(count, value); }
+  template <class U> vector(U* first, U* last) { reserve(last - first), append(first, last); }
+  vector(initializer_list<T> items) { reserve(items.size()), append(items.begin(), items.end()); }
+  vector(const vector& other) { reserve(other.size_), append(other.begin(), other.end()); }
+  vector(vector&& other) noexcept { swap(other); }
+  ~vector() { clear(), free(items_); }
 
-  vector& operator=(const vector& other) { return assign(other.begin(), other.end()), *this; }
-  vector& operator=(vector&& other) { return clear(), shrink_to_fit(), swap(other), *this; }
-  template <class U> void assign(U* first, U* last) {
-    reserve(last - first), size_ = last - first;
-    if constexpr (__is_same(const U, const T) && __is_trivially_copyable(T)) __rg_copy(items_, first, size_ * sizeof(T));
-    else for (size_t i = 0; i < size_; ++i) items_[i] = first[i];
+  vector& operator=(const vector& other) {
+    if (this != &other) assign(other.begin(), other.end());
+    return *this;
   }
-  void assign(size_t count, const T& value) { clear(), resize(count, value); }
+  vector& operator=(vector&& other) noexcept { return clear(), shrink_to_fit(), swap(other), *this; }
+  template <class U> void assign(U* first, U* last) {
+    const size_t count = last - first;
+    if (count > capacity_ || is_bytes) clear(), reserve(count);
+    truncate(count);
+    for (size_t i = 0; i < size_; ++i) items_[i] = first[i];
+    append(first + size_, last);
+  }
+  void assign(size_t count, const T& value) {
+    if (count > capacity_) {
+      vector fresh(count, value);
+      return swap(fresh);
+    }
+    for (size_t i = 0; i < size_ && i < count; ++i) items_[i] = value;
+    append_copies(count, value), truncate(count);
+  }
 
   size_t size() const { return size_; }
   size_t capacity() const { return capacity_; }
@@ -53,32 +81,42 @@ template <class T, class Allocator = void> class vector {
 #undef RG_BOTH
 
   void reserve(size_t count) {
-    if (count <= capacity_) return;
-    T* larger = (T*)malloc(count * sizeof(T));
-    __rg_copy(larger, items_, size_ * sizeof(T)), free(items_);
-    items_ = larger, capacity_ = count;
+    if (count > capacity_) move_to((T*)malloc(count * sizeof(T)), count);
   }
   void resize(size_t count) {
-    if constexpr (!__is_trivial(T)) return resize(count, T());
-    reserve(count);
-    if (count > size_) __rg_fill(items_ + size_, 0, (count - size_) * sizeof(T));
-    size_ = count;
+    if (count > capacity_) reserve(std::max(count, 2 * size_));
+    if constexpr (__is_trivial(T)) {
+      if (count > size_) __rg_fill(items_ + size_, 0, (count - size_) * sizeof(T)), size_ = count;
+    } else {
+      for (; size_ < count; ++size_) __rg_construct(items_ + size_, T());
+    }
+    truncate(count);
   }
   void resize(size_t count, const T& value) {
-    const T kept = value;  // it may lie in the memory that is given up
-    for (reserve(count); size_ < count; ++size_) items_[size_] = kept;
-    size_ = count;
+    if (count <= size_) return truncate(count);
+    if (count <= capacity_) {
+      const T kept = value;
+      return append_copies(count, kept);
+    }
+    const size_t capacity = std::max(count, 2 * size_);
+    T* const larger = (T*)malloc(capacity * sizeof(T));
+    for (size_t i = size_; i < count; ++i) __rg_construct(larger + i, value);
+    move_to(larger, capacity), size_ = count;
   }
-  void push_back(const T& value) {
-    const T kept = value;
-    if (size_ == capacity_) reserve(2 * size_ + 4);
-    items_[size_++] = kept;
+  // The new element comes first, as its arguments may lie in the memory that is given up.
+  template <class... Arguments> T& emplace_back(Arguments&&... arguments) {
+    const size_t capacity = size_ < capacity_ ? +capacity_ : size_ ? 2 * size_ : 1;
+    T* const items = size_ < capacity_ ? +items_ : (T*)malloc(capacity * sizeof(T));
+    __rg_construct(items + size_, T(static_cast<Arguments&&>(arguments)...));
+    if (size_ == capacity_) move_to(items, capacity);
+    return items_[size_++];
   }
-  template <class... Arguments> void emplace_back(Arguments... arguments) { push_back(T(arguments...)); }
-  void pop_back() { --size_; }
-  void clear() { size_ = 0; }
+  void push_back(const T& value) { emplace_back(value); }
+  void push_back(T&& value) { emplace_back(__rg_move(value)); }
+  void pop_back() { truncate(size_ - 1); }
+  void clear() { truncate(0); }
   void shrink_to_fit() {
-    if (!size_) free(items_), items_ = nullptr, capacity_ = 0;
+    if (size_ < capacity_) move_to(size_ ? (T*)malloc(size_ * sizeof(T)) : nullptr, size_);
   }
   void swap(vector& other) {
     T* const items = items_;
@@ -88,6 +126,34 @@ template <class T, class Allocator = void> class vector {
   }
 
  private:
+  static constexpr bool is_bytes = __is_trivially_copyable(T);
+
+  template <class U> void append(U* first, U* last) {
+    if constexpr (is_bytes && __is_same(const U, const T)) {
+      __rg_copy(items_ + size_, first, (last - first) * sizeof(T)), size_ += last - first;
+    } else {
+      for (; first != last; ++first) __rg_construct(items_ + size_++, T(*first));
+    }
+  }
+  void append_copies(size_t size, const T& value) {
+    for (; size_ < size; ++size_) __rg_construct(items_ + size_, value);
+  }
+  void truncate(size_t size) {
+    if constexpr (!__is_trivially_destructible(T)) for (size_t i = size; i < size_; ++i) __rg_destroy(items_ + i);
+    if (size < size_) size_ = size;
+  }
+  void move_to(T* items, size_t capacity) {
+    if constexpr (is_bytes) {
+      __rg_copy(items, items_, size_ * sizeof(T));
+    } else {
+      for (size_t i = 0; i < size_; ++i) {
+        if constexpr (__is_nothrow_constructible(T, T&&) || !__is_constructible(T, const T&)) __rg_construct(items + i, __rg_move(items_[i]));
+        else __rg_construct(items + i, static_cast<const T&>(items_[i]));
+        __rg_destroy(items_ + i);
+      }
+    }
+    free(items_), items_ = items, capacity_ = capacity;
+  }
   size_t checked(size_t i) const {
     if (i >= size_) __rg_fail("this index is past the end of the vector");
     return i;
@@ -119,12 +185,15 @@ template <class Array> unique_ptr<Array> make_unique(size_t count) { return uniq
 
 template <class T, class U> void fill(T* first, T* last, const U& value) { for (; first != last; ++first) *first = value; }
 template <class T, class N, class U> T* fill_n(T* first, N count, const U& value) { return fill(first, first + count, value), first + count; }
-template <class T, class U> void iota(T* first, T* last, U value) { for (; first != last; ++first) *first = value++; }
+template <class T, class U> void iota(T* first, T* last, U value) { for (; first != last; ++first) *first = value, ++value; }
 template <class T, class U, class Op> U* transform(T* first, T* last, U* out, Op op) {
   for (; first != last; ++first) *out++ = op(*first);
   return out;
 }
-template <class T, class U> U* copy(T* first, T* last, U* out) { return transform(first, last, out, [](const T& item) { return item; }); }
+template <class T, class U> U* copy(T* first, T* last, U* out) {
+  for (; first != last; ++first) *out++ = *first;
+  return out;
+}
 template <class T, class N, class U> U* copy_n(T* first, N count, U* out) { return copy(first, first + count, out); }
 template <class T, class Sum, class Op> Sum accumulate(T* first, T* last, Sum sum, Op op) {
   for (; first != last; ++first) sum = op(sum, *first);
@@ -139,8 +208,8 @@ template <class T, class U, class Sum> Sum inner_product(T* first, T* last, U* o
 }
 template <class T> void reverse(T* first, T* last) {
   for (; last - first > 1; ++first) {
-    const T kept = *--last;
-    *last = *first, *first = kept;
+    T kept = __rg_move(*first);
+    *first = __rg_move(*--last), *last = __rg_move(kept);
   }
 }
 template <class T> T* max_element(T* first, T* last) {

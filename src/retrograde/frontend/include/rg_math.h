@@ -35,19 +35,15 @@ template <class R, class... T> using __rg_promoted = typename __rg_if<(__is_arit
 #define RG_STD(name) namespace std { using ::name, ::name##f; }
 #define RG_TO_INTEGER(I, name) RG_UNARY_TO(I, I, name) RG_STD(name)
 
-RG_FUNCTION float pow(float x, int n);
-
 #define RG_STANDARD_1(name, ...) RG_UNARY_TO(float, double, name) RG_STD(name)
 #define RG_STANDARD_2(name, ...) RG_BINARY(name) RG_STD(name)
 #define RG_POSIX_1(name, ...) RG_UNARY_TO(float, double, name)
 #define RG_CUDA_1(name, ...) RG_UNARY_TO(float, double, name)
-#define RG_CUDA_2(name, ...) RG_BINARY(name)
+#define RG_CUDA_2(name, ...) extern "C" { RG_LIBRARY float name##f(float, float); RG_LIBRARY double name(double, double); }
 #include "../../include/math_table.h"
 
 RG_TO_INTEGER(int, ilogb) RG_TO_INTEGER(long, lrint) RG_TO_INTEGER(long, lround)
 RG_TO_INTEGER(long long, llrint) RG_TO_INTEGER(long long, llround)
-
-RG_FUNCTION float pow(float x, int n) { return powf(x, float(n)); }
 
 // Those with other parameters. `f` is the suffix of the name, and `T` the type.
 #define RG_OF_TYPE(T, f)                                                                                     \
@@ -66,7 +62,7 @@ RG_FUNCTION float pow(float x, int n) { return powf(x, float(n)); }
   extern "C" {                                                                                               \
   RG_FUNCTION T modf##f(T x, T* whole) {                                                                     \
     *whole = trunc##f(x);                                                                                    \
-    return isinf(x) ? copysign##f(0, x) : x - trunc##f(x);                                                   \
+    return isinf(x) ? copysign##f(0, x) : signbit(x) ? -(trunc##f(x) - x) : x - trunc##f(x); /* keeps -0 */  \
   }                                                                                                          \
   RG_FUNCTION T frexp##f(T x, int* exponent) {                                                               \
     *exponent = x == 0 || !isfinite(x) ? 0 : ilogb##f(x) + 1;                                                \
@@ -79,8 +75,10 @@ RG_FUNCTION float pow(float x, int n) { return powf(x, float(n)); }
     return remainder##f(x, y);                                                                               \
   }                                                                                                          \
   RG_FUNCTION T norm##f(int n, const T* p) {                                                                 \
-    T length = 0;                                                                                            \
-    for (int i = 0; i < n; ++i) length = p[i] == 0 ? length : hypot##f(length, p[i]);                        \
+    T length = 0; /* starts from the largest, as hypot is not smooth at (0, 0) */                            \
+    int largest = -1;                                                                                        \
+    for (int i = 0; i < n; ++i) if (fabs##f(p[i]) > length) length = fabs##f(p[i]), largest = i;             \
+    for (int i = 0; i < n; ++i) length = i == largest ? length : hypot##f(length, p[i]);                     \
     return length;                                                                                           \
   }                                                                                                          \
   RG_FUNCTION T rnorm##f(int n, const T* p) { return 1 / norm##f(n, p); }                                    \
@@ -93,11 +91,23 @@ template <class T, class U, class V>
 RG_FUNCTION __rg_promoted<double, T, U, V> fma(T a, U b, V c) { return fma(double(a), double(b), double(c)); }
 RG_FUNCTION float ldexp(float x, int n) { return ldexpf(x, n); }
 RG_FUNCTION float scalbn(float x, int n) { return scalbnf(x, n); }
+RG_FUNCTION float scalbln(float x, long n) { return scalblnf(x, n); }
 RG_FUNCTION float jn(int n, float x) { return jnf(n, x); }
 RG_FUNCTION float yn(int n, float x) { return ynf(n, x); }
 RG_FUNCTION float modf(float x, float* whole) { return modff(x, whole); }
 RG_FUNCTION float frexp(float x, int* exponent) { return frexpf(x, exponent); }
 RG_FUNCTION float remquo(float x, float y, int* quotient) { return remquof(x, y, quotient); }
+template <class T, class U>
+RG_FUNCTION __rg_promoted<double, T, U> remquo(T x, U y, int* quotient) { return remquo(double(x), double(y), quotient); }
+#define RG_OF_INTEGER(R) template <class T, typename __rg_if<__is_integral(T), int>::type = 0> RG_FUNCTION R
+RG_OF_INTEGER(double) ldexp(T x, int n) { return ldexp(double(x), n); }
+RG_OF_INTEGER(double) scalbn(T x, int n) { return scalbn(double(x), n); }
+RG_OF_INTEGER(double) scalbln(T x, long n) { return scalbln(double(x), n); }
+RG_OF_INTEGER(double) frexp(T x, int* exponent) { return frexp(double(x), exponent); }
+RG_OF_INTEGER(bool) isnan(T) { return false; }
+RG_OF_INTEGER(bool) isinf(T) { return false; }
+RG_OF_INTEGER(bool) isfinite(T) { return true; }
+RG_OF_INTEGER(bool) signbit(T x) { return x < 0; }
 RG_FUNCTION void sincos(float x, float* s, float* c) { sincosf(x, s, c); }
 RG_FUNCTION void sincospi(float x, float* s, float* c) { sincospif(x, s, c); }
 RG_FUNCTION double min(float a, double b) { return fmin(double(a), b); }
@@ -181,15 +191,20 @@ RG_FUNCTION double __hiloint2double(int high, int low) {
 #undef RG_TO_INTEGER
 #undef RG_BINARY
 #undef RG_OF_TYPE
+#undef RG_OF_INTEGER
 #undef RG_INTEGERS
 #undef RG_ROUNDED
 #undef RG_CONVERSIONS
 
-// These return by value, which spares a choice between addresses. The guards keep libc++'s out.
+// The guards keep libc++'s out, which are slow to parse and hold more than a device can run.
 #define _LIBCPP___ALGORITHM_MIN_H
 #define _LIBCPP___ALGORITHM_MAX_H
 namespace std {
-template <class T> RG_FUNCTION constexpr T min(const T& a, const T& b) { return b < a ? b : a; }
-template <class T> RG_FUNCTION constexpr T max(const T& a, const T& b) { return a < b ? b : a; }
-template <class T> RG_FUNCTION constexpr T clamp(const T& x, const T& low, const T& high) { return x < low ? low : high < x ? high : x; }
+template <class T> RG_FUNCTION constexpr const T& min(const T& a, const T& b) { return b < a ? b : a; }
+template <class T> RG_FUNCTION constexpr const T& max(const T& a, const T& b) { return a < b ? b : a; }
+template <class T, class Less> RG_FUNCTION constexpr const T& min(const T& a, const T& b, Less less) { return less(b, a) ? b : a; }
+template <class T, class Less> RG_FUNCTION constexpr const T& max(const T& a, const T& b, Less less) { return less(a, b) ? b : a; }
+template <class T> RG_FUNCTION constexpr const T& clamp(const T& x, const T& low, const T& high) {
+  return std::min(std::max(x, low), high);
+}
 }

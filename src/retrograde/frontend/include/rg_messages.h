@@ -23,11 +23,20 @@ class string {
   const char* text_;
 };
 inline string operator+(string a, const string& b) { return a += b; }
-inline string to_string(long long number) {
+inline string __rg_digits(unsigned long long number, int least = 1) {
   char* text = (char*)malloc(24) + 23;
-  for (long long rest = number; rest || !*text; rest /= 10) *--text = '0' + (rest < 0 ? -(rest % 10) : rest % 10);
-  if (number < 0) *--text = '-';
+  for (; number || least > 0; number /= 10, --least) *--text = '0' + number % 10;
   return text;
+}
+template <class T> __rg_promoted<string, T> to_string(T number) {
+  const string sign = signbit(number) ? (const char*)"-" : "";
+  if constexpr (__is_integral(T)) {
+    return sign + __rg_digits(number < 0 ? 0ull - number : number);
+  } else {
+    if (!isfinite(number)) return sign + (isnan(number) ? "nan" : "inf");
+    const double size = fabs(double(number)), millionths = rint(1e6 * (size - trunc(size)));
+    return sign + __rg_digits(trunc(size) + (millionths == 1e6)) + "." + __rg_digits(fmod(millionths, 1e6), 6);
+  }
 }
 
 struct exception { const char* what() const; };
@@ -68,7 +77,11 @@ inline __rg_precision setprecision(int digits) { return {digits}; }
 class ostringstream {
  public:
   ostringstream& operator<<(const string& text) { return text_ += text, *this; }
-  ostringstream& operator<<(long long number) { return *this << to_string(number); }
+  ostringstream& operator<<(char letter) {
+    const char text[] = {letter, 0};
+    return *this << string(text);
+  }
+  template <class T> __rg_promoted<ostringstream&, T> operator<<(T number) { return *this << to_string(number); }
   string str() const { return text_; }
 
  private:

@@ -13,8 +13,12 @@
 #define C10_WARP_SIZE 32
 #define C10_LAUNCH_BOUNDS_1(...)
 #define C10_LAUNCH_BOUNDS_2(...)
-#define CUDA_KERNEL_ASSERT assert
-#define CUDA_KERNEL_LOOP_TYPE(i, n, T) for (T i = T(blockIdx.x) * blockDim.x + threadIdx.x; i < (n); i += blockDim.x * gridDim.x)
+#define CUDA_KERNEL_ASSERT(condition) \
+  if (!(condition)) { ::printf("%s:%d: assertion failed: %s\n", __FILE__, __LINE__, #condition), ::__trap(); }
+// The count is hidden, so the body may change `i`.
+#define CUDA_KERNEL_LOOP_TYPE(i, n, T) \
+  for (int64_t __rg_index = int64_t(blockIdx.x) * blockDim.x + threadIdx.x; __rg_index < (n); __rg_index += blockDim.x * gridDim.x) \
+    if (T i = __rg_index; false) {} else
 #define CUDA_KERNEL_LOOP(i, n) CUDA_KERNEL_LOOP_TYPE(i, n, int)
 
 void pytorch_host_code();
@@ -40,12 +44,15 @@ void pytorch_host_code();
   RG_MIXED(H, op, float, float) RG_MIXED(H, op, double, double) RG_MIXED(H, op, int, H) RG_MIXED(H, op, long, H) \
   RG_FUNCTION H& operator op##=(H& a, H b) { return a = a op b; }
 
-#define RG_SIXTEEN_BITS(H, Cuda, S, largest, smallest, step)                            \
+#define RG_SIXTEEN_BITS(H, Cuda, S, is_half)                                            \
   namespace c10 {                                                                       \
   struct RG_LAYOUT(scalar) H {                                                          \
     S __x;                                                                              \
+    struct from_bits_t {};                                                              \
+    static RG_FUNCTION constexpr from_bits_t from_bits() { return {}; }                 \
     H() = default;                                                                      \
     RG_FUNCTION constexpr H(float x) : __x(S(x)) {}                                     \
+    RG_FUNCTION H(unsigned short bits, from_bits_t) : __x(__rg_bitcast<S>(bits)) {}     \
     RG_FUNCTION H(const Cuda& h) : __x(h.__x) {}                                        \
     RG_FUNCTION constexpr operator float() const { return __x; }                        \
     RG_FUNCTION operator Cuda() const { return __x; }                                   \
@@ -53,22 +60,15 @@ void pytorch_host_code();
   RG_OPERATOR(H, +) RG_OPERATOR(H, -) RG_OPERATOR(H, *) RG_OPERATOR(H, /)               \
   RG_FUNCTION H operator-(H a) { return -float(a); }                                    \
   }                                                                                     \
-  template <> struct std::numeric_limits<c10::H> {                                      \
-    static constexpr bool is_specialized = true, is_integer = false, has_infinity = true; \
-    static constexpr c10::H max() { return largest; }                                   \
-    static constexpr c10::H lowest() { return -largest; }                               \
-    static constexpr c10::H min() { return smallest; }                                  \
-    static constexpr c10::H epsilon() { return step; }                                  \
-    static constexpr c10::H infinity() { return INFINITY; }                             \
+  template <> struct std::numeric_limits<c10::H> : __rg_limits<c10::H, is_half> {       \
+    static constexpr bool is_iec559 = is_half;                                          \
   };                                                                                    \
-  template <> struct __rg_wider<c10::H> { using type = float; };                        \
   template <class = void> RG_FUNCTION c10::H atomicAdd(c10::H* address, c10::H value) { \
     return float(__rg_any::atomicAdd(&address->__x, value.__x));                        \
   }
 
-template <class T> struct __rg_wider { using type = T; };
-RG_SIXTEEN_BITS(Half, __half, _Float16, 65504.0f, 0x1p-14f, 0x1p-10f)
-RG_SIXTEEN_BITS(BFloat16, __nv_bfloat16, __bf16, 0x1.fep127f, 0x1p-126f, 0x1p-7f)
+RG_SIXTEEN_BITS(Half, __half, _Float16, true)
+RG_SIXTEEN_BITS(BFloat16, __nv_bfloat16, __bf16, false)
 #undef RG_MIXED
 #undef RG_OPERATOR
 #undef RG_SIXTEEN_BITS
@@ -76,15 +76,39 @@ RG_SIXTEEN_BITS(BFloat16, __nv_bfloat16, __bf16, 0x1.fep127f, 0x1p-126f, 0x1p-7f
 namespace c10 {
 template <class T> class optional;
 template <class T> class ArrayRef;
-namespace cuda::compat { using namespace ::std; using ::max, ::min, ::normcdf, ::rsqrt, ::sincos; }
+namespace cuda::compat {
+using namespace ::std;
+using ::normcdf, ::rsqrt, ::sincos;
+// Unlike the C++ library's, these keep a float a float beside an integer.
+#define RG_BINARY(name, in_c)                                                                                 \
+  RG_FUNCTION float name(float x, float y) { return ::in_c##f(x, y); }                                        \
+  RG_FUNCTION double name(double x, double y) { return ::in_c(x, y); }                                        \
+  template <class T, class U, class = enable_if_t<is_same_v<T, double> != is_same_v<U, double>>>              \
+  RG_FUNCTION double name(T x, U y) { return ::in_c(double(x), double(y)); }
+RG_BINARY(pow, pow) RG_BINARY(copysign, copysign) RG_BINARY(min, fmin) RG_BINARY(max, fmax)
+#undef RG_BINARY
+}
 }
 
 namespace at {
 
 using namespace c10;
 struct Tensor { virtual ~Tensor(); };
-template <class T> using opmath_type = typename __rg_wider<T>::type;
-template <class T, bool on_cuda> using acc_type = std::conditional_t<std::is_integral_v<T>, int64_t, opmath_type<T>>;
+template <class T> struct OpMathType { using type = T; };
+template <> struct OpMathType<Half> { using type = float; };
+template <> struct OpMathType<BFloat16> { using type = float; };
+template <> struct OpMathType<complex<Half>> { using type = complex<float>; };
+template <class T> using opmath_type = typename OpMathType<T>::type;
+
+template <class T, bool on_cuda> struct AccumulateType {
+  using type = std::conditional_t<std::is_integral_v<T> && !std::is_same_v<T, bool>, int64_t, opmath_type<T>>;
+};
+template <> struct AccumulateType<__half, true> { using type = float; };
+template <> struct AccumulateType<__nv_bfloat16, true> { using type = float; };  // what a 16-bit array picks for BFloat16
+template <> struct AccumulateType<float, false> { using type = double; };
+template <> struct AccumulateType<complex<float>, false> { using type = complex<double>; };
+template <class T, bool on_cuda> using acc_type = typename AccumulateType<T, on_cuda>::type;
+
 template <class T> struct DefaultPtrTraits { using PtrType = T*; };
 template <class T> struct RestrictPtrTraits { using PtrType = T* __restrict__; };
 

@@ -1,0 +1,48 @@
+"""Turns a load through a choice of addresses, as `std::max` returns, into a choice of loads.
+
+    p = a < b ? &b : &a; ...; *p    becomes    c = a < b; ...; c ? b : a
+
+Otherwise `a` and `b` would have to live in memory, and an array would be read at an index that the data decide.
+"""
+
+from __future__ import annotations
+
+from retrograde.ir.builder import Builder, rebuild
+from retrograde.ir.core import Op, Region, Value, remove, used_in
+from retrograde.ir.ops import If, Load
+from retrograde.ir.types import POINTER
+
+_MOST_ADDRESSES = 64  # choices of choices can multiply
+
+
+def load_before_choosing(body: Region) -> None:
+    addresses: dict[Value, int] = {}  # how many each choice is between
+    for op in body.find(If):
+        if [value.type for value in op.results] == [POINTER] and not any(arm.ops for arm in op.regions):
+            count = sum(addresses.get(arm.yields[0], 1) for arm in op.regions)
+            if count <= _MOST_ADDRESSES:
+                addresses[op.result] = count
+    if not addresses:
+        return
+
+    def load_from(b: Builder, address: Value, load: Load) -> Op:
+        if address not in addresses:
+            return b.add(load.clone({load.operands[0]: address}))
+        assert address.op
+        arms = []
+        for arm in address.op.regions:
+            with b.inside() as region:
+                region.yields = [load_from(b, arm.yields[0], load).result]
+            arms.append(region)
+        return b.add(If(address.op.operands[0], *arms))
+
+    for b, op in rebuild(body):
+        if isinstance(op, Load) and op.operands[0] in addresses:
+            choice = load_from(b, op.operands[0], op)
+            choice.results.clear()
+            choice.add_result(op.result)
+        else:
+            b.add(op)
+    while unused := addresses.keys() - {*used_in(body.ops), *body.yields}:
+        remove(body, {address.op for address in unused})
+        addresses = {address: count for address, count in addresses.items() if address not in unused}
