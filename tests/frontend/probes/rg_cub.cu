@@ -1,0 +1,43 @@
+#include <cub/block/block_reduce.cuh>
+#include <cub/block/block_scan.cuh>
+#include <cub/warp/warp_reduce.cuh>
+#include <cub/warp/warp_scan.cuh>
+#define RANK int(threadIdx.x)
+using Pair = cub::KeyValuePair<int, float>;
+struct Last { __device__ int operator()(int, int b) const { return b; } };
+
+// A collective, on storage of its own.
+template <class Collective, int Groups = 1> __device__ Collective on_storage() {
+  __shared__ typename Collective::TempStorage storage[Groups];
+  __syncthreads();
+  return Collective(storage[RANK * Groups / 64]);
+}
+// Only the first thread of each group has a reduction's result.
+template <class T> __device__ T in_first(int width, T total) { return RANK % width ? T() : total; }
+// Probes
+type Pair()
+type cub::KeyValuePair<char, double>()
+// @pick: ArgMax, ArgMin
+// @other: Pair(1,f), Pair(9,f), Pair(1,f2), Pair(1,NAN)
+{ Pair a(i, f), b = @other, picked = cub::@pick()(a, b); return make_float2(picked.key, picked.value); }
+// @by: BLOCK_REDUCE_WARP_REDUCTIONS, BLOCK_REDUCE_RAKING
+in_first(64, on_storage<cub::BlockReduce<float, 64, cub::@by>>().Sum(RANK * f))
+in_first(64, on_storage<cub::BlockReduce<int, 64, cub::@by>>().Sum(RANK * f))
+in_first(64, on_storage<cub::BlockReduce<int, 64, cub::@by>>().Sum(RANK, 41))
+in_first(64, on_storage<cub::BlockReduce<int, 64, cub::@by>>().Reduce(RANK, Last(), 41))
+{ int items[] = {RANK, i}; return in_first(64, on_storage<cub::BlockReduce<int, 64>>().Sum(items)); }
+// @N: 32, 8
+in_first(@N, on_storage<cub::WarpReduce<int, @N>, 64 / @N>().Sum(RANK))
+in_first(@N, on_storage<cub::WarpReduce<int, @N>, 64 / @N>().Reduce(RANK, Last(), 5))
+// @scan: InclusiveSum, ExclusiveSum
+{ int sum; on_storage<cub::WarpScan<int, @N>, 64 / @N>().@scan(RANK, sum); return sum; }
+{ int last; on_storage<cub::WarpScan<int, @N>, 64 / @N>().InclusiveScan(RANK, last, Last()); return last; }
+{ int sum, total; on_storage<cub::BlockScan<int, 64>>().@scan(RANK, sum, total); return make_int2(sum, total); }
+{ int sum = RANK; on_storage<cub::BlockScan<int, 64>>().@scan(sum, sum); return sum; }
+// A caller may give dynamic shared memory of the real size, so ours must fit in it.
+// @Collective: BlockReduce, BlockScan
+sizeof(cub::@Collective<double, 96>::TempStorage) >= 3 * sizeof(double)
+// CUB 3 has dropped these names for cuda::std::plus<>, cuda::maximum<> and cuda::minimum<>.
+// Not compared: Sum Max Min
+// The stand-in's own.
+// Not compared: Base
