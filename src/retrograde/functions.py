@@ -183,6 +183,7 @@ class Library:
     def __init__(self, source: Source, fast_math: bool) -> None:
         self.source, self.fast_math = source, fast_math
         self.settings: dict[str, Setting] = {}
+        self.before_setting: set[Callable[[], None]] = set()  # each waits for calls that have yet to read `settings`
         self._functions: dict[str, Function] = {}
 
     def at(self, architecture: int) -> Library:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -26,6 +28,8 @@ from retrograde.runtime.device import CPU
 from retrograde.runtime.foreign_arrays import dlpack_place
 
 __all__ = ["function"]
+
+_this_thread = threading.local()
 
 
 def function(
@@ -61,11 +65,25 @@ def function(
         step = _Step(form, flat.layout, tuple(flat.integers), tuple(map(float.hex, flat.floats)))
         results = _differentiable(step, *_vary_alike(arrays, arrays))
         if form.function.signature.variables:
-            jax.block_until_ready(results)  # it must read them before the caller can set them again
+            _this_thread.has_called = True
+            target.library.before_setting.add(_wait_for_calls)
+            jax.block_until_ready(results)  # a kernel's launch may change them too
         return flat.arrange(results)
 
     call.__name__ = call.__qualname__ = target.name
     return call
+
+
+def _wait_for_calls() -> None:
+    """JAX runs calls later, and under a transformation their results are out of our reach, so this waits for all.
+
+    Not in a thread that makes no calls, as that may be running a callback of the very work that it would wait for.
+    """
+    if not hasattr(_this_thread, "has_called"):
+        return
+    for array in jax.live_arrays():
+        with contextlib.suppress(jax.errors.JaxRuntimeError):  # that is for whoever uses the array
+            array.block_until_ready()
 
 
 class _Step(NamedTuple):

@@ -127,6 +127,8 @@ class Module:
             raise Error(f"{source.path} has no __constant__ or __device__ variable {name!r} that can be set{advice}")
         (variable,) = matches
         data = encode(variable.name, variable.type, value)
+        for wait in self._rg_library.before_setting:
+            wait()
         before = settings[variable.name].data if variable.name in settings else variable.initial
         settings[variable.name] = Setting(data + before[len(data) :])
 

@@ -98,3 +98,20 @@ def test_shard_map_sums_the_gradient_of_a_shared_input(source, device):
     environment = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
     output = subprocess.check_output([sys.executable, "-c", SHARDED, source, device], env=environment, text=True)
     assert output.split() == ["2" if device == "cpu" else str(min(2, jax.device_count())), "True"]
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit, jax.vmap])
+def test_setting_a_variable_waits_for_calls_that_have_yet_to_run(transform):
+    module = rg.compile("__constant__ float c; __global__ void k(float* y, const float* x) { *y = c * *x * *x; }")
+    k = transform(rg.jax.function(module.k, outputs={"y": lambda a: a.x.shape}, launch=lambda a: (1, 1)))
+    late_one = jax.jit(lambda ones: (ones @ ones).max() / len(ones))
+
+    def loss(x):
+        module["c"] = 2.0
+        first = k(x * late_one(jnp.ones((1024, 1024))))
+        module["c"] = 5.0
+        second = k(x)
+        module["c"] = 100.0
+        return (first + second).sum()
+
+    assert [jax.grad(loss)(jnp.ones((1, 1))).item() for _ in range(3)] == [14] * 3

@@ -72,6 +72,7 @@ TRACERS = {
     "make_fx": lambda f, inputs: make_fx(f)(*inputs),
     "make_fx before dispatch": lambda f, inputs: make_fx(f, pre_dispatch=True)(*inputs),
     "make_fx with symbols": lambda f, inputs: make_fx(f, tracing_mode="symbolic")(*inputs),
+    "functionalize": lambda f, inputs: make_fx(torch.func.functionalize(f))(*inputs),
     "export": lambda f, inputs: torch.export.export(f, inputs).module(),
     "strict export": lambda f, inputs: torch.export.export(f, inputs, strict=True).module(),
     "jit.trace": saved_and_loaded,
@@ -179,11 +180,12 @@ def test_higher_orders_read_them_too(module, device):
     cubic, (x,) = rg.elementwise(module.cubic), draw(device, 3)
     module["gain"], module["shift"] = 2.0, (0.0, 3.0)
     value, (slope,) = cubic(x), cubic.pullback(torch.ones_like(x), x)
+    _, along = torch.func.linearize(cubic, x.detach())
     _, pull_back = torch.func.vjp(torch.func.vmap(cubic), x)
     module["gain"] = 100.0
     (first,) = torch.autograd.grad(value.sum(), x, create_graph=True)
     module["shift"] = (0.0, 100.0)
-    for each in first, pull_back(torch.ones_like(x))[0]:
+    for each in first, pull_back(torch.ones_like(x))[0], along(torch.ones_like(x)):
         torch.testing.assert_close(each, 6 * x**2 + 6 * x)
     for each in first, slope:
         torch.testing.assert_close(torch.autograd.grad(each.sum(), x)[0], 12 * x + 6)

@@ -7,9 +7,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import _disable_current_modes
 
-from retrograde.elementwise.dispatch import evaluate, library, listed, unpack
-from retrograde.elementwise.operands import are_plain
+from retrograde.elementwise.dispatch import compute, copy_variables, dispatch, library, listed, unpack
+from retrograde.elementwise.operands import are_plain, is_plain_tensor
 from retrograde.elementwise.operator import Need, Operator
 from retrograde.errors import ArgumentError
 from retrograde.frameworks.batching import one_by_one
@@ -18,9 +20,21 @@ from retrograde.frameworks.registration import is_tracked, register_derivatives
 
 def apply(operator: Operator, need: Need, variables: Tensor | None, values: Sequence[Any]) -> tuple[Any, ...]:
     """A plain eager call skips the dispatcher. A traced one meets autograd within it, so that the graph does too."""
-    if torch._C._are_functorch_transforms_active() or (are_plain(values) and is_tracked(values)):
-        return _record(operator, need, variables, values)
-    return evaluate(operator, need, variables, values)
+    if are_plain((*values, variables)):
+        if is_tracked(values):
+            return _record(operator, need, variables, values, _EagerValue)
+        return compute(operator, need, variables, values)
+    if variables is None and _is_linearizing(values):
+        with _disable_current_modes():
+            variables = copy_variables(operator, need, values)
+    return dispatch(operator, need, variables, values)
+
+
+def _is_linearizing(values: Sequence[Any]) -> bool:
+    """`torch.func.linearize` traces real dual tensors, and runs the forward pass only when its result is first used."""
+    if forward_ad._current_level < 0 or torch._C._are_functorch_transforms_active():
+        return False
+    return all(is_plain_tensor(type(value)) for value in values if isinstance(value, Tensor))
 
 
 def store(function: str, result: Any, out: Any) -> Any:
@@ -37,8 +51,11 @@ def store(function: str, result: Any, out: Any) -> Any:
     return out.copy_(result)
 
 
-def _record(operator: Operator, need: Need, variables: Tensor | None, values: Sequence[Any]) -> tuple[Any, ...]:
-    *results, copy = (Value if need is None else Pullback).apply(operator, need, variables, *values)  # type: ignore[no-untyped-call]
+def _record(
+    operator: Operator, need: Need, variables: Tensor | None, values: Sequence[Any], value: Any
+) -> tuple[Any, ...]:
+    function: Any = value if need is None else Pullback
+    *results, copy = function.apply(operator, need, variables, *values)
     return *results, copy if variables is None else variables
 
 
@@ -77,7 +94,8 @@ class _Call(torch.autograd.Function):
 
     @staticmethod
     def forward(operator: Operator, need: Need, variables: Tensor | None, *values: Any) -> tuple[Any, ...]:
-        *results, read = evaluate(operator, need, variables, values)
+        run = compute if are_plain((*values, variables)) else dispatch
+        *results, read = run(operator, need, variables, values)
         return *results, read if variables is None else None
 
     @staticmethod
@@ -112,6 +130,18 @@ class Value(_Call):
         return one_by_one(Value.apply, info.batch_size, axes, arguments)
 
 
+class _EagerValue(torch.autograd.Function):
+    """`Value` in the form that torch.func does not take, whose calls are quicker."""
+
+    backward, jvp = staticmethod(Value.backward), staticmethod(Value.jvp)
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> tuple[Any, ...]:
+        output = Value.forward(*inputs)
+        Value.setup_context(ctx, inputs, output)
+        return output
+
+
 class Pullback(_Call):
     @staticmethod
     def backward(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
@@ -142,7 +172,7 @@ class Pullback(_Call):
 
 
 def _record_operator(*arguments: Any) -> list[Tensor]:
-    return listed(_record(*unpack(*arguments)), arguments[-1])
+    return listed(_record(*unpack(*arguments), Value), arguments[-1])
 
 
 register_derivatives(library, "elementwise", _record_operator)

@@ -91,7 +91,7 @@ class Call:
                 addresses.append(array.address)
         stream = leader.stream()
         if variables:
-            if (variables.nbytes, variables.device) != (self._variable_bytes, self._device) and arguments[self._leader]:
+            if (variables.nbytes, variables.device) != (self._variable_bytes, self._device):
                 raise ArgumentError(f"this is no copy of the function's variables: {describe(variables)}")
             arguments += [variables.address + offset for offset in self._offsets]
         elif self._offsets:

@@ -14,28 +14,31 @@ from torch import Tensor
 from torch._compile import _disable_dynamo
 
 from retrograde.elementwise.layout import Layout, memory_order
-from retrograde.elementwise.operands import are_plain
 from retrograde.elementwise.operator import Need, Operator, find_operator
 from retrograde.errors import ArgumentError
 from retrograde.runtime.torch_arrays import DTYPES, TorchArray
 from retrograde.variables import copy_settings, lay_out
 
 
-def evaluate(operator: Operator, need: Need, variables: Tensor | None, values: Sequence[Any]) -> tuple[Any, ...]:
-    """Unseen by autograd, unless it goes through the dispatcher."""
-    if are_plain((*values, variables)):
-        return _compute(operator, need, variables, values)
+def dispatch(operator: Operator, need: Need, variables: Tensor | None, values: Sequence[Any]) -> tuple[Any, ...]:
     dtypes = operator._outline(need, values)[1]
     results = torch.ops.retrograde.elementwise(operator._key, *_pack(values), [*map(int, need or ())], variables)
     return *[dtype and results.pop(0) for dtype in dtypes], results[0] if results else variables
 
 
-def _compute(operator: Operator, need: Need, variables: Tensor | None, values: Sequence[Any]) -> tuple[Any, ...]:
-    if variables is None and operator._function.may_read_variables:
-        function = operator._outline(need, values)[0]
-        if size := lay_out(function.signature.variables)[1]:
-            variables = torch.empty(size, dtype=torch.uint8, device=_device(values))
-            copy_settings(function.signature.variables, function.settings(), TorchArray(variables))
+def copy_variables(operator: Operator, need: Need, values: Sequence[Any]) -> Tensor | None:
+    """None if the call reads none."""
+    function = operator._outline(need, values)[0] if operator._function.may_read_variables else None
+    if function is None or not function.signature.variables:
+        return None
+    copy = torch.zeros(lay_out(function.signature.variables)[1], dtype=torch.uint8, device=_device(values))
+    copy_settings(function.signature.variables, function.settings(), TorchArray(copy))
+    return copy
+
+
+def compute(operator: Operator, need: Need, variables: Tensor | None, values: Sequence[Any]) -> tuple[Any, ...]:
+    if variables is None:
+        variables = copy_variables(operator, need, values)
     copy = None if variables is None else TorchArray(variables)
     if need is None:
         return operator._value(values, None, copy), variables
@@ -91,7 +94,7 @@ def listed(results: Sequence[Tensor | None], given_variables: Tensor | None) -> 
 
 
 def _real(*arguments: Any) -> list[Tensor]:
-    return listed(_compute(*unpack(*arguments)), arguments[-1])
+    return listed(compute(*unpack(*arguments)), arguments[-1])
 
 
 def _fake(*arguments: Any) -> list[Tensor]:

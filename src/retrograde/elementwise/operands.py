@@ -33,22 +33,25 @@ def is_followed(values: Sequence[Any]) -> bool:
     if forward_ad is None:
         return False
     torch = sys.modules["torch"]
-    if torch.compiler.is_dynamo_compiling() or is_traced(torch._C) or forward_ad._current_level >= 0:
+    if torch.compiler.is_dynamo_compiling() or is_traced(torch._C):
         return any(isinstance(value, torch.Tensor) for value in values)
     tensor = torch.Tensor
     for value in values:
-        if type(value) is tensor or is_plain_tensor(type(value)):
+        kind: Any = type(value)
+        if kind is tensor or is_plain_tensor(kind):
             if value.requires_grad and torch.is_grad_enabled():
                 return True
         elif isinstance(value, tensor):
             return True
-    return False
+    return forward_ad._current_level >= 0 and any(
+        isinstance(value, tensor) and forward_ad.unpack_dual(value).tangent is not None for value in values
+    )
 
 
 def are_plain(values: Sequence[Any]) -> bool:
     """Whether these may be used behind the back of PyTorch, which must be loaded, but for its autograd."""
     torch = sys.modules["torch"]
-    kinds = [type(value) for value in values if isinstance(value, torch.Tensor)]
+    kinds: list[Any] = [type(value) for value in values if isinstance(value, torch.Tensor)]
     return not kinds or (all(map(is_plain_tensor, kinds)) and not is_traced(torch._C))
 
 

@@ -42,6 +42,9 @@ class Operator:
     def __repr__(self) -> str:
         return f"<retrograde elementwise operator {self._name}>"
 
+    def __deepcopy__(self, _: object) -> Operator:
+        return self  # it holds no state, and a model that has one must be copyable
+
     def __call__(self, /, *operands: Any, out: Any = None) -> Any:
         """The function's value at each position. It is written to `out` if given, which may be exactly an operand."""
         if not is_followed(operands if out is None else (*operands, out)):

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._functorch.pyfunctorch import FunctionalizeInterpreter, retrieve_current_functorch_interpreter
+from torch._subclasses.functional_tensor import FunctorchFunctionalizeAPI
 from torch.autograd import forward_ad
 
 
@@ -14,7 +16,8 @@ def is_tracked(values: Sequence[Any]) -> bool:
     tensors = [value for value in values if isinstance(value, torch.Tensor)]
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         return True
-    return forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(t).tangent is not None for t in tensors)
+    unpack: Any = forward_ad.unpack_dual
+    return forward_ad._current_level >= 0 and any(unpack(tensor).tangent is not None for tensor in tensors)
 
 
 def register_derivatives(library: Any, name: str, record: Callable[..., list[torch.Tensor]]) -> None:
@@ -30,5 +33,14 @@ def register_derivatives(library: Any, name: str, record: Callable[..., list[tor
         with torch._C._AutoDispatchBelowAutograd():
             return operator(*arguments)
 
+    def transform(*arguments: Any) -> Any:
+        interpreter = retrieve_current_functorch_interpreter()
+        if not isinstance(interpreter, FunctionalizeInterpreter):  # the one transform that takes no autograd.Function
+            return record(*arguments)
+        level: Any = FunctorchFunctionalizeAPI(interpreter)
+        unwrapped = level.unwrap_tensors(arguments)
+        with level.redispatch_to_next():
+            return level.wrap_tensors(operator(*unwrapped))
+
     library.impl(name, differentiate, "Autograd")
-    library.impl(name, record, "FuncTorchDynamicLayerFrontMode")
+    library.impl(name, transform, "FuncTorchDynamicLayerFrontMode")

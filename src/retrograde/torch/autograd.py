@@ -45,8 +45,6 @@ def apply(call: Call, tensors: Sequence[Tensor]) -> Any:
         if torch.is_grad_enabled() and _native._any_requires_grad(*tensors):
             return _Eager.apply(call, *tensors)  # type: ignore[no-untyped-call]
         return prepare(call, tensors).forward(tensors)
-    if _native._are_functorch_transforms_active() or forward_ad._current_level >= 0:
-        return _Transformable.apply(call, *tensors)  # type: ignore[no-untyped-call]
     return torch.ops.retrograde.launch(*call, tensors)
 
 
