@@ -29,6 +29,12 @@ def test_encodings_and_line_ends(encoding, newline, comment, tmp_path):
     assert rg.load(folder / "main.cu", include_dirs=[folder / "include"]).f(2.0) == 6
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
+def test_a_short_file_of_greek_names(encoding, tmp_path):
+    (tmp_path / "f.cu").write_text("__device__ float f(float Δt, float θ, float λ) { return Δt*θ+λ; }", encoding)
+    assert rg.load(tmp_path / "f.cu").f(2.0, 3.0, 1.0) == 7
+
+
 def test_a_column_counts_characters():
     with pytest.raises(rg.SourceError) as caught:
         rg.compile("__device__ int f() { /* größe */ return nothing; }").f()

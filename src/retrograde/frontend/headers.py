@@ -87,12 +87,12 @@ _DEFINED = re.compile(r"#[ \t]*define[ \t]+(\w+)")
 _SPACED_LAUNCH = re.compile(r"<<[ \t]+<(?=[^;]*?>>[ \t]*>)|>>[ \t]+>(?=\s*\()")
 _SPECIAL_REGISTER = re.compile(r'("mov\.\w+\s+%\d+\s*,\s*%)(?=[a-z])')
 
-_HALF_A_CHARACTER = re.compile(r"(//.*[\x80-\u2e7f\uff61-\uff9f])\\$", re.MULTILINE)
+_HALF_A_CHARACTER = re.compile(r"(//(?=.*\ufffd).*[^\0-\x7f])\\$", re.MULTILINE)
 
 
 def _for_clang(text: str) -> str:
     """Mend what nvcc takes and clang does not: the `<< <` that editors make, and PTX's `%laneid` with one `%`."""
-    if not text.isascii():  # a comment's last byte in a two-byte code page, which must not take the next line in
+    if "\ufffd" in text:  # a comment's last byte in a two-byte code page, which must not take the next line in
         text = _HALF_A_CHARACTER.sub(r"\1", text)
     if re.search(r"<<[ \t]+<", text):
         text = _SPACED_LAUNCH.sub(lambda match: (match[0][0] * 3).ljust(len(match[0])), text)
