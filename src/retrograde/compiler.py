@@ -14,6 +14,7 @@ from retrograde.autodiff.formulas import differentiable_operands
 from retrograde.autodiff.forward import push_forward
 from retrograde.autodiff.partials import in_double
 from retrograde.autodiff.refusals import refuse_obstacles, refuse_the_undifferentiable
+from retrograde.autodiff.ties import break_ties
 from retrograde.emit.cuda import device_function
 from retrograde.emit.host import program
 from retrograde.ir.builder import Builder
@@ -135,6 +136,7 @@ def _launch(entry: Entry) -> Launch:
             tangent.name = f"d_{tangent.name}"
         end = len(launch.params) - len(entry.variables)
         launch.params[end:end] = tangents.values()
+        break_ties(launch)
         named = [arguments[position] for position in entry.differentiated]
         outputs = [*(argument for argument in named if isinstance(argument, Buffer)), *launch.body.yields]
         activity = Activity(launch.body, named, outputs, differentiable_operands)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from retrograde.analysis.affine import Polynomials
 from retrograde.autodiff.custom import recognise_accumulations
 from retrograde.autodiff.pairs import mask_self_differences
+from retrograde.autodiff.ties import break_ties
 from retrograde.ir.builder import rebuild
 from retrograde.ir.core import FALSE, Buffer, Region, Space, Value, const, substitute
 from retrograde.ir.launch import Launch
@@ -33,6 +34,8 @@ def prepare(launch: Launch, request: Request) -> None:
     tidy(body, outputs.__contains__)
     if _subtracts_from_long_indices(body):
         sign_long_indices(body)
+    if break_ties(launch):
+        tidy(body, outputs.__contains__)
     if mask_self_differences(launch):
         tidy(body, outputs.__contains__)
     _find_loops(body, outputs)
