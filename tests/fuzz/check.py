@@ -49,7 +49,7 @@ def gradient_for(kernel, names, trial, limit=None):
     if trial.crowded:
         options = options._replace(device_threads=1)
     gradient = Gradient(target_of(kernel, "the fuzzer"), frozenset(names), options, limit)
-    if trial.general:
+    if trial.general and gradient._fixed:  # otherwise only a call's arrays give the types
         variant = gradient._fixed.variants.general(options._replace(named=gradient._fixed.named))
         gradient._fixed.variants.find = lambda request, device, *_: Loaded(variant, Executable(variant.program, device))
     return gradient
@@ -110,7 +110,7 @@ class _Call:
         self.problem.require_close("wrong gradient", "the joint adjoint", fetch(joint), expected, expected)
 
     def pullback(self, gradient):
-        outputs = [slot.parameter for slot in gradient._fixed.outputs]
+        outputs = [slot.parameter for slot in gradient._resolve([*self.arguments.values()]).outputs]
         seeded = outputs[self.case.seed % 7 == 0 and len(outputs) > 1 :]
         seeds = {name: self.problem.noise(name, "seed") for name in seeded}
         given = self.memory.put_all(seeds)

@@ -73,6 +73,7 @@ class Draft:
     family: str = ""
     custom: float = 0.0  # how often it calls a function with a custom derivative
     narrow: str = ""  # the 16-bit float that some arrays hold, if any
+    precision: str = ""  # "float" or "double", if the body depends on it
     fuel: int = 0  # statements still to write
     index_type: str = "int"
     block: tuple = (1, 1, 1)

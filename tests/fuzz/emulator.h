@@ -1,6 +1,8 @@
 // CUDA over dual numbers, for a host compiler. It includes nothing, so that a kernel compiles quickly.
 #pragma once
 
+#define DUAL_NUMBERS
+
 struct real {
   double value, slope;
   real() = default;

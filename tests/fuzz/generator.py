@@ -3,7 +3,7 @@
 import math
 import random
 
-from fuzz import cooperation, pairs
+from fuzz import cooperation, packing, pairs, ties
 from fuzz.addresses import own_element
 from fuzz.case import Case, Launch, holds_reals
 from fuzz.draft import FULL_MASK, STEP, Axis, Draft, Scope, evaluate
@@ -14,6 +14,8 @@ from fuzz.regular import regular_work
 from fuzz.statements import add_atomically, sequence, thread_weights
 
 _LAUNCHES = 4
+_FAMILIES = {"regular": 3.5, "cells": 1.5, "list": 1.5, "irregular": 2, "cooperative": 3}
+_FAMILIES |= {"pairs": 1, "packed": 1.2, "ties": 0.8}
 _PAIR = """struct%s Pair {
 real u, v;
 __device__ Pair turned(real by) const { return {u * cos(by) - v * sin(by), u * sin(by) + v * cos(by)}; }
@@ -39,20 +41,22 @@ def generate(seed):
     d.custom, d.narrow = d.weighted({0: 4, 1: 1}), d.weighted({"": 12, "float16": 1, "bfloat16": 1})
     d.declared |= {"s": "real", STEP: "int"}
     d.choices[STEP] = (1, 2, 3)
-    d.family = d.weighted({"regular": 3.5, "cells": 1.5, "list": 1.5, "irregular": 2, "cooperative": 3, "pairs": 1})
+    d.family = d.weighted(_FAMILIES)
     d.wild *= not d.regular
     d.fuel = d.pick(1, 1, 3) if d.family == "list" else d.fuel
-    body, grid, unused = {"cooperative": _cooperative, "pairs": pairs.all_pairs}.get(d.family, _independent)(d)
+    writers = {"cooperative": _cooperative, "pairs": pairs.all_pairs, "packed": packing.packed, "ties": ties.softmax}
+    body, grid, unused = writers.get(d.family, _independent)(d)
     launches = tuple(_launch(d, grid, unused if d.repeatable else ()) for _ in range(_LAUNCHES))
     floats = [name for name, type in d.declared.items() if holds_reals(type)]
     seldom_named = [*d.scratch, *["s"] * (d.family == "cells")]
     unnamed = [name for name in floats if d.chance(0.7 if name in seldom_named else 0.12)]
     pair = _PAIR % d.pick("", " alignas(2 * sizeof(real))")
     helpers = "\n".join([optional(pair) * ("Pair" in f"{body}{d.helpers}{d.declared}"), *d.helpers])
-    precision = d.weighted({"double": 1 if d.narrow else 4, "float": 1})
+    precision = d.precision or d.weighted({"double": 1 if d.narrow else 4, "float": 1})
     case = Case(seed, precision, helpers, body, d.declared, (), launches, d.shared, d.narrow)
     if any(
-        type.startswith(("real*", "Pair*", "narrow*")) and name not in unnamed for name, type in case.parameters.items()
+        type.startswith(("real*", "Pair*", "narrow*", "untyped_")) and name not in unnamed
+        for name, type in case.parameters.items()
     ):
         return case._replace(unnamed=tuple(unnamed))
     return case

@@ -90,6 +90,16 @@ _FAULTS = [
         "return not any(False",
     ),
     Fault(
+        "a bit trick counts as a constant",
+        "analysis.activity",
+        "if op.function in BIT_TRICKS:\n        return [], op.operands",
+        "if op.function in BIT_TRICKS:\n        return [], []",
+    ),
+    Fault("memory is only read as it was stored", "analysis.punning", "if buffer.record or (len", "if False and (len"),
+    Fault("an untyped pointer holds no floats", "untyped", "if held else function", "if False else function"),
+    Fault("each thread breaks a tie by itself", "autodiff.ties", "if not wanted:", "if True:"),
+    Fault("a maximum written as a test is missed", "analysis.extrema", 'in ("lt", "le") and', "in () and"),
+    Fault(
         "a plan is reused at any size",
         "variants",
         "variant.conditions.answer(inputs, sizes) == variant.answers",

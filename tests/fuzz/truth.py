@@ -56,7 +56,7 @@ class Truth:
             for at, type in enumerate(self.parameters.values())
         )
         text = f"""#include "emulator.h"
-            thread_local real dynamic[{case.shared + 1}];
+            thread_local real dynamic[{4 * case.shared + 1}];
             {case.text}
             extern "C" void entry(void** values) {{ kernel({arguments}); }}"""
         with tempfile.TemporaryDirectory() as folder:
