@@ -61,12 +61,8 @@ def split_launch_options(
 ) -> tuple[Any, int | None, tuple[Any, ...]]:
     """`execute_kernel`'s `shared_mem` and stream, and the rest. `named` gives the named parameters for arguments."""
     count = len(target.parameter_names)
-    if target.fixed or names is not None:
-        expected: Sequence[str] = (
-            named(args) if target.fixed else [n for n in target.parameter_names if n in (names or ())]
-        )
-    else:  # which parameters of a template hold floats depends on the arguments
-        expected = ()
+    expected: Sequence[str] = [name for name in target.parameter_names if name in (names or ())]
+    if names is None:  # which parameters hold floats may depend on the arguments
         with contextlib.suppress(ArgumentError):
             expected = named(args[2:]) if len(args) > count + 2 and type(args[0]) is int else ()
         if len(args) != count + len(expected) + 2 or not expected:

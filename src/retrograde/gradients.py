@@ -172,8 +172,8 @@ class Gradient:
             )
         readable = self._options.optimisations - {"walking", "warp sums"}  # keeps the forward's launch, if it can
         instance = self._instance(self._target.fixed)
-        variant = instance.variants.general(self._options._replace(named=instance.named, optimisations=readable))
-        return explanation.standalone_source(variant.program, instance.function.signature.name)
+        request = self._options._replace(named=instance.named, optimisations=readable)
+        return explanation.general_source(instance.function, request)
 
     def explain(self, grid: Any, block: Any, /, *args: Any, shared_mem: int = 0) -> str:
         """What `pullback` does for this launch: what is saved, recomputed or atomic and why, its steps, its code."""

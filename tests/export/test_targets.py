@@ -1,13 +1,17 @@
 """Exported gradients hold for the GPUs that they are built for, whatever the source makes of `__CUDA_ARCH__`."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
 
+import retrograde as rg
 from retrograde.cli import main
+from retrograde.program import KernelCode
 from retrograde.runtime.device import INCLUDE
+from retrograde.runtime.nvrtc import compile_cubin
 
 STAND_IN = str(Path(__file__).parent / "stand_in/nvcc")
 FAT = ["-gencode=arch=compute_75,code=sm_75", "-gencode=arch=compute_80,code=compute_80"]
@@ -134,3 +138,12 @@ def test_on_a_gpu(gpu, real_nvcc, emitted, for_clad, build, options, slope):
     expected = f"{slope} {5 * slope}\n"
     assert subprocess.check_output(build([real_nvcc, *options], emitted), text=True) == expected
     assert subprocess.check_output(build([real_nvcc, *options], for_clad), text=True) == f"{expected}{slope} 5\n"
+
+
+def test_a_gradients_source_holds_for_each_gpu():
+    text = rg.gradient(rg.compile(SOURCE).k).source
+    for architecture, factor in ("sm_75", "7.0f"), ("sm_90", "8.0f"):
+        assert compile_cubin(KernelCode("k", text, (), False), architecture)
+        command = ["c++", "-E", "-P", f"-D__CUDA_ARCH_LIST__={architecture[3:]}0", "-x", "c++", "-"]
+        kept = subprocess.check_output(command, input=re.sub("#include.*", "", text), text=True)
+        assert set(re.findall(r"\b[578]\.0f", kept)) == {factor}

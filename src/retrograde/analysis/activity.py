@@ -97,12 +97,17 @@ class Activity:
         for op in ops:
             self.link(op)
         self.link_doubtful_reads(ops)
-        self.varied = reachable(inputs, self.after.__getitem__)
-        ends: list[Node] = [Left(value) if isinstance(value, Buffer) else value for value in outputs]
-        self.useful = reachable(ends, self.before.__getitem__)
+        self.varied = self.downstream(inputs)
+        self.useful = self.upstream(Left(value) if isinstance(value, Buffer) else value for value in outputs)
 
     def __contains__(self, node: object) -> bool:
         return node in self.varied and node in self.useful
+
+    def downstream(self, nodes: Iterable[Node]) -> set[Node]:
+        return reachable(nodes, self.after.__getitem__)
+
+    def upstream(self, nodes: Iterable[Node]) -> set[Node]:
+        return reachable(nodes, self.before.__getitem__)
 
     def in_the_way(self) -> Iterator[Op]:
         """The obstacles that a derivative would have to cross."""
@@ -181,7 +186,10 @@ class Activity:
         """An integer that ends as a float's bits needs no more evidence that it was read from floats."""
         tricks = [op for op in ops if isinstance(op, Apply) and op.function in BIT_TRICKS and op.result.type.is_float]
         stores = [op for op in ops if isinstance(op, Access) and op.writes and op.puns.surely]
-        ends = [*(value for op in tricks for value in op.operands), *(v for op in stores for v in op.operands[2:])]
+        ends: list[Node] = [
+            *(value for op in tricks for value in op.operands),
+            *(v for op in stores for v in op.operands[2:]),
+        ]
         bits = reachable(filter(_is_integer, ends), lambda node: filter(_is_integer, self.before[node]))
         for op in ops if bits else ():
             if isinstance(op, Load) and op.result in bits:

@@ -1,4 +1,4 @@
-"""Which fields an access reaches, in an argument's structs of floats and other scalars."""
+"""Which fields an access reaches, in structs of floats and other scalars."""
 
 from __future__ import annotations
 
@@ -23,6 +23,14 @@ def _in_arrays(ctype: CType) -> set[Scalar]:
     if isinstance(ctype, StructType):
         return {scalar for field in ctype.fields for scalar in _in_arrays(field.type)}
     return scalars_in(ctype) if isinstance(ctype, ArrayType) else set()
+
+
+def starts_in_its_own_type(op: Access, polynomials: Polynomials) -> bool:
+    """Whether the field that its index counts from is declared as what it takes that for."""
+    declared = op.buffer.record or op.buffer.layout
+    if declared is None:
+        return False
+    return _at(declared, polynomials.of(op.index).constant * op.type.size % size_of(declared)) == {op.type}
 
 
 def mistyped(op: Access, polynomials: Polynomials) -> set[Scalar]:

@@ -25,6 +25,7 @@ class _Evidence:
     parts: set[Scalar] = field(default_factory=set)  # smaller floats
     wholes: set[Scalar] = field(default_factory=set)  # larger floats
     in_memory: set[Scalar] = field(default_factory=set)  # what the same bytes are accessed as elsewhere
+    moved_as: set[Scalar] = field(default_factory=set)
     counts: bool = False  # it is computed with as an integer
     declared_integer: bool = False
 
@@ -67,7 +68,7 @@ class Moves:
         mark_puns(body, lambda op: isinstance(op, Load | Store) and self.of(op).is_unknown)
         for op in body.walk():
             if isinstance(op, Load | Store):
-                self.of(op).in_memory |= {type for type in op.puns.surely if type.is_float}
+                self.of(op).in_memory |= {type for type in op.puns.likely if type.is_float}
 
     def find(self, member: Member) -> Member:
         while (above := self.leader.get(member, member)) is not member:
@@ -94,6 +95,7 @@ class Moves:
             element, evidence = op.buffer.element, self.of(op)
             if op.buffer.space is Space.GLOBAL and element and element.is_float:
                 evidence.declared.add(element)
+            evidence.moved_as |= {op.type} if op.type.is_float else set()
             evidence.declared_integer |= op.buffer.space is Space.GLOBAL and op.type is element and not op.wide
             self.note_computed([op.index])
         elif isinstance(op, Apply) and op.function in ("pack", "part"):
@@ -120,7 +122,7 @@ class Moves:
             inferred = known.in_memory
             if member.type.is_float:
                 inferred = {type for type in inferred if type.size < size}
-            types = known.computed or known.declared or known.parts or inferred or known.wholes
+            types = known.computed or known.declared or known.parts or inferred or known.moved_as or known.wholes
             if len(types) != 1:
                 return None
             (found,) = types

@@ -10,15 +10,16 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from retrograde.analysis.affine import Polynomials
-from retrograde.analysis.fields import mistyped
+from retrograde.analysis.fields import mistyped, starts_in_its_own_type
 from retrograde.analysis.flow import Places, accesses_by_buffer, merges, reachable
 from retrograde.ir.core import Buffer, Const, Region, Space, Value
 from retrograde.ir.numbers import Number, evaluate
 from retrograde.ir.ops import Access, Apply, Atomic, LaunchValue, Load, Puns
-from retrograde.ir.types import Scalar, scalars_in
+from retrograde.ir.types import Scalar
 
 _SAMPLE_SIZES = (8, 1024)  # what each size that the launch gives is taken to be. Both must lead to one answer
 _BELOW = 4  # an address is this many times less likely to lie below the start of its array than as far above
@@ -35,8 +36,19 @@ class _Address(NamedTuple):
     descends: bool  # the second thread's is lower
 
 
+class _Meeting(NamedTuple):
+    store: Access
+    load: Access
+    distances: tuple[int, ...]  # at each sample size
+    lag: int
+    is_near: bool
+
+    def partner(self, op: Access) -> Access:
+        return self.load if op is self.store else self.store
+
+
 def mark_puns(body: Region, only_copies: Callable[[Access], bool]) -> None:
-    """Sets `puns` on each access. Two that only copy say nothing of each other. `body` has its `LaunchValue`s."""
+    """Sets `puns` on each access. `body` has its `LaunchValue`s."""
     survey = None
     for buffer, accesses in accesses_by_buffer(body).items():
         types = {op.type for op in accesses} | _declared(buffer)
@@ -137,62 +149,58 @@ class _Survey:
             isinstance(load, Load) and load.buffer is store.buffer and load.type is store.type for load in loads
         )
 
+    def meetings(self, addresses: dict[Access, _Address]) -> dict[Access, list[_Meeting]]:
+        """For each access, the loads that may see it and the stores that it may see."""
+        found: dict[Access, list[_Meeting]] = defaultdict(list)
+        as_declared = {op for op in addresses if starts_in_its_own_type(op, self.polynomials)}
+        for store, load in product([op for op in addresses if op.writes], [op for op in addresses if op.reads]):
+            pair, lag = (addresses[store], addresses[load]), self.lag(store, load)
+            in_two_fields = store.type is not load.type and as_declared >= {store, load}
+            if lag is not None and not _apart(*pair) and not in_two_fields:
+                distances = tuple(_distance(*pair, sample) for sample in range(len(_SAMPLE_SIZES)))
+                is_near = not any(distances) or any(address.descends for address in pair)
+                for op in (store, load):
+                    found[op].append(_Meeting(store, load, distances, lag, is_near))
+        return found
+
     def mark(self, buffer: Buffer, accesses: Sequence[Access], copies: set[Access]) -> None:
         addresses = {op: self.address(op) for op in accesses}
-        may: dict[Access, set[Scalar]] = defaultdict(set)
+        meetings = self.meetings(addresses)
+        updates = {op for op in accesses if op.writes and self.updates(op)}
         sure: dict[Access, set[Scalar]] = defaultdict(set)
-        readers: dict[Access, dict[Access, tuple[int, ...]]] = defaultdict(dict)
-        stores = {op: self.updates(op) for op in accesses if op.writes}
+
+        def is_evidence(each: _Meeting) -> bool:
+            """What is far from every store, the caller may have put there."""
+            return each.is_near or buffer.space is not Space.GLOBAL
+
         for load in accesses:
-            writers: dict[Access, tuple[int, ...]] = {}
-            for store, updates in stores.items() if load.reads else ():
-                pair, lag = (addresses[store], addresses[load]), self.lag(store, load)
-                if lag is None or _apart(*pair) or _fields_differ(store, load, self.polynomials):
-                    continue
-                may[load].add(store.type)
-                may[store].add(load.type)
-                nearness = (*(_distance(*pair, sample) for sample in range(len(_SAMPLE_SIZES))), lag)
-                is_near = not any(nearness[:-1]) or any(address.descends for address in pair)
-                copying = len(copies & {store, load})
-                is_telling = copying < 2 or store.type is not load.type
-                # What is far from any store, the caller may have put there.
-                if is_telling and (is_near or copying or buffer.space is not Space.GLOBAL):
-                    readers[store][load] = nearness
-                    if not updates or store.type is not load.type:
-                        writers[store] = nearness
-            for store in _nearest(writers):
-                sure[load].add(store.type)
-                sure[store].add(load.type)
-        for store, found in readers.items():
-            if not sure[store]:
-                sure[store].update(load.type for load in _nearest(found))
+            seen = [each for each in meetings[load] if each.load is load and is_evidence(each)]
+            for each in _nearest([e for e in seen if e.store not in updates or e.store.type is not load.type], load):
+                sure[load].add(each.store.type)
+                sure[each.store].add(load.type)
+        for store in accesses:
+            if store.writes and not sure[store]:
+                seen = [each for each in meetings[store] if each.store is store and is_evidence(each)]
+                sure[store].update(each.load.type for each in _nearest(seen, store))
         for op in accesses:
+            may = {each.partner(op).type for each in meetings[op]}
+            if buffer.space is Space.LOCAL:  # nobody cuts one of these into arrays
+                sure[op] |= may & {buffer.element}
             declared = _others(op, mistyped(op, self.polynomials) | _declared(buffer))
             counts = isinstance(op, Atomic) and op.function.startswith(("atomicAdd", "atomicInc"))
-            if buffer.space is Space.LOCAL and buffer.element:  # nobody cuts one of these into arrays
-                sure[op] |= may[op] & {buffer.element}
             surely = _others(op, sure[op]) | (frozenset() if counts else declared)  # a workspace may hold a counter
-            earlier = (other for other in stores if other.type in surely and self.lag(other, op))
+            earlier = (other for other in accesses if other.writes and other.type in surely and self.lag(other, op))
             overwrites = op.writes and any(not _apart(addresses[other], addresses[op]) for other in earlier)
-            op.puns = Puns(surely, surely | _others(op, may[op]), declared, overwrites)
+            beyond = [e for e in meetings[op] if e.partner(op) not in copies or e.partner(op).type is not op.type]
+            likely = {each.partner(op).type for each in _nearest(beyond, op)} if op in copies else set()
+            op.puns = Puns(surely, surely | _others(op, may), declared, _others(op, likely) or surely, overwrites)
 
 
-def _fields_differ(a: Access, b: Access, polynomials: Polynomials) -> bool:
-    """Whether each keeps to the fields of its own type, in the caller's structs."""
-    if a.type is b.type or not {a.type, b.type} <= scalars_in(a.buffer.record):
-        return False
-    return not mistyped(a, polynomials) and not mistyped(b, polynomials)
-
-
-def _nearest(candidates: dict[Access, tuple[int, ...]]) -> list[Access]:
-    """The nearest in address and then in time, if that has one type at every sample size."""
-    if not candidates:
-        return []
-    found = [
-        min(candidates, key=lambda op: (candidates[op][sample], candidates[op][-1]))
-        for sample in range(len(_SAMPLE_SIZES))
-    ]
-    return found if len({op.type for op in found}) == 1 else []
+def _nearest(meetings: list[_Meeting], op: Access) -> list[_Meeting]:
+    """The nearest in address and then in time, if that leads to one type at every sample size."""
+    samples = range(len(_SAMPLE_SIZES)) if meetings else ()
+    found = [min(meetings, key=lambda each: (each.distances[sample], each.lag)) for sample in samples]
+    return found if len({each.partner(op).type for each in found}) == 1 else []
 
 
 def _others(op: Access, types: set[Scalar]) -> frozenset[Scalar]:

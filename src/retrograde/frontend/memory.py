@@ -42,7 +42,9 @@ def new_buffer(name: str, space: Space, ctype: CType, alignment: int = 1) -> Buf
     labelled = isinstance(ctype, StructType) and count_leaves(ctype) <= MAX_UNROLLED_LEAVES
     labels = {leaf.offset: leaf.path for leaf in leaves(ctype)} if labelled else None
     element = sole_scalar(ctype) if count_leaves(ctype) else U8
-    return Buffer(name, space, element, size_of(ctype), alignment=max(alignment, alignment_of(ctype)), labels=labels)
+    buffer = Buffer(name, space, element, size_of(ctype), alignment=max(alignment, alignment_of(ctype)), labels=labels)
+    buffer.layout = ctype
+    return buffer
 
 
 class Memory(Builder):

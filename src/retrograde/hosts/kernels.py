@@ -6,7 +6,7 @@ import json
 from collections.abc import Container, Sequence
 
 from retrograde.analysis.activity import Activity, Node
-from retrograde.analysis.flow import accesses_by_buffer, reachable, read_by, written_by, written_in
+from retrograde.analysis.flow import accesses_by_buffer, read_by, written_by, written_in
 from retrograde.analysis.moves import Moves
 from retrograde.autodiff.formulas import differentiable_operands
 from retrograde.compiler import as_launch, usage_of
@@ -70,10 +70,10 @@ class _Bits:
         """The fields `only_copied`, `only_indexes` and `sources` of its `Parameter`."""
         activity = self.activity
         copied = bool(accesses) and all(map(self.moves.only_copies, accesses))
-        ends = reachable((result for op in accesses for result in op.results), activity.after.__getitem__)
+        ends = activity.downstream(result for op in accesses for result in op.results)
         indexes = not any(op.type.is_float for op in accesses) and not any(map(_is_float, ends))
         stored = [value for op in accesses if copied or not op.type.is_float for value in op.operands[2:]]
-        starts = reachable(stored, activity.before.__getitem__)
+        starts = activity.upstream(stored)
         reached = {node[0] if isinstance(node, tuple) else node for node in starts}
         sources = {at % 64 for at, other in enumerate(self.arguments) if other in reached}
         return [str(copied).lower(), str(indexes).lower(), f"{sum(1 << at for at in sources):#x}ull"]

@@ -96,6 +96,7 @@ class Buffer(Value):
         self.space = space
         self.element = element  # the declared type of all its scalars; None if they are mixed or unknown
         self.record: CType | None = None  # of an argument whose scalars are mixed: its elements' type
+        self.layout: CType | None = None  # of a local or shared object: its declared type
         self.untyped = False  # of an argument: callers pass it arrays of any type
         self.size = size  # in bytes, where known when compiling
         self.alignment = alignment

@@ -77,6 +77,7 @@ class Puns(NamedTuple):
     surely: frozenset[Scalar] = frozenset()
     possibly: frozenset[Scalar] = frozenset()
     declared: frozenset[Scalar] = frozenset()  # what the caller put there
+    likely: frozenset[Scalar] = frozenset()  # of a mere copy: the nearest, if other copies do not count
     overwrites: bool = False  # it may replace part of a value that was stored as one of the sure types
 
 
