@@ -176,7 +176,7 @@ def _call_probes(function):
 
 
 def _written_probes(text):
-    lists = {name: items.split(", ") for name, items in re.findall(r"// @(\w+): (.*)", text)}
+    lists = {name: re.split(r", (?![^()]*\))", items) for name, items in re.findall(r"// @(\w+): (.*)", text)}
     for line in re.findall(r"^(?!//).+", text, re.MULTILINE):
         for code in _expanded(line, lists):
             if code.startswith("type "):

@@ -383,15 +383,17 @@ def test_sixteen_bit_floats_accumulate_in_float(dtype, count, device):
     assert y.item() == count
 
 
-def test_a_maximum_that_starts_from_the_lowest_half(device):
-    kernel = rg.compile("""
+@pytest.mark.parametrize("using", ["cuda::std::numeric_limits", "namespace cuda::std"])
+def test_a_maximum_that_starts_from_the_lowest_half(using, device):
+    kernel = rg.compile(f"""
         #include <cuda/std/limits>
         #include <cuda_fp16.h>
-        __global__ void k(__half* y, const __half* x) {
-          __half best = cuda::std::numeric_limits<__half>::lowest();
+        using {using};
+        __global__ void k(half* y, const half* x) {{
+          half best = numeric_limits<half>::lowest();
           for (int i = 0; i < 5; ++i) best = __hmax(best, x[i]);
           *y = best;
-        }""").k
+        }}""").k
     agrees(kernel, 1, -random(5, device=device, dtype=torch.half).abs(), lambda x: x.max()[None])
 
 
@@ -471,3 +473,19 @@ def test_doubles_that_pass_through_floats_are_rounded(device):
     y = torch.zeros(2, dtype=torch.float64, device=device)
     kernel.launch(1, 1, y, 1.0)
     assert y.tolist() == np.float32([0.7, 2.6]).tolist()
+
+
+def test_complex_numbers_start_as_zero(device):
+    kernel = rg.compile("""
+        #include <cuda/std/complex>
+        using Complex = cuda::std::complex<float>;
+        struct Sums { Complex of_parity[2]; };
+        __global__ void k(Complex* y, const Complex* x) {
+          __shared__ Complex tile[4];
+          for (int row = 0; row < 3; ++row) {
+            Sums sums;
+            for (int i = 0; i < 4; ++i) tile[i] = x[4 * row + i], sums.of_parity[i % 2] += tile[i];
+            y[row] = sums.of_parity[0] * sums.of_parity[1];
+          }
+        }""").k
+    agrees(kernel, 1, random(3, 2, 2, device=device, dtype=torch.complex64), lambda x: x.sum(1).prod(1))

@@ -290,11 +290,16 @@ def _written_default_constructor(record: Type) -> Node | None:
     return next((method for method in written if method.ask("CXXConstructor_isDefaultConstructor")), None)
 
 
+def _starts_as_zero(record: Type) -> bool:
+    """The stand-in for a complex number has no constructor to say so, or clang would not let it be `__shared__`."""
+    return record.declaration.annotation == "complex"
+
+
 def _has_default_work(type: Type) -> bool:
     record = type.innermost
     if not record.is_record:
         return False
-    if _written_default_constructor(record) or any(map(_default_member, record.fields)):
+    if _starts_as_zero(record) or _written_default_constructor(record) or any(map(_default_member, record.fields)):
         return True
     if not _is_aggregate(record) and not any(m.ask("CXXConstructor_isDefaultConstructor") for m in record.methods):
         raise refusal(f"cannot find the default constructor of '{record}'", "Call a constructor explicitly.")
@@ -308,6 +313,8 @@ def default_initialize(f: Frame, target: Place) -> None:
     if target.type.is_array:
         with f.b.count(const(I32, target.type.length)) as index:
             default_initialize(f, f.element(target, index))
+    elif _starts_as_zero(target.type):
+        f.b.zero(target.address, f.layouts.of(target.type))
     elif constructor := _written_default_constructor(target.type):
         construct(f, target, constructor, [])
     else:

@@ -240,6 +240,8 @@ def _flags(sources: headers.Sources, standard: str, architecture: int | None) ->
     flags = [*_FLAGS.split(), f"-std={standard}", f"-fmacro-prefix-map={_main_file(sources)}={sources.path}"]
     if sources.mention(_OWN_INT64):
         flags.append("-DRG_INT64=long long")
+    if sources.mention(r"using\s+namespace\s+(?:::)?cuda::std\s*;"):
+        flags.append("-DRG_ONE_NUMERIC_LIMITS")
     flags += [f"-I{folder}" for folder in (headers.TOOLKIT, *sources.include_dirs)]
     for folder in (headers.FOLDER, headers.STANDARD, native_folder() / "libcxx", native_folder() / "resource/include"):
         flags += ["-isystem", str(folder)]

@@ -8,6 +8,8 @@
 // @T: float, double
 @in::complex<@T>(f)
 @in::complex<@T>()
+// @zeroed: cuda::std, c10
+{ float sum = 0; for (int n = 0; n < i; ++n) { @zeroed::complex<float> z, all[4]; all[n / 2] += 1, z += 1; sum += z.real() + all[n / 2].real(); } return sum; }
 // @op: +, -, *, /
 @in::complex<@T>(f, f2) @op @in::complex<@T>(f3, -f)
 @in::complex<@T>(f, f2) @op @T(f3)
@@ -28,6 +30,9 @@ std::@function(c10::complex<@T>(-f, f3))
 @library::pow(@library::complex<@T>(f, f3), 2)
 @library::pow(@T(f3), @library::complex<@T>(f, f3))
 thrust::complex<float>(f, f2) @op d
+d @op thrust::complex<float>(f, f2)
+@in::complex<float>(f, f2) @op i
+@library::pow(@library::complex<float>(f, f3), d)
 thrust::complex<float>(f, f2) @op thrust::complex<double>(d, d2)
 // std::complex is the same type as the others here, so it is aligned to its size, and not as a T.
 sizeof(std::complex<@T>)

@@ -10,10 +10,12 @@ __device__ cg::thread_group generic(const cg::thread_group& group) { return grou
 struct Ordered { __device__ int operator()(int a, int b) const { return (3 * a + b) % 1000; } };
 // Probes
 // @group: BLOCK, cg::this_grid(), TILE(32), TILE(8), cg::tiled_partition<4>(TILE(16)), cg::this_thread(), cg::tiled_partition(BLOCK, 8), generic(BLOCK), generic(TILE(4))
-// @fact: thread_rank, size, num_threads, meta_group_rank, meta_group_size, group_index, thread_index, group_dim, dim_threads, num_blocks, block_rank, block_index, dim_blocks
+// @fact: thread_rank, size, meta_group_rank, meta_group_size, group_index, thread_index, group_dim, dim_threads, num_blocks, block_rank, block_index, dim_blocks
 @group.@fact()
+type @group.num_threads()
 cg::thread_rank(@group)
-cg::group_size(@group)
+type cg::group_size(@group)
+cg::group_size(TILE(8))
 type @group.sync()
 type cg::sync(@group)
 type cg::this_grid().is_valid()

@@ -53,11 +53,18 @@ template <class T> RG_FUNCTION Only<T> frexp(T x, int* exponent) { return ::frex
 namespace cuda::std {
 using namespace ::std;
 using namespace __rg_sixteen_bits;
-template <class T, class Plain = ::std::remove_cv_t<T>>
-using __rg_limits_of = ::std::conditional_t<__is_same(Plain, __half) || __is_same(Plain, __nv_bfloat16),
-                                            __rg_limits<Plain, __is_same(Plain, __half)>, ::std::numeric_limits<T>>;
-template <class T> struct numeric_limits : __rg_limits_of<T> {};
 }
+#ifdef RG_ONE_NUMERIC_LIMITS  // after `using namespace cuda::std`, a second template of this name would be ambiguous
+template <> struct std::numeric_limits<__half> : __rg_limits<__half, true> {};
+template <> struct std::numeric_limits<__nv_bfloat16> : __rg_limits<__nv_bfloat16, false> {};
+#else
+namespace cuda::std {
+template <class T> struct numeric_limits : ::std::numeric_limits<T> {};
+template <class T> struct numeric_limits<const T> : numeric_limits<T> {};
+template <> struct numeric_limits<__half> : __rg_limits<__half, true> {};
+template <> struct numeric_limits<__nv_bfloat16> : __rg_limits<__nv_bfloat16, false> {};
+}
+#endif
 
 #define RG_FUNCTOR(name, result)                                                                   \
   template <class T = void> struct name {                                                          \
