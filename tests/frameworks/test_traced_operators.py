@@ -159,6 +159,18 @@ def test_out_and_need(wave, tracer, device):
     torch.testing.assert_close((y, d_x), (0.75 * x, 1.5 * x * x * torch.cos(x * x)))
 
 
+def test_a_call_that_cannot_be_recorded_is_refused(module, device):
+    gradient, tensors = rg.gradient(module.square), [tensor.detach() for tensor in draw(device, 4, 4, 4, 4)]
+    for call in (
+        lambda y, x, d_y, d_x: module.square.launch(1, 4, y, x),
+        lambda y, x, d_y, d_x: gradient.execute_kernel(1, 4, y, x, d_y, d_x),
+        lambda y, x, d_y, d_x: gradient.pullback(1, 4, y, x, seeds={"y": d_y}),
+    ):
+        call(*tensors)
+        with pytest.raises(rg.ArgumentError, match="cannot record"):
+            make_fx(call)(*tensors)
+
+
 def test_a_graph_keeps_its_operator(module):
     graph = make_fx(lambda x: rg.elementwise(module.wave)(x, 1.0, 1))(torch.ones(2))
     gc.collect()

@@ -16,7 +16,6 @@ from retrograde.runtime.device import CPU, Allocation, get_device
 NAMES = {dtype: str(dtype).removeprefix("torch.") for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)}
 DTYPES = {name: dtype for dtype, name in NAMES.items()}
 _native: Any = torch._C
-note_writes: Callable[[Sequence[torch.Tensor]], None] = _native._increment_version
 
 
 def stream_getter(device: int) -> Callable[[], int]:
@@ -37,6 +36,17 @@ def layout_test(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
 
 def _layouts(*tensors: torch.Tensor) -> list[object]:
     return [(t.dtype, t.device, t.shape, t.stride(), t.is_neg(), t.is_conj()) for t in tensors]
+
+
+def _refuse_tracing() -> None:
+    """`make_fx` would record a tensor's allocation, and not what fills it."""
+    if _native._len_torch_dispatch_stack() and _native._get_dispatch_mode(_native._TorchDispatchModeKey.PROXY):
+        raise ArgumentError("PyTorch is tracing this call, and cannot record its writes: use rg.torch.function")
+
+
+def note_writes(tensors: Sequence[torch.Tensor]) -> None:
+    _refuse_tracing()
+    _native._increment_version(tensors)
 
 
 class TorchArray(Array):
@@ -103,6 +113,7 @@ class TorchArray(Array):
             raise get_device(self.device).out_of_memory(self.nbytes) from None
 
     def _fresh(self, tensor: torch.Tensor, contiguous: bool) -> Array:
+        _refuse_tracing()
         fresh = object.__new__(TorchArray)
         fresh.object, fresh.address, fresh.nbytes = tensor, tensor.data_ptr(), tensor.nbytes
         fresh.dtype, fresh.device, fresh.contiguous, fresh.writable = (
