@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import shutil
 from typing import NamedTuple
 
@@ -78,9 +79,10 @@ Findings = dict[Lookup, tuple[str, str] | None]
 
 
 def _in_any_case(folder: str, name: str) -> str:
-    """`name` itself, unless just one entry of the folder has its letters."""
+    """`name` itself, unless just one entry of the folder has its letters. Those that could not be decoded match any."""
+    pattern = re.sub("\ufffd+", r"[^\\0-\\x7f]+", re.escape(name.casefold()))
     try:
-        alike = [entry for entry in os.listdir(folder) if entry.casefold() == name.casefold()]
+        alike = [entry for entry in os.listdir(folder) if re.fullmatch(pattern, entry.casefold())]
     except OSError:
         return name
     return alike[0] if len(alike) == 1 else name
