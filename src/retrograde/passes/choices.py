@@ -17,11 +17,11 @@ _MOST_ADDRESSES = 64  # choices of choices can multiply
 
 def load_before_choosing(body: Region) -> None:
     addresses: dict[Value, int] = {}  # how many each choice is between
-    for op in body.find(If):
-        if [value.type for value in op.results] == [POINTER] and not any(arm.ops for arm in op.regions):
-            count = sum(addresses.get(arm.yields[0], 1) for arm in op.regions)
+    for branch in body.find(If):
+        if [value.type for value in branch.results] == [POINTER] and not any(arm.ops for arm in branch.regions):
+            count = sum(addresses.get(arm.yields[0], 1) for arm in branch.regions)
             if count <= _MOST_ADDRESSES:
-                addresses[op.result] = count
+                addresses[branch.result] = count
     if not addresses:
         return
 
@@ -44,5 +44,5 @@ def load_before_choosing(body: Region) -> None:
         else:
             b.add(op)
     while unused := addresses.keys() - {*used_in(body.ops), *body.yields}:
-        remove(body, {address.op for address in unused})
+        remove(body, {address.op for address in unused if address.op})
         addresses = {address: count for address, count in addresses.items() if address not in unused}
