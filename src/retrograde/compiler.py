@@ -153,8 +153,8 @@ def usage_of(launch: Launch) -> Usage:
     written = {buffer for op in ops for buffer in written_by(op)}
     floats: dict[Buffer, set[Scalar]] = defaultdict(set)
     for op in ops:
-        if isinstance(op, Access) and op.type.is_float:
-            floats[op.buffer].add(op.type)
+        if isinstance(op, Access) and (types := {type for type in (op.type, *op.puns.declared) if type.is_float}):
+            floats[op.buffer] |= types
     untyped = {argument for argument in launch.arguments if isinstance(argument, Buffer) and argument.untyped}
     moved = untyped and untyped & carrying_buffers(launch.body)
     # Floats that are written to an array of integers, or beside other floats in a workspace, are nobody's output.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -59,6 +60,9 @@ class Gradient:
         fixed = target.fixed
         self._program = self._host_program(fixed) if fixed and fixed.signature.is_program else None
         self._fixed = self._instance(fixed) if fixed and not self._program and not fixed.usage.only_moved else None
+        if fixed and not self._program and not self._fixed:
+            with contextlib.suppress(ArgumentError):  # a call may yet show that a name holds floats
+                self._instance(fixed)
         self._may_omit = names is None and (not self._fixed or any(slot.is_inferred for slot in self._fixed.slots))
         self._with_names: dict[frozenset[str], Gradient] = {}
 

@@ -119,6 +119,20 @@ def test_floats_that_are_unpacked_by_a_shift_are_never_just_missing(untyped):
     assert_near(as_integers["s"], x.float().sum())
 
 
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "*y = ((const int*)x)[threadIdx.x] * 1e-7f;",
+        "*y = ((const int*)x)[threadIdx.x] * 1e-7f + ((const float*)x)[threadIdx.x];",
+        "for (int at = 0; at < n; ++at) ((char*)y)[at] = ((const char*)x)[at];",
+    ],
+)
+def test_untyped_floats_that_are_taken_for_integers(statement):
+    kernel, y = rg.compile(f"__global__ void k(float* y, const void* x, int n) {{ {statement} }}").k, torch.ones(1)
+    with pytest.raises(rg.SourceError, match="another type"):
+        rg.gradient(kernel).pullback(1, 1, y, normal(1), 4, seeds={"y": y + 1})
+
+
 def test_untyped_input_of_an_operator(untyped):
     x = normal(2, 4).requires_grad_()
     source = "__global__ void k(float* y, const void* x) { ((int4*)y)[threadIdx.x] = ((const int4*)x)[1]; }"

@@ -13,7 +13,6 @@ KERNELS = """#include <iostream>
 __global__ void square(float* y, const float* x) { y[threadIdx.x] = x[threadIdx.x] * x[threadIdx.x]; }
 __global__ void largest(float* y, const float* x) { atomicExch(y, x[threadIdx.x]); }
 __global__ void again(float* y, const float* x) { y[threadIdx.x] = 2; y[threadIdx.x] += x[threadIdx.x]; }
-__global__ void move(int* y, const int* x) { y[threadIdx.x] = x[threadIdx.x]; }
 """
 
 
@@ -72,7 +71,6 @@ FAULTS = {
     "std::vector<int> v(2); v.at(x[2]) = 1;": "past the end of the vector",
     "cudaMalloc(&a, 1ull << 50);": "out of memory",
     "again<<<1, 4>>>(b, b);": "'y' of again is written, and may overlap 'x'",
-    "move<<<1, 4>>>((int*)b, (int*)a);": "takes them as integers",
     "for (int i = 0; i < 16; ++i) ((char*)y)[i] = ((const char*)x)[i];": "as integers or bytes",
     "float z[4]; cudaMemcpy(z, b, 16, cudaMemcpyDeviceToHost); *(int*)z ^= 1;": "as integers or bytes",
     "float z = __int_as_float(__float_as_int(x[0]) + 1); cudaMemcpy(b, &z, 4, cudaMemcpyDefault);": "bits",

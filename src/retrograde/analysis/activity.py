@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from retrograde.analysis.flow import merges, pointed_at, reachable, written_by
+from retrograde.analysis.flow import controls, merges, pointed_at, reachable, written_by
 from retrograde.ir.core import AdjointOf, Buffer, Op, Region, Value
 from retrograde.ir.ops import (
     BIT_TRICKS,
@@ -98,6 +98,7 @@ class Activity:
             self.link(op)
         self.link_doubtful_reads(ops)
         self.varied = self.downstream(inputs)
+        self.obstruct_rebuilt_floats(ops)
         self.useful = self.upstream(Left(value) if isinstance(value, Buffer) else value for value in outputs)
 
     def __contains__(self, node: object) -> bool:
@@ -184,7 +185,7 @@ class Activity:
 
     def link_doubtful_reads(self, ops: list[Op]) -> None:
         """An integer that ends as a float's bits needs no more evidence that it was read from floats."""
-        tricks = [op for op in ops if isinstance(op, Apply) and op.function in BIT_TRICKS and op.result.type.is_float]
+        tricks = filter(_makes_float_from_bits, ops)
         stores = [op for op in ops if isinstance(op, Access) and op.writes and op.puns.surely]
         ends: list[Node] = [
             *(value for op in tricks for value in op.operands),
@@ -196,6 +197,22 @@ class Activity:
                 start: list[Node] = [] if op.buffer.record else [op.buffer]
                 self.obstruct(op, [*start, *((op.buffer, type) for type in op.puns.possibly)], [op.result])
 
+    def obstruct_rebuilt_floats(self, ops: list[Op]) -> None:
+        """A test of a float's bits has no slope, unless such tests make a float again, as a radix select's do."""
+        bits = [node for node in self.varied if _is_integer(node)]
+        if not bits:
+            return
+        decides: dict[Node, list[Node]] = defaultdict(list)
+        for op in ops:
+            decided: list[Node] = [*op.results, *(param for region in op.regions for param in region.params)]
+            decided += [(inner.buffer, inner.type) for inner in op.walk() if isinstance(inner, Access) and inner.writes]
+            for value in op.operands[2:] if isinstance(op, Access) else controls(op):
+                decides[value] += decided
+        rebuilt = reachable(bits, lambda node: filter(_is_no_float, [*decides[node], *self.after[node]]))
+        for op in filter(_makes_float_from_bits, ops):
+            if not rebuilt.isdisjoint(op.operands):
+                self.obstacles.append(Obstacle(op, bits, [op.result]))
+
     def custom(self, op: Custom) -> None:
         forward, backward = op.regions
         shadowed = [
@@ -204,6 +221,14 @@ class Activity:
         written = [buffer for inner in forward.walk() for buffer in written_by(inner)]
         results = [value for value in op.results if value.type.is_float]
         self.connect(self.nodes([*op.operands, *shadowed], floats=True), self.nodes([*results, *written], floats=True))
+
+
+def _makes_float_from_bits(op: Op) -> bool:
+    return isinstance(op, Apply) and op.function in BIT_TRICKS and op.result.type.is_float
+
+
+def _is_no_float(node: Node) -> bool:
+    return _is_integer(node) or (isinstance(node, Value) and node.type is BOOL)
 
 
 def _is_integer(node: Node) -> bool:

@@ -131,12 +131,12 @@ class Moves:
 
 
 def carrying_buffers(body: Region) -> set[Buffer]:
-    """The buffers whose bytes the code copies, or takes for a float's bits, without ever computing with them as floats.
+    """The buffers whose bytes the code copies, or makes floats from, without ever computing with them as floats.
 
     Only the arrays that are passed can tell whether those are floats, and of which type.
     """
     sources: dict[Value, list[Value]] = defaultdict(list)
-    reinterpreted: list[Value] = []
+    reaching: list[Value] = []  # a float
     for op in body.walk():
         for value, merged in merges(op):
             sources[value] += merged
@@ -145,9 +145,10 @@ def carrying_buffers(body: Region) -> set[Buffer]:
             sources[op.result] += [value for value in op.operands if value.type.is_integer]
         elif is_trick or passes_on(op):
             sources[op.result] += op.operands if is_trick else passes_on(op)
-            reinterpreted += op.operands if is_trick and op.result.type.is_float else []
+        if isinstance(op, Apply) and op.result.type.is_float:
+            reaching += [value for value in op.operands if is_trick or value.type.is_integer]
     accesses = body.find(Access)
-    used = reachable([*reinterpreted, *(v for op in accesses for v in op.operands[2:])], sources.__getitem__)
+    used = reachable([*reaching, *(v for op in accesses for v in op.operands[2:])], sources.__getitem__)
 
     def carries(op: Access) -> bool:
         if not op.writes:

@@ -163,6 +163,17 @@ class _Survey:
                     found[op].append(_Meeting(store, load, distances, lag, is_near))
         return found
 
+    def also_loaded_as(self, op: Access, addresses: dict[Access, _Address]) -> set[Scalar]:
+        """The floats that the same thread takes an integer's very bytes for, and not just in another branch."""
+        around, start = self.places.around, self.polynomials.of(op.index) * op.type.size
+        return {
+            other.type
+            for other in addresses
+            if isinstance(other, Load) and other.type.is_float and other.buffer.space is Space.GLOBAL
+            if around[other] == around[op][: len(around[other])]
+            if self.polynomials.of(other.index) * other.type.size == start
+        }
+
     def mark(self, buffer: Buffer, accesses: Sequence[Access], copies: set[Access]) -> None:
         addresses = {op: self.address(op) for op in accesses}
         meetings = self.meetings(addresses)
@@ -187,6 +198,8 @@ class _Survey:
             if buffer.space is Space.LOCAL:  # nobody cuts one of these into arrays
                 sure[op] |= may & {buffer.element}
             declared = _others(op, mistyped(op, self.polynomials) | _declared(buffer))
+            if isinstance(op, Load) and op.type.is_integer and not any(each.writes for each in accesses):
+                sure[op] |= self.also_loaded_as(op, addresses)
             counts = isinstance(op, Atomic) and op.function.startswith(("atomicAdd", "atomicInc"))
             surely = _others(op, sure[op]) | (frozenset() if counts else declared)  # a workspace may hold a counter
             earlier = (other for other in accesses if other.writes and other.type in surely and self.lag(other, op))

@@ -281,6 +281,13 @@ KERNEL(bits_read_as_a_number) {
 
 KERNEL(bits_reduced_over_the_warp) { y[I] = x[I ^ 1] * __uint_as_float(__reduce_or_sync(1u << I, __float_as_uint(x[I]))); }
 
+KERNEL(found_by_a_radix_select) {
+  unsigned key = __float_as_uint(x[I]), found = 0;
+  for (int bit = 30; bit >= 0; --bit)
+    if (__syncthreads_count(key >= (found | 1u << bit)) > n / 2) found |= 1u << bit;
+  y[I] = x[I] * __uint_as_float(found);
+}
+
 KERNEL(halves_of_a_float_as_numbers) {
   __shared__ float values[32];
   values[I] = x[I];
