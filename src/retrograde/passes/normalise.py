@@ -39,6 +39,7 @@ def normalise(entry: Entry) -> Launch:
         argument.element, argument.record, argument.untyped = scalar, None, False
     resolve_pointers(body)
     _mark_blind_stores(body)
+    _read_launch_values_once(body)
     simplify(body)
     promote(body)  # variables that were reached through a pointer that could point to several
     simplify(body)
@@ -85,6 +86,15 @@ def _mark_blind_stores(body: Region) -> None:
         read = {buffer for op in forward.walk() for buffer in read_by(op)}
         for store in forward.find(Store):
             store.blind = store.buffer not in read
+
+
+def _read_launch_values_once(body: Region) -> None:
+    """So that two addresses with `threadIdx.x` in them can be compared."""
+    first: dict[tuple[str, int], LaunchValue] = {}
+    readings = body.find(LaunchValue)
+    substitute(body, {op.result: first.setdefault((op.what, op.axis), op).result for op in readings})
+    remove(body, set(readings))
+    body.ops[:0] = first.values()
 
 
 def _hoist_allocations(body: Region) -> None:
