@@ -22,6 +22,8 @@ def adjoints(statements):
     ("statements", "expected"),
     [
         ("((int4*)to)[i] = ((const int4*)from)[i];", [0, 2]),
+        ("((long2*)to)[i] = ((const long2*)from)[i];", [0, 2]),
+        ("for (int k = i; k < 4 * n; k += 4) ((int*)to)[k] = ((const int*)from)[k];", [0, 2]),
         ("to[i].x = 5 * from[i].x; ((int4*)to)[i] = ((const int4*)from)[i];", [0, 2]),
         ("to[i].x = from[i].x; ((int4*)to)[i] = make_int4(0, 0, 0, 0);", [0, 1]),
         (
@@ -40,9 +42,8 @@ def test_whole_floats_keep_their_slopes(statements, expected):
 @pytest.mark.parametrize(
     "statements",
     [
-        "for (int k = i; k < 4 * n; k += 4) ((int*)to)[k] = ((const int*)from)[k];",
         "for (int k = i; k < 16 * n; k += 4) ((char*)to)[k] = 0;",
-        "((long2*)to)[i] = ((const long2*)from)[i];",
+        "for (int k = i; k < 16 * n; k += 4) ((char*)to)[k] = ((const char*)from)[k];",
     ],
 )
 def test_what_cannot_be_told_apart_is_refused(statements):

@@ -169,14 +169,13 @@ class _Candidates(Provenance):
             return False
         loads = [end.op for end in ends if isinstance(end.op, Load)]
         for load in () if self.runs_in_one_thread(each.op) else loads:
-            order = self.order(load.index, load)
             others = [other for other in loads if other.buffer is load.buffer]
-            if load.buffer.space is not Space.SHARED:  # of the caller's array, only a row that all threads walk
-                if order is None or not self.places.loops(load):
-                    continue
-                if any(order < (self.order(other.index, other) or order) for other in others):
+            if load.buffer.space is not Space.SHARED:  # a row of the caller's that threads walk, each after its own
+                group = self.uniformity.of(load.index)
+                if self.places.loops(load) and any(self.uniformity.of(other.index) < group for other in others):
                     return False
                 continue
+            order = self.order(load.index, load)
             sent = [store for store in self.stores_read_by(load) if sends_own(store.value)]
             if order is None or any(self.order(other.index, other) != order for other in (*others, *sent)):
                 return False
