@@ -76,10 +76,10 @@ def _apart(a: _Address, b: _Address) -> bool:
     return -distance >= b.size and all(step <= 0 for step in growth)
 
 
-def _distance(store: _Address, load: _Address, sample: int) -> int:
+def _distance(store: _Address, load: _Address, sample: int, is_own_type: bool) -> int:
     """How far the load starts from the array that the store fills."""
     above = load.samples[sample] - store.samples[sample]
-    if abs(above) < _NEAR:
+    if -load.size < above < store.size or (is_own_type and abs(above) < _NEAR):
         return 0
     return above if above > 0 else -above * (1 if store.descends else _BELOW)
 
@@ -157,18 +157,20 @@ class _Survey:
             pair, lag = (addresses[store], addresses[load]), self.lag(store, load)
             in_two_fields = store.type is not load.type and as_declared >= {store, load}
             if lag is not None and not _apart(*pair) and not in_two_fields:
-                distances = tuple(_distance(*pair, sample) for sample in range(len(_SAMPLE_SIZES)))
-                is_near = not any(distances) or any(address.descends for address in pair)
+                distances = tuple(
+                    _distance(*pair, sample, store.type is load.type) for sample in range(len(_SAMPLE_SIZES))
+                )
+                is_near = max(distances) < _NEAR or any(address.descends for address in pair)
                 for op in (store, load):
                     found[op].append(_Meeting(store, load, distances, lag, is_near))
         return found
 
-    def also_loaded_as(self, op: Access, addresses: dict[Access, _Address]) -> set[Scalar]:
+    def also_loaded_as(self, op: Access, accesses: Sequence[Access]) -> set[Scalar]:
         """The floats that the same thread takes an integer's very bytes for, and not just in another branch."""
         around, start = self.places.around, self.polynomials.of(op.index) * op.type.size
         return {
             other.type
-            for other in addresses
+            for other in accesses
             if isinstance(other, Load) and other.type.is_float and other.buffer.space is Space.GLOBAL
             if around[other] == around[op][: len(around[other])]
             if self.polynomials.of(other.index) * other.type.size == start
@@ -178,28 +180,14 @@ class _Survey:
         addresses = {op: self.address(op) for op in accesses}
         meetings = self.meetings(addresses)
         updates = {op for op in accesses if op.writes and self.updates(op)}
-        sure: dict[Access, set[Scalar]] = defaultdict(set)
-
-        def is_evidence(each: _Meeting) -> bool:
-            """What is far from every store, the caller may have put there."""
-            return each.is_near or buffer.space is not Space.GLOBAL
-
-        for load in accesses:
-            seen = [each for each in meetings[load] if each.load is load and is_evidence(each)]
-            for each in _nearest([e for e in seen if e.store not in updates or e.store.type is not load.type], load):
-                sure[load].add(each.store.type)
-                sure[each.store].add(load.type)
-        for store in accesses:
-            if store.writes and not sure[store]:
-                seen = [each for each in meetings[store] if each.store is store and is_evidence(each)]
-                sure[store].update(each.load.type for each in _nearest(seen, store))
+        sure, fills_own_array = _sure_partners(accesses, meetings, updates)
         for op in accesses:
-            may = {each.partner(op).type for each in meetings[op]}
+            may = set() if op in fills_own_array else {each.partner(op).type for each in meetings[op]}
             if buffer.space is Space.LOCAL:  # nobody cuts one of these into arrays
                 sure[op] |= may & {buffer.element}
             declared = _others(op, mistyped(op, self.polynomials) | _declared(buffer))
             if isinstance(op, Load) and op.type.is_integer and not any(each.writes for each in accesses):
-                sure[op] |= self.also_loaded_as(op, addresses)
+                sure[op] |= self.also_loaded_as(op, accesses)
             counts = isinstance(op, Atomic) and op.function.startswith(("atomicAdd", "atomicInc"))
             surely = _others(op, sure[op]) | (frozenset() if counts else declared)  # a workspace may hold a counter
             earlier = (other for other in accesses if other.writes and other.type in surely and self.lag(other, op))
@@ -207,6 +195,29 @@ class _Survey:
             beyond = [e for e in meetings[op] if e.partner(op) not in copies or e.partner(op).type is not op.type]
             likely = {each.partner(op).type for each in _nearest(beyond, op)} if op in copies else set()
             op.puns = Puns(surely, surely | _others(op, may), declared, _others(op, likely) or surely, overwrites)
+
+
+def _sure_partners(
+    accesses: Sequence[Access], meetings: dict[Access, list[_Meeting]], updates: set[Access]
+) -> tuple[dict[Access, set[Scalar]], set[Access]]:
+    """The types that each access surely meets, and the stores that a load of their own type surely reads."""
+    sure: dict[Access, set[Scalar]] = defaultdict(set)
+    # What is far from every store, the caller may have put there.
+    telling = {
+        op: [each for each in meetings[op] if each.is_near or op.buffer.space is not Space.GLOBAL] for op in accesses
+    }
+    for load in accesses:
+        stores = [each for each in telling[load] if each.load is load]
+        fresh = [each for each in stores if each.store not in updates or each.store.type is not load.type]
+        for each in _nearest(fresh, load):
+            sure[load].add(each.store.type)
+            sure[each.store].add(load.type)
+    read_back = {op for op in accesses if op.writes and op not in updates and op.type in sure[op]}
+    for store in accesses:
+        if store.writes and not sure[store]:
+            loads = [each for each in telling[store] if each.store is store]
+            sure[store].update(each.load.type for each in _nearest(loads, store))
+    return sure, read_back
 
 
 def _nearest(meetings: list[_Meeting], op: Access) -> list[_Meeting]:

@@ -203,6 +203,25 @@ KERNEL(halves_beside_floats) {
   y[I] = 2 * __half2float(weights[31 - I]) * values[I] * values[I ^ 1];
 }
 
+KERNEL(three_bins_before_floats) {
+  extern __shared__ int bins[];
+  float* values = (float*)(bins + 3);
+  if (I < 3) bins[I] = 0;
+  values[I] = x[I];
+  __syncthreads();
+  atomicAdd(bins + I % 2, 1);
+  __syncthreads();
+  y[I] = values[I] * values[I ^ 1] * bins[I % 2] / 16;
+}
+
+KERNEL(sort_keys_beside_floats) {
+  extern __shared__ float values[];
+  unsigned* keys = (unsigned*)(values + n);
+  values[I] = x[I], keys[I] = __float_as_uint(x[I]) | 1;
+  __syncthreads();
+  y[I] = keys[31 - I] ? values[I] * values[I ^ 1] : 0;
+}
+
 KERNEL(index_kept_in_a_float) {
   __shared__ float2 tile[32];
   tile[I] = make_float2(x[I], FLOAT(I ^ 1));
@@ -218,6 +237,16 @@ KERNEL(sign_flipped_beside_indices) {
   values[I] = -x[I], partner[I] = I ^ 1;
   __syncthreads();
   ((unsigned*)values)[n - 1 - I] ^= 0x80000000u;
+  __syncthreads();
+  y[I] = x[I] * values[partner[I]];
+}
+
+KERNEL(some_doubled_before_indices) {
+  extern __shared__ float values[];
+  int* partner = (int*)(values + 32);
+  values[I] = x[I], partner[I] = I ^ 1;
+  __syncthreads();
+  if (I < 8) ((int*)values)[20 + I] += 1 << 23;
   __syncthreads();
   y[I] = x[I] * values[partner[I]];
 }
