@@ -194,6 +194,14 @@ def rewritten(name, call, seeds):
     return functools.partial(rg.gradient(kernel).pullback, *call, seeds=renamed)
 
 
+def long_loop(device):
+    """The gradient of a million steps, its launch and its seeds."""
+    n, steps = 10**5, 10**6
+    x, gradient = torch.rand(n, device=device), rg.gradient(rg.load(KERNELS / "long_loop.cu").long_loop)
+    call = (-(-n // 256), 256, torch.empty_like(x), x, steps, n)
+    return gradient, call, {"y": torch.ones_like(x)}
+
+
 def main():
     from gradients import TARGETS, Workload, milliseconds, scratch_bytes
 
@@ -214,11 +222,9 @@ def main():
         )
         print(f"| {name} | {before:.3f} | {after:.3f} | {after / before:.2f} | {apart:.0e} |", flush=True)
 
-    n, steps = 10**5, 10**6
-    x, gradient = torch.rand(n, device="cuda"), rg.gradient(rg.load(KERNELS / "long_loop.cu").long_loop)
-    call = (-(-n // 256), 256, torch.empty_like(x), x, steps, n)
+    gradient, call, seeds = long_loop("cuda")
     # Each step is near float32's rounding, so expect 2e-2. In double the gradient is within 1e-5 of the limit.
-    found, exact = gradient.pullback(*call, seeds={"y": torch.ones_like(x)})["x"], 1 / (1 + x) ** 2
+    found, exact = gradient.pullback(*call, seeds=seeds)["x"], 1 / (1 + call[3]) ** 2
     error = (found - exact).norm() / exact.norm()
     print(
         f"long loop: {scratch_bytes(gradient, call) / 1e6:.0f} MB of scratch; {error:.0e} from the limit 1 / (1 + x)²"

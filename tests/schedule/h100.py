@@ -1,0 +1,96 @@
+"""An H100 that runs nothing and notes what it is asked to do. Its arrays are PyTorch's meta tensors."""
+
+import contextlib
+import itertools
+from typing import NamedTuple
+from unittest import mock
+
+import torch
+
+from retrograde.runtime import arrays, cuda, driver
+from retrograde.runtime.device import CompiledKernel, Device, get_device
+from retrograde.runtime.torch_arrays import DTYPES, NAMES
+
+ORDINAL = 1000  # no real GPU's
+COUNT = 200  # what each count of a loop's iterations gives, as there are no data
+
+
+class Step(NamedTuple):
+    kind: str  # "scratch", "zero", "copy", "wait" or "launch"
+    addresses: tuple = ()  # of a launch: all its arguments
+    nbytes: int = 0  # of a launch: its dynamic shared memory
+    grid: tuple = ()
+    block: tuple = ()
+    text: str = ""
+
+
+class H100(Device):
+    index, processors, most_shared = ORDINAL, 132, 232448
+
+    def __init__(self):
+        self.steps, self.addresses = [], itertools.count(1 << 40, 1 << 40)
+
+    def load(self, code):
+        return _Kernel(self, code)
+
+    def allocate(self, nbytes, stream):
+        self.steps.append(Step("scratch", nbytes=nbytes))
+        return self.allocate_lasting(nbytes)
+
+    def allocate_lasting(self, nbytes):
+        return next(self.addresses), lambda address: None
+
+    def clear(self, address, nbytes, stream):
+        self.steps.append(Step("zero", (address,), nbytes))
+
+    def copy(self, target, source, nbytes, stream):
+        self.steps.append(Step("copy", (source, target), nbytes))
+
+    def read(self, address, nbytes, stream):
+        self.steps.append(Step("wait", (address,), nbytes))
+        return COUNT.to_bytes(nbytes, "little")
+
+    def write(self, address, data, stream):
+        """Only a module's variables are written so, and that is no decision."""
+
+    def synchronize(self, stream):
+        """Nothing runs."""
+
+
+class _Kernel(CompiledKernel):
+    def __init__(self, device, code):
+        self.device, self.code = device, code
+
+    def prepare(self, block, shared):
+        assert shared <= self.device.most_shared
+
+    def launch(self, grid, block, shared, values, stream):
+        self.device.steps.append(Step("launch", tuple(values), shared, grid, block, self.code.text))
+
+    def resident_blocks(self, threads, shared):
+        """By threads and dynamic shared memory. A real one may hold fewer, by the registers that ptxas takes."""
+        return self.device.processors * min(32, 2048 // threads, (228 << 10) // (shared + 1024))
+
+
+class _Array(arrays.Array):
+    def __init__(self, tensor):
+        if not hasattr(tensor, "address"):
+            tensor.address = next(get_device(ORDINAL).addresses)
+        self.object, self.address, self.nbytes, self.dtype = tensor, tensor.address, tensor.nbytes, NAMES[tensor.dtype]
+        self.device, self.contiguous, self.writable = ORDINAL, tensor.is_contiguous(), True
+
+    def empty(self, shape, dtype=None, strides=None, stream=None):
+        return _Array(torch.empty(shape, dtype=DTYPES[dtype or self.dtype], device="meta"))
+
+
+@contextlib.contextmanager
+def h100():
+    """Within this every tensor is on the H100, and has an `address` once a call has seen it."""
+    with (
+        mock.patch.object(cuda, "CudaDevice", lambda index: H100()),
+        mock.patch.object(driver, "architecture_of", lambda index: 900),
+        mock.patch.dict(arrays._adapters, {torch.Tensor: _Array}),
+    ):
+        device = get_device(ORDINAL)
+        device.steps.clear()
+        yield device
