@@ -37,7 +37,9 @@ PARTIALS = {
     "norm4d": ", ".join(f"d * ({v} / r) if r != 0 else 0" for v in "xyzw"),
     "rnorm3d": ", ".join(f"-d * ({v} * r) * r * r" for v in "xyz"),
     "rnorm4d": ", ".join(f"-d * ({v} * r) * r * r" for v in "xyzw"),
-    "jn": "0, d * (-j1(y) if x == 0 else 0.5 * (jn(x - 1, y) - jn(x + 1, y)))",
+    # CUDA's jn is NaN at 0 from the second order on, so the slope there comes from the series.
+    "jn": "0, d * (-j1(y) if x == 0 else (0.5 if x == 1 else 0.25 * y if x == 2 else 0) if y == 0 "
+    "else 0.5 * (jn(x - 1, y) - jn(x + 1, y)))",
     "yn": "0, d * (-y1(y) if x == 0 else 0.5 * (yn(x - 1, y) - yn(x + 1, y)))",
     **{name: "".join(strings.split('"')[1::2]) for name, strings in _ROWS},
 }
