@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -142,12 +143,27 @@ def _usage(entry: Entry) -> Usage:
     )
 
 
+def _warn_of_inputs_left_out(
+    signature: Signature, usage: Usage, names: frozenset[str] | None, named: Sequence[int]
+) -> None:
+    """A header's parameters are written into its callers, so it takes no adjoint that its types do not ask for."""
+    owners = [parameter.name for parameter in signature.parameters for _ in leaves(parameter.type)]
+    for position, (owner, leaf) in enumerate(zip(owners, signature.leaves(), strict=True)):
+        if position in named or position not in usage.loaded or (names is not None and owner not in names):
+            continue
+        if position in usage.inferred:
+            warnings.warn(f"'{leaf.path}' is read as floats, but has no adjoint: name it with --wrt", stacklevel=2)
+        elif position in usage.only_moved and isinstance(leaf.type, PointerType) and not leaf.type.pointee:
+            warnings.warn(f"'{leaf.path}' has no adjoint: if it points to floats, declare it so", stacklevel=2)
+
+
 def choose_floats(entry: Entry, names: frozenset[str] | None) -> Choice:
     """As `rg.gradient` does."""
     signature, usage = entry.signature, _usage(entry)
     slots = find_slots(signature, names, usage.floats)
     require_an_output(signature, slots, usage)
     named = tuple(position for slot in slots for position in slot.positions)
+    _warn_of_inputs_left_out(signature, usage, names, named)
     named += (len(signature.leaves()) + len(signature.variables),) * returns_floats(signature)
     return Choice(list(dict.fromkeys(slot.parameter for slot in slots)), named)
 
@@ -162,6 +178,7 @@ def choose_as_clad(entry: Entry, names: frozenset[str] | None) -> Choice:
         scalars = scalars_in(leaf.type.pointee if isinstance(leaf.type, PointerType) else leaf.type)
         counts = any(scalar.is_float or (scalar.is_integer and len(scalars) == 1) for scalar in scalars)
         named += [position] if owner in parameters and (counts or position in usage.floats) else []
+    _warn_of_inputs_left_out(signature, usage, names, named)
     if any(scalar.is_float or scalar.is_integer for scalar in scalars_in(signature.result)):
         named.append(len(owners) + len(signature.variables))
     elif usage.written.isdisjoint(named):
