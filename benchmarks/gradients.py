@@ -91,7 +91,9 @@ class Workload:
 def measure(name, quick):
     small, full = Workload(name, "small"), Workload(name, "full")
     gradient = rg.gradient(full.kernel, full.names)
-    expert, expected = reference.backward(full.case, reference.launches(full.case)[-1], full.seeds)
+    *retiled, (expert, expected) = (
+        reference.backward(full.case, launch, full.seeds) for launch in reference.launches(full.case)
+    )
     row = {
         "source": milliseconds(reference.forward(full.case)[0]),
         "launch": milliseconds(lambda: full.kernel.launch(*full.call)),
@@ -100,6 +102,7 @@ def measure(name, quick):
     }
     row |= {
         "ratio": row["pullback"] / row["reference"],
+        "ratio to the fastest": row["pullback"] / min([row["reference"], *(milliseconds(run) for run, _ in retiled)]),
         "target": TARGETS[name],
         "error, small": error(small.pullback(gradient)(), small.case.oracle(small.seeds)[1]),
         "error, full": error(full.pullback(gradient)(), expected),
@@ -132,9 +135,10 @@ def main():
             "|",
             flush=True,
         )
-        ratios.append(row["ratio"])
+        ratios.append((row["ratio"], row["ratio to the fastest"]))
         torch.cuda.empty_cache()
-    print(f"geometric mean of pullback over reference: {statistics.geometric_mean(ratios):.2f}")
+    usual, fastest = map(statistics.geometric_mean, zip(*ratios, strict=True))
+    print(f"geometric mean of pullback over reference: {usual:.2f}; with matmul's retiled reference: {fastest:.2f}")
 
 
 if __name__ == "__main__":
