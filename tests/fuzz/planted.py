@@ -124,11 +124,11 @@ def plant(fault):
     assert fault.right in importlib.import_module(name).__loader__.get_source(name), f"{name} has changed"
 
 
-def hunt(fault, seeds, environment):
+def hunt(fault, seeds, environment, word=""):
     """The first seed that goes wrong with the fault and right without it, and how."""
     spoilt = Worker(environment=environment, prepare=functools.partial(plant, fault))
     with spoilt, Worker(environment=environment) as sound:
-        for case in map(generate, seeds):
+        for case in (case for case in map(generate, seeds) if word in case.source):
             # The comment keeps what the two compile apart in the cache.
             verdict = spoilt.check(case._replace(helpers=f"// {fault.module} is spoilt\n{case.helpers}"))
             if verdict.is_fault and sound.check(case, verdict.trial and [verdict.trial]).kind == "right":
@@ -140,11 +140,12 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m fuzz.planted", description=__doc__)
     parser.add_argument("modules", nargs="*", default=list(FAULTS), help=f"some of {', '.join(FAULTS)}")
     parser.add_argument("--most", default=300, type=int, help="kernels to try for each fault")
+    parser.add_argument("--with", dest="word", default="", help="only kernels whose source has this, such as packet")
     options, missed = parser.parse_args(), 0
     with tempfile.TemporaryDirectory(prefix="retrograde-fuzz-") as folder:
         environment = {"RETROGRADE_CACHE": folder, "CXX": quick_compiler(folder)}
         for fault in map(FAULTS.get, options.modules):
-            found = hunt(fault, range(options.most), environment)
+            found = hunt(fault, range(options.most), environment, options.word)
             print(f"{fault.module}: {fault.what}:", "seed {}, {}".format(*found) if found else "MISSED", flush=True)
             missed += not found
     return int(missed > 0)
