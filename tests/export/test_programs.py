@@ -14,8 +14,7 @@ from retrograde.cli import main
 PROGRAMS = Path(__file__).with_name("programs")
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples/cpp"
-SMALL = ["--grid=2", "--block=32"]  # which spares the variants that are guessed
-STRICT = ["-Werror=all-warnings", "-Xcompiler=-Wall,-Werror,-Wno-sign-compare", "-Xptxas=-O0", "-Xcicc=-O0"]
+STRICT = ["-Werror=all-warnings", "-Xcompiler=-Wall,-Werror,-Wno-sign-compare"]
 
 
 def output_of(*command, **options):
@@ -26,12 +25,12 @@ def output_of(*command, **options):
 
 def emit_objects(folder):
     for function, name in (("spans", "spans"), ("particles<2>", "particles")):
-        assert main(["emit", str(PROGRAMS / "objects.cu"), function, f"-o{folder}/{name}.cuh", *SMALL]) == 0
+        assert main(["emit", str(PROGRAMS / "objects.cu"), function, f"-o{folder}/{name}.cuh"]) == 0
 
 
 def emit_hosts(folder):
     for name, names in (("simulate", "start,rate"), ("on_device", "y,x"), ("length_of", "row")):
-        assert main(["emit", str(PROGRAMS / "hosts.cu"), name, "--wrt", names, f"-o{folder}/{name}.cuh", *SMALL]) == 0
+        assert main(["emit", str(PROGRAMS / "hosts.cu"), name, "--wrt", names, f"-o{folder}/{name}.cuh"]) == 0
 
 
 def test_kernels_through_clad(nvcc, build):
@@ -58,9 +57,12 @@ def test_16_bit_adjoints_across_launches(nvcc, build):
     output_of(build(nvcc, PROGRAMS / "narrow.cu"))
 
 
-@pytest.mark.parametrize(("source", "emit"), [("objects.cu", emit_objects), ("hosts.cu", emit_hosts)])
+@pytest.mark.parametrize(
+    ("source", "emit"), [("objects.cu", emit_objects), ("hosts.cu", emit_hosts), ("clad_kernels.cu", None)]
+)
 def test_nvcc_has_no_warning(source, emit, real_nvcc, build, tmp_path):
-    emit(tmp_path)
+    if emit:
+        emit(tmp_path)
     assert build([real_nvcc, *STRICT], PROGRAMS / source, f"-I{tmp_path}", "-c").exists()
 
 

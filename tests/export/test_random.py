@@ -41,7 +41,7 @@ def variants(case):
     return None
 
 
-@pytest.mark.parametrize("seeds", [range(5)], ids=str)
+@pytest.mark.parametrize("seeds", [range(8)], ids=str)
 def test_gradients_at_launches_that_they_were_not_tuned_for(seeds, nvcc, tmp_path):
     cases, gradients = [case for case in map(generate, seeds) if not case.narrow and variants(case)], {}
     for case in cases:
@@ -97,7 +97,7 @@ def launches_near(case, members, draw, count):
         yield inputs
 
 
-@pytest.mark.parametrize("seeds", [range(7)], ids=str)
+@pytest.mark.parametrize("seeds", [range(20)], ids=str)
 def test_conditions_have_the_same_answers_in_cpp(seeds, tmp_path):
     text, calls, expected = (
         ['#include "export/arrays.cuh"\n#include "export/proof.cuh"\nstruct Arguments { long long n[40]; };'],

@@ -19,16 +19,14 @@ def listed(extents):
 
 
 @pytest.mark.parametrize("name", cases.WORKLOADS)
-def test_workload(name, device, nvcc, tmp_path):
-    if device == "cpu" and name not in ("heat", "splat"):
-        pytest.skip("slow to build, and the next test shows that its kernels are those that Python runs")
+def test_workload(name, nvcc, tmp_path):
     case = cases.load(name, "small")
     common = [Path(cases.__file__).with_name(f"{name}.cu"), name, "--wrt", listed([*case.outputs, *case.wrt])]
     integers = [f"{key}={value}" for key, value in case.inputs.items() if isinstance(value, int)]
     hints = ["--grid", listed(case.grid), "--block", listed(case.block), "--with", *integers]
     seeds = case.cotangents()
     _, expected = case.oracle(seeds)
-    gradients = {"told": [*common, *hints]} | ({"guessed": common} if device != "cpu" else {})
+    gradients = {"told": [*common, *hints], "guessed": common}
 
     with Library(nvcc, tmp_path, gradients) as library:
         for namespace, together in itertools.product(gradients, (False, True)):
