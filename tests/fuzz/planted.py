@@ -125,13 +125,13 @@ def plant(fault):
 
 
 def hunt(fault, seeds, environment, word=""):
-    """The first seed that goes wrong with the fault and right without it, and how."""
+    """The first seed that goes wrong with the fault, and is right or refused without it, and how."""
     spoilt = Worker(environment=environment, prepare=functools.partial(plant, fault))
     with spoilt, Worker(environment=environment) as sound:
         for case in (case for case in map(generate, seeds) if word in case.source):
             # The comment keeps what the two compile apart in the cache.
             verdict = spoilt.check(case._replace(helpers=f"// {fault.module} is spoilt\n{case.helpers}"))
-            if verdict.is_fault and sound.check(case, verdict.trial and [verdict.trial]).kind == "right":
+            if verdict.is_fault and sound.check(case, verdict.trial and [verdict.trial]).kind in ("right", "refused"):
                 return case.seed, verdict.kind
     return None
 
