@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Mapping
+from itertools import takewhile
 
 from retrograde.analysis.activity import Contents
 from retrograde.analysis.affine import Polynomials
@@ -212,19 +214,30 @@ def _ordered_sums(body: Region) -> set[Op]:
     """
     ordered: set[Op] = set()
 
-    def sweep(ops: list[Op], touched: set[Buffer], direction: int) -> set[Buffer]:
+    @functools.cache
+    def touched_last(op: Op, direction: int) -> set[Buffer]:
+        """What `op` may touch after its last barrier."""
+        if not op.regions or not cooperates(op):
+            return _touches(op)
+        touched: set[Buffer] = set()
+        for region in op.regions:
+            for inner in takewhile(
+                lambda inner: not isinstance(inner, Barrier | WarpBarrier), region.ops[::-direction]
+            ):
+                touched |= touched_last(inner, direction)
+        return touched
+
+    def sweep(ops: list[Op], touched: set[Buffer], direction: int) -> None:
         for op in ops[::direction]:
             if isinstance(op, Barrier | WarpBarrier):
                 touched = set()
-            elif op.regions and cooperates(op):
-                for _ in range(2 if isinstance(op, Loop) else 1):  # a pass also meets its neighbour
-                    touched = touched.union(*[sweep(region.ops, touched, direction) for region in op.regions])
             elif not isinstance(op, Apply):
-                touched = touched | _touches(op)
-                ordered.update(
-                    inner for inner in op.walk() if isinstance(inner, Accumulate) and inner.buffer in touched
-                )
-        return touched
+                before, touched = touched, touched | touched_last(op, direction)
+                if op.regions and cooperates(op):
+                    for region in op.regions:  # an iteration also meets its neighbour
+                        sweep(region.ops, touched if isinstance(op, Loop) else before, direction)
+                else:
+                    ordered.update(one for one in op.walk() if isinstance(one, Accumulate) and one.buffer in touched)
 
     for direction in 1, -1:
         sweep(body.ops, set(), direction)

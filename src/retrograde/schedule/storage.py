@@ -3,21 +3,27 @@
 On entering the reverse of a branch or of one pass of a loop, the forward code of that scope is replayed. What cannot
 be replayed comes from a tape: a loop's carried values, and what was read from memory that has since changed, or from
 another lane. All of it is replayed and taped here; pruning then keeps the little that is needed.
+
+Replaying every scope makes a nest of d branches d * d long. So in a deep nest every few levels are checkpoints: the
+first replay keeps their results in variables, and the later ones stop there.
 """
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from retrograde.analysis.flow import cooperates
 from retrograde.analysis.uniformity import Uniformity
 from retrograde.ir.builder import ZERO, Builder
-from retrograde.ir.core import Buffer, Op, Region, Tape, Value, regions_in
+from retrograde.ir.core import Buffer, Op, Region, Tape, Value, const, regions_in
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Alloc, Barrier, If, Load, Loop, Store, WarpOp
 from retrograde.ir.types import I32
 from retrograde.schedule.bounds import Bounds
 from retrograde.schedule.memory import Memory
+
+_LEVELS_BETWEEN_CHECKPOINTS = 8
 
 
 class Track:
@@ -52,6 +58,8 @@ class Storage:
         self.arm_tapes: dict[Buffer, tuple[Tape, If]] = {}  # each with the tape for every pass, and its branch
         self.refills = {store for stores in memory.refills.values() for store in stores}
         self.shared = launch.blocks.body
+        self.checkpoints: dict[Op, list[Buffer]] = {}  # the variables that have their results, in the present scope
+        self.unsaved: dict[Op, list[Buffer]] = {}  # those that the present replay is to fill
         self.survey(self.forward)
         self.number(self.forward, None)
         self.forward.ops[:0] = self.cursors
@@ -140,11 +148,27 @@ class Storage:
     def scope(self, backward: Region, track: Track | None, replayed: Sequence[Op]) -> None:
         ops, backward.ops = backward.ops, []
         with self.b.inside(backward):
+            self.unsaved = {
+                branch: [self.b.cell(result.name or "checkpoint", const(result.type, 0)) for result in branch.results]
+                for branch in self.find_checkpoints(replayed, 1)
+            }
             self.replay(replayed, track, saving=True)
+            outside = self.checkpoints
+            self.checkpoints, self.unsaved = outside | self.unsaved, {}
             for op in ops:
                 self.b.span = op.span
                 self.reverse_operation(op, track)
         backward.yields = [self.of(value) for value in backward.yields]
+        self.checkpoints = outside
+
+    def find_checkpoints(self, ops: Sequence[Op], level: int) -> Iterator[If]:
+        """Those within a loop are left to the replay of its iteration."""
+        for op in ops:
+            if isinstance(op, If) and op not in self.checkpoints:
+                if level % _LEVELS_BETWEEN_CHECKPOINTS == 0 and not cooperates(op):
+                    yield op
+                for arm in op.regions:
+                    yield from self.find_checkpoints(arm.ops, level + 1)
 
     def arm(self, backward: Region, forward: Region, branch: If, track: Track | None) -> None:
         """An arm in a loop's body has tapes of its own for the loop's state, in case nothing else needs that."""
@@ -215,10 +239,15 @@ class Storage:
                 self.available.update(zip(op.results, instance.results, strict=True))
                 if saving:
                     self.save_carried(op, instance)
+            elif op in self.checkpoints:
+                for result, cell in zip(op.results, self.checkpoints[op], strict=True):
+                    self.available[result] = self.b.load(cell, result.type)
             elif isinstance(op, If):
                 branch = self.b.add(If(self.of(op.condition), *(self.replay_region(arm, track) for arm in op.regions)))
                 for result, copy in zip(op.results, branch.results, strict=True):
                     self.available[result], copy.name = copy, result.name
+                for cell, copy in zip(self.unsaved.get(op, ()), branch.results, strict=False):
+                    self.b.store(cell, copy)
             elif op.results and not isinstance(op, Alloc):
                 self.b.add(op.clone(self.available))
 
