@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import struct
+from collections import defaultdict, deque
 from typing import TYPE_CHECKING, Any, cast
+from weakref import WeakKeyDictionary
 
 from retrograde.errors import ArgumentError, Error, SourceError
 from retrograde.functions import Function
@@ -28,10 +30,14 @@ if TYPE_CHECKING:
 
 _SHAPE = struct.Struct("=6Iq")
 _MOST_REMEMBERED = 4096
+_MOST_SPARE = 8  # of one kernel; its launch and its gradient take fewer
 _WITHOUT_EXTENTS = frozenset({"ownership", "registers", "warp sums", "checkpoints"})  # they suit negative indices
 
 # A gradient and the positions that it names, or why there is none.
 Plan = tuple[Executable, tuple[int, ...]] | Error
+
+# Lowering a host function lowers all its kernels. What one kernel leaves over waits here for the others.
+_spare_kernels: WeakKeyDictionary[Function, defaultdict[int, deque[Entry]]] = WeakKeyDictionary()
 
 
 class LaunchedKernel(Function):
@@ -44,7 +50,12 @@ class LaunchedKernel(Function):
     def lower(self) -> Entry:
         with contextlib.suppress(IndexError):
             return self._unused.pop()
-        return cast("HostEntry", self.host.lower()).kernels[self.number]
+        spare = _spare_kernels.setdefault(self.host, defaultdict(lambda: deque(maxlen=_MOST_SPARE)))
+        while True:
+            with contextlib.suppress(IndexError):
+                return spare[self.number].pop()
+            for number, kernel in enumerate(cast("HostEntry", self.host.lower()).kernels):
+                spare[number].append(kernel)
 
 
 def _find_widened(entry: Entry) -> tuple[int, ...]:
