@@ -10,7 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 
 from retrograde.errors import SourceError, Span
+from retrograde.frontend.expansion import Macros, TooLong
 from retrograde.limits import compiling
+from retrograde.source_file import MAX_BYTES
 
 MAX_DEPTH = 25_000
 MAX_OPERATORS = 100_000
@@ -23,10 +25,16 @@ _LONG_STATEMENT = re.compile(rf"(?<![^;{{}}])[^;{{}}]{{{_SAFE_ON_ANY_STACK},}}+(
 _lock = threading.Lock()  # the size of new threads' stacks is the whole process's
 
 
-def is_deep(texts: Mapping[str, str]) -> bool:
+def is_deep(texts: Mapping[str, str], defines: Mapping[str, str]) -> bool:
     """Whether clang, which recurses for each operator and each `else`, might overrun its stack and end the process."""
-    most = 0
-    for path, text in texts.items():
+    most, macros = 0, Macros([*texts.values(), *(f"#define {name} {value}" for name, value in defines.items())])
+    for path, written in texts.items():
+        try:
+            with room_to_recurse():
+                text = macros.expanded(written)
+        except TooLong:
+            cause = f"with its macros expanded, {path} is larger than {MAX_BYTES >> 20} MiB, the limit for a file"
+            raise SourceError(None, cause, "Turn the repetition into a loop.") from None
         most = max(most, text.count("else"))
         for match in _LONG_STATEMENT.finditer(text):
             is_table = "(" not in match[0] and "=" not in match[0]  # numbers, in a file that is included within braces

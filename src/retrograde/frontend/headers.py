@@ -136,7 +136,7 @@ class Sources:
                     self._look_for(name, path if bracket == '"' else None)
         if self.mention("curand") and str(STANDARD / "rg_xorwow_jumps.h") not in self.stand_ins:
             self.stand_ins[str(STANDARD / "rg_xorwow_jumps.h")] = jump_table()
-        self.is_deep = is_deep(self.texts)
+        self.is_deep = is_deep(self.texts, self.defines)
         self.implied = [header for header, patterns in _NAMED.items() if self.mention(*patterns)]
         if self.mention("ValueAndPushforward") and not self.mention(r"struct\s+ValueAndPushforward"):
             self.implied.append("rg_clad.h")
