@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -19,6 +18,7 @@ from retrograde.runtime import cache, driver
 from retrograde.runtime.arrays import SCALARS, dtype_name, view
 from retrograde.runtime.device import CPU, Triple
 from retrograde.runtime.host import Executable
+from retrograde.runtime.memo import unlocked_cached_property
 from retrograde.source import Source
 from retrograde.variables import Setting
 
@@ -84,7 +84,7 @@ class Function:
         """What `build` makes of this function's IR, from the disk cache if it was made before for these `parts`."""
         return cache.cached((self.digest, parts), lambda: build(self.lower()))
 
-    @functools.cached_property
+    @unlocked_cached_property
     def usage(self) -> Usage:
         """Which arguments it reads and writes."""
         return self.cached(("usage",), _find_usage)

@@ -14,6 +14,7 @@ from retrograde.architectures import DEFAULT
 from retrograde.environment import Findings, present_environment
 from retrograde.errors import Error
 from retrograde.ir.types import VariableInfo
+from retrograde.limits import delaying_forks
 from retrograde.runtime import cache
 from retrograde.runtime.driver import first_architecture
 
@@ -60,9 +61,10 @@ class Source:
         key = cache.digest("source", self.text, self.path, folders, self.defines, architecture, _parser_stamp())
         index: _Index | None = cache.fetch(key)
         if index is None or self._changed(index.findings) or (index.nvcc and index.nvcc != environment.nvcc_stamp()):
-            unit = self._parse()
-            nvcc = environment.nvcc_stamp() if unit.asked_nvcc else None
-            names, variables = unit.names(), unit.variables()
+            with delaying_forks():
+                unit = self._parse()
+                nvcc = environment.nvcc_stamp() if unit.asked_nvcc else None
+                names, variables = unit.names(), unit.variables()
             index = _Index(dict(unit.findings), nvcc, names, variables, unit.warnings, unit.architectures)
             cache.store(key, index)
         self._findings, nvcc, self.names, self.variables, self._warnings, self.architectures = index
@@ -70,7 +72,7 @@ class Source:
 
     def at(self, architecture: int) -> Source:
         """The same source as another GPU reads it. What would stop the compiler only there is an error."""
-        with self._lock:
+        with delaying_forks(), self._lock:
             if self.architectures and architecture not in self._siblings:
                 self._require_unchanged()
                 other = copy.copy(self)
@@ -98,7 +100,7 @@ class Source:
 
     def ask(self, question: Callable[[Unit], T]) -> T:
         """Put a question to the parsed source, one thread at a time."""
-        with self._lock:
+        with delaying_forks(), self._lock:
             self._require_unchanged()
             answer = question(unit := self._parse())
             for lookup in unit.findings.keys() - self._findings.keys():  # clang reads CPATH for itself too

@@ -25,3 +25,13 @@ def test_recursion_without_end_is_a_source_error():
 
     with pytest.raises(rg.SourceError, match="nested too deeply"):
         compilation(descend)()
+
+
+def test_a_limit_that_the_user_sets_during_a_compilation_stays():
+    usual = sys.getrecursionlimit()
+    try:
+        with compiling(5000):
+            sys.setrecursionlimit(usual + 7)
+        assert sys.getrecursionlimit() == usual + 7
+    finally:
+        sys.setrecursionlimit(usual)

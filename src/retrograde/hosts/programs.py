@@ -22,6 +22,7 @@ from retrograde.objects import decode
 from retrograde.request import Request
 from retrograde.runtime.arrays import SCALARS
 from retrograde.runtime.device import CPU, device_name, get_device
+from retrograde.runtime.memo import unlocked_cached_property
 
 
 class Cost(NamedTuple):
@@ -63,7 +64,7 @@ class HostProgram:
         if not returns_floats(self.signature) and not any(isinstance(t, PointerType) and not t.const for t in types):
             raise ArgumentError(f"the names must include an output of {self.signature.name}: an array that it writes")
 
-    @functools.cached_property
+    @unlocked_cached_property
     def address(self) -> int:
         return bridge.load_function(self.signature.name, self.code)
 

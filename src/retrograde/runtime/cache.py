@@ -11,6 +11,8 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from retrograde.limits import delaying_forks
+
 T = TypeVar("T")
 
 SIZE_LIMIT = 1 << 30
@@ -91,7 +93,8 @@ def cached(parts: tuple[object, ...], build: Callable[[], T]) -> T:
     key = digest(*parts)
     found: tuple[T] | None = fetch(key)
     if found is None:
-        found = (build(),)
+        with delaying_forks():
+            found = (build(),)
         store(key, found)
     return found[0]
 

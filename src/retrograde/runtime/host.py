@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -29,8 +30,6 @@ class Executable:
         missing = sorted(indices - self.kernels.keys())
         codes = [self.program.kernels[index] for index in missing]
         if len(missing) > 1:
-            from concurrent.futures import ThreadPoolExecutor
-
             with ThreadPoolExecutor() as pool:
                 self.kernels.update(zip(missing, pool.map(self.device.load, codes), strict=True))
         elif missing:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -17,4 +18,17 @@ class Memo(dict[object, T]):
         if len(self) >= self.most:
             self.clear()
         self[key] = value
+        return value
+
+
+class unlocked_cached_property(Generic[T]):
+    """`functools.cached_property` as in Python 3.12. In 3.11 it has a lock, which a fork may copy while held."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute = compute
+
+    def __get__(self, instance: object, owner: type) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = vars(instance)[self.compute.__name__] = self.compute(instance)
         return value
