@@ -60,7 +60,7 @@ class Backend:
         self.services: tuple[Callable[[int, int, int, int], int | None], ...] = (
             *(self.allocate, self.release, self.copy, self.fill, self.add),
             *(functools.partial(self.convert, widens=True), functools.partial(self.convert, widens=False)),
-            *(self.synchronize, self.launch, self.prepare, self.pull_back),
+            *(self.synchronize, self.launch, self.prepare, self.pull_back, self.poll),
         )
 
     def serve(self, service: int, a: int, b: int, c: int, d: int) -> None:
@@ -113,6 +113,9 @@ class Backend:
     def synchronize(self, *_: int) -> None:
         if isinstance(self.device, CudaDevice):
             self.device.call("cuCtxSynchronize")
+
+    def poll(self, *_: int) -> None:
+        """Any call into Python runs its signal handlers."""
 
     def launch(self, kernel: int, shape: int, arguments: int, *_: int) -> None:
         self.launcher(kernel).launch(shape, arguments, self.device.index, self.stream, self.like)

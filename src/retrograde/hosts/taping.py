@@ -228,6 +228,8 @@ class _Taper:
         for row in rows:
             self.ids[row.param] = Value(U32, row.param.name and f"{row.param.name}_id")
         self.region(op.body)
+        with self.b.inside(op.body):
+            self.serve("run.iterate();", [])
         for row in rows:
             self.ids[row.result] = op.carry(self.id(row.init), self.ids[row.param], self.id(row.next))
         op.unroll = None

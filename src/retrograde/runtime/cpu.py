@@ -5,9 +5,12 @@ from __future__ import annotations
 import _ctypes
 import ctypes
 import os
+import signal
 import struct
+import threading
 import weakref
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from retrograde.errors import ArgumentError, Error, SourceError
@@ -21,7 +24,7 @@ MOST_SHARED = 227 << 10  # as on the largest GPUs
 _LONGEST_OPTIMISED = 100_000  # characters: optimising one long function takes more than linear time
 FORWARD, REVERSED = 0, 1  # thread orders; any other number seeds a shuffle
 
-_LAUNCH = struct.Struct("@3Q9I?256x0Q")  # the scheduler's Launch
+_LAUNCH = struct.Struct("@3Q9I??256x0Q")  # the scheduler's Launch
 _ALIGNMENT = 256
 
 _libc = ctypes.CDLL(None)
@@ -34,6 +37,12 @@ def _load_scheduler() -> Any:
     launch = load_library("the scheduler", text, ("-O1", "-pthread", "-D_XOPEN_SOURCE", "-D_DARWIN_C_SOURCE")).rg_launch
     launch.restype = ctypes.c_char_p
     return launch
+
+
+def _ctrl_c_raises_here() -> bool:
+    """Any other thread, or a handler of the user's, may want the launch's results all the same."""
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    return on_main_thread and signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 class CpuDevice(Device):
@@ -53,8 +62,6 @@ class CpuDevice(Device):
         level = 0 if len(code.text) > _LONGEST_OPTIMISED else 2 if code.sites is None else 1
         flags = (f"-O{level}", *C_LIBRARY_ONLY)
         if self._scheduler is None:
-            from concurrent.futures import ThreadPoolExecutor
-
             with ThreadPoolExecutor() as pool:  # the first kernel and the scheduler compile side by side
                 scheduler = pool.submit(_load_scheduler)
                 library = load_library(code.name, text, flags)
@@ -126,9 +133,8 @@ class CpuKernel(CompiledKernel):
             packed = self._pack(*packable(self.code.params, values))
         arguments = ctypes.create_string_buffer(packed)
         cores = 1 if observer else self._cores
-        launch = _LAUNCH.pack(
-            self._entry, ctypes.addressof(arguments), observer, *grid, *block, shared, cores, order, self._fibres
-        )
+        addresses = self._entry, ctypes.addressof(arguments), observer
+        launch = _LAUNCH.pack(*addresses, *grid, *block, shared, cores, order, self._fibres, _ctrl_c_raises_here())
         if failure := self._scheduler(ctypes.create_string_buffer(launch)):
             raise Error(f"{self.code.name} failed {failure.decode(errors='replace')}")
 

@@ -94,7 +94,7 @@ struct Launch {  // the scheduler's
     void* observer;
     uint3 grid, block;
     unsigned shared_bytes, cores, order;
-    bool fibres;
+    bool fibres, interruptible;
     char failure[256];
 };
 extern "C" const char* rg_launch(Launch*);

@@ -35,6 +35,30 @@ struct Scheduler {
     virtual void attend(Request& request) = 0;  // returns once the other threads have come
     virtual void pause() = 0;  // lets the block's other threads run
     [[noreturn]] virtual void fail(const char* message) = 0;
+
+    // Ctrl-C abandons a kernel wherever it is in its own code. A call out of it may hold a lock, and finishes first.
+    bool interruptible = false;
+    volatile bool in_kernel = false, interrupted = false;
+
+    void enter_kernel() {
+        in_kernel = true;
+        if (interrupted) interrupt();
+    }
+    void interrupt() {
+        interrupted = interruptible;
+        if (interrupted && in_kernel) fail("it was interrupted");
+    }
+};
+
+// Lasts for a call out of the kernel. Host code, which shares `printf`, has no scheduler.
+struct Outside {
+    Scheduler* scheduler;
+    explicit Outside(Scheduler* scheduler) : scheduler(scheduler) {
+        if (scheduler) scheduler->in_kernel = false;
+    }
+    ~Outside() {
+        if (scheduler) scheduler->enter_kernel();
+    }
 };
 
 // Checking mode's view of a launch.

@@ -24,7 +24,7 @@ constexpr int warpSize = 32;
 
 #define memcpy __builtin_memcpy
 #define memset __builtin_memset
-#define printf(...) (rg::context.quiet ? 0 : __builtin_printf(__VA_ARGS__))
+#define printf(...) (rg::context.quiet ? 0 : (rg::Outside(rg::context.scheduler), __builtin_printf(__VA_ARGS__)))
 #define assert(condition) ((condition) ? (void)0 : rg::context.scheduler->fail("an assertion failed: " #condition))
 
 namespace rg {
@@ -77,10 +77,14 @@ inline T atomically(T* address, Update update) {
 
 inline void at(int site) { context.site = site; }
 
-inline void declare(const volatile void* array, Address bytes) { context.observer->declare({Address(array), bytes}); }
+inline void declare(const volatile void* array, Address bytes) {
+    const Outside outside(context.scheduler);
+    context.observer->declare({Address(array), bytes});
+}
 
 template <class T>
 inline T* checked(T* pointer, const volatile void* base, int mode, int site) {
+    const Outside outside(context.scheduler);
     return static_cast<T*>(context.observer->access(Address(pointer), sizeof(T), Address(base), mode, site));
 }
 

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <time.h>
 #ifdef __linux__
 #include <link.h>
 #endif
@@ -10,6 +11,7 @@
 #include "context.h"
 #include "faults.h"
 #include "fibre.h"
+#include "interrupts.h"
 
 using namespace rg;
 
@@ -24,6 +26,7 @@ struct Launch {
     unsigned shared_bytes, cores;
     unsigned order;  // 0 forward, 1 reversed, else the seed of a shuffle
     bool fibres;
+    bool interruptible;  // by Ctrl-C
     char failure[256];
 };
 
@@ -88,12 +91,18 @@ Bits in_order(Bits at, Bits count, unsigned order) {
     return order == 0 ? at : order == 1 ? count - 1 - at : (at * 2654435761u + order * 40503u) % count;
 }
 
+struct Helper {
+    pthread_t thread;
+    Helper* next;
+};
+
 // A launch in progress. It lives on the heap, as a helper that is late may start after the launch has returned.
 struct Job {
     Launch& launch;
     Bits blocks, next_block = 0;
     bool failed = false, closed = false;
-    unsigned workers = 0, busy_helpers = 0, owners = 1;
+    unsigned workers = 0, owners = 1;
+    Helper* busy_helpers = nullptr;
     pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_cond_t idle = PTHREAD_COND_INITIALIZER;
 
@@ -118,7 +127,9 @@ class Worker final : public Scheduler {
 public:
     Worker(Job& job, Arena& arena)
         : job(job), launch(job.launch), observer(launch.observer), context(*launch.kernel->context()), arena(arena),
-          thread_count(launch.block.x * launch.block.y * launch.block.z), random(launch.order) {}
+          thread_count(launch.block.x * launch.block.y * launch.block.z), random(launch.order) {
+        interruptible = launch.interruptible;
+    }
 
     void run() {
         if (launch.fibres) {
@@ -128,8 +139,9 @@ public:
                 arena.order[i] = launch.order == 1 ? thread_count - 1 - i : i;
             }
         }
-        pthread_setspecific(faults::running, this);
         if (!_setjmp(escape)) {
+            pthread_setspecific(faults::running, this);
+            if (interrupts::pending) interrupt();
             while (!__atomic_load_n(&job.failed, __ATOMIC_RELAXED)) {
                 const Bits at = __atomic_fetch_add(&job.next_block, 1, __ATOMIC_RELAXED);
                 if (at >= job.blocks) break;
@@ -140,6 +152,7 @@ public:
     }
 
     void attend(Request& request) override {
+        const Outside outside(this);
         if (!launch.fibres) fail("it has a barrier or a warp operation, but was not compiled as cooperative");
         if (observer) observer->wait(request.kind, context.site);
         arena.threads[current].request = &request;
@@ -155,18 +168,17 @@ public:
             arena.waiting[current / 32] |= 1u << current % 32;
             release_warp(current / 32, request.mask);
         }
-        pause();
+        hand_over();
         if (request.kind == Collective::barrier) request.result = passed_votes;
     }
 
     void pause() override {
-        if (!launch.fibres) return;
-        if (observer) observer->suspend();
-        Fibre& own = arena.threads[current].fibre;
-        own.switch_to(choose_next() ? arena.threads[current].fibre : home);
+        const Outside outside(this);
+        if (launch.fibres) hand_over();
     }
 
     [[noreturn]] void fail(const char* message) override {
+        in_kernel = false;
         if (!__atomic_exchange_n(&job.failed, true, __ATOMIC_SEQ_CST)) {
             const uint3 t = context.thread, b = context.block;
             snprintf(launch.failure, sizeof launch.failure, "in thread (%u, %u, %u) of block (%u, %u, %u): %s",
@@ -180,13 +192,25 @@ private:
         return {unsigned(at % size.x), unsigned(at / size.x % size.y), unsigned(at / size.x / size.y)};
     }
 
+    void hand_over() {
+        if (observer) observer->suspend();
+        Fibre& own = arena.threads[current].fibre;
+        own.switch_to(choose_next() ? arena.threads[current].fibre : home);
+    }
+
+    void run_kernel() {
+        enter_kernel();
+        launch.kernel->run(launch.arguments);
+        in_kernel = false;
+    }
+
     void run_block(uint3 index) {
         if (launch.fibres) {  // whatever reads shared memory before it is written gets NaNs
             memset(reinterpret_cast<void*>(static_shared.start), 0xff, static_shared.size);
             memset(arena.shared, 0xff, launch.shared_bytes);
         }
         context = {{}, index, launch.block, launch.grid, arena.shared, this, observer, -1, launch.order != 0};
-        if (!launch.fibres) return launch.kernel->run(launch.arguments);
+        if (!launch.fibres) return run_kernel();
         if (observer)
             observer->begin_block(context, static_shared, {Address(arena.shared), launch.shared_bytes},
                                   {Address(arena.stacks), sizeof arena.stacks});
@@ -226,7 +250,7 @@ private:
 
     static void run_thread() {
         Worker& self = *static_cast<Worker*>(pthread_getspecific(faults::running));
-        self.launch.kernel->run(self.launch.arguments);
+        self.run_kernel();
         self.exit_thread();
     }
 
@@ -238,7 +262,7 @@ private:
         if (--live_count) release_barrier();
         for (unsigned lane = 0; lane < 32 && arena.waiting[warp]; ++lane)
             if (arena.waiting[warp] >> lane & 1) release_warp(warp, request_of(warp, lane).mask);
-        pause();
+        hand_over();
     }
 
     Request& request_of(unsigned warp, unsigned lane) { return *arena.threads[32 * warp + lane].request; }
@@ -340,11 +364,15 @@ void* help(void* shared_job) {
     Job& job = *static_cast<Job*>(shared_job);
     pthread_mutex_lock(&job.lock);
     if (!job.closed) {
-        ++job.busy_helpers;
+        Helper self{pthread_self(), job.busy_helpers};
+        job.busy_helpers = &self;
         pthread_mutex_unlock(&job.lock);
         work(job);
+        interrupts::block();  // one that is still on its way ends with this thread
         pthread_mutex_lock(&job.lock);
-        --job.busy_helpers;
+        Helper** link = &job.busy_helpers;
+        while (*link != &self) link = &(*link)->next;
+        *link = self.next;
         pthread_cond_signal(&job.idle);
     }
     pthread_mutex_unlock(&job.lock);
@@ -352,17 +380,31 @@ void* help(void* shared_job) {
     return nullptr;
 }
 
+// A handler cannot take the job's lock, so it is here that Ctrl-C is passed on to the helpers.
+void wait_for_helpers(Job& job) {
+    constexpr long SECOND = 1000000000, PAUSE = SECOND / 20;
+    pthread_mutex_lock(&job.lock);
+    job.closed = true;
+    while (job.busy_helpers) {
+        if (job.launch.interruptible && interrupts::pending)
+            for (Helper* helper = job.busy_helpers; helper; helper = helper->next) pthread_kill(helper->thread, SIGINT);
+        timespec now;
+        clock_gettime(CLOCK_REALTIME, &now);
+        const timespec soon = {now.tv_sec + (now.tv_nsec + PAUSE) / SECOND, (now.tv_nsec + PAUSE) % SECOND};
+        pthread_cond_timedwait(&job.idle, &job.lock, &soon);
+    }
+    pthread_mutex_unlock(&job.lock);
+}
+
 }  // namespace
 
 // Gives null, or why the launch failed.
 extern "C" __attribute__((visibility("default"))) const char* rg_launch(Launch* launch) {
     faults::Guard guard;
+    interrupts::Guard interruption(launch->interruptible);
     Job& job = *new Job{*launch, Bits(launch->grid.x) * launch->grid.y * launch->grid.z};
     work(job);
-    pthread_mutex_lock(&job.lock);
-    job.closed = true;
-    while (job.busy_helpers) pthread_cond_wait(&job.idle, &job.lock);
-    pthread_mutex_unlock(&job.lock);
+    wait_for_helpers(job);
     const char* failure = job.failed ? launch->failure : job.workers ? nullptr : "to start: no memory for its stacks";
     job.release();
     fflush(stdout);

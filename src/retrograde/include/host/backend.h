@@ -59,6 +59,7 @@ public:
     // `widen_or_round`, for `count` elements of a 16-bit `type`.
     virtual void convert(void* floats, void* narrow, Size count, Floats type, bool widens) = 0;
     virtual void synchronize() = 0;  // the whole device
+    virtual void poll() {}           // throws if the user has interrupted the run
 
     virtual void launch(const Launch& launch) = 0;
     // Chooses the gradient by the arguments that are `named`, and may name more. Sets `read` and `plan`.

@@ -4,7 +4,7 @@
 namespace rg::host {
 namespace {
 
-enum Service { ALLOCATE, RELEASE, COPY, FILL, ADD, WIDEN, ROUND, SYNCHRONIZE, LAUNCH, PREPARE, PULL_BACK };
+enum Service { ALLOCATE, RELEASE, COPY, FILL, ADD, WIDEN, ROUND, SYNCHRONIZE, LAUNCH, PREPARE, PULL_BACK, POLL };
 
 // Sets the answer, unless it fails. Python then keeps the reason.
 using Serve = void (*)(int service, Bits a, Bits b, Bits c, Bits d);
@@ -26,6 +26,7 @@ public:
         ask(widens ? WIDEN : ROUND, bits(floats), bits(narrow), count, type);
     }
     void synchronize() override { ask(SYNCHRONIZE); }
+    void poll() override { ask(POLL); }
     void launch(const Launch& launch) override { ask(LAUNCH, launch); }
     [[noreturn]] void refuse(const Launch& launch) override { ask(PULL_BACK, launch), std::abort(); }
     void pull_back(const Launch& launch) override { ask(PULL_BACK, launch); }

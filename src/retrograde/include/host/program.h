@@ -83,6 +83,11 @@ public:
     virtual void seed(unsigned seed) = 0;
     [[noreturn]] virtual void fail(const char* cause) = 0;
 
+    // In each iteration of a loop, so that Ctrl-C can stop it.
+    void iterate() {
+        if (++iterations % (1 << 16) == 0) poll();
+    }
+
     // Round a call whose inside is not recorded: one with a custom derivative, or of a function compiled elsewhere.
     // The run owns `pullback`, which is null if there is none. `results` gets an id for each float.
     virtual void enter(void* const* pointers, int pointer_count, const Id* arguments, int argument_count,
@@ -95,6 +100,10 @@ public:
 
 protected:
     ~Run() {}
+    virtual void poll() = 0;
+
+private:
+    unsigned iterations = 0;
 };
 
 // Takes the flattened parameters and then the module's variables, and gives the flattened result.

@@ -104,6 +104,8 @@ public:
         if (shape.grid[0] && shape.grid[1] && shape.grid[2]) LaunchEvent::run(machine, kernel, shape, operands);
     }
 
+    void poll() override { machine.backend.poll(); }
+
     double milliseconds() override {
         machine.backend.synchronize();
         return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now().time_since_epoch()).count();
