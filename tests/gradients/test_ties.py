@@ -17,6 +17,8 @@ WAYS = [
     "two_butterflies",
     "own_warp_first",
     "the_other_warp",
+    "broadcast_then_own_first",
+    "partials_then_own_first",
     "rotated_scan",
     "shared_butterfly",
     "shared_tree",

@@ -154,16 +154,17 @@ class _Candidates(Provenance):
 
     def is_ordered(self, each: Extremum, exchanges: set[Shuffle | None]) -> bool:
         ends = self.ends(each.first) | self.ends(each.second)
-        own = {end for end in ends if not _is_received(end)}
 
-        def sends_own(value: Value) -> bool:
+        def sends_own(value: Value, received: Iterable[Op]) -> bool:
+            """Whether the thread already has, by another way, a candidate that is sent as `value`."""
+            own = ends.difference(op.result for op in received)
             return not own.isdisjoint(reachable([value], self.sources))
 
         shuffles = [end.op for end in ends if isinstance(end.op, Shuffle)]
         for shuffle in shuffles:
             is_broadcast = shuffle.mode == "index" and self.uniformity.of(shuffle.operands[2]) > 1
             is_step = shuffle in exchanges and shuffle.mode != "index"
-            if not is_step and not (is_broadcast and not sends_own(shuffle.operands[1])):
+            if not is_step and not (is_broadcast and not sends_own(shuffle.operands[1], [shuffle])):
                 return False
         if {"up", "down"} <= {shuffle.mode for shuffle in shuffles}:
             return False
@@ -176,7 +177,7 @@ class _Candidates(Provenance):
                     return False
                 continue
             order = self.order(load.index, load)
-            sent = [store for store in self.stores_read_by(load) if sends_own(store.value)]
+            sent = [store for store in self.stores_read_by(load) if sends_own(store.value, others)]
             if order is None or any(self.order(other.index, other) != order for other in (*others, *sent)):
                 return False
         return True

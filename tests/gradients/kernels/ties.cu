@@ -94,6 +94,23 @@ WAY(the_other_warp) {
   return op(partial[T / 32], partial[1 - T / 32]);
 }
 
+WAY(broadcast_then_own_first) {
+  __shared__ float partial[2];
+  v = warp_tree(v, x, op);
+  partial[T / 32] = v;
+  __syncthreads();
+  for (int warp = 0; warp < 2; ++warp) v = op(v, partial[warp]);
+  return v;
+}
+
+WAY(partials_then_own_first) {
+  __shared__ float partial[2];
+  v = warp_tree(v, x, op);
+  partial[T / 32] = v;
+  __syncthreads();
+  return warp_own_first(partial[T % 2], x, op);
+}
+
 WAY(guarded_scan) {
   __shared__ float tile[64];
   tile[T] = v;
@@ -168,6 +185,7 @@ KERNEL(warp_butterfly) KERNEL(warp_butterfly_with_an_index) KERNEL(warp_tree) KE
 KERNEL(warp_own_first) KERNEL(warp_from_both_sides) KERNEL(warp_group) KERNEL(warp_greater) KERNEL(two_butterflies)
 KERNEL(own_warp_first) KERNEL(the_other_warp) KERNEL(guarded_scan) KERNEL(rotated_scan) KERNEL(shared_butterfly)
 KERNEL(shared_butterfly_that_stores_only_gains) KERNEL(shared_tree) KERNEL(block_reduce) KERNEL(each_reads_the_row)
+KERNEL(broadcast_then_own_first) KERNEL(partials_then_own_first)
 
 // Each lane's sum is relative to its own maximum, so the two must stay together.
 __global__ void online_softmax(float* y, const float* x) {
