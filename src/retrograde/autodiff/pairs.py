@@ -245,7 +245,9 @@ class _Finder:
             return ()
         if not (first.type.is_float and second.type.is_float) or isinstance(first, Const) or isinstance(second, Const):
             return None
-        if place := self.same_place(first, second):
+        place = self.same_place(first, second)
+        # Where a store is skipped, an earlier one may have left the same body there. Only a tag can tell.
+        if place and not (place.made and provenance.common(first, second)):
             gap = provenance.polynomials.of(place.first.index) - provenance.polynomials.of(place.second.index)
             return (place,) if gap.atoms else None if gap else ()
         a, b = first.op, second.op

@@ -26,6 +26,8 @@ NONE: Value = const(I32, I32.lowest)
 class TagBuffer(Buffer):
     """A tag for each row of one column of `primal`."""
 
+    takes_any_writer = True  # threads that store one value each give it their own tag
+
     def __init__(self, column: Column) -> None:
         self.primal, self.row_bytes = column.buffer, column.stride * column.type.size
         size = self.primal.size and -(-self.primal.size // self.row_bytes) * I32.size

@@ -161,7 +161,7 @@ class Statements:
         place = f"{base}[{self.of(op.index)}]"
         if isinstance(op, Vector):
             place = f"*({'const ' if op.how == 'load' else ''}{pack(op.type, op.length)}*)&{place}"
-        if self.checked:
+        if self.checked and not op.buffer.takes_any_writer:
             return f"*rg::checked({_address(place)}, {name}, rg::{mode}, {self.site(op.buffer.name, op)})"
         return place
 

@@ -80,6 +80,8 @@ class Buffer(Value):
     a `__shared__` array, a table, or a module's variable. All `extern __shared__` arrays are one buffer of no size.
     """
 
+    takes_any_writer = False  # of threads that store to one element at once, it does not matter whose value stays
+
     def __init__(
         self,
         name: str,
