@@ -35,6 +35,12 @@ def test_random_kernels_match_dual_numbers_on_the_gpu(worker, gpu, first):
     require_right(worker, first, gpu)
 
 
+@pytest.mark.parametrize("seed", [31000570, 32000521, 32001707, 32002533])
+def test_seeds_that_once_went_wrong(worker, seed):
+    """A tie, a body whose store is skipped, racing tags, and a shuffle that only a helper makes."""
+    assert worker.check(generate(seed), trials_of(seed, brief=True)).kind == "right"
+
+
 def require_right(worker, first, device, brief=False):
     seeds = range(first, first + _BATCH)
     verdicts = {seed: worker.check(generate(seed), trials_of(seed, device, brief), device) for seed in seeds}

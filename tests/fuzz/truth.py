@@ -49,7 +49,7 @@ def _emulator():
 
 class Truth:
     def __init__(self, case):
-        self.parameters, self.fibres = case.parameters, "_sync" in case.body
+        self.parameters, self.fibres = case.parameters, "_sync" in case.text
         self.digits = DIGITS[case.narrow]
         arguments = ", ".join(
             f"({type})values[{at}]" if "*" in type else f"*({type}*)values[{at}]"
