@@ -192,7 +192,7 @@ class Activity:
             *(v for op in stores for v in op.operands[2:]),
         ]
         bits = reachable(filter(_is_integer, ends), lambda node: filter(_is_integer, self.before[node]))
-        for op in ops if bits else ():
+        for op in ops:
             if isinstance(op, Load) and op.result in bits:
                 start: list[Node] = [] if op.buffer.record else [op.buffer]
                 self.obstruct(op, [*start, *((op.buffer, type) for type in op.puns.possibly)], [op.result])

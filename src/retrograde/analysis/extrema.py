@@ -55,8 +55,10 @@ class _Finder:
                 self.users[value].append(op)
             for region in op.regions:
                 for at, value in enumerate(region.yields):
-                    self.users[value] += [] if isinstance(op, If) else [op]
-                    self.yielded_as[value] += [op.results[at]] if isinstance(op, If) else []
+                    if isinstance(op, If):
+                        self.yielded_as[value].append(op.results[at])
+                    else:
+                        self.users[value].append(op)
 
     def same(self, a: Value, b: Value) -> bool:
         a, b = uncast(a), uncast(b)
@@ -98,9 +100,12 @@ class _Finder:
                     arms = [arm.yields[at] for arm in user.regions] or (applied(result, "select") or [])[1:]
                     if result.type.is_float and not (arms and self.picks(sides, *arms)):
                         return None
-                    results += [result] if result.type.is_float else []
-                    found += [result] if result.type is BOOL else []
-                    integers |= result.type.is_integer
+                    if result.type.is_float:
+                        results.append(result)
+                    elif result.type is BOOL:
+                        found.append(result)
+                    else:
+                        integers = True
             conditions += [each for each in found if each not in conditions]
         if not (results or is_choice) or self.is_broken_by_hand(test, conditions):
             return None
@@ -125,5 +130,6 @@ def find_extrema(body: Region, provenance: Provenance) -> list[Extremum]:
             found.append(Extremum(op, uncast(op.operands[0]), uncast(op.operands[1]), (op.result,)))
         elif op.function in ("lt", "le") and (sides := _compared(op)):
             extremum = finder.extremum(op, sides) or finder.extremum(op, _unsigned(sides))
-            found += [extremum] if extremum else []
+            if extremum:
+                found.append(extremum)
     return [each for each in found if not isinstance(each.first, Const) and not isinstance(each.second, Const)]

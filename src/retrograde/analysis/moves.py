@@ -52,9 +52,10 @@ class Moves:
         self.leader: dict[Member, Member] = {}
         ops = body.walk()
         for op in ops:
-            for value, sources in merges(op) if isinstance(op, If | Loop) else ():
-                self.unite(value, sources)
-            if sources := passes_on(op):
+            if isinstance(op, If | Loop):
+                for value, sources in merges(op):
+                    self.unite(value, sources)
+            elif sources := passes_on(op):
                 self.unite(op.result, sources)
             elif isinstance(op, Load | Store):
                 self.unite(op, [op.result if isinstance(op, Load) else op.value])
@@ -101,8 +102,9 @@ class Moves:
         elif isinstance(op, Apply) and op.function in ("pack", "part"):
             whole, parts = (op.result, op.operands) if op.function == "pack" else (op.operands[0], op.results)
             self.of(whole).parts |= {part.type for part in parts if part.type.is_float}
-            for part in parts if whole.type.is_float else ():
-                self.of(part).wholes.add(whole.type)
+            if whole.type.is_float:
+                for part in parts:
+                    self.of(part).wholes.add(whole.type)
         elif isinstance(op, Apply) and op.function in COMPARISONS:
             self.note_computed([value for value in op.operands if value.type.is_float])
         elif not isinstance(op, If | Loop) and not passes_on(op):

@@ -88,16 +88,19 @@ def _as_tests(body: Region, extrema: Iterable[Extremum]) -> dict[Extremum, Extre
     replaced: dict[Value, Value] = {}
     for b, op in rebuild(body):
         b.add(op)
-        each = makers.get(op)
-        if each and each.is_call:
+        if op not in makers:
+            continue
+        each = makers[op]
+        if each.is_call:
             a, c = op.operands
             is_maximum = "max" in each.op.function
             test = b.add(Apply("lt", [a, c] if is_maximum else [c, a], BOOL))
             replaced[op.result] = b.apply("select", b.apply("or", test.result, b.apply("ne", a, a)), c, a)
             tests[each] = Extremum(test, *each.sides) if is_maximum else Extremum(test, each.second, each.first)
-        for result in each.results if each and not each.is_call else ():
-            arms = [arm.yields[op.results.index(result)] for arm in op.regions if result.op is op] or op.operands[1:]
-            if each and result.op is op and defined_in([op]).isdisjoint(arms):
+            continue
+        for at, result in enumerate(op.results):
+            arms = [arm.yields[at] for arm in op.regions] or op.operands[1:]
+            if result in each.results and defined_in([op]).isdisjoint(arms):
                 replaced[result] = b.apply("select", _retested(b, op.operands[0], each.op, copies), *arms)
                 if each.op.result in copies and isinstance(copy := copies[each.op.result].op, Apply):
                     tests[each] = each._replace(op=copy)
@@ -168,8 +171,10 @@ class _Candidates(Provenance):
                 return False
         if {"up", "down"} <= {shuffle.mode for shuffle in shuffles}:
             return False
+        if self.runs_in_one_thread(each.op):
+            return True
         loads = [end.op for end in ends if isinstance(end.op, Load)]
-        for load in () if self.runs_in_one_thread(each.op) else loads:
+        for load in loads:
             others = [other for other in loads if other.buffer is load.buffer]
             if load.buffer.space is not Space.SHARED:  # a row of the caller's that threads walk, each after its own
                 group = self.uniformity.of(load.index)
