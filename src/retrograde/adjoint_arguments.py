@@ -154,7 +154,8 @@ def declared_names(
     for start in (0, 2) if has_options else (0,):
         with contextlib.suppress(ArgumentError):
             slots = slots_of(args[start : start + count])
-            every, declared = ({slot.parameter for slot in slots if keep or not slot.is_inferred} for keep in (1, 0))
+            every = {slot.parameter for slot in slots}
+            declared = {slot.parameter for slot in slots if not slot.is_inferred}
             if len(args) == start + count + len(declared) and declared != every:
                 return frozenset(declared)
     return None

@@ -83,7 +83,9 @@ class Gradient:
 
     def _resolve_any(self, args: Sequence[object]) -> Instance | HostProgram:
         function = self._target.resolve(args)
-        return self._host_program(function) if function.signature.is_program else self._resolve(args)
+        if function.signature.is_program:
+            return self._host_program(function)
+        return self._instance(typed_by_arguments(function, args))
 
     def _of_declared_floats(self, args: Sequence[object]) -> Gradient | None:
         """With no names, a call may leave out the adjoints of the pointers that are not declared as floats."""

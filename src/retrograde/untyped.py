@@ -6,9 +6,8 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from retrograde.functions import Function
+from retrograde.functions import Function, array_kind
 from retrograde.ir.types import Scalar
-from retrograde.runtime.arrays import SCALARS
 
 if TYPE_CHECKING:
     from retrograde.ir.core import Entry
@@ -39,8 +38,7 @@ def typed_by_arguments(function: Function, arguments: Sequence[object]) -> Funct
     call, held = function.bind(arguments), []
     for position in sorted(function.usage.only_moved):
         array = call.arrays[position]
-        dtype = array.dtype if array else ""
-        scalar = SCALARS.get(f"float{int(dtype[7:]) // 2}" if dtype.startswith("complex") else dtype)
+        scalar = array_kind(array.dtype).scalar if array else None
         if scalar and scalar.is_float:
             held.append((position, scalar))
     return _typed(function, tuple(held)) if held else function

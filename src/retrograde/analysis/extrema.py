@@ -30,7 +30,7 @@ class Extremum(NamedTuple):
 
 
 def _compared(op: Apply) -> list[Value] | None:
-    """The two floats of `a < b`, of `|a| < |b|` or of `a - b < 0`, in that order."""
+    """The two floats of `a < b` or of `a - b < 0`, in that order."""
     if op.function not in COMPARISONS or not op.operands[0].type.is_float:
         return None
     sides = op.operands
