@@ -18,9 +18,9 @@ import torch
 import torch._functorch.config
 
 import retrograde as rg
-from retrograde.gradients import Gradient
-from retrograde.module import target_of
-from retrograde.request import Request
+from retrograde.api.gradient import Gradient
+from retrograde.api.module import target_of
+from retrograde.plan.request import Request
 
 sys.path.insert(0, str(Path(__file__).parent / "workloads"))
 import cases

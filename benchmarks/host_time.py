@@ -9,7 +9,7 @@ import torch
 
 import retrograde as rg
 from retrograde.ir.types import F32, I32, POINTER
-from retrograde.program import KernelCode
+from retrograde.plan.plan import KernelCode
 from retrograde.runtime.device import CPU, get_device
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

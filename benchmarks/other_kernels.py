@@ -14,7 +14,7 @@ import torch
 from torch.nn import functional
 
 import retrograde as rg
-from retrograde.module import target_of
+from retrograde.api.module import target_of
 
 KERNELS = Path(__file__).parent / "others"
 

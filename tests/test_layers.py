@@ -5,15 +5,17 @@ from pathlib import Path
 
 import retrograde
 
-# Each part may import only those before it.
+# Each part may import only those before it. A module counts as the longest of these that its name starts with.
 LAYERS = """
-    errors ir program conditions request limits suggestions deduction source_file environment architectures
-    analysis passes autodiff schedule emit compiler frontend
-    runtime launching arguments objects variables source functions untyped
-    adjoint_arguments warm_calls variants hosts module explanation instances in_place gradients tangents checks
-    frameworks elementwise ops torch jax onnx export cli __main__ __init__
+    errors ir plan limits suggestions compiler frontend runtime dispatch api.explain dispatch.instances
+    dispatch.aliasing host_ad api frameworks elementwise ops frameworks.onnx aot cli
+    torch jax onnx program __main__ __init__
 """
 ORDER = LAYERS.split()
+
+
+def layer(parts):
+    return ORDER.index(".".join(parts[:2]) if ".".join(parts[:2]) in ORDER else parts[0])
 
 
 def imported_parts(path):
@@ -28,9 +30,9 @@ def imported_parts(path):
 def test_imports_run_one_way():
     root, wrong = Path(retrograde.__file__).parent, []
     for path in root.rglob("*.py"):
-        own = path.relative_to(root).parts[0].removesuffix(".py")
+        own = path.relative_to(root).with_suffix("").parts
         for package, *rest in imported_parts(path):
-            upwards = package == "retrograde" and rest and ORDER.index(rest[0]) > ORDER.index(own)
-            if upwards or (package == "clang" and own not in ("frontend", "cli")):
+            upwards = package == "retrograde" and rest and layer(rest) > layer(own)
+            if upwards or (package == "clang" and own[0] not in ("frontend", "cli")):
                 wrong.append(f"{path.relative_to(root)} imports {'.'.join([package, *rest])}")
     assert not wrong

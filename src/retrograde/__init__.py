@@ -12,11 +12,11 @@ if TYPE_CHECKING:
     from retrograde import onnx as onnx
     from retrograde import ops
     from retrograde import torch as torch
-    from retrograde.checks import check
+    from retrograde.api.check import check
+    from retrograde.api.forward_mode import differentiate
+    from retrograde.api.gradient import gradient
+    from retrograde.api.module import compile, load
     from retrograde.elementwise import elementwise
-    from retrograde.gradients import gradient
-    from retrograde.module import compile, load
-    from retrograde.tangents import differentiate
 
 # The frameworks' front doors are left out, so that `from retrograde import *` needs none of them.
 __all__ = [
@@ -33,12 +33,12 @@ __all__ = [
 ]
 
 _FUNCTIONS = {
-    "compile": "module",
-    "load": "module",
-    "gradient": "gradients",
+    "compile": "api.module",
+    "load": "api.module",
+    "gradient": "api.gradient",
     "elementwise": "elementwise",
-    "differentiate": "tangents",
-    "check": "checks",
+    "differentiate": "api.forward_mode",
+    "check": "api.check",
 }
 _MODULES = ("jax", "onnx", "ops", "torch")
 

@@ -132,7 +132,7 @@ def test_what_is_no_scalar_function_is_refused(module, use, message):
 def test_a_second_process_does_not_import_clang(tmp_path):
     script = (
         "import sys, numpy, retrograde as rg; x = numpy.ones(4, 'f'); print(rg.ops.div_grad(x, x, 2.0)[1]);"
-        "print('retrograde.frontend' in sys.modules, callable(rg.elementwise))"
+        "print('retrograde.frontend.unit' in sys.modules, callable(rg.elementwise))"
     )
     environment = {**os.environ, "RETROGRADE_CACHE": str(tmp_path)}
     outputs = [subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) for _ in range(2)]

@@ -11,13 +11,13 @@ from fuzz.problem import Problem
 from fuzz.truth import NoTruth, Truth
 
 import retrograde as rg
-from retrograde.conditions import Conditions
-from retrograde.export.condition_text import condition_lines
-from retrograde.export.host_text import shape_and
-from retrograde.export.plans import Options, variants_of
-from retrograde.export.samples import Hints
-from retrograde.export.subject import Subject, choose_floats
-from retrograde.module import target_of
+from retrograde.aot.condition_text import condition_lines
+from retrograde.aot.host_text import shape_and
+from retrograde.aot.plans import Options, variants_of
+from retrograde.aot.samples import Hints
+from retrograde.aot.subject import Subject, choose_floats
+from retrograde.api.module import target_of
+from retrograde.plan.guards import Conditions
 
 from .conftest import STAND_IN
 from .library import Library

@@ -9,9 +9,9 @@ import pytest
 
 import retrograde as rg
 from retrograde.cli import main
-from retrograde.program import KernelCode
+from retrograde.plan.plan import KernelCode
+from retrograde.runtime.cuda.nvrtc import compile_cubin
 from retrograde.runtime.device import INCLUDE
-from retrograde.runtime.nvrtc import compile_cubin
 
 STAND_IN = str(Path(__file__).parent / "stand_in/nvcc")
 FAT = ["-gencode=arch=compute_75,code=sm_75", "-gencode=arch=compute_80,code=compute_80"]

@@ -24,10 +24,10 @@ import torch
 from cuda.pathfinder import find_nvidia_header_directory
 
 import retrograde as rg
-from retrograde.environment import present_environment
-from retrograde.frontend import headers
-from retrograde.frontend.kinds import RECORDS, Kind
-from retrograde.frontend.parsing import settled_parse
+from retrograde.frontend.clang import headers
+from retrograde.frontend.clang.kinds import RECORDS, Kind
+from retrograde.frontend.clang.parsing import settled_parse
+from retrograde.frontend.environment import present_environment
 
 STAND_INS = headers.FOLDER
 PROBES = Path(__file__).parent / "probes"

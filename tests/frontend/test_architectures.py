@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import retrograde as rg
-from retrograde import functions, source
-from retrograde.runtime import driver
+from retrograde.dispatch import functions, source
+from retrograde.runtime.cuda import driver
 
 SIDES = """
     #ifdef __CUDA_ARCH__

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import retrograde as rg
-from retrograde.frontend import Unit
+from retrograde.frontend.unit import Unit
 from retrograde.ir.ops import Apply, Call, Opaque, While
 
 HEADER = "// {comment}\n#define GAIN \\\n\t3\n"

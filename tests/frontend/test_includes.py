@@ -143,7 +143,7 @@ def test_a_new_file_where_the_parser_looked(text, before, after):
 def test_a_warm_start_in_another_folder_warns_without_a_parse(tmp_path):
     write({"a.cu": '#include "SUB\\c.h"\n#include "none.h"\n' + F, "sub/c.h": TWO})
     call = f"rg.load({str(tmp_path / 'a.cu')!r}).f(1.0)"
-    script = f"import sys, retrograde as rg; print({call}, 'retrograde.frontend' in sys.modules)"
+    script = f"import sys, retrograde as rg; print({call}, 'retrograde.frontend.unit' in sys.modules)"
     cold, warm = (
         subprocess.run([sys.executable, "-c", script], cwd=folder, capture_output=True, text=True, check=True)
         for folder in (".", "sub")

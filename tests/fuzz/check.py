@@ -11,11 +11,11 @@ from fuzz.memory import Memory, fetch, fetch_all
 from fuzz.problem import Problem, Wrong
 from fuzz.truth import NoTruth, Truth
 from fuzz.verdicts import Trial, Verdict
-from retrograde.gradients import Gradient
-from retrograde.module import target_of
-from retrograde.request import OPTIMISATIONS, Request
-from retrograde.runtime.host import Executable
-from retrograde.variants import Loaded
+from retrograde.api.gradient import Gradient
+from retrograde.api.module import target_of
+from retrograde.dispatch.variants import Loaded
+from retrograde.plan.request import OPTIMISATIONS, Request
+from retrograde.runtime.executor import Executable
 
 
 def trials_of(seed, device="cpu", brief=False):

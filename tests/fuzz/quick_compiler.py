@@ -24,7 +24,7 @@ g++ $flags -w -pipe -I {folder} -I {include} -c -x c++ - -o "$output.o" &&
 def quick_compiler(folder):
     """Writes it into `folder`, and gives the value for $CXX."""
     script = Path(folder, "quick-g++")
-    include = Path(importlib.util.find_spec("retrograde").origin).with_name("include")
+    include = Path(importlib.util.find_spec("retrograde").origin).with_name("csrc")
     paths = {
         "folder": folder,
         "include": include,

@@ -10,9 +10,9 @@ import torch
 from workloads import cases
 
 import retrograde as rg
-from retrograde.gradients import Gradient
-from retrograde.module import target_of
-from retrograde.request import Request
+from retrograde.api.gradient import Gradient
+from retrograde.api.module import target_of
+from retrograde.plan.request import Request
 
 TUNED = {}
 PLAIN = {"optimisations": frozenset()}

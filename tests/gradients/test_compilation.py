@@ -9,9 +9,9 @@ import torch
 from workloads import cases
 
 import retrograde as rg
-from retrograde import compiler
-from retrograde.program import KernelCode
-from retrograde.runtime import nvrtc
+from retrograde.compiler import pipeline
+from retrograde.plan.plan import KernelCode
+from retrograde.runtime.cuda import nvrtc
 
 from .harness import assert_near, normal, workload
 
@@ -19,14 +19,14 @@ from .harness import assert_near, normal, workload
 @pytest.fixture
 def programs(monkeypatch):
     """Each gradient that the test compiles."""
-    compiled, compile_gradient = [], compiler.compile_gradient
+    compiled, compile_gradient = [], pipeline.compile_gradient
 
     def recording(*args, **options):
         variant = compile_gradient(*args, **options)
         compiled.append(variant.program)
         return variant
 
-    monkeypatch.setattr(compiler, "compile_gradient", recording)
+    monkeypatch.setattr(pipeline, "compile_gradient", recording)
     return compiled
 
 
@@ -125,14 +125,14 @@ def test_a_pragma_does_not_unroll_many_copies_of_a_checkpointed_loop(rows, kept,
 
 @pytest.mark.parametrize(("rows", "kept"), [(8, True), (40, False), (255, False)])
 def test_a_pragma_does_not_write_out_hundreds_of_sines(rows, kept, monkeypatch, device):
-    texts, write = [], compiler.program
+    texts, write = [], pipeline.program
 
     def recording(*args, **options):
         program = write(*args, **options)
         texts.append("".join(code.text for code in program.kernels))
         return program
 
-    monkeypatch.setattr(compiler, "program", recording)
+    monkeypatch.setattr(pipeline, "program", recording)
     kernel = rg.compile(f"""
         __global__ void waves(float* y, const float* x) {{
           float v = x[threadIdx.x], sum = 0;

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import retrograde as rg
-from retrograde.frontend import Unit
+from retrograde.frontend.unit import Unit
 
 from .harness import Launch, uniform
 

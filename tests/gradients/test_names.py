@@ -12,8 +12,8 @@ import torch
 
 import retrograde as rg
 from retrograde.cli import main
-from retrograde.emit.names import Names
-from retrograde.runtime.cxx import compiler
+from retrograde.compiler.codegen.names import Names
+from retrograde.runtime.cpu.cxx import compiler
 from retrograde.runtime.device import INCLUDE
 
 STAND_IN = Path(__file__).parents[1] / "export/stand_in"

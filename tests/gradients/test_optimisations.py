@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import retrograde as rg
-from retrograde.request import OPTIMISATIONS
+from retrograde.plan.request import OPTIMISATIONS
 
 from .harness import LARGE, PLAIN, Launch, assert_near, gradient, kernels, normal
 

@@ -16,12 +16,12 @@ import torch
 from torch.testing import assert_close
 
 import retrograde as rg
-from retrograde.autodiff.formulas import _formulas
-from retrograde.autodiff.partials import PARTIALS
+from retrograde.compiler.autodiff.formulas import _formulas
+from retrograde.compiler.autodiff.partials import PARTIALS
 
 mp = mpmath.mp.clone()
 mp.dps = 45
-HEADERS = Path(rg.__file__).parent / "frontend" / "include"
+HEADERS = Path(rg.__file__).parent / "frontend" / "stubs"
 
 
 def length(*parts):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import retrograde as rg
-from retrograde.runtime.cxx import compiler
+from retrograde.runtime.cpu.cxx import compiler
 
 LIBRARY = """
 struct Engine { double power; };

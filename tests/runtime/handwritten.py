@@ -4,10 +4,10 @@ import re
 
 import torch
 
+from retrograde.dispatch.launching import launch_shape
 from retrograde.ir.types import POINTER
-from retrograde.launching import launch_shape
-from retrograde.program import KernelCode
-from retrograde.runtime.arrays import view
+from retrograde.plan.plan import KernelCode
+from retrograde.runtime.arrays.views import view
 from retrograde.runtime.device import get_device
 
 

@@ -8,9 +8,9 @@ import torch
 from runtime.handwritten import code
 
 import retrograde as rg
-from retrograde.program import Program
-from retrograde.runtime.arrays import view
-from retrograde.runtime.host import Executable
+from retrograde.plan.plan import Program
+from retrograde.runtime.arrays.views import view
+from retrograde.runtime.executor import Executable
 
 SOURCE = """
 __constant__ float scale = 2;

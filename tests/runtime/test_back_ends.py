@@ -12,7 +12,8 @@ from runtime.handwritten import code, run
 
 import retrograde as rg
 from retrograde.ir.types import BF16, BOOL, F16, F32, F64, I8, I32, I64, POINTER, U16
-from retrograde.runtime import cpu, nvrtc
+from retrograde.runtime.cpu import backend
+from retrograde.runtime.cuda import nvrtc
 from retrograde.runtime.device import INCLUDE
 
 HEADER_USES = code(
@@ -205,8 +206,8 @@ def test_too_much_local_memory_is_refused_on_the_cpu():
 
 def test_the_portable_fibres():
     text = '#define RG_PORTABLE_FIBRES\n#include "cpu/scheduler.cpp"'
-    device = cpu.CpuDevice()
-    device._scheduler = cpu.load_library("the scheduler", text, ("-O1", "-pthread")).rg_launch
+    device = backend.CpuDevice()
+    device._scheduler = backend.load_library("the scheduler", text, ("-O1", "-pthread")).rg_launch
     device._scheduler.restype = ctypes.c_char_p
     y = torch.zeros(128, dtype=torch.int32)
     kernel = device.load(code("int* y", "y[i] = __syncthreads_count(t < 5) + __shfl_xor_sync(~0u, i, 1);"))

@@ -124,10 +124,10 @@ def test_a_warm_start_imports_no_compiler_and_no_framework():
 import sys, retrograde as rg
 assert "numpy" not in sys.modules
 assert rg.compile("template <class T> T f(T x) { return x + 1; }").f(2) == 3
-heavy = "retrograde.frontend", "retrograde.compiler", "torch", "jax", "cuda.bindings"
+heavy = "retrograde.frontend.unit", "retrograde.compiler", "torch", "jax", "cuda.bindings"
 print([name for name in heavy if name in sys.modules])
 import retrograde.elementwise
 assert callable(rg.elementwise)
 """
     cold, warm = (subprocess.check_output([sys.executable, "-c", script], text=True).strip() for _ in range(2))
-    assert (cold, warm) == ("['retrograde.frontend', 'retrograde.compiler']", "[]")
+    assert (cold, warm) == ("['retrograde.frontend.unit', 'retrograde.compiler']", "[]")

@@ -7,9 +7,10 @@ from unittest import mock
 
 import torch
 
-from retrograde.runtime import arrays, cuda, driver
+from retrograde.runtime.arrays import views
+from retrograde.runtime.arrays.torch import DTYPES, NAMES
+from retrograde.runtime.cuda import backend, driver
 from retrograde.runtime.device import CompiledKernel, Device, get_device
-from retrograde.runtime.torch_arrays import DTYPES, NAMES
 
 ORDINAL = 1000  # no real GPU's
 COUNT = 200  # what each count of a loop's iterations gives, as there are no data
@@ -72,7 +73,7 @@ class _Kernel(CompiledKernel):
         return self.device.processors * min(32, 2048 // threads, (228 << 10) // (shared + 1024))
 
 
-class _Array(arrays.Array):
+class _Array(views.Array):
     def __init__(self, tensor):
         if not hasattr(tensor, "address"):
             tensor.address = next(get_device(ORDINAL).addresses)
@@ -87,9 +88,9 @@ class _Array(arrays.Array):
 def h100():
     """Within this every tensor is on the H100, and has an `address` once a call has seen it."""
     with (
-        mock.patch.object(cuda, "CudaDevice", lambda index: H100()),
+        mock.patch.object(backend, "CudaDevice", lambda index: H100()),
         mock.patch.object(driver, "architecture_of", lambda index: 900),
-        mock.patch.dict(arrays._adapters, {torch.Tensor: _Array}),
+        mock.patch.dict(views._adapters, {torch.Tensor: _Array}),
     ):
         device = get_device(ORDINAL)
         device.steps.clear()

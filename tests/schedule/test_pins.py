@@ -12,8 +12,8 @@ import pytest
 import torch
 
 import retrograde as rg
-from retrograde.gradients import Gradient
-from retrograde.request import OPTIMISATIONS
+from retrograde.api.gradient import Gradient
+from retrograde.plan.request import OPTIMISATIONS
 
 from .decisions import decisions
 from .full_size import BENCHMARKS, pullback_of

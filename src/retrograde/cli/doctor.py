@@ -9,8 +9,9 @@ from collections.abc import Callable
 
 from retrograde.errors import Error
 from retrograde.ir.types import POINTER
-from retrograde.program import KernelCode
-from retrograde.runtime import cache, driver, nvrtc
+from retrograde.plan.plan import KernelCode
+from retrograde.runtime import cache
+from retrograde.runtime.cuda import driver, nvrtc
 from retrograde.runtime.device import CPU, get_device
 
 _PROBE = KernelCode(
@@ -29,7 +30,7 @@ def _installed(package: str, needed_for: str) -> str:
 
 def _parser() -> str:
     version = _installed("libclang-ng", "reading CUDA source")
-    from retrograde.frontend import Unit
+    from retrograde.frontend.unit import Unit
 
     Unit("__global__ void probe() {}", "<probe>", (), {}).lower("probe")
     return f"libclang {version}"
@@ -48,7 +49,7 @@ def _run_probe(index: int) -> None:
 
 
 def _cpu() -> str:
-    from retrograde.runtime.cxx import compiler
+    from retrograde.runtime.cpu.cxx import compiler
 
     _run_probe(CPU)
     return f"{compiler()[0]}, {get_device(CPU).processors} cores"

@@ -8,21 +8,21 @@ import re
 import sys
 from collections.abc import Iterable
 
-from retrograde.adjoint_arguments import parse_names
+from retrograde.api.module import library_of, target_of
 from retrograde.cli.inspecting import load_file, numbers_of
-from retrograde.emit.names import identifier
+from retrograde.compiler.codegen.names import identifier
+from retrograde.dispatch.adjoints import parse_names
 from retrograde.errors import ArgumentError, Error
-from retrograde.module import library_of, target_of
-from retrograde.source_file import read_source
+from retrograde.frontend.source_file import read_source
 
 _NAMESPACE = re.compile(r"[A-Za-z_]\w*(::[A-Za-z_]\w*)*", re.ASCII)
 
 
 def emit(options: argparse.Namespace) -> int:
-    from retrograde.export.header import header
-    from retrograde.export.pasting import macros_in
-    from retrograde.export.plans import Options
-    from retrograde.export.samples import Hints
+    from retrograde.aot.header import header
+    from retrograde.aot.pasting import macros_in
+    from retrograde.aot.plans import Options
+    from retrograde.aot.samples import Hints
 
     module = load_file(options)
     source, target = library_of(module).source, target_of(module[options.function], "emit")

@@ -6,10 +6,10 @@ import argparse
 import ast
 from typing import Any
 
+from retrograde.api.module import Module, library_of, load, target_of
+from retrograde.dispatch.functions import Target
 from retrograde.errors import ArgumentError, Error, SourceError
-from retrograde.functions import Target
 from retrograde.ir.types import BF16, F16, ArrayType, CType, PointerType, Scalar, StructType, size_of, sole_scalar
-from retrograde.module import Module, library_of, load, target_of
 from retrograde.suggestions import suggestion
 
 _QUALIFIERS = {"kernel": "__global__ ", "device": "__device__ ", "host": ""}
@@ -96,7 +96,7 @@ def _stand_in(path: str, ctype: CType, numbers: dict[str, Any], paths: list[str]
 def _array(path: str, pointee: CType | None, shape: Any) -> object:
     import numpy
 
-    from retrograde.runtime.arrays import numpy_dtype
+    from retrograde.runtime.arrays.views import numpy_dtype
 
     scalar = sole_scalar(pointee)
     try:
@@ -108,7 +108,7 @@ def _array(path: str, pointee: CType | None, shape: Any) -> object:
 
 
 def explain(options: argparse.Namespace) -> int:
-    from retrograde.gradients import gradient
+    from retrograde.api.gradient import gradient
 
     kernel = load_file(options)[options.kernel]
     target, numbers = target_of(kernel, "explain"), numbers_of(options.values)

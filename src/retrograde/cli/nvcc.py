@@ -11,11 +11,11 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 
-from retrograde.architectures import DEFAULT
-from retrograde.environment import Environment, absolute, present_environment
 from retrograde.errors import Error
+from retrograde.frontend.architectures import DEFAULT
+from retrograde.frontend.environment import Environment, absolute, present_environment
+from retrograde.frontend.source_file import read_source
 from retrograde.runtime.device import INCLUDE
-from retrograde.source_file import read_source
 
 _SOURCES = (".cu", ".cpp", ".cc", ".cxx")
 _LONG = {
@@ -108,7 +108,7 @@ def _architectures(command: Sequence[str]) -> list[int]:
 
 
 def _with_gradients(source: str, options: Sequence[tuple[str, str]], command: Sequence[str]) -> str | None:
-    from retrograde.export.clad import including, with_gradients
+    from retrograde.aot.clad import including, with_gradients
 
     folders = [absolute(value) for wanted in ("-I", "-isystem") for name, value in options if name == wanted]
     defines: dict[str, str] = {}

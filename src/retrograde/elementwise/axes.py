@@ -1,4 +1,4 @@
-"""Groups the dimensions of an index space into a sweep's axes; kernels/space.cuh says what each axis is for.
+"""Groups the dimensions of an index space into a sweep's axes; csrc/elementwise/space.cuh says what each axis is for.
 
 The aim is that memory is read in order, and that each sum is mostly done before it leaves a block.
 """

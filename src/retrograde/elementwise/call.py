@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy
 
-from retrograde.arguments import describe
+from retrograde.dispatch.arguments import describe
+from retrograde.dispatch.variables import lay_out
 from retrograde.elementwise import dtypes
 from retrograde.elementwise.layout import Layout, Shape, memory_order
 from retrograde.elementwise.operands import Operand, is_plain_tensor, leading_operand
@@ -19,8 +20,7 @@ from retrograde.elementwise.scalar import Instance
 from retrograde.elementwise.source import Body
 from retrograde.errors import ArgumentError
 from retrograde.ir.numbers import Number
-from retrograde.runtime.arrays import Array, NumpyArray
-from retrograde.variables import lay_out
+from retrograde.runtime.arrays.views import Array, NumpyArray
 
 
 class Call:

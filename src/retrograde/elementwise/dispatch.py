@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 from torch._compile import _disable_dynamo
 
+from retrograde.dispatch.variables import copy_settings, lay_out
 from retrograde.elementwise.layout import Layout, memory_order
 from retrograde.elementwise.operator import Need, Operator, find_operator
 from retrograde.errors import ArgumentError
-from retrograde.runtime.torch_arrays import DTYPES, TorchArray
-from retrograde.variables import copy_settings, lay_out
+from retrograde.runtime.arrays.torch import DTYPES, TorchArray
 
 
 def dispatch(operator: Operator, need: Need, variables: Tensor | None, values: Sequence[Any]) -> tuple[Any, ...]:

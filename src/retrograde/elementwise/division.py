@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from retrograde.compiler.passes.normalise import normalise
 from retrograde.ir.core import Entry, Value, regions_in
 from retrograde.ir.ops import Apply
-from retrograde.passes.normalise import normalise
 
 
 def quotients_only_scale(entry: Entry) -> bool:

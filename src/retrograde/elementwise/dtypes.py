@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from functools import reduce
 
 from retrograde.ir.types import Scalar
-from retrograde.runtime.arrays import ITEM_SIZES
-from retrograde.runtime.arrays import SCALARS as SCALARS
+from retrograde.runtime.arrays.views import ITEM_SIZES
+from retrograde.runtime.arrays.views import SCALARS as SCALARS
 
 _PARTS = {"complex32": "float16", "complex64": "float32", "complex128": "float64"}
 _WHOLES = {part: whole for whole, part in _PARTS.items()} | {"bfloat16": "complex64"}

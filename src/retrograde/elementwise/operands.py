@@ -14,7 +14,7 @@ from retrograde.elementwise.layout import ALIGNMENT, Layout, Shape, broadcast
 from retrograde.errors import ArgumentError
 from retrograde.frameworks.script import Buffer
 from retrograde.frameworks.tracing import is_traced
-from retrograde.runtime.arrays import Array, NumpyArray, dtype_name, view
+from retrograde.runtime.arrays.views import Array, NumpyArray, dtype_name, view
 from retrograde.runtime.device import CPU, device_name
 
 # PyTorch's types for Python's numbers.

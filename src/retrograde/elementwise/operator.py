@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+from retrograde.dispatch.functions import Function
 from retrograde.elementwise import dtypes
 from retrograde.elementwise.call import Call
 from retrograde.elementwise.layout import fresh_layout
@@ -15,8 +16,7 @@ from retrograde.elementwise.outputs import check_output_layout, claim_output_mem
 from retrograde.elementwise.scalar import Instance, ScalarFunction
 from retrograde.errors import ArgumentError, Error
 from retrograde.frameworks.tracing import is_compiled
-from retrograde.functions import Function
-from retrograde.runtime.arrays import Array
+from retrograde.runtime.arrays.views import Array
 from retrograde.runtime.memo import Memo
 
 Need = tuple[bool, ...] | None  # which gradients a pullback gives; None for the function's value

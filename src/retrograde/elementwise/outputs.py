@@ -12,7 +12,7 @@ import numpy
 from retrograde.elementwise.layout import Shape
 from retrograde.elementwise.operands import Operand, strided_view
 from retrograde.errors import ArgumentError
-from retrograde.runtime.arrays import Array
+from retrograde.runtime.arrays.views import Array
 
 _OVERLAP_EFFORT = 1 << 20
 

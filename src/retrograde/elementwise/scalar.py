@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from retrograde.deduction import ArgumentKind, Candidate, Deduced
+from retrograde.api.module import DeviceFunction, target_of
+from retrograde.dispatch.functions import Function
 from retrograde.elementwise import dtypes
 from retrograde.elementwise.operands import Operand
 from retrograde.elementwise.source import FUNCTION, Body
 from retrograde.errors import ArgumentError, SourceError
-from retrograde.functions import Function
+from retrograde.frontend.deduction import ArgumentKind, Candidate, Deduced
 from retrograde.ir.types import I32, CType, Scalar, StructType, sole_scalar
-from retrograde.module import DeviceFunction, target_of
 
 if TYPE_CHECKING:
     from retrograde.ir.core import Entry
@@ -54,7 +54,7 @@ class Instance:
         return Body(name, text, takes, tuple(gives), function.fast_math, variables, len(self.takes))
 
     def _text(self, entry: Entry, need: Sequence[bool] | None, short: bool) -> str:
-        from retrograde.compiler import scalar_source
+        from retrograde.compiler.pipeline import scalar_source
         from retrograde.elementwise.division import quotients_only_scale
 
         if self.function.fast_math or (need is None and not short):
@@ -79,7 +79,7 @@ class ScalarFunction:
 
     def tangent(self, function: Function, moving: Sequence[bool]) -> ScalarFunction:
         """One instance in forward mode: after its operands, it takes the tangents of those `moving`."""
-        from retrograde.tangents import tangent_target
+        from retrograde.api.forward_mode import tangent_target
 
         names = frozenset(p.name for p, moves in zip(function.signature.parameters, moving, strict=True) if moves)
         return ScalarFunction(DeviceFunction(tangent_target(self._target, function, names)), self.name)

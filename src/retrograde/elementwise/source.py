@@ -1,4 +1,4 @@
-"""The kernels' text: the templates in kernels/, and a few lines that bind a scalar function and its operands."""
+"""The kernels' text: the templates in csrc/elementwise, and lines that bind a scalar function and its operands."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from retrograde.elementwise.axes import W, X, Y
 from retrograde.elementwise.layout import Dim, Layout, size
 from retrograde.elementwise.tiling import MOST_THREADS, Tiling, access
 from retrograde.ir.types import BOOL, F64, I32, I64, POINTER, U32, Scalar
-from retrograde.program import KernelCode
+from retrograde.plan.plan import KernelCode
 
 FUNCTION = "scalar_function"
 FINISH_THREADS = 1024
@@ -38,7 +38,7 @@ class Body(NamedTuple):
 
 @functools.cache
 def _template(name: str) -> str:
-    return (Path(__file__).parent / "kernels" / name).read_text(encoding="utf-8")
+    return (Path(__file__).parents[1] / "csrc" / "elementwise" / name).read_text(encoding="utf-8")
 
 
 def _braced(items: Iterable[str]) -> str:

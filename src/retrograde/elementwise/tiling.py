@@ -14,7 +14,7 @@ from retrograde.elementwise import dtypes
 from retrograde.elementwise.axes import Axes, W, X, Y, group, group_by_columns, streamed
 from retrograde.elementwise.layout import ALIGNMENT, Dim, Layout, size
 
-Access = Literal["PACKED", "SAME", "STRIDED", "SCATTERED", "DOWN"]  # see kernels/sweep.cuh
+Access = Literal["PACKED", "SAME", "STRIDED", "SCATTERED", "DOWN"]  # see csrc/elementwise/sweep.cuh
 
 MOST_THREADS = 256
 LARGE = 1 << 16  # elements from which a better access pattern pays for a second launch

@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from retrograde.arguments import mismatch
+from retrograde.api.gradient import gradient
+from retrograde.api.module import Kernel
+from retrograde.dispatch.arguments import mismatch
+from retrograde.dispatch.functions import Function, Target
+from retrograde.dispatch.instances import Instance
+from retrograde.dispatch.untyped import typed_by_arguments
+from retrograde.dispatch.variables import lay_out
 from retrograde.errors import ArgumentError
 from retrograde.frameworks.interface import Flat, Interface
 from retrograde.frameworks.script import Buffer
-from retrograde.functions import Function, Target
-from retrograde.gradients import gradient
-from retrograde.instances import Instance
 from retrograde.ir.types import CType, PointerType, Scalar, StructType, leaves, size_of, sole_scalar
-from retrograde.module import Kernel
-from retrograde.runtime.arrays import Array, Shape
+from retrograde.runtime.arrays.views import Array, Shape
 from retrograde.runtime.device import CPU
 from retrograde.runtime.memo import Memo
-from retrograde.untyped import typed_by_arguments
-from retrograde.variables import lay_out
 
 
 def _output_dtype(name: str, ctype: CType) -> str:

@@ -8,8 +8,8 @@ import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from retrograde.dispatch.functions import Target
 from retrograde.errors import ArgumentError
-from retrograde.functions import Target
 from retrograde.suggestions import suggestion
 
 Callback = Callable[[Any], Any]

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from retrograde.arguments import Call
+from retrograde.dispatch.arguments import Call
 from retrograde.ir.numbers import Number
-from retrograde.runtime.arrays import ITEM_SIZES, Array, Shape, dense_strides
+from retrograde.runtime.arrays.views import ITEM_SIZES, Array, Shape, dense_strides
 from retrograde.runtime.device import Triple, get_device
-from retrograde.runtime.host import Executable
+from retrograde.runtime.executor import Executable
 
 _SPAN = 1 << 50  # between the made-up addresses of two buffers, so that none is a real address
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from retrograde.arguments import Call
+from retrograde.dispatch.arguments import Call
+from retrograde.dispatch.instances import Instance
+from retrograde.dispatch.launching import launch_shape
 from retrograde.frameworks.execution import Form, is_inexact
 from retrograde.frameworks.interface import Flat
 from retrograde.frameworks.script import Buffer, Script
-from retrograde.instances import Instance
-from retrograde.launching import launch_shape
-from retrograde.runtime.arrays import Array
+from retrograde.runtime.arrays.views import Array
 from retrograde.runtime.device import Triple
 
 Kind = tuple[Sequence[int], str, int]  # an array's shape, dtype and device

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from retrograde.api.forward_mode import TangentFunction, tangent_target
 from retrograde.frameworks.execution import Execution, Form, is_inexact
 from retrograde.frameworks.interface import Flat
-from retrograde.tangents import TangentFunction, tangent_target
 
 
 class Tangent:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
-from retrograde.frontend.closures import closure_of
-from retrograde.frontend.cxx_types import Type
-from retrograde.frontend.declarations import Declarations, kind_of, user_code
-from retrograde.frontend.frame import Closure
-from retrograde.frontend.kinds import Kind
-from retrograde.frontend.layout import refusal
-from retrograde.frontend.tree import Node
+from retrograde.frontend.clang.cxx_types import Type
+from retrograde.frontend.clang.declarations import Declarations, kind_of, user_code
+from retrograde.frontend.clang.kinds import Kind
+from retrograde.frontend.clang.layout import refusal
+from retrograde.frontend.clang.tree import Node
+from retrograde.frontend.lower.closures import closure_of
+from retrograde.frontend.lower.frame import Closure
 
 
 class DeviceSide:

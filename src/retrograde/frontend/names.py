@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from retrograde.deduction import Candidate, Deduced, Expected
 from retrograde.errors import Error
-from retrograde.frontend.cxx_types import Type
-from retrograde.frontend.kinds import Kind
-from retrograde.frontend.tree import Node
+from retrograde.frontend.clang.cxx_types import Type
+from retrograde.frontend.clang.kinds import Kind
+from retrograde.frontend.clang.tree import Node
+from retrograde.frontend.deduction import Candidate, Deduced, Expected
 from retrograde.ir.types import BF16, F16, Scalar
 
 _TEMPLATE_PARAMETERS = (Kind.TYPE_PARAMETER, Kind.VALUE_PARAMETER, Kind.TEMPLATE_PARAMETER)

@@ -7,19 +7,19 @@ from contextlib import suppress
 from functools import cached_property, partial
 from itertools import chain
 
-from retrograde.deduction import Deduced, Open
 from retrograde.errors import Error, SourceError
 from retrograde.frontend import names
-from retrograde.frontend.declarations import Declarations, kind_of, lost_functions
-from retrograde.frontend.depth import room_to_recurse
-from retrograde.frontend.headers import Sources
-from retrograde.frontend.kinds import FUNCTIONS, Kind
+from retrograde.frontend.clang.declarations import Declarations, kind_of, lost_functions
+from retrograde.frontend.clang.depth import room_to_recurse
+from retrograde.frontend.clang.headers import Sources
+from retrograde.frontend.clang.kinds import FUNCTIONS, Kind
+from retrograde.frontend.clang.parsing import Diagnostic, Parse, settled_parse
+from retrograde.frontend.clang.soundness import Soundness
+from retrograde.frontend.clang.tree import Node
+from retrograde.frontend.deduction import Deduced, Open
 from retrograde.frontend.launched import DeviceSide
+from retrograde.frontend.lower.translation import Translation
 from retrograde.frontend.names import Name
-from retrograde.frontend.parsing import Diagnostic, Parse, settled_parse
-from retrograde.frontend.soundness import Soundness
-from retrograde.frontend.translation import Translation
-from retrograde.frontend.tree import Node
 from retrograde.ir.core import Entry
 from retrograde.ir.types import VariableInfo
 from retrograde.limits import compilation

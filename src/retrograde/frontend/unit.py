@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from retrograde.architectures import DEFAULT, worth_reading
-from retrograde.deduction import Open
-from retrograde.environment import Environment, present_environment
-from retrograde.frontend.headers import Sources
+from retrograde.frontend.architectures import DEFAULT, worth_reading
+from retrograde.frontend.clang.headers import Sources
+from retrograde.frontend.deduction import Open
+from retrograde.frontend.environment import Environment, present_environment
 from retrograde.frontend.readings import Reading
+from retrograde.frontend.source_file import normalise_text
 from retrograde.ir.core import Entry
 from retrograde.ir.types import VariableInfo
-from retrograde.source_file import normalise_text
 
 
 class Unit:

@@ -19,11 +19,11 @@ __all__ = ["div_grad", "logit_backward", "sigmoid_backward", "tanh_backward"]
 
 @_functools.cache
 def _operator(name: str) -> Operator:
+    from retrograde.api.module import load
     from retrograde.elementwise.operator import Operator
     from retrograde.elementwise.scalar import ScalarFunction
-    from retrograde.module import load
 
-    module = load(_os.path.join(_os.path.dirname(__file__), "operators.cu"))
+    module = load(_os.path.join(_os.path.dirname(_os.path.dirname(__file__)), "csrc", "ops", "operators.cu"))
     function, reverse = ("divide", _reverse_div_grad) if name == "div_grad" else (name, None)
     return Operator(ScalarFunction(module[function], name), "dy", reverse)
 

@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from retrograde.errors import Error
 from retrograde.ir.numbers import Number, convert, to_bytes
 from retrograde.ir.types import BF16, Scalar
-from retrograde.program import KernelCode
+from retrograde.plan.plan import KernelCode
 
 CPU = -1  # in place of a GPU's ordinal
-INCLUDE = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "include")
+INCLUDE = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "csrc")
 
 Triple = tuple[int, int, int]
 Allocation = tuple[int, Callable[[int], object]]  # an address, and the function that frees it
@@ -120,9 +120,9 @@ class Device(ABC):
 @functools.cache
 def get_device(index: int) -> Device:
     if index == CPU:
-        from retrograde.runtime.cpu import CpuDevice
+        from retrograde.runtime.cpu.backend import CpuDevice
 
         return CpuDevice()
-    from retrograde.runtime.cuda import CudaDevice
+    from retrograde.runtime.cuda.backend import CudaDevice
 
     return CudaDevice(index)

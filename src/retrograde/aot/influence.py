@@ -1,0 +1,58 @@
+"""Which arguments of a host function's launches its named parameters may reach. Only those need adjoints."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+from retrograde.compiler.analysis.flow import merges, reachable
+from retrograde.ir.core import Region, Value
+from retrograde.ir.hosts import External, KernelLaunch, Service
+from retrograde.ir.ops import Apply, Custom, Load, Offset, Store
+from retrograde.ir.types import POINTER, Scalar
+from retrograde.plan.request import Usage
+
+
+def influenced(
+    body: Region, named: Iterable[Value], usages: Sequence[Usage], carries: Callable[[Scalar], bool]
+) -> set[Value]:
+    """Every number of a type that `carries`, and every pointer to memory, that may depend on `named`, at any time."""
+    following: dict[object, list[object]] = defaultdict(list)
+    stored = object()  # stands for all the pointers that lie in memory
+
+    def flow(sources: Iterable[object], targets: Sequence[object]) -> None:
+        for source in sources:
+            following[source] += targets
+
+    def join(*pointers: object) -> None:
+        flow(pointers, pointers)
+
+    for op in body.walk():
+        pairs = [(op.result, op.operands)] if isinstance(op, Apply | Offset) else merges(op)
+        for value, sources in pairs:
+            if value.type is POINTER:
+                join(value, *(source for source in sources if source.type is POINTER and not _is_null(source)))
+            flow((source for source in sources if carries(source.type)), [value] * carries(value.type))
+            if (
+                isinstance(op, Apply)
+                and op.function in ("cast", "bitcast")
+                and POINTER in (value.type, sources[0].type)
+            ):
+                join(stored, value if value.type is POINTER else sources[0])
+        if isinstance(op, Load):
+            join(stored, op.result) if op.type is POINTER else flow(op.operands[:1], op.results * carries(op.type))
+        elif isinstance(op, Store):
+            join(stored, op.value) if op.type is POINTER else flow([op.value], op.operands[:1])
+        elif isinstance(op, Service) and op.what == "copy":
+            flow(op.operands[1:2], op.operands[:1])
+        elif isinstance(op, KernelLaunch):
+            flow(op.arguments, [op.arguments[at] for at in usages[op.number].written])
+        elif isinstance(op, Custom | External):
+            inner = [value for each in op.walk() for value in (*each.operands, *each.results)]
+            join(*(value for value in inner if value.type is POINTER or carries(value.type)))
+    starts: list[object] = [*named]
+    return {value for value in reachable(starts, following.__getitem__) if isinstance(value, Value)}
+
+
+def _is_null(pointer: Value) -> bool:
+    return getattr(pointer, "value", None) == 0

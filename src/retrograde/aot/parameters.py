@@ -1,0 +1,68 @@
+"""A function's parameters in C++: their types, and the statements that flatten them into `Arguments`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+
+from retrograde.aot.subject import Member
+from retrograde.ir.types import BF16, F16, CType, PointerType, Scalar, Signature, StructType, leaves, size_of
+
+_HALVES = {F16: "__half", BF16: "__nv_bfloat16"}
+_CUDA_VECTOR = re.compile(r"(?:u?(?:char|short|int|long|longlong)|float|double)[1-4]|dim3")
+
+
+def element_type(ctype: CType | None) -> str:
+    if isinstance(ctype, Scalar):
+        return _HALVES.get(ctype, ctype.cuda)
+    if ctype is None or isinstance(ctype, PointerType):
+        return "void"
+    is_cudas = isinstance(ctype, StructType) and ctype.kind == "vector" and _CUDA_VECTOR.fullmatch(ctype.name)
+    return is_cudas[0] if is_cudas else f"rg::Object<{size_of(ctype)}>"
+
+
+def parameter_type(ctype: CType) -> str:
+    if isinstance(ctype, PointerType):
+        return f"rg::Array<{'const ' * ctype.const}{element_type(ctype.pointee)}>"
+    return "rg::Object<2>" if ctype in (F16, BF16) else element_type(ctype)
+
+
+def adjoint_type(ctype: CType) -> str:
+    return f"rg::Array<{element_type(ctype.pointee if isinstance(ctype, PointerType) else ctype)}>"
+
+
+def arguments_struct(members: Sequence[Member]) -> str:
+    fields = [f"{'rg::Memory' if member.is_array else member.type.cuda} {member.name};" for member in members]
+    fields += [f"rg::Memory {member.adjoint};" for member in members if member.adjoint]
+    return "\n".join(["struct Arguments {", *(f"  {field}" for field in fields), "};"])
+
+
+def flattening(
+    signature: Signature, every: Sequence[Member], values: Mapping[str, str], adjoints: Mapping[str, str]
+) -> list[str]:
+    """Statements that fill `a`. A pointer's value and each adjoint are `rg::Memory`; other values are objects."""
+    lines, members = ["Arguments a;"], iter(every)
+    uses_runtime = signature.kind == "kernel" or signature.is_program
+    function = f'"{signature.name}"'
+    for name, ctype in signature.parameters:
+        value, adjoint = values[name], adjoints.get(name)
+        for leaf in leaves(ctype):
+            member = next(members)
+            whole = leaf.type is ctype and ctype not in (F16, BF16)
+            type = "void*" if member.is_array else leaf.type.cuda if isinstance(leaf.type, Scalar) else ""
+            lines.append(f"a.{member.name} = {value if whole else f'rg::field<{type}>(&({value}), {leaf.offset})'};")
+            if member.adjoint and not member.is_array:
+                lines.append(f"a.{member.adjoint} = {adjoint}.part({leaf.offset}, {size_of(leaf.type)});")
+            elif member.adjoint and whole:
+                lines.append(f"a.{member.adjoint} = {adjoint};")
+            elif member.adjoint:
+                read = "rg::pointer_in" if uses_runtime else "rg::serial::pointer_in"
+                lines.append(f"a.{member.adjoint} = {read}({function}, {adjoint}, {leaf.offset});")
+    for variable in signature.variables:
+        address = (
+            f"rg::address_of({function}, ::{variable.name})"
+            if uses_runtime and not variable.on_host
+            else f"&::{variable.name}"
+        )
+        lines.append(f"a.{next(members).name} = {{{address}, {size_of(variable.type)}}};")
+    return lines

@@ -1,0 +1,216 @@
+"""The variants of an exported gradient: the plans that Python would run, made ahead of their launches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from retrograde.aot.samples import UNKNOWN_SIZE, Hints, Sample, samples_for
+from retrograde.aot.subject import Perturbed, Subject
+from retrograde.compiler.context import Context
+from retrograde.compiler.memory.shadows import for_each
+from retrograde.compiler.passes.folding import FoldingBuilder
+from retrograde.compiler.passes.prune import prune
+from retrograde.compiler.pipeline import usage_of
+from retrograde.compiler.planner import plan_gradient
+from retrograde.errors import SourceError
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import TRUE, Buffer, Function, Region, Value, const, substitute, used_in
+from retrograde.ir.ops import Alloc, Apply, Clear, Require, SizeOf, Vector
+from retrograde.ir.types import F64, I64, Scalar
+from retrograde.ir.verify import verify
+from retrograde.plan.guards import Conditions, Question
+from retrograde.plan.request import Request
+
+_MOST_SHARED = 227 << 10  # of the largest GPUs; on another, a launch that does not fit is refused
+_MANY_BLOCKS = 64
+_FOR_ANY_SIZE = {"ownership", "registers", "warp sums", "walking", "tiles"}
+_FOR_ONE_THREAD = frozenset({"ownership", "registers", "checkpoints"})
+
+
+class Options(NamedTuple):
+    hints: Hints = Hints()
+    deterministic: bool = False
+    scratch_limit: int = -1
+    widened: tuple[int, ...] = ()  # as in `Request`
+
+
+class Variant(NamedTuple):
+    """`plan` takes the launch's shape, the subject's arguments, and an adjoint for each that is named."""
+
+    name: str
+    plan: Function
+    request: Request
+    conditions: Conditions
+    answers: tuple[bool, ...]
+    tested: dict[int, bool]  # whether each pointer is null, of those whose tests have been folded
+    notes: tuple[str, ...]
+    sample: Sample | None
+    lenient: bool = False  # it serves launches for which Python would choose another plan only for speed
+
+    @property
+    def asked(self) -> list[tuple[Question, bool]]:
+        pairs = zip(self.conditions.questions, self.answers, strict=True)
+        return [(question, answer) for question, answer in pairs if not (self.lenient and question.advisory)]
+
+    def serves(self, other: Variant) -> bool:
+        """Whether it holds for the launch that the other was tuned for."""
+        if other.sample is None or (self.is_wide and not other.is_wide):
+            return False
+        inputs = other.sample.inputs
+        if any(
+            size and size != given
+            for size, given in zip((*self.request.grid, *self.request.block), inputs, strict=False)
+        ):
+            return False
+        found = dict(zip(self.conditions.questions, self.conditions.answer(inputs, other.sample.sizes), strict=True))
+        return all(found[one] == answer for one, answer in self.asked if answer or one.kind == "true")
+
+    @property
+    def read(self) -> list[int]:
+        used = used_in([op for op in self.plan.body.ops if not isinstance(op, SizeOf)])
+        return [at for at, value in enumerate(self.plan.body.params[7:]) if isinstance(value, Buffer) and value in used]
+
+    @property
+    def is_wide(self) -> bool:
+        return self.request.aligned and bool(self.plan.body.find(Vector))
+
+
+def variants_of(subject: Subject, options: Options) -> list[Variant]:
+    """The fastest first. The last holds for any launch that can be differentiated."""
+    shared = tuple(at for at in subject.named if at not in subject.usage.written and at not in subject.converted)
+    request = Request((), widened=options.widened, deterministic=options.deterministic, shared_limit=_MOST_SHARED)
+    request = request.within(options.scratch_limit if options.scratch_limit >= 0 else None)
+    if not subject.is_kernel:
+        request = request._replace(optimisations=_FOR_ONE_THREAD)
+    try:
+        general = _variant("general", subject, request._replace(contended=shared), None, options)
+    except SourceError:
+        if not subject.usage.signals:
+            raise
+        request = request._replace(grid=(1, 1, 1))  # blocks that talk to each other are refused, but one alone is not
+        return [_variant("general", subject, request._replace(contended=shared), None, options)]
+    if not subject.is_kernel:
+        return [general]
+
+    found: list[Variant] = []
+    modest = samples_for(subject, options.hints)
+    for number, pair in enumerate(zip(samples_for(subject, options.hints, large=True), modest, strict=True), 1):
+        large, usual = (_ladder(subject, request, sample, options) for sample in pair)
+        if pair[0].inputs == pair[1].inputs or _doubts(large[-1]) > _doubts(usual[-1]):  # as when an index wraps round
+            large = []
+        usual[-1] = usual[-1]._replace(lenient=True)
+        rungs = [*(variant._replace(name=f"large_{variant.name}") for variant in large), *usual]
+        found += [variant._replace(name=variant.name + f"_{number}" * (len(modest) > 1)) for variant in rungs]
+    if not options.hints.blocks:
+        found.append(
+            _tuned("any_block", subject, request, modest[0], options, _axes(modest[0].block))._replace(lenient=True)
+        )
+    inputs = [max(modest[0].grid[0], _MANY_BLOCKS), *modest[0].inputs[1:]]
+    unsized = modest[0]._replace(inputs=inputs, sizes=[UNKNOWN_SIZE] * len(subject.members))
+    owned = _variant(
+        "owned", subject, request._replace(optimisations=request.optimisations & _FOR_ANY_SIZE), unsized, options
+    )
+    return [*found, *[owned._replace(lenient=True)] * any(owned.answers), general]
+
+
+def _ladder(subject: Subject, request: Request, sample: Sample, options: Options) -> list[Variant]:
+    """Each asks less of the pointers than the one before."""
+    aligned, unsized = request._replace(aligned=True), sample._replace(sizes=[UNKNOWN_SIZE] * len(sample.sizes))
+    sized = [_tuned("sized", subject, aligned, sample, options)] if sample.sizes != unsized.sizes else []
+    wide = _tuned("wide", subject, aligned, unsized, options)
+    return [*sized, *[wide] * wide.is_wide, _tuned("tuned", subject, request, unsized, options)]
+
+
+def _doubts(variant: Variant) -> int:
+    """How many of the forward kernel's accesses were not proved to keep apart."""
+    denied = [question for question, answer in variant.asked if not answer and question.kind in ("owned", "once")]
+    return len({(question.kind, question.reaches[0].element) for question in denied if question.reaches})
+
+
+def _tuned(
+    name: str,
+    subject: Subject,
+    request: Request,
+    sample: Sample,
+    options: Options,
+    block: tuple[int, ...] | None = None,
+) -> Variant:
+    null = tuple(at for at, member in enumerate(subject.members) if member.is_array and not sample.inputs[7 + at])
+    request = request._replace(grid=_axes(sample.grid), block=sample.block if block is None else block, null=null)
+    return _variant(name, subject, request, sample, options)
+
+
+def _axes(extents: Sequence[int]) -> tuple[int, ...]:
+    """Any extent along the axes that are in use."""
+    return 0, int(extents[1] == 1), int(extents[2] == 1)
+
+
+def _variant(name: str, subject: Subject, request: Request, sample: Sample | None, options: Options) -> Variant:
+    perturbed = subject.perturbed()
+    launch = perturbed.launch
+    pointers = {value for op in launch.body.find(Apply) for value in op.operands if isinstance(value, Buffer)}
+    tested = {at: at in request.null for at, value in enumerate(launch.arguments) if value in pointers}
+    request = request._replace(named=perturbed.named)
+    sample = sample and sample._replace(sizes=[*sample.sizes, *[UNKNOWN_SIZE] * len(perturbed.added)])
+    context = Context(launch, request, sample and sample.inputs, sample.sizes if sample else ())
+    plan = plan_gradient(launch, usage_of(launch), context)
+    verify(plan)
+    limit = plan.body.params.pop()
+    _convert_integers(plan, subject, perturbed, context)
+    _fold(plan.body, {limit: const(I64, options.scratch_limit)})
+    answers = tuple(context.oracle.answers.values())
+    folded = tested if any(request.block) else {}
+    return Variant(name, plan, request, context.oracle.conditions, answers, folded, tuple(context.notes), sample)
+
+
+def _convert_integers(plan: Function, subject: Subject, perturbed: Perturbed, context: Context) -> None:
+    """Perturbations are zeros in scratch. Their adjoints start as the caller's integers, and go back there."""
+    params, count = plan.body.params, len(subject.members)
+    arguments, adjoints = params[7 : 7 + count + len(perturbed.added)], params[7 + count + len(perturbed.added) :]
+    host = context.host = FoldingBuilder()
+    replaced: dict[Value, Value] = {}
+    results: list[tuple[Buffer, Scalar, Buffer, Value]] = []
+    for position, (original, type) in perturbed.added.items():
+        real, integers = arguments[position], arguments[original]
+        length: Value = const(I64, 1)
+        if isinstance(real, Buffer) and isinstance(integers, Buffer):
+            length = host.apply("div", host.add(SizeOf(integers)).result, type.size)
+            size = host.apply("mul", length, F64.size)
+            host.add(Clear(host.add(Alloc(real, size)).buffer, size))
+            replaced |= {op.result: size for op in plan.body.find(SizeOf) if op.operands[0] is real}
+        else:
+            replaced[real] = const(F64, 0)
+        if position in perturbed.named:
+            place = perturbed.named.index(position)
+            sums = adjoints[place]
+            assert isinstance(sums, Buffer)
+            adjoints[place] = given = Buffer(f"d_{integers.name}", sums.space, type)
+            host.add(Alloc(sums, host.apply("mul", length, F64.size)))
+            _convert(context, f"widen_{given.name}", sums, F64, given, type, length)
+            results.append((given, type, sums, length))
+    host.region.ops += [op for op in plan.body.ops if not (isinstance(op, SizeOf) and op.result in replaced)]
+    for given, type, sums, length in results:
+        _convert(context, f"truncate_{given.name}", given, type, sums, F64, length)
+    plan.body = Region([*params[: 7 + count], *adjoints], host.region.ops)
+    substitute(plan.body, replaced)
+
+
+def _convert(context: Context, name: str, target: Buffer, to: Scalar, source: Buffer, of: Scalar, count: Value) -> None:
+    def element(b: Builder, index: Value) -> None:
+        b.store(target, b.cast(b.load(source, of, index), to), index)
+
+    for_each(context, name, count, element)
+
+
+def _fold(body: Region, known: dict[Value, Value]) -> None:
+    host = FoldingBuilder()
+    for op in body.ops:
+        operands: Sequence[Value] = [known.get(value, value) for value in op.operands]
+        if isinstance(op, Apply):
+            known[op.result] = host.apply(op.function, *operands, type=op.result.type, name=op.result.name)
+        elif not (isinstance(op, Require) and operands[0] is TRUE):
+            host.add(op)
+    body.ops = host.region.ops
+    substitute(body, known)
+    prune(body)

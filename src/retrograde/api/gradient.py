@@ -1,0 +1,202 @@
+"""`rg.gradient`, and the two conventions for calling what it gives."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from retrograde.api import explain
+from retrograde.api.module import target_of
+from retrograde.dispatch.adjoints import declared_names, miscounted, parse_names, split_launch_options
+from retrograde.dispatch.aliasing import Groups, InPlace, find_groups
+from retrograde.dispatch.arguments import Call
+from retrograde.dispatch.fast_path import WarmCalls
+from retrograde.dispatch.functions import Function, Target
+from retrograde.dispatch.instances import Instance
+from retrograde.dispatch.launching import launch_shape, stream_handle
+from retrograde.dispatch.untyped import typed_by_arguments
+from retrograde.errors import ArgumentError
+from retrograde.host_ad.placement import require_no_device
+from retrograde.host_ad.programs import Cost, HostProgram
+from retrograde.plan.request import Request
+
+
+def gradient(
+    function: object,
+    names: str | Iterable[str] | None = None,
+    *,
+    deterministic: bool = False,
+    scratch_limit: int | None = None,
+) -> Gradient:
+    """The gradient of a kernel or function, between the outputs and the inputs in `names`.
+
+    Without names, every floating-point parameter is taken. `deterministic` gives the same bits on every run, and
+    `scratch_limit` bounds the bytes of temporary memory.
+    """
+    target = target_of(function, "rg.gradient")
+    if not isinstance(deterministic, bool):
+        raise ArgumentError(f"deterministic needs True or False, got {deterministic!r:.80}")
+    if scratch_limit is not None and not (hasattr(scratch_limit, "__index__") and scratch_limit >= 0):
+        raise ArgumentError(f"scratch_limit needs a count of bytes or None, got {scratch_limit!r:.80}")
+    named = parse_names(names, target.name, target.parameter_names)
+    return Gradient(target, named, Request((), deterministic=deterministic), scratch_limit)
+
+
+class Gradient:
+    """What `rg.gradient` gives."""
+
+    def __init__(
+        self, target: Target, names: frozenset[str] | None, options: Request, scratch_limit: int | None = None
+    ) -> None:
+        self._target, self._names, self._options = target, names, options.within(scratch_limit)
+        self._scratch_limit = scratch_limit
+        self._limit = -1 if scratch_limit is None else min(operator.index(scratch_limit), 1 << 62)
+        self._instances: dict[Function, Instance] = {}
+        self._in_place: dict[tuple[Instance, Groups], InPlace] = {}
+        self._warm = WarmCalls()
+        self._programs: dict[Function, HostProgram] = {}
+        fixed = target.fixed
+        self._program = self._host_program(fixed) if fixed and fixed.signature.is_program else None
+        self._fixed = self._instance(fixed) if fixed and not self._program and not fixed.usage.only_moved else None
+        if fixed and not self._program and not self._fixed:
+            with contextlib.suppress(ArgumentError):  # a call may yet show that a name holds floats
+                self._instance(fixed)
+        self._may_omit = names is None and (not self._fixed or any(slot.is_inferred for slot in self._fixed.slots))
+        self._with_names: dict[frozenset[str], Gradient] = {}
+
+    def _host_program(self, function: Function) -> HostProgram:
+        if function not in self._programs:
+            program = HostProgram(function, self._names, self._options, self._limit)
+            program.require_an_output()
+            self._programs[function] = program
+        return self._programs[function]
+
+    def _instance(self, function: Function) -> Instance:
+        if function not in self._instances:
+            self._instances[function] = Instance(function, self._names, self._options, self._limit)
+        return self._instances[function]
+
+    def _resolve(self, args: Sequence[object]) -> Instance:
+        return self._fixed or self._instance(typed_by_arguments(self._target.resolve(args), args))
+
+    def _resolve_any(self, args: Sequence[object]) -> Instance | HostProgram:
+        function = self._target.resolve(args)
+        if function.signature.is_program:
+            return self._host_program(function)
+        return self._instance(typed_by_arguments(function, args))
+
+    def _of_declared_floats(self, args: Sequence[object]) -> Gradient | None:
+        """With no names, a call may leave out the adjoints of the pointers that are not declared as floats."""
+        names = self._may_omit and declared_names(self._target, args, lambda given: self._resolve_any(given).slots)
+        if names and names not in self._with_names:
+            self._with_names[names] = Gradient(self._target, names, self._options, self._scratch_limit)
+        return self._with_names[names] if names else None
+
+    def _serving(self, instance: Instance, call: Call) -> Instance | InPlace:
+        if not (groups := find_groups(instance, call)):
+            return instance
+        if (instance, groups) not in self._in_place:
+            self._in_place[instance, groups] = InPlace(instance, groups)
+        return self._in_place[instance, groups]
+
+    def _require(self, kernel: bool, method: str) -> None:
+        if kernel != (self._target.kind == "kernel"):
+            what, other = ("a function", "execute") if kernel else ("a kernel", "execute_kernel or pullback")
+            raise ArgumentError(f"{self._target.name} is {what}, so its gradient takes {other}, not {method}")
+
+    def execute_kernel(self, grid: Any, block: Any, /, *args: Any) -> None:
+        """Add to the adjoints of what the kernel reads, and zero those of what it overwrites.
+
+        Takes the kernel's arguments as they were before its launch, then an adjoint for each name, in the order of
+        the parameters. `shared_mem` and `stream` may come first, together.
+        """
+        self._require(True, "execute_kernel")
+        if self._may_omit and (declared := self._of_declared_floats(args)):
+            declared.execute_kernel(grid, block, *args)
+            return
+        count, shared_mem, stream = len(self._target.parameter_names), 0, None
+        if not self._fixed or len(args) != count + len(self._fixed.parameters):
+            shared_mem, stream, args = split_launch_options(
+                args, self._target, self._names, lambda given: self._resolve(given[:count]).parameters, "adjoints"
+            )
+        if self._warm.repeat((grid, block, shared_mem), args, stream):
+            return
+        shape, instance = launch_shape(grid, block, shared_mem), self._resolve(args[:count])
+        call = instance.function.bind(args[:count], stream)
+        executable = self._serving(instance, call).execute(*shape, call, args[count:])
+        if executable and instance.is_flat:
+            self._warm.remember((grid, block, shared_mem), shape, args, call, executable)
+
+    def pullback(
+        self, grid: Any, block: Any, /, *args: Any, seeds: Mapping[str, Any], shared_mem: int = 0, stream: Any = None
+    ) -> dict[str, Any]:
+        """Fresh gradients of the named inputs, from `seeds`, the gradients of the named outputs. Changes nothing."""
+        self._require(True, "pullback")
+        grid, block, shared_mem = launch_shape(grid, block, shared_mem)
+        instance = self._resolve(args)
+        call = instance.function.bind(args, stream_handle(stream))
+        return self._serving(instance, call).pullback(grid, block, shared_mem, call, seeds)
+
+    def execute(self, *args: Any, device: Any = None) -> Any:
+        """Call the function, give its result, and add that result's gradient to the adjoints after the arguments.
+
+        `device` says where a host function's launches run, if its arrays do not.
+        """
+        self._require(False, "execute")
+        count = len(self._target.parameter_names)
+        if declared := self._of_declared_floats(args):
+            result = declared.execute(*args, device=device)
+            self._program = declared._program
+            return result
+        instance = self._resolve_any(args[:count])
+        function = instance.function
+        if len(args) != count + len(instance.parameters):
+            raise miscounted("execute", self._target, instance.parameters, "adjoints", len(args))
+        if isinstance(instance, HostProgram):
+            self._program = instance
+            return instance.run(args[:count], args[count:], device)
+        require_no_device(function, device)
+        call = function.bind(args[:count])
+        return self._serving(instance, call).call(call, args[count:])
+
+    @property
+    def cost(self) -> Cost:
+        """What the last `execute` of a host function kept for the way back, and how many steps it repeated."""
+        return self._program.cost if self._program else Cost(0, 0)
+
+    @property
+    def source(self) -> str:
+        """CUDA text that holds for any launch, in `execute_kernel`'s convention. Of a host function, its C++."""
+        if self._program and self._target.fixed:
+            return self._program.code.text
+        if self._target.fixed is None:
+            raise ArgumentError(
+                f"{self._target.name} is chosen by its arguments, so it has no one source: name it in full, as in "
+                'module["k<float>"], or use explain'
+            )
+        readable = self._options.optimisations - {"walking", "warp sums"}  # keeps the forward's launch, if it can
+        instance = self._instance(self._target.fixed)
+        request = self._options._replace(named=instance.named, optimisations=readable)
+        return explain.general_source(instance.function, request)
+
+    def explain(self, grid: Any, block: Any, /, *args: Any, shared_mem: int = 0) -> str:
+        """What `pullback` does for this launch: what is saved, recomputed or atomic and why, its steps, its code."""
+        self._require(True, "explain")
+        grid, block, shared_mem = launch_shape(grid, block, shared_mem)
+        instance = self._resolve(args)
+        call = instance.function.bind(args)
+        return self._serving(instance, call).explain(grid, block, shared_mem, call)
+
+    def _repr_html_(self) -> str | None:
+        """In a notebook, the highlighted source."""
+        if self._fixed is None:
+            return None
+        from pygments import formatters, highlight, lexers  # IPython depends on it
+
+        return str(highlight(self.source, lexers.CudaLexer(), formatters.HtmlFormatter(noclasses=True)))
+
+    def __repr__(self) -> str:
+        names = self._fixed.parameters if self._fixed else sorted(self._names or ())
+        return f"<gradient of {self._target.name}{' in ' * bool(names)}{', '.join(names)}>"

@@ -1,0 +1,32 @@
+"""When each element of an argument is reached by one thread only."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from retrograde.compiler.analysis.flow import accesses_by_buffer
+from retrograde.compiler.analysis.ownership import Oracle, Ownership
+from retrograde.compiler.passes.normalise import dissolve_custom_calls, normalise
+from retrograde.compiler.prepare import prepare
+from retrograde.ir.core import Buffer, Entry
+from retrograde.ir.numbers import Number
+from retrograde.limits import compilation
+from retrograde.plan.guards import Conditions
+from retrograde.plan.request import Request
+
+
+@compilation
+def exclusive_when(
+    entry: Entry, request: Request, position: int, inputs: Sequence[Number], sizes: Sequence[int]
+) -> Conditions | None:
+    """The questions that a launch must answer with yes. None if its addresses cannot be followed."""
+    launch = normalise(entry)
+    dissolve_custom_calls(launch.body)
+    prepare(launch, request)
+    oracle, array = Oracle(launch.params, inputs, sizes), launch.arguments[position]
+    assert isinstance(array, Buffer)
+    accesses = accesses_by_buffer(launch.body).get(array, [])
+    if len({op.type for op in accesses}) > 1:
+        return None
+    holds = Ownership(launch, oracle).holds("owned", accesses)
+    return oracle.conditions if holds or oracle.answers else None

@@ -1,0 +1,1 @@
+"""Where adjoints live, and how they are read and written."""

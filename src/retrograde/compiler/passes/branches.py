@@ -1,0 +1,187 @@
+"""Rewrites that join branches, or the warp operations within them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from retrograde.compiler.analysis.flow import cooperates, is_cheap
+from retrograde.compiler.passes.simplify import simplify
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import TRUE, Op, Region, Value, clone_region, const, regions_in, substitute, used_in
+from retrograde.ir.ops import Apply, If, Store, WarpOp
+
+
+def merge_branches(body: Region) -> None:
+    """Joins each branch with an earlier one on the same condition, if only arithmetic lies between."""
+    last: If | None = None
+    between: list[Op] = []
+    ops, body.ops = body.ops, []
+    for op in ops:
+        if last and isinstance(op, If) and op.condition is last.condition and not cooperates(op):
+            body.ops += between
+            between = []
+            _append(last, op)
+        elif last and isinstance(op, Apply) and not any(value.op is last for value in op.operands):
+            between.append(op)
+        else:
+            body.ops += [last, *between] if last else []
+            between = []
+            last = op if isinstance(op, If) and not cooperates(op) else None
+            body.ops += [] if last else [op]
+    body.ops += [last, *between] if last else []
+    for op in body.ops:
+        for region in op.regions:
+            merge_branches(region)
+
+
+def _append(first: If, second: If) -> None:
+    for arm, later in zip(first.regions, second.regions, strict=True):
+        substitute(later, dict(zip(first.results, arm.yields, strict=True)))
+        arm.ops += later.ops
+        arm.yields += later.yields
+    for result in second.results:
+        first.add_result(result)
+
+
+def pair_warp_operations(body: Region) -> None:
+    """Lanes in the two arms of a branch may meet at like warp operations. Makes each such pair one operation."""
+    ops, body.ops = body.ops, []
+    for op in ops:
+        for region in op.regions:
+            pair_warp_operations(region)
+        if isinstance(op, If) and _kinds(op.regions[0]) and _kinds(op.regions[0]) == _kinds(op.regions[1]):
+            _pair(Builder(body, op.span), op)
+        else:
+            body.ops.append(op)
+
+
+def _kinds(arm: Region) -> list[object]:
+    collectives = [op for op in arm.ops if cooperates(op)]
+    if not all(isinstance(op, WarpOp) for op in collectives):
+        return []
+    return [
+        (type(op), getattr(op, "mode", getattr(op, "how", "")), [value.type for value in op.operands])
+        for op in collectives
+    ]
+
+
+def _pair(b: Builder, branch: If) -> None:
+    outside: dict[Value, Value] = {}  # what stands for an arm's value once its stretch of the arm has ended
+    stretches: list[list[list[Op]]] = []
+    for arm in branch.regions:
+        stretches.append([[]])
+        for op in arm.ops:
+            stretches[-1][-1].append(op)
+            stretches[-1] += [[]] if isinstance(op, WarpOp) else []
+    for pair in zip(*stretches, strict=True):
+        meeting = [ops.pop() for ops in pair if ops and isinstance(ops[-1], WarpOp)]
+        arms = [Region(ops=ops) for ops in pair]
+        stretch = b.add(If(branch.condition, *arms))
+        for arm, other in (arms, arms[::-1]):
+            substitute(Region(ops=arm.ops), outside)
+            for value in (value for op in arm.ops for value in op.results):
+                arm.yields.append(value)
+                other.yields.append(const(value.type, 0))
+                outside[value] = stretch.add_result(value.type, value.name)
+        if meeting:
+            first, second = meeting
+            choices = zip(first.operands, second.operands, strict=True)
+            first.operands = [b.apply("select", branch.condition, *(outside.get(v, v) for v in two)) for two in choices]
+            b.add(first)
+            outside.update(zip(second.results, first.results, strict=True))
+    for result, *two in zip(branch.results, *(arm.yields for arm in branch.regions), strict=True):
+        choice = b.add(Apply("select", [branch.condition, *(outside.get(value, value) for value in two)], result.type))
+        choice.results = []
+        choice.add_result(result)
+
+
+def sink_into_branches(body: Region, costly: Callable[[Region], bool]) -> None:
+    """Moves the `costly` end of a region into both arms of its last branch, if in an empty arm it then folds away."""
+    for region in reversed(regions_in(body)):
+        last = max((at for at, op in enumerate(region.ops) if op.regions), default=None)
+        branch = None if last is None else region.ops[last]
+        if last is None or not isinstance(branch, If) or any(map(cooperates, region.ops[last:])):
+            continue
+        tail = Region(ops=region.ops[last + 1 :], yields=region.yields)
+        if not costly(tail):
+            continue
+        tails = [clone_region(tail, dict(zip(branch.results, arm.yields, strict=True))) for arm in branch.regions]
+        idle = [clone_region(copy, {}) for copy, arm in zip(tails, branch.regions, strict=True) if not arm.ops]
+        for copy in idle:
+            simplify(copy)
+        if all(map(costly, idle)):
+            continue
+        for arm, copy in zip(branch.regions, tails, strict=True):
+            arm.ops, arm.yields = arm.ops + copy.ops, copy.yields
+        branch.results = []
+        region.ops[last + 1 :] = []
+        region.yields = [branch.add_result(value.type, value.name) for value in region.yields]
+
+
+def join_stores(body: Region) -> None:
+    """Where both arms of a branch end by storing to one place, stores once after it."""
+    for region in reversed(regions_in(body)):
+        ops, region.ops = region.ops, []
+        for op in ops:
+            after: list[Op] = []
+            while isinstance(op, If) and all(arm.ops for arm in op.regions):
+                first, second = (arm.ops[-1] for arm in op.regions)
+                if not (isinstance(first, Store) and isinstance(second, Store) and first.type is second.type):
+                    break
+                if first.operands[:2] != second.operands[:2] or first.volatile or second.volatile:
+                    break
+                for arm in op.regions:
+                    arm.yields.append(arm.ops.pop().operands[2])
+                first.operands[2] = op.add_result(first.type)
+                after.insert(0, first)
+            region.ops += [op, *after]
+
+
+def flatten_branches(body: Region) -> None:
+    """Leaves only branches round one access each, so that the loads of all the arms can be in flight together.
+
+    The body must neither loop nor cooperate.
+    """
+    b, replaced = Builder(), dict[Value, Value]()
+
+    def visit(ops: list[Op], live: Value) -> None:
+        for op in ops:
+            b.span, op.operands = op.span, [replaced.get(value, value) for value in op.operands]
+            if isinstance(op, If):
+                visit(op.regions[0].ops, b.apply("and", live, op.condition))
+                visit(op.regions[1].ops, b.apply("and", live, b.apply("not", op.condition)))
+                for result, *arms in zip(op.results, *(arm.yields for arm in op.regions), strict=True):
+                    replaced[result] = b.apply(
+                        "select", op.condition, *(replaced.get(v, v) for v in arms), name=result.name
+                    )
+            elif live is TRUE or is_harmless(op):
+                b.add(op)
+            else:
+                copy, runs = op.clone({}), live
+                if isinstance(op, Apply) and op.function in ("div", "rem"):
+                    runs = b.apply("ne", op.operands[1], 0)  # unlike `live`, this keeps it invariant if it was
+                zeros = Region(yields=[const(value.type, 0) for value in op.results])
+                branch = b.add(If(runs, Region(ops=[copy], yields=copy.results), zeros))
+                replaced.update(zip(op.results, branch.results, strict=True))
+
+    visit(body.ops, TRUE)
+    body.ops = b.region.ops
+
+
+def is_harmless(op: Op) -> bool:
+    """Whether a thread that would not have got here may do it all the same."""
+    if isinstance(op, If):
+        return all(is_harmless(inner) for arm in op.regions for inner in arm.ops)
+    return is_cheap(op) or (isinstance(op, Apply) and any(v.type.is_float for v in (*op.operands, op.result)))
+
+
+def sink_tests(body: Region) -> None:
+    """Moves each test for a dead adjoint that only one arm uses into that arm, where it takes no register."""
+    for region in regions_in(body):
+        for op in [op for op in region.ops if isinstance(op, Apply) and op.function == "alive"]:
+            users = [other for other in region.ops if op.result in used_in([other])]
+            if len(users) == 1 and isinstance(users[0], If) and op.result not in (*region.yields, users[0].condition):
+                arms = [arm for arm in users[0].regions if op.result in (*used_in(arm.ops), *arm.yields)]
+                if len(arms) == 1:
+                    region.ops.remove(op)
+                    arms[0].ops.insert(0, op)

@@ -1,0 +1,30 @@
+"""Puts a loop's `break` back in the branch where the source had it.
+
+With only a flag there, the C++ compiler runs a short branch under a predicate, even for warps that could skip it.
+"""
+
+from __future__ import annotations
+
+from retrograde.compiler.analysis.flow import implied
+from retrograde.ir.core import FALSE, TRUE, Region, Value, clone_region, used_in
+from retrograde.ir.ops import Apply, Break, If, Loop
+
+
+def restore_breaks(body: Region) -> None:
+    used = {*used_in(body.ops), *body.yields}
+    for loop in body.find(Loop):
+        ops = loop.body.ops
+        last = max((at for at, op in enumerate(ops) if not isinstance(op, Apply)), default=0)
+        if not ops or not isinstance(branch := ops[last], If) or loop.result in used:
+            continue
+        going_on = implied(loop.body.yields[0])
+        for position, flag in enumerate(branch.results):
+            for arm, other in (branch.regions, branch.regions[::-1]):
+                if (
+                    going_on.get(flag) is False
+                    and other.yields[position] is FALSE
+                    and arm.yields[position] is not FALSE
+                ):
+                    mapping: dict[Value, Value] = dict(zip(branch.results, arm.yields, strict=True)) | {flag: TRUE}
+                    leaving = clone_region(Region(ops=ops[last + 1 :], yields=loop.body.yields[1:]), mapping)
+                    arm.ops.append(If(arm.yields[position], Region(ops=[*leaving.ops, Break(leaving.yields)])))

@@ -1,0 +1,266 @@
+"""Brings every thread to every barrier, and every lane to every warp operation.
+
+A thread that has returned or left a loop must live on for the way back, so it cannot simply be absent. Branches
+around a collective become predicates on the code between the collectives, loops run while any thread is live, and
+threads that are not live attend and contribute nothing.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from retrograde.compiler.analysis.flow import controls, cooperates, is_cheap, written_in
+from retrograde.compiler.analysis.uniformity import BLOCK, Uniformity
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import FALSE, TRUE, Const, Op, Region, Value, const, regions_in, substitute
+from retrograde.ir.launch import threads_of
+from retrograde.ir.ops import (
+    ALL_LANES,
+    WARP,
+    Alloc,
+    Apply,
+    Ballot,
+    Barrier,
+    If,
+    Load,
+    Loop,
+    Parallel,
+    Shuffle,
+    WarpAccumulate,
+    WarpOp,
+    WarpReduce,
+    WarpSum,
+)
+from retrograde.ir.types import I32, U32
+
+
+def converge(blocks: Parallel, lanes: Value = ALL_LANES) -> None:
+    """`lanes` is the mask of the lanes that exist in the thread's warp."""
+    body = threads_of(blocks).body
+    if any(op.collective for op in body.walk()):
+        converger = _Converger(blocks, lanes)
+        converger.rewrite(body, TRUE)
+        substitute(body, converger.replaced)
+
+
+def _has_barrier(region: Region) -> bool:
+    return any(isinstance(op, Barrier) for op in region.walk())
+
+
+def _uses(region: Region) -> Counter[Value]:
+    operands = (value for op in region.walk() for value in op.operands)
+    return Counter([*operands, *(value for inner in regions_in(region) for value in inner.yields)])
+
+
+class _Converger:
+    def __init__(self, blocks: Parallel, lanes: Value) -> None:
+        self.b = Builder()
+        self.lanes = lanes
+        self.uniformity = Uniformity(blocks)
+        self.uses = _uses(threads_of(blocks).body)
+        self.partial: set[Value] = set()  # values that only live threads have
+        self.replaced: dict[Value, Value] = {}
+        self.written = written_in(threads_of(blocks).body.ops)
+        self.occupied: set[Value] = set()  # predicates that hold in some lane of every warp that gets there
+
+    def rewrite(self, region: Region, live: Value) -> None:
+        ops, region.ops = region.ops, []
+        with self.b.inside(region):
+            self.sequence(ops, live)
+
+    def sequence(self, ops: Sequence[Op], live: Value) -> None:
+        waiting: list[Op] = []
+        for op in ops:
+            if cooperates(op):
+                self.guard(waiting, live)
+                waiting = []
+                self.b.span = op.span
+                if isinstance(op, If):
+                    self.branch(op, live)
+                elif isinstance(op, Loop):
+                    self.loop(op, live)
+                else:
+                    self.collective(op, live)
+            elif live is TRUE or isinstance(op, Alloc) or self.harmless(op, live):
+                self.b.add(op)
+                if not self.partial.isdisjoint(op.operands):
+                    self.partial.update(op.results)
+            else:
+                waiting.append(op)
+                self.partial.update(op.results)
+        self.guard(waiting, live)
+
+    def harmless(self, op: Op, live: Value) -> bool:
+        """Whether threads that are not live may do this too. They then know the addresses that the warp shares."""
+        if not self.partial.isdisjoint(op.operands):
+            return False
+        if isinstance(op, Load) and live in self.occupied:
+            return op.buffer not in self.written and self.uniformity.of(op.result) >= WARP
+        return is_cheap(op) or (isinstance(op, Apply) and op.operands[-1].type.is_float and live in self.occupied)
+
+    def guard(self, ops: list[Op], live: Value) -> None:
+        """Runs `ops` in live threads only. Their results keep their identity outside."""
+        if not ops:
+            return
+        then = Region(ops=ops)
+        inner_uses = _uses(then)
+        escaping = [value for op in ops for value in op.results if self.uses[value] > inner_uses[value]]
+        renamed = {value: value.fresh() for value in escaping}
+        for op in ops:
+            op.results = [renamed.get(value, value) for value in op.results]
+            for result in op.results:
+                result.op = op
+        substitute(then, renamed)
+        branch = self.b.add(If(live, then))
+        for value in escaping:
+            then.yields.append(renamed[value])
+            branch.regions[1].yields.append(const(value.type, 0))
+            branch.add_result(value)
+
+    def agreed(self, values: Sequence[Value], op: Op) -> bool:
+        """Whether all the threads that `op` needs have the same `values`."""
+        group = BLOCK if _has_barrier(Region(ops=[op])) else WARP
+        return all(value not in self.partial and self.uniformity.of(value) >= group for value in values)
+
+    def anyone(self, live: Value, op: Op) -> Value:
+        block = _has_barrier(Region(ops=[op]))
+        return self.b.apply("ne", self.b.add(Barrier("or", live) if block else Ballot(self.lanes, live)).result, 0)
+
+    def replace(self, old: Value, new: Value, live: Value) -> None:
+        self.replaced[old] = self.replaced.get(new, new)
+        if live is not TRUE:
+            self.partial.add(old)
+
+    def branch(self, op: If, live: Value) -> None:
+        b = self.b
+        if self.agreed([op.condition], op):
+            for arm in op.regions:
+                self.rewrite(arm, live)
+            b.add(op)
+            self.partial.update(op.results if live is not TRUE else ())
+            return
+        arms = [(op.regions[0], op.condition), (op.regions[1], b.apply("not", op.condition))]
+        # Threads that return count as having reached the others' barriers. The way back mirrors that.
+        arms.sort(key=lambda arm: _has_barrier(arm[0]), reverse=op.mirror is not None)
+        for arm, condition in arms:
+            inside = b.apply("and", live, condition)
+            if _has_barrier(arm) or not any(map(cooperates, arm.ops)):
+                self.sequence(arm.ops, inside)
+            else:
+                self.unless_idle(arm, inside)
+        for result, a, c in zip(op.results, *(arm.yields for arm in op.regions), strict=True):
+            self.replace(result, b.apply("select", op.condition, a, c, name=result.name), live)
+
+    def unless_idle(self, arm: Region, live: Value) -> None:
+        """A warp with no live lane skips an arm that has no barrier."""
+        condition = self.b.apply("ne", self.b.add(Ballot(self.lanes, live)).result, 0)
+        inner = Region(ops=arm.ops, yields=arm.yields)
+        self.occupied.add(live)
+        self.rewrite(inner, live)
+        self.occupied.remove(live)
+        zeros = Region(yields=[const(value.type, 0) for value in arm.yields])
+        arm.yields = list(self.b.add(If(condition, inner, zeros)).results)
+
+    def loop(self, op: Loop, live: Value) -> None:
+        b, count, counter = self.b, op.count, op.counter
+        self.partial.update(op.body.params[1:] if live is not TRUE else ())
+        if self.agreed(controls(op), op) and (live is TRUE or op.body.yields[0] is TRUE):
+            self.rewrite(op.body, live)
+            b.add(op)
+            self.partial.update(op.results[1:] if live is not TRUE else ())
+            return
+        self.partial.update(op.body.params[1:], op.results)
+        if op.exits_early:
+            self.vote_on_each_pass(op, live)
+            return
+        agreed = self.agreed([count], op)
+        op.operands[0] = count if agreed else self.most(b.apply("select", live, count, 0), op)
+        ops, op.body.ops = op.body.ops, []
+        with b.inside(op.body):
+            alive = b.apply("and", live, b.apply("lt", counter, count))
+            self.occupied |= set() if agreed or _has_barrier(Region(ops=ops)) else {alive}
+            self.run_passes(op, ops, alive)
+        b.add(op)
+        self.replace(op.result, count, FALSE)
+        op.results[0] = op.result.fresh()
+        op.result.op = op
+
+    def run_passes(self, op: Loop, ops: list[Op], alive: Value) -> None:
+        self.sequence(ops, alive)
+        op.body.yields[1:] = [self.b.apply("select", alive, row.next, row.param) for row in op.carried()]
+
+    def vote_on_each_pass(self, op: Loop, live: Value) -> None:
+        b, count, body = self.b, op.count, op.body
+        first = b.apply("and", b.apply("and", live, op.operands[1]), b.apply("lt", 0, count))
+        alive, passes = Value(first.type, "alive"), Value(count.type, "passes")
+        op.operands[:2] = [const(count.type, count.type.highest), self.anyone(first, op)]
+        ops, body.ops = body.ops, []
+        with b.inside(body):
+            self.run_passes(op, ops, alive)
+            more = b.apply("and", body.yields[0], b.apply("lt", b.apply("add", op.counter, 1), count))
+            stays = b.apply("and", alive, more)
+            body.yields[0] = self.anyone(stays, op)
+            counted = b.apply("add", passes, b.cast(alive, count.type))
+        op.carry(first, alive, stays)
+        self.replace(op.result, op.carry(const(count.type, 0), passes, counted), FALSE)
+        op.results[0] = op.result.fresh()
+        op.result.op = op
+        b.add(op)
+
+    def most(self, count: Value, op: Op) -> Value:
+        """The largest `count` among the threads that `op` needs."""
+        b = self.b
+        if not _has_barrier(Region(ops=[op])) and self.lanes is ALL_LANES:
+            for distance in (16, 8, 4, 2, 1):
+                other = b.add(Shuffle("xor", ALL_LANES, count, const(I32, distance), const(I32, WARP))).result
+                count = b.apply("max", count, other)
+            return count
+        with b.inside(Region([Value(count.type)])) as body:
+            body.yields = [self.anyone(b.apply("lt", b.apply("add", body.params[0], 1), count), op)]
+        start = self.anyone(b.apply("lt", 0, count), op)
+        return b.add(Loop(const(count.type, count.type.highest), start, [], body)).result
+
+    def collective(self, op: Op, live: Value) -> None:
+        b = self.b
+        if isinstance(op, Barrier):
+            if op.vote:
+                op.operands[0] = b.apply("select", live, op.operands[0], const(TRUE.type, op.vote == "and"))
+            b.add(op)
+            return
+        assert isinstance(op, WarpOp)
+        mask, op.operands[0] = op.operands[0], self.lanes
+        self.partial.update(op.results if live is not TRUE else ())
+        if isinstance(op, WarpReduce) and op.how != "match":
+            self.reduce(op, mask, live)
+            return
+        if isinstance(op, Shuffle | WarpSum | Ballot | WarpAccumulate):
+            op.operands[1] = b.apply("select", live, op.operands[1], const(op.operands[1].type, 0))
+        if isinstance(op, Shuffle) and not isinstance(op.operands[3], Const):
+            op.operands[3] = b.apply("select", live, op.operands[3], WARP)
+        if isinstance(op, WarpAccumulate):
+            op.occupied = live in self.occupied
+            op.partial = [index in self.partial for index in op.operands[3::3]]
+        b.add(op)
+        if isinstance(op, Ballot | WarpReduce):
+            if isinstance(op, WarpReduce):
+                mask = b.apply("and", mask, b.add(Ballot(self.lanes, live)).result)
+            theirs, op.results = op.result, []
+            self.replace(theirs, b.apply("and", op.add_result(U32), mask), live)
+
+    def reduce(self, op: WarpReduce, mask: Value, live: Value) -> None:
+        """Lanes may name different masks, so each combines the lanes of its own, one by one."""
+        b, value = self.b, op.operands[1]
+        type = value.type
+        neutral = const(type, {"min": type.highest, "max": type.lowest, "and": -1}.get(op.how, 0))
+        op.operands[1] = b.apply("select", live, value, neutral)
+        if mask is ALL_LANES:
+            b.add(op)
+            return
+        members = b.apply("and", mask, self.lanes)
+        total: Value = neutral
+        for lane in range(WARP):
+            other = b.add(Shuffle("index", self.lanes, op.operands[1], const(I32, lane), const(I32, WARP))).result
+            named = b.apply("ne", b.apply("and", members, 1 << lane), 0)
+            total = b.apply(op.how, total, b.apply("select", named, other, neutral))
+        self.replace(op.result, total, live)

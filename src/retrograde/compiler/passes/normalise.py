@@ -1,0 +1,146 @@
+"""From the front end's IR to one launch in SSA form. The forward kernel and its gradient both start from this."""
+
+from __future__ import annotations
+
+from retrograde.compiler.analysis.flow import read_by
+from retrograde.compiler.passes.bits import move_floats_as_floats
+from retrograde.compiler.passes.inline import Inliner
+from retrograde.compiler.passes.pointers import resolve_pointers
+from retrograde.compiler.passes.promote import promote
+from retrograde.compiler.passes.prune import prune
+from retrograde.compiler.passes.rounding import pin_rounding
+from retrograde.compiler.passes.simplify import simplify
+from retrograde.errors import ArgumentError, SourceError
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import Buffer, Entry, Function, Region, Space, Value, free_in, remove, substitute
+from retrograde.ir.launch import Launch, parallel, triple
+from retrograde.ir.ops import Alloc, Call, Custom, LaunchValue, Store
+from retrograde.ir.types import I64, PointerType, is_untyped
+
+MOST_RECURSION = 64
+_MOST_RECURSIVE_CALLS = 2000
+
+
+def normalise(entry: Entry) -> Launch:
+    """The launch's arguments are the entry's parameters and then its variables. Each thread yields its results."""
+    if entry.signature.is_program:
+        cause = "launches kernels or manages memory, so it can only be called or given to rg.gradient"
+        raise ArgumentError(f"{entry.signature.name} {cause}")
+    body = inlined(entry.function, entry.in_forward_mode)
+    if any(value.type.kind == "pointer" for value in body.yields):
+        raise SourceError(entry.function.span, f"'{entry.signature.name}' returns a pointer, which Python cannot take")
+    for param, leaf in zip(body.params, entry.signature.leaves(), strict=False):
+        if isinstance(param, Buffer) and isinstance(leaf.type, PointerType):
+            param.record = None if param.element else leaf.type.pointee
+            param.untyped = is_untyped(leaf.type.pointee)
+    for position, scalar in entry.held.items():
+        argument = [*body.params, *entry.variables][position]
+        assert isinstance(argument, Buffer)
+        argument.element, argument.record, argument.untyped = scalar, None, False
+    resolve_pointers(body)
+    _mark_blind_stores(body)
+    _read_launch_values_once(body)
+    simplify(body)
+    promote(body)  # variables that were reached through a pointer that could point to several
+    simplify(body)
+    prune(body)
+    while move_floats_as_floats(body):
+        simplify(body)
+        prune(body)
+    pin_rounding(body)
+    prune(body)
+    _hoist_allocations(body)
+    return _as_launch(entry, body)
+
+
+def inlined(function: Function, forward_mode: bool) -> Region:
+    """Its body in SSA form, with no calls. Pointers are still values."""
+    inliner = Inliner(forward_mode)
+    params = function.body.params
+    call = Call(function, params, [value.type for value in function.body.yields])
+    body = Region(params, [call], call.results)
+    for _ in range(MOST_RECURSION):
+        inliner.inline(body)
+        for custom in body.find(Custom):  # a derivative's own calls are never differentiated
+            dissolve_custom_calls(custom.regions[1])
+        promote(body)
+        simplify(body)
+        promote(body)  # arrays whose indices have become literals
+        calls = body.find(Call)
+        if not calls:
+            return body
+        if len(calls) > _MOST_RECURSIVE_CALLS:
+            break
+    raise SourceError(
+        calls[0].span and calls[0].span._replace(caller=None),
+        f"the recursion of '{calls[0].callee.name}' has no bound that is known when compiling "
+        f"(up to {MOST_RECURSION} levels are unrolled)",
+        "Write it as a loop.",
+    )
+
+
+def _mark_blind_stores(body: Region) -> None:
+    """This must come before any load is replaced by the value that is known to be there."""
+    for custom in reversed(body.find(Custom)):  # the outermost call has the last word
+        forward = custom.regions[0]
+        read = {buffer for op in forward.walk() for buffer in read_by(op)}
+        for store in forward.find(Store):
+            store.blind = store.buffer not in read
+
+
+def _read_launch_values_once(body: Region) -> None:
+    """So that two addresses with `threadIdx.x` in them can be compared."""
+    first: dict[tuple[str, int], LaunchValue] = {}
+    readings = body.find(LaunchValue)
+    substitute(body, {op.result: first.setdefault((op.what, op.axis), op).result for op in readings})
+    remove(body, set(readings))
+    body.ops[:0] = first.values()
+
+
+def _hoist_allocations(body: Region) -> None:
+    """Local arrays last as long as the thread, so that the way back can reach them."""
+    in_derivatives = {op for custom in body.find(Custom) for op in custom.regions[1].find(Alloc)}
+    allocations = dict.fromkeys(op for op in body.find(Alloc) if op not in in_derivatives)
+    remove(body, allocations)
+    body.ops[:0] = allocations
+
+
+def _as_launch(entry: Entry, body: Region) -> Launch:
+    grid, block, shared_bytes = triple("grid_dim"), triple("block_dim"), Value(I64, "shared_mem")
+    shared = [
+        Alloc(value, None if value.size is not None else shared_bytes)
+        for value in free_in(body.ops)
+        if type(value) is Buffer and value.space is Space.SHARED
+    ]
+    params = [*grid, *block, shared_bytes, *body.params, *entry.variables]
+    host = Builder(Region(params), entry.function.span)
+    host.add(parallel(entry.signature.name, grid, block, shared))
+    launch = Launch(Function(entry.signature.name, host.region, entry.function.span))
+    launch.body.ops, launch.body.yields = body.ops, body.yields
+
+    values = {"gridDim": grid, "blockDim": block, "blockIdx": launch.block_index, "threadIdx": launch.thread_index}
+    readings = launch.body.find(LaunchValue)
+    substitute(launch.body, {op.result: values[op.what][op.axis] for op in readings})
+    remove(launch.body, set(readings))
+    return launch
+
+
+def dissolve_custom_calls(*bodies: Region) -> None:
+    """Leaves only the forward part of each call with a custom derivative. A body may use an earlier one's values."""
+    replaced: dict[Value, Value] = {}
+
+    def flatten(region: Region) -> None:
+        ops, region.ops = region.ops, []
+        for op in ops:
+            for inner in op.regions[:1] if isinstance(op, Custom) else op.regions:
+                flatten(inner)
+            if isinstance(op, Custom):
+                region.ops += op.regions[0].ops
+                yields = [replaced.get(value, value) for value in op.regions[0].yields]
+                replaced.update(zip(op.results, yields, strict=True))
+            else:
+                region.ops.append(op)
+
+    for body in bodies:
+        flatten(body)
+        substitute(body, replaced)

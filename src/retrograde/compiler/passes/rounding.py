@@ -1,0 +1,55 @@
+"""Fixes the rounding of whatever decides a branch or an address.
+
+A C++ compiler fuses multiplies and adds as it sees fit, and may choose differently in a kernel and in its replay.
+A branch would then flip, or a counted loop overrun its scratch. So those floats are fused here, once, and pinned.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+
+from retrograde.compiler.analysis.flow import merges, reachable, read_by, written_by
+from retrograde.ir.builder import Builder, rebuild
+from retrograde.ir.core import Region, Value, regions_in
+from retrograde.ir.ops import Apply, applied
+from retrograde.ir.types import F32
+
+_STEPS = ("floor", "ceil", "trunc", "rint", "nearbyint", "round", "fmod", "remainder", "logb", "copysign")
+_STEP_FUNCTIONS = {*_STEPS, *(f"{name}f" for name in _STEPS)}
+
+
+def pin_rounding(body: Region) -> None:
+    sources: dict[object, list[object]] = defaultdict(list)
+    decisive: list[object] = []
+    uses: Counter[Value] = Counter(value for region in regions_in(body) for value in region.yields)
+    for op in body.walk():
+        uses.update(op.operands)
+        floats = [value for value in op.operands if value.type.is_float]
+        if isinstance(op, Apply) and (not op.result.type.is_float or op.function in _STEP_FUNCTIONS):
+            decisive += floats
+        for result in () if op.regions else op.results:
+            sources[result] += [*floats, *read_by(op)]
+        for value, inputs in merges(op):
+            sources[value] += inputs
+        for buffer in written_by(op):
+            sources[buffer] += floats
+    deciding = reachable(decisive, sources.__getitem__)
+
+    for b, op in rebuild(body):
+        if isinstance(op, Apply) and op.result in deciding and op.function in ("add", "sub", "mul"):
+            op.pinned = op.result.type.is_float
+            if op.pinned and op.function != "mul":
+                _fuse(b, op, uses)
+        b.add(op)
+
+
+def _fuse(b: Builder, op: Apply, uses: Counter[Value]) -> None:
+    for position, product in enumerate(op.operands):
+        factors = applied(product, "mul")
+        if factors and uses[product] == 1:
+            operands = [*factors, op.operands[1 - position]]
+            if op.function == "sub":
+                negated = 0 if position else 2
+                operands[negated] = b.apply("neg", operands[negated])
+            op.function, op.operands, op.pinned = "fmaf" if product.type is F32 else "fma", operands, False
+            return

@@ -1,0 +1,128 @@
+"""Writes out loops whose passes are known when compiling, and keeps those rolled that would be slow to compile."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from retrograde.compiler.passes.counting import count_loops
+from retrograde.ir.core import FALSE, TRUE, Const, Op, Region, Value, clone_region, const, substitute
+from retrograde.ir.numbers import evaluate
+from retrograde.ir.ops import Apply, Loop
+from retrograde.ir.types import F64
+
+_MOST_PASSES = 16
+_MOST_OPERATIONS = 4000
+_MOST_CALLS = 512  # a sine counts twice: NVRTC takes seconds over 256 in a row, and minutes over 1,275
+_PLAIN = re.compile(r"add|sub|mul|neg|select|cast|f(ma|min|max|abs)f?")
+_PERIODIC = re.compile(r"(sin|cos|tan)f?")  # each call holds a loop that reduces large angles
+_SHORT_CALL, _LONG_CALL = 5, 25  # what a costly function weighs, in operations
+
+
+def is_costly(op: Op) -> bool:
+    """Whether it is a function that the C++ compiler expands into many instructions."""
+    return isinstance(op, Apply) and op.result.type.is_float and not _PLAIN.fullmatch(op.function)
+
+
+def _is_periodic(op: Op) -> bool:
+    return isinstance(op, Apply) and bool(_PERIODIC.fullmatch(op.function))
+
+
+def is_bulky(loop: Loop) -> bool:
+    """Whether it would be slow to compile if written out. That time grows faster than the code's length."""
+    return isinstance(loop.count, Const) and loop.count.value * sum(map(_weight, loop.walk())) > _MOST_OPERATIONS
+
+
+def _weight(op: Op) -> int:
+    if not is_costly(op):
+        return 1
+    return _LONG_CALL if op.result.type is F64 or _is_periodic(op) else _SHORT_CALL
+
+
+def keep_bulky_loops_rolled(body: Region) -> None:
+    """A `#pragma unroll` was written for the forward's body, in which each loop may have become several."""
+    for loop in body.find(Loop):
+        open_ended = any(not isinstance(inner.count, Const) for inner in loop.body.find(Loop))
+        if loop.unroll == 0 and open_ended and is_bulky(loop):
+            loop.unroll = None
+
+
+def keep_costly_loops_rolled(body: Region, *, counted: bool) -> None:
+    """Drops each bare `#pragma unroll` that would write out too many costly calls.
+
+    Loops that are not yet `counted` keep their form, as a copy of them is counted instead.
+    """
+    loops = twins = body.find(Loop)
+    if not counted and any(loop.unroll == 0 for loop in loops):
+        copy = clone_region(body, {})
+        twins = copy.find(Loop)
+        count_loops(copy)
+    for loop, twin in zip(loops, twins, strict=True):
+        if loop.unroll == 0 and _calls_written_out(twin) > _MOST_CALLS:
+            loop.unroll = None
+
+
+def _calls_written_out(op: Op) -> int:
+    calls = is_costly(op) + _is_periodic(op)
+    calls += sum(_calls_written_out(inner) for region in op.regions for inner in region.ops)
+    if not isinstance(op, Loop) or not isinstance(op.count, Const) or not op.bounded:
+        return calls
+    passes = int(op.count.value)
+    # The C++ compiler writes out a short loop unasked.
+    whole = op.unroll == 0 or (op.unroll is None and passes <= _MOST_PASSES)
+    return calls * (passes if whole else min(passes, max(op.unroll or 1, 1)))
+
+
+def unroll(body: Region, wanted: Callable[[Loop], bool]) -> bool:
+    """Says whether it unrolled any loop."""
+    replaced: dict[Value, Value] = {}
+
+    def visit(region: Region) -> None:
+        ops, region.ops = region.ops, []
+        for op in ops:
+            op.operands = [replaced.get(value, value) for value in op.operands]
+            for inner in op.regions:
+                visit(inner)
+            passes = _passes(op) if isinstance(op, Loop) and wanted(op) else None
+            if isinstance(op, Loop) and passes and passes * len(op.walk()) <= _MOST_OPERATIONS:
+                replaced.update(zip(op.results, _write_out(op, passes, region), strict=True))
+            else:
+                region.ops.append(op)
+        region.yields = [replaced.get(value, value) for value in region.yields]
+
+    visit(body)
+    substitute(body, replaced)
+    return bool(replaced)
+
+
+def _passes(loop: Loop) -> int | None:
+    if loop.operands[1] is not TRUE or not isinstance(loop.count, Const):
+        return None
+    carried: list[Value | None] = list(loop.operands[2:])
+    if not loop.exits_early:
+        return int(loop.count.value)
+    for passes in range(1, _MOST_PASSES + 1):
+        if passes >= loop.count.value:
+            return int(loop.count.value)
+        values = [const(loop.count.type, passes - 1), *carried]
+        known = {param: value for param, value in zip(loop.body.params, values, strict=True) if value}
+        for op in loop.body.ops:
+            operands = [known.get(value, value) for value in op.operands]
+            numbers = [value.value for value in operands if isinstance(value, Const)]
+            if isinstance(op, Apply) and numbers and len(numbers) == len(operands):
+                number = evaluate(op.function, numbers, operands[-1].type, op.result.type)
+                known |= {} if number is None else {op.result: const(op.result.type, number)}
+        go, *following = (known.get(value, value) for value in loop.body.yields)
+        carried = [value if isinstance(value, Const) else None for value in following]
+        if go is not TRUE:
+            return passes if go is FALSE else None
+    return None
+
+
+def _write_out(loop: Loop, passes: int, region: Region) -> list[Value]:
+    carried = loop.operands[2:]
+    for counter in range(passes)[:: -1 if loop.descending else 1]:
+        mapping = dict(zip(loop.body.params, [const(loop.count.type, counter), *carried], strict=True))
+        region.ops += [op.clone(mapping) for op in loop.body.ops]
+        carried = [mapping.get(value, value) for value in loop.body.yields[1:]]
+    return [const(loop.count.type, passes), *carried]

@@ -1,0 +1,215 @@
+"""The pipelines, from the front end's IR to programs for the runtime."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Container, Sequence
+from typing import Any
+
+from retrograde.compiler.analysis.activity import Activity
+from retrograde.compiler.analysis.flow import read_by, written_by, written_in
+from retrograde.compiler.analysis.moves import carrying_buffers
+from retrograde.compiler.autodiff.communication import refuse_waits, shared_between_blocks, waits
+from retrograde.compiler.autodiff.formulas import differentiable_operands
+from retrograde.compiler.autodiff.forward import push_forward
+from retrograde.compiler.autodiff.partials import in_double
+from retrograde.compiler.autodiff.refusals import refuse_obstacles, refuse_the_undifferentiable
+from retrograde.compiler.autodiff.ties import break_ties
+from retrograde.compiler.codegen.cuda import device_function
+from retrograde.compiler.codegen.host import program
+from retrograde.compiler.context import Context
+from retrograde.compiler.mapping.persistent import size_shared
+from retrograde.compiler.passes.breaks import restore_breaks
+from retrograde.compiler.passes.converge import converge
+from retrograde.compiler.passes.lockstep import existing_lanes, synchronise_volatile
+from retrograde.compiler.passes.normalise import dissolve_custom_calls, normalise
+from retrograde.compiler.passes.precision import promote_to_double
+from retrograde.compiler.passes.prune import prune
+from retrograde.compiler.passes.simplify import simplify
+from retrograde.compiler.passes.unroll import keep_costly_loops_rolled
+from retrograde.compiler.passes.vectorise import vectorise
+from retrograde.compiler.planner import plan_gradient
+from retrograde.compiler.prepare import prepare
+from retrograde.compiler.scalar import scalar_function
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import Buffer, Entry, Function, Region, Space, Value, const
+from retrograde.ir.launch import Launch
+from retrograde.ir.numbers import Number
+from retrograde.ir.ops import COMPARISONS, Access, Apply, Atomic, Custom, SizeOf
+from retrograde.ir.types import I32, U8, Scalar, leaves
+from retrograde.ir.verify import verify
+from retrograde.limits import compilation
+from retrograde.plan.plan import Program
+from retrograde.plan.request import Request, Usage, Variant
+
+
+@compilation
+def compile_launch(entry: Entry, *, fast_math: bool, checked: bool = False) -> Program:
+    return _forward(_launch(entry), fast_math, checked)
+
+
+@compilation
+def compile_call(entry: Entry, *, fast_math: bool) -> Program:
+    """A function, as a kernel for one thread that stores the result at one more address."""
+    return _forward(as_launch(entry), fast_math, checked=False)
+
+
+@compilation
+def find_usage(entry: Entry) -> Usage:
+    return usage_of(as_launch(entry))
+
+
+@compilation
+def require_differentiable(entry: Entry, named: tuple[int, ...]) -> None:
+    """Raises the refusals that hold for every launch."""
+    launch = as_launch(entry)
+    refuse_waits(launch, one_block=True)
+    prepare(launch, Request(named))
+    arguments = [launch.arguments[position] for position in named]
+    outputs = [argument for argument in arguments if isinstance(argument, Buffer)]
+    refuse_the_undifferentiable(launch, Activity(launch.body, arguments, outputs, differentiable_operands))
+
+
+@compilation
+def compile_gradient(
+    entry: Entry, request: Request, inputs: Sequence[Number] | None, sizes: Sequence[int], *, fast_math: bool
+) -> Variant:
+    """The variant for a launch with these `inputs`: its grid, block, shared bytes and arguments. None means any."""
+    launch = as_launch(entry)
+    context = Context(launch, request, inputs, sizes)
+    plan = plan_gradient(launch, usage_of(launch), context)
+    verify(plan)
+    printed = program(plan, fast_math=fast_math, checked=request.checked)
+    printed = printed._replace(**_needed_of_arrays(plan, len(entry.signature.leaves()) + len(entry.variables)))
+    return Variant(context.oracle.conditions, tuple(context.oracle.answers.values()), printed, tuple(context.notes))
+
+
+def _needed_of_arrays(plan: Function, count: int) -> dict[str, Any]:
+    ops = plan.body.walk()
+    used = {value for op in ops if not isinstance(op, SizeOf) for value in op.operands if isinstance(value, Buffer)}
+    used |= {value for op in ops for region in op.regions for value in region.yields if isinstance(value, Buffer)}
+    sized = {op.operands[0] for op in ops if isinstance(op, SizeOf)}
+    arguments = list(enumerate(plan.body.params[7 : 7 + count]))
+    return {
+        "used": frozenset(at for at, value in arguments if value in used),
+        "sized": frozenset(at for at, value in arguments if value in sized),
+    }
+
+
+@compilation
+def scalar_source(entry: Entry, name: str, *, need: Sequence[bool] | None = None, divide: str = "") -> str:
+    """A function of scalars as `__device__` text. It gives its results through references after its parameters.
+
+    With `need`, its pullback: that takes a seed for each float result too, and gives each gradient that is needed.
+    """
+    launch = _launch(entry)
+    params = scalar_function(launch, need)
+    return device_function(name, params, launch.body, divide)
+
+
+@compilation
+def compile_in_double(entry: Entry) -> tuple[Program, list[tuple[int, Scalar]]]:
+    """The kernel promoted to double, and what each of its added arguments stands for (see `promote_to_double`)."""
+
+    def name(op: Apply) -> str | None:
+        return op.function if op.function in (*COMPARISONS, "alive") else in_double(op.function)
+
+    launch = _launch(entry)
+    dissolve_custom_calls(launch.body)
+    twins = promote_to_double(launch, name)
+    return _forward(launch, fast_math=False, checked=False), twins
+
+
+def as_launch(entry: Entry) -> Launch:
+    """The normalised launch. A function's result is stored at one more address."""
+    launch = _launch(entry)
+    _store_result(launch, entry)
+    return launch
+
+
+def _launch(entry: Entry) -> Launch:
+    launch = normalise(entry)
+    if entry.in_forward_mode:
+        arguments = launch.arguments
+        tangents = {arguments[position]: arguments[position].fresh() for position in entry.tangents}
+        for tangent in tangents.values():
+            tangent.name = f"d_{tangent.name}"
+        end = len(launch.params) - len(entry.variables)
+        launch.params[end:end] = tangents.values()
+        break_ties(launch)
+        named = [arguments[position] for position in entry.differentiated]
+        outputs = [*(argument for argument in named if isinstance(argument, Buffer)), *launch.body.yields]
+        activity = Activity(launch.body, named, outputs, differentiable_operands)
+        refuse_obstacles(launch, activity)
+        push_forward(launch, activity, {a: t for a, t in tangents.items() if a in named or isinstance(a, Buffer)})
+        prune(launch.body)
+    return launch
+
+
+def usage_of(launch: Launch) -> Usage:
+    derivatives = {op for call in launch.body.find(Custom) for op in call.regions[1].walk()}
+    ops = [op for op in launch.body.walk() if op not in derivatives]
+    loaded = {buffer for op in ops if not isinstance(op, Atomic) for buffer in read_by(op)}
+    written = {buffer for op in ops for buffer in written_by(op)}
+    floats: dict[Buffer, set[Scalar]] = defaultdict(set)
+    for op in ops:
+        if isinstance(op, Access) and (types := {type for type in (op.type, *op.puns.declared) if type.is_float}):
+            floats[op.buffer] |= types
+    untyped = {argument for argument in launch.arguments if isinstance(argument, Buffer) and argument.untyped}
+    moved = untyped and untyped & carrying_buffers(launch.body)
+    # Floats that are written to an array of integers, or beside other floats in a workspace, are nobody's output.
+    inferred = [
+        buffer
+        for buffer, types in floats.items()
+        if buffer not in written or (len(types) == 1 and (buffer.untyped or buffer.element in (U8, *types)))
+    ]
+
+    def positions(buffers: Container[Value]) -> frozenset[int]:
+        return frozenset(at for at, argument in enumerate(launch.arguments) if argument in buffers)
+
+    signals = bool(shared_between_blocks(launch) or any(waits(launch)))
+    return Usage(
+        positions(loaded), positions(written), positions(floats), signals, positions(moved), positions(inferred)
+    )
+
+
+def _store_result(launch: Launch, entry: Entry) -> None:
+    if entry.signature.result is None:
+        return
+    result = Buffer("result", Space.GLOBAL, None)
+    launch.params.append(result)
+    b = Builder(launch.body, entry.function.span)
+    for leaf, value in zip(leaves(entry.signature.result), launch.body.yields, strict=True):
+        b.store(result, value, const(I32, leaf.offset // value.type.size))
+    launch.body.yields = []
+
+
+def plan_forward(launch: Launch) -> Function:
+    """The plan that runs `launch` itself."""
+    body = launch.body
+    dissolve_custom_calls(body)
+    if synchronise_volatile(body):
+        start = Builder()
+        lanes = existing_lanes(start, launch.thread_index, launch.block)
+        body.ops[:0] = start.region.ops
+        converge(launch.blocks, lanes)
+    simplify(body, resolved=True)
+    prune(body)
+    vectorise(body, distinct_buffers=False)
+    prune(body)
+    restore_breaks(body)
+    keep_costly_loops_rolled(body, counted=False)
+    if len(launch.shared) > 1:
+        host = Builder(Region(ops=launch.function.body.ops[:-1]))
+        size_shared(launch, host)
+        launch.function.body.ops[:-1] = host.region.ops
+    verify(launch.function)
+    launch.blocks.name += "_forward"
+    return launch.function
+
+
+def _forward(launch: Launch, fast_math: bool, checked: bool) -> Program:
+    plan = plan_forward(launch)
+    written = written_in(launch.body.ops)
+    positions = [position for position, argument in enumerate(launch.arguments) if argument in written]
+    return program(plan, fast_math=fast_math, checked=checked, written=positions)

@@ -1,0 +1,105 @@
+"""Narrows a normalised launch to one request, and puts it in the form that the analyses expect."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from retrograde.compiler.analysis.affine import Polynomials
+from retrograde.compiler.autodiff.custom import recognise_accumulations
+from retrograde.compiler.autodiff.pairs import mask_self_differences
+from retrograde.compiler.autodiff.ties import break_ties
+from retrograde.compiler.passes.branches import join_stores, merge_branches, pair_warp_operations
+from retrograde.compiler.passes.counting import count_loops
+from retrograde.compiler.passes.hoist import hoist_invariants
+from retrograde.compiler.passes.lockstep import synchronise_volatile
+from retrograde.compiler.passes.promote import promote
+from retrograde.compiler.passes.prune import prune
+from retrograde.compiler.passes.simplify import simplify
+from retrograde.compiler.passes.unroll import unroll
+from retrograde.ir.builder import rebuild
+from retrograde.ir.core import FALSE, Buffer, Region, Space, Value, const, substitute
+from retrograde.ir.launch import Launch
+from retrograde.ir.ops import Access, Apply, Loop
+from retrograde.ir.types import I64, U32, U64
+from retrograde.plan.request import Request
+
+
+def prepare(launch: Launch, request: Request) -> None:
+    """Keeps only what the seeded outputs depend on. From here on, no two buffers overlap unless both are only read."""
+    body = launch.body
+    recognise_accumulations(body)
+    _specialise(launch, request)
+    outputs = {launch.arguments[position] for position in request.named}
+    outputs -= {launch.arguments[position] for position in request.unseeded}
+    tidy(body, outputs.__contains__)
+    if _subtracts_from_long_indices(body):
+        sign_long_indices(body)
+    if break_ties(launch):
+        tidy(body, outputs.__contains__)
+    if mask_self_differences(launch):
+        tidy(body, outputs.__contains__)
+    _find_loops(body, outputs)
+    synchronise_volatile(body)
+    pair_warp_operations(body)
+
+
+def tidy(body: Region, kept: Callable[[Buffer], bool] = lambda buffer: buffer.space is Space.GLOBAL) -> None:
+    prune(body, kept, reports=False)
+    for _ in range(2):  # a carried value is seen not to change only once its loop has been simplified
+        promote(body)
+        merge_branches(body)
+        changed = simplify(body, distinct_buffers=True)
+        prune(body, kept, reports=False)
+        if not changed or not any(op.regions for op in body.ops):
+            break
+
+
+def sign_long_indices(body: Region) -> None:
+    """`x[i - 1]` is the same place whether or not a `size_t` wraps round, so nothing has to prove that it does not."""
+    for b, op in rebuild(body):
+        if isinstance(op, Access) and op.index.type is U64:
+            op.operands[1] = b.cast(op.index, I64)
+        b.add(op)
+
+
+def _subtracts_from_long_indices(body: Region) -> bool:
+    polynomials = Polynomials()
+    return any(factor < 0 for op in body.find(Access) if op.index.type is U64 for _, factor in polynomials.of(op.index))
+
+
+def _find_loops(body: Region, outputs: set[Value]) -> None:
+    while body.find(Loop):
+        hoist_invariants(body)
+        tidy(body, outputs.__contains__)
+        count_loops(body)
+        tidy(body, outputs.__contains__)
+        # What is left without a plain count, such as `offset /= 2`, would need its state saved.
+        unrolled = unroll(body, lambda loop: loop.exits_early)
+        if not unrolled:
+            hoist_invariants(body)
+        tidy(body, outputs.__contains__)
+        if not unrolled:
+            break
+    join_stores(body)
+
+
+def _specialise(launch: Launch, request: Request) -> None:
+    known: dict[Value, Value] = {}
+    extents, indices = [*launch.grid, *launch.block], [*launch.block_index, *launch.thread_index]
+    for extent, index, size in zip(extents, indices, (*request.grid, *request.block), strict=True):
+        known |= {extent: const(U32, size)} if size else {}
+        known |= {index: const(U32, 0)} if size == 1 else {}
+    substitute(launch.function.body, known)
+
+    null = {launch.arguments[position] for position in request.null}
+    for buffer in launch.arguments:
+        if isinstance(buffer, Buffer):
+            buffer.restrict = True
+    tests: dict[Value, Value] = {}
+    for op in launch.body.find(Apply) if any(request.block) else ():
+        pointer = next((value for value in op.operands if isinstance(value, Buffer)), None)
+        if pointer and pointer.space is Space.GLOBAL and op.function == "eq":
+            tests[op.result] = const(FALSE.type, pointer in null)
+        elif pointer in null:
+            tests[op.result] = const(U64, 0)
+    substitute(launch.body, tests)

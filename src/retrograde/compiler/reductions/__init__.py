@@ -1,0 +1,1 @@
+"""How contributions to one adjoint are added up."""

@@ -1,0 +1,112 @@
+"""Cuts loops into chunks, so that their state is saved once a chunk.
+
+The rest follows from how any nest of loops is reversed: the outer loop saves its state, and the inner one is replayed
+from there just before it is reversed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from retrograde.compiler.analysis.flow import merges, reachable
+from retrograde.compiler.context import Context
+from retrograde.compiler.mapping.bounds import Bounds
+from retrograde.ir.builder import Builder, rebuild_inside_out
+from retrograde.ir.core import TRUE, Const, Op, Region, Value, const, defined_in, free_in, substitute
+from retrograde.ir.launch import Launch
+from retrograde.ir.ops import WRITE_OUT, Loop
+
+CHUNK = 8  # passes that are replayed in registers
+_LARGEST_UNROLLED = 120  # operations in a pass
+_LIGHT = 32  # operations in a pass whose chunk fits in the registers of a full processor
+_RESIDENT_THREADS = 1024
+_SHORT = 64  # passes that a local array holds anyway
+_STRETCHES = ((1 << 10, 1), (1 << 14, 64), (1 << 18, 512))  # up to so many passes: their root, roughly
+_LONGEST_STRETCH = 4096
+
+
+def checkpoint(launch: Launch, backward: Region, once_only: Collection[Op], bounds: Bounds, context: Context) -> bool:
+    """Chunks the loops whose state `backward`, a trial reverse, needs. Says whether there were any."""
+    body = launch.body
+    stateful = {loop.mirror for loop in backward.find(Loop) if loop.mirror and _needs_state(loop, loop.mirror)}
+    replaced: dict[Value, Value] = {}
+    for b, op in rebuild_inside_out(body):
+        results = None
+        if isinstance(op, Loop) and op in stateful and op.bounded:
+            replayable = not any(inner in once_only or inner.collective for inner in op.walk())
+            results = _chunked(b, op, bounds.limit(op), context) if replayable else None
+        if results:
+            if len(results) <= 3 and sum(1 for _ in op.walk()) <= _LIGHT:
+                launch.keep_resident(_RESIDENT_THREADS)
+            replaced.update(zip(op.results, results, strict=True))
+        else:
+            b.add(op)
+    substitute(body, replaced)
+    return bool(replaced)
+
+
+def _needs_state(reverse: Loop, forward: Loop) -> bool:
+    inside = defined_in(forward.body.ops)
+    sources = {value: inputs for op in forward.body.walk() for value, inputs in merges(op)}
+
+    def inputs(value: Value) -> list[Value]:
+        return [*sources.get(value, ()), *(value.op.operands if value.op else ())] if value in inside else []
+
+    return not reachable(free_in([reverse]), inputs).isdisjoint(forward.body.params[1:])
+
+
+def _chunked(b: Builder, loop: Loop, limit: Value | None, context: Context) -> list[Value] | None:
+    if context.oracle.inputs is None or (isinstance(limit, Const) and limit.value <= _SHORT):
+        return None
+    ops = list(loop.body.walk())
+    small = not loop.exits_early and len(ops) <= _LARGEST_UNROLLED and not any(isinstance(op, Loop) for op in ops)
+    unit = CHUNK if small else 1
+    fitting = (size for most, size in _STRETCHES if limit is None or context.is_few(limit, most * unit))
+    stretch = next(fitting, _LONGEST_STRETCH)
+    if unit * stretch == 1:
+        return None
+    context.note("loop", loop.span, f"its state is saved once in {unit * stretch} passes, and replayed from there")
+    if not small:
+        return _stretched(b, loop, stretch)
+
+    chunks = b.apply("div", loop.count, CHUNK, name="chunks")
+    with b.inside(_like(loop, "chunk")) as body:
+        first = b.apply("mul", body.params[0], CHUNK)
+        inner = b.add(_part(loop, first, const(first.type, CHUNK), TRUE, body.params[1:]))
+        inner.unroll = WRITE_OUT
+        body.yields = [TRUE, *inner.results[1:]]
+    outer = Loop(chunks, TRUE, loop.operands[2:], body)
+    outer.span, outer.unroll = loop.span, 1
+    state = (_stretched(b, outer, stretch) if stretch > 1 else b.add(outer).results)[1:]
+    rest = b.add(_part(loop, b.apply("mul", chunks, CHUNK), b.apply("rem", loop.count, CHUNK), TRUE, state))
+    rest.unroll = 1
+    return [loop.count, *rest.results[1:]]
+
+
+def _like(loop: Loop, counter: str) -> Region:
+    return Region([Value(loop.count.type, counter), *(param.fresh() for param in loop.body.params[1:])])
+
+
+def _part(loop: Loop, first: Value, count: Value, start: Value, state: Sequence[Value]) -> Loop:
+    """A loop over `count` of `loop`'s passes, from `first` on."""
+    b = Builder(_like(loop, "step"), loop.span)
+    counter = b.apply("add", first, b.region.params[0], name=loop.counter.name)
+    mapping = dict(zip(loop.body.params, [counter, *b.region.params[1:]], strict=True))
+    b.region.ops += [op.clone(mapping) for op in loop.body.ops]
+    b.region.yields = [mapping.get(value, value) for value in loop.body.yields]
+    part = Loop(count, start, state, b.region)
+    part.unroll = loop.unroll
+    return part
+
+
+def _stretched(b: Builder, loop: Loop, stretch: int) -> list[Value]:
+    type = loop.count.type
+    with b.inside(_like(loop, "stretch")) as body:
+        first = b.apply("mul", body.params[0], stretch)
+        count = b.apply("min", b.apply("sub", loop.count, first), stretch)
+        inner = b.add(_part(loop, first, count, TRUE, body.params[1:]))
+        body.yields = [TRUE, *inner.results[1:]]
+        if loop.exits_early:
+            body.yields[0] = inner.carry(TRUE, Value(TRUE.type), inner.body.yields[0])
+    outer = b.add(Loop(b.apply("trips", 0, loop.count, stretch), loop.operands[1], loop.operands[2:], body))
+    return [loop.count if not loop.exits_early else const(type, 0), *outer.results[1:]]

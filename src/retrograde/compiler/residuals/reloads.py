@@ -1,0 +1,167 @@
+"""Which forward loads the way back may simply repeat, and which stores it must take back for that."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from retrograde.compiler.analysis.activity import Contents
+from retrograde.compiler.analysis.flow import (
+    Places,
+    accesses_by_buffer,
+    controls,
+    cooperates,
+    read_by,
+    written_by,
+    written_in,
+)
+from retrograde.compiler.analysis.uniformity import BLOCK, Uniformity
+from retrograde.compiler.memory.facts import ArrayFacts
+from retrograde.errors import SourceError
+from retrograde.ir.core import AdjointOf, Buffer, Op, Region, Space, Value, defined_in, regions_in
+from retrograde.ir.launch import Launch
+from retrograde.ir.ops import Alloc, Apply, Custom, Load, Loop, Offset, Opaque, Store
+
+
+class Memory:
+    """A load can be repeated at any time if nothing wrote there before it, or nothing writes there after it.
+
+    A tile that each pass of a loop fills afresh is filled again on the way back. For any other tile:
+    a quiet loop is one that only reads a tile. Its loads can be repeated at the loop's mirrored place, if the way
+    back undoes the later stores to the tile. That saves each element once, rather than each time that it is read.
+    """
+
+    def __init__(self, launch: Launch, facts: Mapping[Contents, ArrayFacts], keep_tiles: bool) -> None:
+        body = self.body = launch.body
+        self.facts = facts
+        self.places = Places(body)
+        self.writes: dict[Buffer, list[Op]] = defaultdict(list)
+        for op in body.walk():
+            for buffer in written_by(op):
+                self.writes[buffer].append(op)
+        self.loops_that_write = {b: {self.places.outermost(op) for op in ops} for b, ops in self.writes.items()}
+        self.undone: set[Op] = set()
+        self.restored: set[Buffer] = set()
+        self.quiet_loops: set[Op] = set()
+        self.reloadable: set[Op] = set()
+        self.restore_for_custom_derivatives()
+        self.refills: dict[Op, list[Store]] = defaultdict(list)  # by loop
+        self.refilled: set[Buffer] = set()
+        if keep_tiles:
+            self.refill_tiles(Uniformity(launch.blocks))
+            self.restore_tiles()
+        self.once_only = {op for op in body.walk() if op.results and not op.regions and not self.repeatable(op)}
+
+    def writes_after(self, op: Op, buffer: Buffer) -> list[Op]:
+        start = self.places.order[self.places.outermost(op)]
+        return [write for write in self.writes[buffer] if self.places.order[write] >= start]
+
+    def can_undo(self, write: Op) -> bool:
+        return isinstance(write, Store) and self.facts[write.buffer, write.type].stores_owned
+
+    def restore(self, buffer: Buffer, writes: list[Op]) -> None:
+        self.undone.update(writes)
+        self.restored |= {buffer} if writes else set()
+
+    def restore_for_custom_derivatives(self) -> None:
+        for call in self.body.find(Custom):
+            backward = call.regions[1]
+            own = {op.buffer for op in backward.find(Alloc)}
+            for op in backward.walk():
+                for buffer in read_by(op):
+                    if isinstance(buffer, AdjointOf) or buffer in own or (isinstance(op, Load) and op.original):
+                        continue
+                    if isinstance(op, Load) and self.untouched_before(call, buffer):
+                        op.original = True
+                        continue
+                    writes = self.writes_after(call, buffer)
+                    if not all(map(self.can_undo, writes)):
+                        raise SourceError(
+                            op.span,
+                            f"the custom derivative of '{call.name}' reads '{buffer.name}', which is later written "
+                            "in a way that cannot be taken back",
+                            "Pass the values that it needs by value.",
+                        )
+                    self.restore(buffer, writes)
+
+    def untouched_before(self, call: Custom, buffer: Buffer) -> bool:
+        first, outermost = self.places.order[self.writes[buffer][0]], self.places.outermost(call)
+        in_loop = outermost is not call and outermost in self.loops_that_write[buffer]
+        return buffer.space is Space.GLOBAL and first > self.places.order[call] and not in_loop
+
+    def refill_tiles(self, uniformity: Uniformity) -> None:
+        accesses = accesses_by_buffer(self.body)
+        for tile, writes in list(self.writes.items()):
+            stores = [op for op in writes if isinstance(op, Store)]
+            if tile.space is not Space.SHARED or tile in self.restored or not stores or stores != writes:
+                continue
+            loop = next((outer for outer, _ in self.places.around[stores[0]][-1:]), None)
+            if not isinstance(loop, Loop) or any(uniformity.of(value) < BLOCK for value in controls(loop)):
+                continue
+            inside, varying = set(loop.walk()), defined_in([loop])
+            afresh = all(op in loop.body.ops and op.index not in varying for op in stores)
+            written_first = accesses[tile][: len(stores)] == stores and inside.issuperset(accesses[tile])
+            if afresh and written_first and not any(isinstance(op, Custom | Opaque) for op in inside):
+                self.refills[loop] += stores
+                self.refilled.add(tile)
+
+    def restore_tiles(self) -> None:
+        tiles = {
+            b
+            for b, ops in self.writes.items()
+            if b not in self.refilled and b.space is Space.SHARED and not isinstance(b, AdjointOf)
+            if all(map(self.can_undo, ops))
+        }
+        quiet = {loop for loop in self.body.find(Loop) if not cooperates(loop) and tiles.isdisjoint(written_in([loop]))}
+        readers: dict[tuple[Loop, Buffer], list[Load]] = defaultdict(list)
+        for load in self.body.find(Load):
+            around = [outer for outer, _ in self.places.around[load]]
+            loop = next((outer for outer in around if isinstance(outer, Loop) and outer in quiet), None)
+            if loop and load.buffer in tiles and not any(isinstance(outer, Custom) for outer in around):
+                readers[loop, load.buffer].append(load)
+        for loop, buffer in readers:
+            self.restore(buffer, self.writes_after(loop, buffer))
+        for (loop, buffer), loads in readers.items():
+            if buffer in self.restored:
+                self.quiet_loops.add(loop)
+                self.reloadable.update(loads)
+
+    def repeatable(self, op: Op) -> bool:
+        if isinstance(op, Load):
+            if op.original or op in self.reloadable or op.buffer in self.refilled or not self.writes[op.buffer]:
+                return True
+            last = self.places.order[self.writes[op.buffer][-1]] < self.places.order[op]
+            looped = self.places.outermost(op) in self.loops_that_write[op.buffer]
+            return last and not looped and op.buffer not in self.restored
+        if isinstance(op, Opaque):
+            return op.effect == "none" and not any(self.writes[buffer] for buffer in read_by(op))
+        return isinstance(op, Apply | Offset | Alloc)
+
+    def remember_overwritten(self) -> dict[Op, Value]:
+        """Loads what each store to undo overwrites."""
+        overwritten: dict[Op, Value] = {}
+        for region in regions_in(self.body) if self.undone else ():
+            ops, region.ops = region.ops, []
+            for op in ops:
+                if isinstance(op, Store) and op in self.undone:
+                    load = Load(op.buffer, op.index, op.type)
+                    load.span, load.result.name = op.span, f"{op.buffer.name}_before"
+                    region.ops.append(load)
+                    self.once_only.add(load)
+                    overwritten[op] = load.result
+                region.ops.append(op)
+        return overwritten
+
+
+def privatise(regions: list[Region], arguments: list[Value]) -> dict[Buffer, Buffer]:
+    """Sends each write to an argument, and each load that may see it, to a copy. Gives the original of each copy."""
+    written = {buffer for region in regions for buffer in written_in(region.ops)}
+    copies = {
+        buffer: Buffer(f"{buffer.name}_replayed", Space.GLOBAL, buffer.element)
+        for buffer in arguments
+        if isinstance(buffer, Buffer) and buffer in written
+    }
+    for op in (op for region in regions for op in region.walk()):
+        if not (isinstance(op, Load) and op.original) and not isinstance(op, Apply):
+            op.operands = [copies.get(value, value) if isinstance(value, Buffer) else value for value in op.operands]
+    return {copy: buffer for buffer, copy in copies.items()}

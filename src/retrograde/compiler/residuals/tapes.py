@@ -1,0 +1,109 @@
+"""Gives each tape its memory: registers where its length is small and known, otherwise scratch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from retrograde.compiler.analysis.flow import reachable
+from retrograde.compiler.context import Context
+from retrograde.compiler.residuals.replay import Storage, Track
+from retrograde.ir.builder import ZERO, Builder
+from retrograde.ir.core import Buffer, Const, Op, Region, Space, Tape, Value, const, regions_in
+from retrograde.ir.launch import Launch
+from retrograde.ir.ops import Access, Alloc, Apply, Atomic, Load, Loop
+from retrograde.ir.types import I32, I64
+
+_MOST_LOCAL_SLOTS = 64
+_MOST_UNROLLED_SLOTS = 16
+
+
+def _lineage(track: Track | None) -> list[Track]:
+    """The tracks whose passes multiply to give this one's slots. A counted track includes those around it."""
+    return [] if track is None else [track, *(_lineage(track.parent) if track.passes else [])]
+
+
+class Tapes:
+    """The tapes that survived pruning."""
+
+    def __init__(self, body: Region, storage: Storage, context: Context) -> None:
+        self.context = context
+        live = dict.fromkeys(op.buffer for op in body.find(Load) if isinstance(op.buffer, Tape))
+        self.in_scratch: dict[Tape, list[Track]] = {}
+        for tape in live:
+            assert isinstance(tape, Tape) and tape.element
+            lineage = _lineage(storage.track_of[tape])
+            slots = 1
+            for track in lineage:
+                slots *= int(track.passes.value) if isinstance(track.passes, Const) else _MOST_LOCAL_SLOTS + 1
+            if slots <= _MOST_LOCAL_SLOTS:
+                tape.size = max(slots, 1) * tape.element.size
+                body.ops.insert(0, Alloc(tape))
+                where = "in registers"
+            else:
+                tape.space = Space.GLOBAL
+                self.in_scratch[tape] = lineage
+                where = f"in scratch, {tape.element.size} bytes a pass for each resident thread"
+                where += "" if lineage[-1].passes else "; a counting pass sizes it, as the data decide the passes"
+            if lineage:
+                context.note("loop", lineage[0].loop.span, f"saves '{tape.name.removesuffix('_saved')}' {where}")
+        self.counted = list(dict.fromkeys(tracks[-1] for tracks in self.in_scratch.values() if not tracks[-1].passes))
+        self.counts: dict[Track, Value] = {}
+        self.most_passes = Buffer("most_passes", Space.GLOBAL, I32)
+        _unroll_over_local_tapes(body)
+
+    def slots(self, tape: Tape) -> Value:
+        host = self.context.host
+        total: Value = const(I64, 1)
+        for track in self.in_scratch[tape]:
+            total = host.apply("mul", total, track.passes or self.counts[track])
+        return total
+
+    def count(self, forward: Launch, copy_of: Callable[[Value], Value]) -> None:
+        """Makes `forward`, a copy of the forward kernel, record the most slots that any thread uses of each track."""
+        start, end = Builder(), Builder()
+        after: dict[Op, list[Op]] = {}
+        for position, track in enumerate(self.counted):
+            most, update = start.cell("most_passes", ZERO), Builder()
+            loop, used = copy_of(track.loop.result).op, copy_of(track.used)
+            assert isinstance(loop, Loop) and used.op
+            # The limit of a loop over a list costs nothing to find, and is no longer than the list.
+            listed = track.parent is None and loop.bounded and _comes_from_data(loop.count)
+            update.store(
+                most, update.apply("max", update.load(most, I32), update.cast(loop.count if listed else used, I32))
+            )
+            after[used.op] = update.region.ops
+            end.add(Atomic("atomicMax", self.most_passes, const(I32, position), [end.load(most, I32)]))
+        for region in regions_in(forward.body):
+            region.ops = [item for op in region.ops for item in (op, *after.get(op, ()))]
+        forward.body.ops = [*start.region.ops, *forward.body.ops, *end.region.ops]
+
+    def read_counts(self) -> None:
+        host = self.context.host
+        for position, track in enumerate(self.counted):
+            self.counts[track] = host.cast(host.load(self.most_passes, I32, const(I32, position)), I64)
+
+
+def _comes_from_data(count: Value) -> bool:
+    """Whether a loop runs from one loaded index to another."""
+    parts = reachable([count], lambda value: value.op.operands if isinstance(value.op, Apply) else ())
+    loads = [value.op for value in parts if isinstance(value.op, Load)]
+    return len(loads) == 2 and loads[0].buffer is loads[1].buffer
+
+
+def _unroll_over_local_tapes(body: Region) -> None:
+    """An array stays in registers only if its indices become literals."""
+    for loop in body.find(Loop):
+        if isinstance(loop.count, Const) and loop.count.value <= _MOST_UNROLLED_SLOTS and loop.unroll is None:
+            buffers = [op.buffer for op in loop.body.find(Access)]
+            loop.unroll = 0 if any(isinstance(b, Tape) and b.space is Space.LOCAL for b in buffers) else None
+
+
+def interleave(body: Region, starts: Mapping[Tape, Value], threads: Value) -> None:
+    """Lays scratch tapes out as [block][slot][thread], so that a warp's accesses coalesce."""
+    for region in regions_in(body):
+        ops, region.ops = region.ops, []
+        for op in ops:
+            if isinstance(op, Access) and isinstance(op.buffer, Tape) and op.buffer.space is Space.GLOBAL:
+                b = Builder(region, op.span)
+                op.operands[1] = b.apply("add", b.apply("mul", b.cast(op.index, I64), threads), starts[op.buffer])
+            region.ops.append(op)

@@ -1,0 +1,213 @@
+"""A module's functions as the front doors use them: from a name and a call's arguments to compiled programs."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from retrograde.dispatch.arguments import Binding, Call
+from retrograde.dispatch.objects import decode
+from retrograde.dispatch.source import Source
+from retrograde.dispatch.variables import Setting
+from retrograde.errors import Error
+from retrograde.frontend.deduction import ArgumentKind, Open
+from retrograde.ir.types import BOOL, F64, I32, I64, Signature, size_of
+from retrograde.plan.plan import Program
+from retrograde.plan.request import Usage
+from retrograde.runtime import cache
+from retrograde.runtime.arrays.views import SCALARS, dtype_name, view
+from retrograde.runtime.cuda import driver
+from retrograde.runtime.device import CPU, Triple
+from retrograde.runtime.executor import Executable
+from retrograde.runtime.memo import unlocked_cached_property
+
+if TYPE_CHECKING:
+    from retrograde.ir.core import Entry
+
+T = TypeVar("T")
+
+
+class Function:
+    """One function, with all its template arguments known."""
+
+    def __init__(self, library: Library, name: str, derived: tuple[object, ...] = ()) -> None:
+        """`derived` tells apart the functions that a subclass makes from the one in the source."""
+        self.library, self.name = library, name
+        self._unused: list[Entry] = []  # IR that was lowered only for its signature
+        self._executables: dict[tuple[int, bool], Executable] = {}
+        self.fast_math = library.fast_math
+        self.digest = cache.digest(library.source.digest, name, self.fast_math, *derived)
+        self.signature = cache.cached(("signature", self.digest), self._find_signature)
+        self.bind = Binding(self.signature).bind
+
+    def _find_signature(self) -> Signature:
+        entry = self.lower()
+        self._unused.append(entry)
+        return entry.signature
+
+    def lower(self) -> Entry:
+        """Fresh IR, which the caller may change."""
+        with contextlib.suppress(IndexError):
+            return self._unused.pop()
+        return self.library.source.ask(lambda unit: unit.lower(self.name))
+
+    def at(self, architecture: int) -> Function:
+        """This function as another GPU reads it. Its arguments are bound as they are for this one."""
+        library = self.library.at(architecture)
+        if library is self.library:
+            return self
+        twin = copy.copy(self)
+        vars(twin).update({name: one.at(architecture) for name, one in vars(self).items() if isinstance(one, Function)})
+        vars(twin).pop("usage", None)
+        twin.library, twin._unused, twin._executables = library, [], {}
+        twin.digest = cache.digest(self.digest, library.source.digest)
+        twin.signature = cache.cached(("signature", twin.digest), twin._find_signature)
+        return twin
+
+    def on(self, device: int) -> Function:
+        """The function whose code is to run there."""
+        if device == CPU or not self.library.source.architectures:
+            return self
+        twin = self.at(driver.architecture_of(device))
+        if twin.signature != self.signature or (not self.signature.is_program and twin.usage != self.usage):
+            raise self.read_for_another_gpu(device)
+        return twin
+
+    def read_for_another_gpu(self, device: int) -> Error:
+        return Error(
+            f"{self.name} differs too much between GPU 0 and GPU {device}, by __CUDA_ARCH__, to run on both. "
+            f"Load it again with defines={{'__CUDA_ARCH__': {driver.architecture_of(device)}}}"
+        )
+
+    def cached(self, parts: tuple[object, ...], build: Callable[[Entry], T]) -> T:
+        """What `build` makes of this function's IR, from the disk cache if it was made before for these `parts`."""
+        return cache.cached((self.digest, parts), lambda: build(self.lower()))
+
+    @unlocked_cached_property
+    def usage(self) -> Usage:
+        """Which arguments it reads and writes."""
+        return self.cached(("usage",), _find_usage)
+
+    def settings(self) -> list[Setting]:
+        """The present value of each of `signature.variables`. Later changes do not reach it."""
+        settings = self.library.settings
+        return [
+            settings.get(v.name) or settings.setdefault(v.name, Setting(v.initial)) for v in self.signature.variables
+        ]
+
+    def add_variables(self, call: Call, settings: list[Setting] | None = None) -> list[Setting]:
+        """Add the hidden arguments, once the call's device is known. Keep the result until the work is launched."""
+        if not self.signature.variables:
+            return []
+        settings = settings or self.settings()
+        for setting in settings:
+            call.add(setting.address(call.device, call.stream), len(setting.data))
+        return settings
+
+    def forward(self, device: int, checked: bool = False) -> Executable:
+        """The function itself: a kernel's launch, or another function's call on one thread."""
+        executable = self._executables.get((device, checked))
+        if executable is None:
+            program = self.on(device).cached(("forward", checked), lambda entry: self._compile(entry, checked))
+            executable = self._executables[device, checked] = Executable(program, device)
+        return executable
+
+    def launch(self, grid: Triple, block: Triple, shared_mem: int, call: Call, checked: bool = False) -> None:
+        executable = self.forward(call.device, checked)
+        call.note_writes(executable.program.written)
+        _settings = self.add_variables(call)
+        executable.run(grid, block, shared_mem, call.values, call.sizes, call.stream, call.like)
+
+    def call(self, call: Call) -> Any:
+        """Run a function that is not a kernel, and give its result."""
+        executable, result, stream = self.forward(call.device), self.signature.result, call.stream
+        call.note_writes(executable.program.written)
+        _settings = self.add_variables(call)
+        size = 0 if result is None else size_of(result)
+        address, free = (call.like or executable.device).allocate(size or 1, stream)
+        try:
+            if result is not None:
+                call.add(address, size)
+            executable.run((1, 1, 1), (1, 1, 1), 0, call.values, call.sizes, stream, call.like)
+            return None if result is None else decode(result, executable.device.read(address, size, stream))
+        finally:
+            free(address)
+
+    def _compile(self, entry: Entry, checked: bool) -> Program:
+        from retrograde.compiler.pipeline import compile_call, compile_launch
+
+        if self.signature.kind == "kernel":
+            return compile_launch(entry, fast_math=self.fast_math, checked=checked)
+        return compile_call(entry, fast_math=self.fast_math)
+
+
+def _find_usage(entry: Entry) -> Usage:
+    from retrograde.compiler.pipeline import find_usage
+
+    return find_usage(entry)
+
+
+class Target:
+    """What a name picks: one function (`fixed`), or a template or overloads that each call chooses from (`open`)."""
+
+    def __init__(self, library: Library, name: str) -> None:
+        self.library, self.name = library, name
+        source = library.source
+        self.open: Open | None = cache.cached(
+            ("open", source.digest, name), lambda: source.ask(lambda unit: unit.open_parameters(name))
+        )
+        self.fixed: Function | None = None
+        self._chosen: dict[tuple[ArgumentKind, ...], Function] = {}
+        if self.open is None:
+            self.fixed = library.function(name)
+            self.kind = self.fixed.signature.kind
+            self.parameter_names = tuple(parameter.name for parameter in self.fixed.signature.parameters)
+        else:
+            self.kind, self.parameter_names = self.open.kind, self.open.parameter_names
+
+    def resolve(self, arguments: Sequence[object]) -> Function:
+        return self.fixed or self.resolve_kinds(tuple(map(kind_of, arguments)))
+
+    def resolve_kinds(self, kinds: tuple[ArgumentKind, ...]) -> Function:
+        function = self.fixed or self._chosen.get(kinds)
+        if function is None:
+            assert self.open is not None
+            function = self._chosen[kinds] = self.library.function(self.open.resolve(kinds))
+        return function
+
+
+class Library:
+    """All that a module holds."""
+
+    def __init__(self, source: Source, fast_math: bool) -> None:
+        self.source, self.fast_math = source, fast_math
+        self.settings: dict[str, Setting] = {}
+        self.before_setting: set[Callable[[], None]] = set()  # each waits for calls that have yet to read `settings`
+        self._functions: dict[str, Function] = {}
+
+    def at(self, architecture: int) -> Library:
+        source = self.source.at(architecture)
+        return self if source is self.source else Library(source, self.fast_math)
+
+    def function(self, name: str) -> Function:
+        return self._functions.get(name) or self._functions.setdefault(name, Function(self, name))
+
+
+def array_kind(dtype: str) -> ArgumentKind:
+    """A complex array counts as one of its parts' type, which is what `complex<T>*` leaves open."""
+    part = f"float{int(dtype[7:]) // 2}" if dtype.startswith("complex") else dtype
+    return ArgumentKind("array", SCALARS.get(part))
+
+
+def kind_of(value: Any) -> ArgumentKind:
+    if value is None:
+        return ArgumentKind("none")
+    if (array := view(value)) is not None:
+        return array_kind(array.dtype)
+    if hasattr(value, "dtype") and hasattr(value.dtype, "names"):
+        return ArgumentKind("scalar", SCALARS.get(dtype_name(value.dtype)))
+    if isinstance(value, int):
+        return ArgumentKind("number", BOOL if isinstance(value, bool) else I32 if abs(value) <= I32.highest else I64)
+    return ArgumentKind("number", F64) if isinstance(value, float) else ArgumentKind("other")

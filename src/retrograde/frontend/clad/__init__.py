@@ -1,0 +1,1 @@
+"""Clad's calls and custom derivatives, as they stand in a source."""

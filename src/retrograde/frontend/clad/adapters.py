@@ -1,0 +1,158 @@
+"""Adapts a user's custom derivatives to `Function.pullback` and `Function.pushforward`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from retrograde.errors import SourceError
+from retrograde.frontend.clad.rules import Input, inputs_of
+from retrograde.frontend.clang.cxx_types import Type
+from retrograde.frontend.clang.layout import Layouts, count_leaves
+from retrograde.frontend.clang.tree import Node
+from retrograde.frontend.lower.flattening import Slot, call, flattened
+from retrograde.frontend.lower.memory import MAX_UNROLLED_LEAVES, Memory
+from retrograde.ir.core import Function, Region, Value, const
+from retrograde.ir.ops import Shadow
+from retrograde.ir.types import POINTER, PointerType, computed_as
+
+
+class Written(NamedTuple):
+    """A custom derivative as the user wrote it."""
+
+    function: Function
+    signature: Type
+
+
+class Adapter:
+    """Builds a function of scalars round the user's, so that objects passed by value need no derivatives in memory."""
+
+    def __init__(self, layouts: Layouts, declaration: Node, inner: Function) -> None:
+        self.layouts, self.inner = layouts, inner
+        self.inputs, result = inputs_of(declaration), declaration.type.result
+        if result.is_reference or result.is_pointer:
+            cause = "a function that returns a pointer or a reference cannot have a custom derivative"
+            raise SourceError(inner.span, cause)
+        self.slots = [self._slot(one) for one in self.inputs]
+        self.result = None if result.is_void else Slot("y", layouts.of(result), result.is_aggregate)
+
+    def _slot(self, one: Input) -> Slot:
+        if not one.is_pointer and (one.target.const or not one.type.is_reference):
+            ctype = self.layouts.of(one.target)
+            if count_leaves(ctype) <= MAX_UNROLLED_LEAVES:
+                return Slot(one.name, ctype, one.type.is_reference or one.type.is_aggregate)
+        return Slot(one.name, PointerType(None), False)
+
+    def attach(self, outer: Function, pullback: Written | None, pushforward: Written | None) -> None:
+        """Make `outer` run the inner function, under these rules."""
+        core = self._wrap(outer)
+        core.pullback = self._pullback(*pullback) if pullback else None
+        core.pushforward = self._pushforward(*pushforward) if pushforward else None
+
+    def attach_zeros(self, outer: Function) -> None:
+        """As Clad treats a `non_differentiable` function: it runs, and no derivative is touched."""
+        core = self._wrap(outer)
+        floats = [value for value in core.body.params if value.type.is_float]
+        results = [value for value in core.body.yields if value.type.is_float]
+
+        def begin(derivatives: list[Value]) -> Memory:
+            params = [value.fresh() for value in core.body.params]
+            return Memory(Region([*params, *(Value(computed_as(value.type)) for value in derivatives)]), core.span)
+
+        back, forth = begin(results), begin(floats)
+        back.region.yields = [const(computed_as(value.type), 0) for value in floats]
+        forth.region.yields = [
+            *call(forth, self._core(), forth.region.params[: len(core.body.params)]),
+            *(const(computed_as(value.type), 0) for value in results),
+        ]
+        core.pullback, core.pushforward = (Function(core.name, b.region, core.span) for b in (back, forth))
+
+    def _core(self) -> Function:
+        return flattened(self.inner, self.slots, self.result, [v for slot in self.slots for v in slot.new_values()])
+
+    def _wrap(self, outer: Function) -> Function:
+        """Gives the function of scalars that `outer` now calls."""
+        core = self._core()
+        b = Memory(outer.body)
+        params = list(outer.body.params)
+        made = params.pop(0) if self.result and self.result.by_address else None
+        arguments: list[Value] = []
+        for slot, param in zip(self.slots, params, strict=True):
+            arguments += b.load_leaves(param, slot.ctype) if slot.by_address else [param]
+        results = call(b, core, arguments)
+        if made and self.result:
+            b.store_leaves(made, self.result.ctype, results)
+        else:
+            outer.body.yields = results
+        return core
+
+    def _begin(self, rule: Function) -> tuple[Memory, list[list[Value]]]:
+        held = [slot.new_values() for slot in self.slots]
+        return Memory(Region(value for values in held for value in values), rule.span), held
+
+    def _arguments(self, b: Memory, held: Sequence[list[Value]], types: Iterator[Type]) -> list[Value]:
+        """Each input's scalars, in the form that the next of `types` takes."""
+        arguments = []
+        for one, slot, values in zip(self.inputs, self.slots, held, strict=True):
+            type = next(types)
+            if not isinstance(slot.ctype, PointerType):
+                arguments.append(_passed(b, slot, type, values))
+            elif one.is_pointer or type.is_reference or type.is_aggregate:
+                arguments += values
+            else:
+                arguments += b.load_leaves(values[0], self.layouts.of(type))
+        return arguments
+
+    def _pullback(self, rule: Function, signature: Type) -> Function:
+        b, held = self._begin(rule)
+        types = iter(signature.parameters)
+        arguments = self._arguments(b, held, types)
+        if self.result:
+            seeds = [
+                _taken(b, value) if value.type.is_float else const(value.type, 0) for value in self.result.new_values()
+            ]
+            arguments.append(_passed(b, self.result, next(types), seeds))
+        adjoints = [
+            Slot(f"d_{slot.name}", slot.ctype, not isinstance(slot.ctype, PointerType)).gather(
+                b, (_shadow_or_zero(b, value) for value in values)
+            )
+            for slot, values in zip(self.slots, held, strict=True)
+        ]
+        call(b, rule, arguments + adjoints)
+        for slot, adjoint in zip(self.slots, adjoints, strict=True):
+            if not isinstance(slot.ctype, PointerType):
+                b.region.yields += _given(b, b.load_leaves(adjoint, slot.ctype))
+        return Function(rule.name, b.region, rule.span)
+
+    def _pushforward(self, rule: Function, signature: Type) -> Function:
+        b, held = self._begin(rule)
+        tangents = [[_taken(b, v) if v.type.is_float else _shadow_or_zero(b, v) for v in values] for values in held]
+        types = iter(signature.parameters)
+        arguments = self._arguments(b, held, types) + self._arguments(b, tangents, types)
+        if self.result is None:
+            call(b, rule, arguments)
+        else:
+            pair = self.layouts.of(signature.result)
+            made = b.allocate("", pair)
+            call(b, rule, [made, *arguments])
+            both, count = b.load_leaves(made, pair), count_leaves(self.result.ctype)
+            b.region.yields = both[:count] + _given(b, both[count:])
+        return Function(rule.name, b.region, rule.span)
+
+
+def _taken(b: Memory, like: Value) -> Value:
+    """A new parameter, for the derivative of a float. Those of 16-bit floats come and go as floats."""
+    b.region.params.append(Value(computed_as(like.type), f"d_{like.name}"))
+    return b.cast(b.region.params[-1], like.type)
+
+
+def _given(b: Memory, derivatives: list[Value]) -> list[Value]:
+    return [b.cast(value, computed_as(value.type)) for value in derivatives if value.type.is_float]
+
+
+def _shadow_or_zero(b: Memory, value: Value) -> Value:
+    return b.add(Shadow(value)).result if value.type is POINTER else const(value.type, 0)
+
+
+def _passed(b: Memory, slot: Slot, parameter: Type, values: list[Value]) -> Value:
+    return slot._replace(by_address=parameter.is_reference or parameter.is_aggregate).gather(b, iter(values))

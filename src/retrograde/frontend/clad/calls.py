@@ -1,0 +1,207 @@
+"""Finds what a program written for Clad asks for: each `clad::gradient`, and the launches that its result is given."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from retrograde.errors import SourceError, Span
+from retrograde.frontend import names
+from retrograde.frontend.clad.markers import Markers
+from retrograde.frontend.clang.declarations import Declarations, user_code
+from retrograde.frontend.clang.depth import room_to_recurse
+from retrograde.frontend.clang.headers import Sources
+from retrograde.frontend.clang.kinds import CASTS, Kind, TypeKind
+from retrograde.frontend.clang.parsing import settled_parse
+from retrograde.frontend.clang.tree import Node, Position
+from retrograde.frontend.environment import Environment
+
+_COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//.*|/\*[\s\S]*?\*/')
+_WRITTEN_OUT = re.compile(
+    r'clad\s*::\s*gradient\s*(?:<[^<>()]*>\s*)?\(\s*&?\s*(?:::)?([\w:]+)\s*(?:,\s*"([^"\\]*)"\s*)?\)'
+)
+_TELLTALES = r"\bclad\b", r"\bgradient\s*[<(]|Differentiator/Thrust"
+_THRUST_DERIVATIVES = re.compile(r"#\s*include\s*.clad/Differentiator/Thrust")
+_ARITHMETIC: dict[str, Callable[[int, int], int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": lambda a, b: a // b if b else 0,
+    "<<": lambda a, b: a << b % 64,
+}
+_MOST_STEPS = 16  # from a variable to its initialiser, and on
+NO_THRUST = "Thrust's algorithms and containers cannot be differentiated", "Write that step as a kernel."
+
+
+class Execution(NamedTuple):
+    """What can be read of one `execute_kernel`. A variable counts as its initialiser, so this only guides tuning."""
+
+    grid: tuple[int, ...] | None
+    block: tuple[int, ...]
+    integers: dict[str, int]
+
+
+class Wanted(NamedTuple):
+    function: str  # as `Unit.lower` takes it
+    address: str  # a C++ expression that is valid at the end of the file
+    names: str | int
+    span: Span | None
+    on_host: bool
+    on_device: bool
+    is_kernel: bool
+    executions: list[Execution]
+    passive: frozenset[str]  # the `non_differentiable` parameters, which take no adjoint
+
+
+class CladProgram:
+    def __init__(
+        self, text: str, path: str, include_dirs: Sequence[str], defines: Mapping[str, str], environment: Environment
+    ) -> None:
+        sources = Sources(text, path, include_dirs, defines, environment)
+        self.texts = {path: _COMMENT.sub(_blanked, text) for path, text in sources.texts.items()}
+        self.uses_clad = all(any(re.search(word, text) for text in self.texts.values()) for word in _TELLTALES)
+        self._sources = sources
+
+    def uses_architecture(self) -> bool:
+        return bool(self._sources.code_with("__CUDA_ARCH"))
+
+    def wanted(self, architecture: int | None) -> list[Wanted]:
+        """As a GPU of this architecture reads the program; None for the host."""
+        for span, _ in self._matches(_THRUST_DERIVATIVES):
+            raise SourceError(span, *NO_THRUST)
+        self._parse = settled_parse(self._sources, architecture)
+        self._functions = Declarations(self._parse).functions
+        self._found: dict[tuple[str, str | int], Wanted] = {}
+        with room_to_recurse():
+            nodes = list(user_code(self._parse))
+            by_call = {node.extent: self._add_call(node) for node in nodes if _calls(node, "gradient")}
+            for node in (node for node in nodes if _calls(node, "execute_kernel")):
+                self._add_execution(node, by_call)
+        self._add_lost_calls()
+        return list(self._found.values())
+
+    def _matches(self, pattern: re.Pattern[str]) -> Iterator[tuple[Span, re.Match[str]]]:
+        for path, text in self.texts.items():
+            for match in pattern.finditer(text):
+                line, column = text.count("\n", 0, match.start()), match.start() - text.rfind("\n", 0, match.start())
+                yield Span(path, line + 1, column, self._sources.texts[path].split("\n")[line]), match
+
+    def _add_call(self, call: Node) -> Wanted:
+        span, (given, *rest) = self._parse.span(call), call.arguments
+        function = _source_of(given).referenced
+        if function is None or not _is_free(function):
+            cause = "clad::gradient needs the name of a kernel, or of a function that takes no object"
+            raise SourceError(span, cause, "Name it in the call, or wrap the method or the functor in a function.")
+        text = _source_of(rest[0]) if rest and rest[0].position.file else None
+        if text is None or text.kind == Kind.STRING:
+            return self._add(function, text.name[1:-1].replace("\\n", "\n").replace("\\t", "\t") if text else "", span)
+        index = None if text.type.is_pointer else text.evaluate()
+        if not isinstance(index, int):
+            raise SourceError(span, "clad::gradient needs its names as a string literal, or an index")
+        return self._add(function, index, span)
+
+    def _add(self, function: Node, given: str | int, span: Span | None) -> Wanted:
+        name, template, markers = function.qualified_name, function.template, Markers(self._parse)
+        if markers.on(function):
+            raise SourceError(span, f"'{function.name}' is non_differentiable, so it has no gradient")
+        parameters = (function.definition or function).arguments if markers.any else []
+        passive = frozenset(one.name for one in parameters if markers.on(one) or markers.on_class(one.type))
+        if template and template.kind == Kind.FUNCTION_TEMPLATE:
+            name += f"<{', '.join(self._template_arguments(function, template, span))}>"
+        address = f"&::{name}"
+        if len(self._functions.get(function.qualified_name, ())) > 1:
+            types = ", ".join(map(str, function.type.parameters))
+            address = f"static_cast<{function.type.result} (*)({types})>({address})"
+            name += names.selector_of(template or function)
+        on_device, is_kernel = bool(function.child(Kind.DEVICE)), bool(function.child(Kind.GLOBAL))
+        on_host = not on_device or bool(function.child(Kind.HOST))
+        wanted = Wanted(
+            name,
+            address.replace("(anonymous namespace)::", ""),
+            given,
+            span,
+            on_host,
+            on_device,
+            is_kernel,
+            [],
+            passive,
+        )
+        return self._found.setdefault((name, given), wanted)
+
+    def _template_arguments(self, function: Node, template: Node, span: Span | None) -> Iterator[str]:
+        for parameter, text in zip(names.template_parameters(template), function.template_arguments, strict=False):
+            if text is None:
+                raise SourceError(span, f"the template arguments of '{function.name}' must be types or integers")
+            is_enum = parameter.kind == Kind.VALUE_PARAMETER and parameter.type.kind == TypeKind.ENUM
+            yield f"({parameter.type}){text}" if is_enum else text
+
+    def _add_execution(self, call: Node, by_call: Mapping[tuple[Position, Position], Wanted]) -> None:
+        member = next((node for node in call.walk() if node.kind == Kind.MEMBER), None)
+        wanted = by_call.get(_source_of(member.operands[0]).extent) if member and member.operands else None
+        grid, block, *arguments = call.arguments
+        overloads = self._functions.get(wanted.function.partition("<")[0], []) if wanted else []
+        if wanted and (threads := _extents(block)):
+            has_stream = any("CUstream_st" in str(argument.type) for argument in arguments[1:2])
+            pairs = zip(overloads[0].arguments if overloads else (), arguments[2 * has_stream :], strict=False)
+            integers = {one.name: n for one, given in pairs if (n := _integer(given)) and not one.type.is_pointer}
+            wanted.executions.append(Execution(_extents(grid), threads, integers))
+
+    def _add_lost_calls(self) -> None:
+        """Clang drops a statement that uses what it has not seen, as it has not much of the host's library."""
+        for span, match in self._matches(_WRITTEN_OUT) if self._parse.errors else ():
+            found = [
+                function
+                for name, overloads in self._functions.items()
+                for function in overloads
+                if f"::{name}".endswith(f"::{match[1]}") and function.kind == Kind.FUNCTION
+            ]
+            if len(found) == 1:
+                self._add(found[0], match[2] or "", span)
+
+
+def _blanked(match: re.Match[str]) -> str:
+    return match[1] or re.sub(r"[^\n]", " ", match[0])
+
+
+def _calls(node: Node, name: str) -> bool:
+    callee = node.referenced if node.kind == Kind.CALL and node.name == name else None
+    return callee is not None and callee.scopes[:1] == ("clad",) and bool(node.arguments)
+
+
+def _is_free(function: Node) -> bool:
+    return function.kind == Kind.FUNCTION or (function.kind == Kind.METHOD and bool(function.ask("CXXMethod_isStatic")))
+
+
+def _source_of(node: Node) -> Node:
+    """An expression without its casts and copies, and a variable as its initialiser."""
+    for _ in range(_MOST_STEPS):
+        node = node.bare
+        named = node.referenced if node.kind in (Kind.NAME, Kind.CALL) else None
+        if node.kind in CASTS or (node.kind == Kind.UNARY and node.operator == "&"):
+            node = node.operands[-1] if node.operands else node
+        elif named and named.kind == Kind.VARIABLE and named.initializer:
+            node = named.initializer
+        elif (
+            named and named.kind == Kind.CONSTRUCTOR and [one.type.plain for one in node.arguments] == [node.type.plain]
+        ):
+            node = node.arguments[0]
+    return node
+
+
+def _integer(node: Node, depth: int = 0) -> int | None:
+    node = _source_of(node)
+    if node.kind == Kind.BINARY and node.operator in _ARITHMETIC and depth < _MOST_STEPS // 2:
+        left, right = (_integer(operand, depth + 1) for operand in node.operands)
+        return None if left is None or right is None else _ARITHMETIC[node.operator](left, right)
+    if not node.position.file:  # a default argument, which in a dim3 is 1
+        return 1
+    number = node.evaluate() if node.type.scalar else None
+    return number if isinstance(number, int) else None
+
+
+def _extents(node: Node) -> tuple[int, ...] | None:
+    node = _source_of(node)
+    found = [_integer(part) for part in (node.arguments if node.kind == Kind.CALL else [node])]
+    return tuple(filter(None, found)) if found and all(found) and len(found) <= 3 else None

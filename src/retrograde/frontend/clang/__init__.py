@@ -1,0 +1,1 @@
+"""What libclang says of a source, and what it leaves out."""

@@ -1,0 +1,1 @@
+"""From C++ declarations to IR."""

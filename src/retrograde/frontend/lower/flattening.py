@@ -1,0 +1,51 @@
+"""Wraps a function so that it takes and gives the scalars of its objects, not their addresses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from retrograde.frontend.lower.memory import Memory, held_as
+from retrograde.ir.core import Function, Region, Value
+from retrograde.ir.ops import Call
+from retrograde.ir.types import CType, leaves
+
+
+class Slot(NamedTuple):
+    """A parameter or a result. If `by_address`, the wrapped function reaches it through a pointer."""
+
+    name: str
+    ctype: CType
+    by_address: bool
+
+    def new_values(self) -> list[Value]:
+        return [Value(held_as(leaf), leaf.path) for leaf in leaves(self.ctype, self.name)]
+
+    def gather(self, b: Memory, values: Iterator[Value]) -> Value:
+        """What to pass, made of the next of `values`."""
+        if not self.by_address:
+            return next(values)
+        copy = b.allocate(self.name, self.ctype)
+        b.store_leaves(copy, self.ctype, [next(values) for _ in leaves(self.ctype)])
+        return copy
+
+
+def call(b: Memory, function: Function, arguments: Sequence[Value]) -> list[Value]:
+    return b.add(Call(function, arguments, [value.type for value in function.body.yields])).results
+
+
+def flattened(inner: Function, slots: Sequence[Slot], result: Slot | None, params: Sequence[Value]) -> Function:
+    b = Memory(Region(params))
+    values = iter(params)
+    arguments = [slot.gather(b, values) for slot in slots]
+    if result is None or not result.by_address:
+        b.region.yields = call(b, inner, arguments)
+    elif inner.body.yields:  # it returns a reference
+        b.region.yields = b.load_leaves(call(b, inner, arguments)[0], result.ctype)
+    else:
+        made = b.allocate("", result.ctype)
+        call(b, inner, [made, *arguments])
+        b.region.yields = b.load_leaves(made, result.ctype)
+    outer = Function(inner.name, b.region, inner.span)
+    outer.advice = inner.advice
+    return outer

@@ -1,0 +1,227 @@
+"""The state of one function while it is lowered, which expressions, statements and calls share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, Protocol
+
+from retrograde.errors import Span
+from retrograde.frontend.clad.markers import Markers
+from retrograde.frontend.clang.cxx_types import Type
+from retrograde.frontend.clang.layout import Layouts, count_leaves, destructors_of, offset_within, refusal, scalar_of
+from retrograde.frontend.clang.parsing import Parse
+from retrograde.frontend.clang.tree import Node
+from retrograde.frontend.lower.memory import MAX_UNROLLED_LEAVES, Memory
+from retrograde.ir.builder import ZERO
+from retrograde.ir.core import Buffer, Const, Function, Region, Value
+from retrograde.ir.hosts import Service
+from retrograde.ir.ops import Call, Label, Load, Store
+from retrograde.ir.types import POINTER, Scalar
+
+MAX_NESTING = 256
+
+
+class Place(NamedTuple):
+    address: Value
+    type: Type
+
+
+class Reference(NamedTuple):
+    """A local reference: `cell` holds the address."""
+
+    cell: Value
+    type: Type
+
+
+class Closure(NamedTuple):
+    """The field in which a lambda keeps each variable, and `this`."""
+
+    variables: dict[Node, Node]
+    this: Node | None
+
+
+class Target:
+    """Where `break`, `continue`, `return` or `goto` leads."""
+
+    def __init__(self, objects: int) -> None:
+        self.label = Label()
+        self.objects = objects  # how many of `Frame.objects` outlive a jump to it
+        self.jumps = 0
+
+
+class Program(Protocol):
+    """What a function needs from the rest of the program."""
+
+    parse: Parse
+    layouts: Layouts
+    markers: Markers
+    closures: dict[Type, Closure]
+    on_host: bool
+    is_program: bool  # it has needed the run (csrc/host) so far
+
+    def launched(self, kernel: Node, caller: Span | None) -> tuple[int, list[Buffer]]: ...
+
+    def function(self, declaration: Node, caller: Span | None) -> Function: ...
+
+    def number_of(self, function: Node, caller: Span | None) -> Const: ...
+
+    def dispatcher(self, signature: Type) -> Function: ...
+
+    def constant(self, variable: Node) -> Const | None: ...
+
+    def buffer(self, variable: Node, user: Span | None) -> Buffer: ...
+
+
+class Frame(ABC):
+    def __init__(self, program: Program, region: Region, caller: Span | None) -> None:
+        self.program, self.parse, self.layouts = program, program.parse, program.layouts
+        self.b = Memory(region)
+        self.caller = caller
+        self.advice = ""  # the custom derivative to write for this function
+        self.variables: dict[Node, Place | Reference] = {}
+        self.constants: dict[Node, Const] = {}
+        self.self_object: Place | None = None  # of a method; of a lambda, its closure
+        self.closure: Closure | None = None
+        self.result: Place | None = None
+        self.targets: dict[str, Target] = {}  # by keyword, or by a label's name
+        self.objects: list[Place] = []  # the local variables in scope that have a destructor
+        self.depth = 0
+
+    @abstractmethod
+    def value(self, node: Node) -> Value:
+        """The scalar that an expression gives; of an array, its address."""
+
+    @abstractmethod
+    def place(self, node: Node) -> Place:
+        """The object that an expression names, or a temporary that holds its value."""
+
+    @abstractmethod
+    def discard(self, node: Node) -> None:
+        """Run an expression for its effects."""
+
+    @abstractmethod
+    def initialize(self, target: Place, node: Node) -> None:
+        """Make a new object, or bind a reference, from an expression."""
+
+    @abstractmethod
+    def call(self, node: Node, into: Value | None = None) -> Value | None:
+        """A call's scalar result, or the address of any other. A returned object is made at `into`."""
+
+    @abstractmethod
+    def host_only(self, node: Node) -> Value | None:
+        """`new`, `delete` or `throw`."""
+
+    @abstractmethod
+    def statement(self, node: Node) -> None: ...
+
+    def at(self, node: Node) -> None:
+        """What is emitted or refused from now on belongs to `node`."""
+        self.b.span = self.parse.span(node) or self.b.span
+
+    @property
+    def here(self) -> Span | None:
+        return self.b.span._replace(caller=self.caller) if self.b.span else self.caller
+
+    @contextmanager
+    def nested(self) -> Iterator[Region]:
+        """A branch's or a loop's region."""
+        self.depth += 1
+        if self.depth > MAX_NESTING:
+            raise refusal(f"branches and loops nest more than {MAX_NESTING} deep here", "Use a switch or a table.")
+        span, objects = self.b.span, len(self.objects)
+        with self.b.inside() as region:
+            yield region
+        if len(self.objects) > objects:
+            raise refusal("a variable with a destructor is not supported here", "Declare it within braces.")
+        self.b.span = span
+        self.depth -= 1
+
+    def allocate(self, type: Type, name: str = "", alignment: int = 1) -> Place:
+        """For an object whose destructor will not run. What our own containers hold is freed when the run ends."""
+        for destructor in destructors_of(type):
+            if not (self.program.on_host and self.parse.is_ours(destructor)):
+                raise refusal(
+                    f"'{destructor.parent and destructor.parent.type}' has a destructor that does something, which is "
+                    "supported only for a host function's named variables",
+                    "Move that work into a method, and call it.",
+                )
+        return Place(self.b.allocate(name, self.layouts.of(type), alignment), type)
+
+    def materialize(self, node: Node) -> Place:
+        temporary = self.allocate(node.type.plain)
+        self.initialize(temporary, node)
+        return temporary
+
+    def detached(self, value: Value) -> Value:
+        return self.b.apply("detach", value) if value.type.is_float else value
+
+    def detached_copy(self, place: Place) -> Place:
+        ctype = self.layouts.of(place.type)
+        if count_leaves(ctype) > MAX_UNROLLED_LEAVES:
+            raise refusal("this object is non_differentiable, and too large to use whole", "Mark its class instead.")
+        copy = self.b.allocate("", ctype)
+        self.b.store_leaves(copy, ctype, [self.detached(value) for value in self.b.load_leaves(place.address, ctype)])
+        return Place(copy, place.type)
+
+    def load(self, place: Place) -> Value:
+        if place.type.is_array:
+            return place.address
+        load = self.b.add(Load(place.address, ZERO, scalar_of(place.type)))
+        load.volatile = place.type.volatile
+        return load.result
+
+    def store(self, place: Place, value: Value) -> None:
+        self.b.add(Store(place.address, ZERO, value)).volatile = place.type.volatile
+
+    def as_base(self, place: Place, base: Type) -> Place:
+        offset = offset_within(place.type, base)
+        if offset is None:
+            raise refusal(f"cannot convert '{place.type}' to '{base}'")
+        return Place(self.b.offset(place.address, offset), base)
+
+    def field(self, record: Place, field: Node) -> Place:
+        """The field itself, even if it is a reference."""
+        assert field.parent
+        if field.parent.type.has_bit_fields:
+            raise refusal(f"'{field.parent.type}' has bit-fields, which are not supported", "Use shifts and masks.")
+        self.layouts.of(record.type)
+        owner = self.as_base(record, field.parent.type)
+        return Place(self.b.offset(owner.address, field.field_offset), field.type)
+
+    def element(self, array: Place, index: Value) -> Place:
+        return Place(self.b.element(array.address, index, array.type.pointee.size), array.type.pointee)
+
+    def dereference(self, place: Place) -> Place:
+        return Place(self.load(place), place.type.pointee) if place.type.is_reference else place
+
+    def variable(self, declaration: Node) -> Place | None:
+        """A local variable, a parameter or a lambda's capture."""
+        local = self.variables.get(declaration)
+        if isinstance(local, Reference):
+            return Place(self.b.load(local.cell, POINTER), local.type)
+        if local is None and self.closure and self.self_object and declaration in self.closure.variables:
+            return self.dereference(self.field(self.self_object, self.closure.variables[declaration]))
+        return local
+
+    def this(self) -> Place:
+        """`*this`."""
+        if self.self_object is None or (self.closure and not self.closure.this):
+            raise refusal("'this' is not available here")
+        if not (self.closure and self.closure.this):
+            return self.self_object
+        kept = self.field(self.self_object, self.closure.this)
+        return Place(self.load(kept), kept.type.pointee) if kept.type.is_pointer else kept
+
+    def serve(self, what: str, template: str, operands: Sequence[Value], result: Scalar | None = None) -> Value | None:
+        self.program.is_program = True
+        results = self.b.add(Service(what, template, operands, [result] if result else [])).results
+        return results[0] if results else None
+
+    def invoke(self, callee: Function, arguments: Sequence[Value]) -> Value | None:
+        results = self.b.add(Call(callee, arguments, [value.type for value in callee.body.yields])).results
+        return results[0] if results else None
+
+    def invoke_declared(self, declaration: Node, arguments: Sequence[Value]) -> Value | None:
+        return self.invoke(self.program.function(declaration, self.here), arguments)

@@ -1,0 +1,30 @@
+"""Runs the destructors of a host function's variables, wherever their scope is left."""
+
+from __future__ import annotations
+
+from retrograde.frontend.clang.layout import destructors_of, is_union, own_destructor
+from retrograde.frontend.lower.frame import Frame, Place
+from retrograde.ir.core import const
+from retrograde.ir.types import I32
+
+
+def destroy(f: Frame, place: Place) -> None:
+    type = place.type
+    if not destructors_of(type):
+        return
+    if type.is_array:
+        with f.b.count(const(I32, type.length)) as done:
+            destroy(f, f.element(place, f.b.apply("sub", type.length - 1, done)))
+        return
+    if destructor := own_destructor(type):
+        f.invoke_declared(destructor, [place.address])
+    for field in () if is_union(type) else reversed(type.fields):
+        destroy(f, f.field(place, field))
+    for base, _ in reversed(type.bases):
+        destroy(f, f.as_base(place, base.type))
+
+
+def leave(f: Frame, surviving: int) -> None:
+    """Destroys all but the first `surviving` of the objects in scope."""
+    for place in reversed(f.objects[surviving:]):
+        destroy(f, place)

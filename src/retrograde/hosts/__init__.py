@@ -1,1 +1,0 @@
-"""Host functions that launch kernels. Each is printed as C++, and runs over the tape in include/host."""

@@ -1,0 +1,224 @@
+"""The CUDA back end. All work happens in the device's primary context, which the array libraries use too."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import math
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from retrograde.errors import ArgumentError, Error
+from retrograde.ir.numbers import Number
+from retrograde.ir.types import BF16
+from retrograde.plan.plan import KernelCode
+from retrograde.runtime.cuda import driver
+from retrograde.runtime.cuda.nvrtc import compile_cubin
+from retrograde.runtime.device import Allocation, CompiledKernel, Device, Triple, layout, packable
+
+_CONFIG = "@7IQ16xQ"  # a CUlaunchConfig with no attributes, then the size of the parameters that follow it
+_HEAD = struct.calcsize(_CONFIG)
+_MOST_PARAMETER_BYTES = 32764
+_POOL_KEEPS = 256 << 20
+
+
+def _launch_memory(parameter_bytes: int) -> tuple[Any, Any, Any]:
+    """Room for a launch, and the two pointers into it that the driver takes."""
+    memory = (ctypes.c_uint64 * ((_HEAD + parameter_bytes) // 8 + 1))()
+    start = ctypes.addressof(memory)
+    extra = (ctypes.c_void_p * 5)(1, start + _HEAD, 2, start + _HEAD - 8, 0)  # CU_LAUNCH_PARAM_BUFFER_*
+    return memory, ctypes.byref(memory), ctypes.byref(extra)
+
+
+class _LaunchBuffer(threading.local):
+    """Each thread packs a launch into memory of its own, so that the driver call has nothing left to convert."""
+
+    def __init__(self) -> None:
+        context = ctypes.c_void_p()
+        self.parts = *_launch_memory(_MOST_PARAMETER_BYTES), context, ctypes.byref(context)
+
+
+_buffer = _LaunchBuffer()
+
+
+def _entry_point(name: str) -> Callable[..., int]:
+    """A driver function that takes ready-made ctypes values: faster to call than its binding."""
+    return ctypes.CFUNCTYPE(ctypes.c_int)(int(driver.call("cuGetProcAddress", name.encode(), 12000, 0)))
+
+
+class CudaDevice(Device):
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self._handle = driver.call("cuDeviceGet", index)
+        self._context = driver.call("cuDevicePrimaryCtxRetain", self._handle)
+        self.context = int(self._context)
+        self.processors = self._attribute("MULTIPROCESSOR_COUNT")
+        self.most_shared = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        major, minor = self._attribute("COMPUTE_CAPABILITY_MAJOR"), self._attribute("COMPUTE_CAPABILITY_MINOR")
+        self.architecture = f"sm_{major}{minor}"
+        self.launch_kernel, self.get_context = _entry_point("cuLaunchKernelEx"), _entry_point("cuCtxGetCurrent")
+        self._kernels: dict[KernelCode, CudaKernel] = {}  # never unloaded: a captured graph may still name one
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(driver.api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(driver.call("cuDeviceGetAttribute", attribute, self._handle))
+
+    def in_context(self, function: Callable[..., Any], *arguments: object) -> Any:
+        """Call `function` in this device's context, and leave the thread's own as it was."""
+        _, _, _, context, context_pointer = _buffer.parts
+        self.get_context(context_pointer)
+        if context.value == self.context:
+            return function(*arguments)
+        driver.call("cuCtxPushCurrent", self._context)
+        try:
+            return function(*arguments)
+        finally:
+            driver.api().cuCtxPopCurrent()
+
+    def call(self, function: str, *arguments: object) -> Any:
+        return self.in_context(driver.call, function, *arguments)
+
+    def load(self, code: KernelCode) -> CompiledKernel:
+        return self._kernels.get(code) or self._kernels.setdefault(code, CudaKernel(code, self))
+
+    @functools.cached_property
+    def _pool(self) -> Any:
+        """A pool of our own: the default one hands its memory back at every synchronisation."""
+        api = driver.api()
+        properties = api.CUmemPoolProps()
+        properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = self.index
+        pool = self.call("cuMemPoolCreate", properties)
+        threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        self.call("cuMemPoolSetAttribute", pool, threshold, api.cuuint64_t(_POOL_KEEPS))
+        return pool
+
+    def _allocate(self, function: Callable[..., Any], nbytes: int, *rest: object) -> int:
+        result, address = self.in_context(function, nbytes, *rest)
+        if result == driver.api().CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            raise self.out_of_memory(nbytes)
+        if result:
+            raise driver.failure(result, f"to allocate {nbytes:,} bytes")
+        return int(address)
+
+    def allocate(self, nbytes: int, stream: int) -> Allocation:
+        address = self._allocate(driver.api().cuMemAllocFromPoolAsync, nbytes, self._pool, stream)
+        return address, lambda address: self.in_context(driver.api().cuMemFreeAsync, address, stream)
+
+    def allocate_lasting(self, nbytes: int) -> Allocation:
+        address = self._allocate(driver.api().cuMemAlloc, nbytes)
+        return address, functools.partial(self.in_context, driver.api().cuMemFree)
+
+    def clear(self, address: int, nbytes: int, stream: int) -> None:
+        self.call("cuMemsetD8Async", address, 0, nbytes, stream)
+
+    def copy(self, target: int, source: int, nbytes: int, stream: int) -> None:
+        self.call("cuMemcpyDtoDAsync", target, source, nbytes, stream)
+
+    def read(self, address: int, nbytes: int, stream: int) -> bytes:
+        self.require_no_capture(stream)
+        data = ctypes.create_string_buffer(nbytes)
+        self.call("cuMemcpyDtoHAsync", ctypes.addressof(data), address, nbytes, stream)
+        self.synchronize(stream)
+        return data.raw
+
+    def write(self, address: int, data: bytes, stream: int) -> None:
+        self.require_no_capture(stream)
+        self.call("cuMemcpyHtoDAsync", address, data, len(data), stream)
+        self.synchronize(stream)
+
+    def take_steps(self, steps: Sequence[Callable[[], None]]) -> None:
+        self.in_context(Device.take_steps, self, steps)
+
+    def is_capturing(self, stream: int) -> bool:
+        return bool(stream and self.call("cuStreamIsCapturing", stream))
+
+    def synchronize(self, stream: int) -> None:
+        self.call("cuStreamSynchronize", stream)
+
+
+class CudaKernel(CompiledKernel):
+    def __init__(self, code: KernelCode, device: CudaDevice) -> None:
+        self.code, self._device = code, device
+        module = device.call("cuModuleLoadData", compile_cubin(code, device.architecture))
+        self._function = device.call("cuModuleGetFunction", module, code.name.encode())
+        self._handle = ctypes.c_void_p(int(self._function))
+        packer = struct.Struct(_CONFIG + layout(code.params))
+        self._pack, self._size = packer.pack_into, packer.size - _HEAD
+        self._has_bfloat16 = BF16 in code.params
+        self._most_threads = self._attribute("MAX_THREADS_PER_BLOCK")
+        self._most_shared = device.most_shared - self._attribute("SHARED_SIZE_BYTES")
+        self._allowed_shared = self._attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
+        self._resident: dict[tuple[int, int], int] = {}
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(driver.api().CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
+        return int(self._device.call("cuFuncGetAttribute", attribute, self._function))
+
+    def _allow_shared(self, shared: int) -> None:
+        if shared > self._most_shared:
+            raise ArgumentError(
+                f"{self.code.name} needs {shared:,} bytes of dynamic shared memory, "
+                f"but only {self._most_shared:,} fit on this GPU"
+            )
+        attribute = driver.api().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        self._device.call("cuFuncSetAttribute", self._function, attribute, self._most_shared)
+        self._allowed_shared = self._most_shared
+
+    def prepare(self, block: Triple, shared: int) -> None:
+        if shared > self._allowed_shared:
+            self._allow_shared(shared)
+        if block[0] * block[1] * block[2] > self._most_threads:
+            raise ArgumentError(
+                f"block has {math.prod(block)} threads, but the registers or launch bounds of {self.code.name} "
+                f"allow only {self._most_threads}"
+            )
+
+    def launch(self, grid: Triple, block: Triple, shared: int, values: Sequence[Number], stream: int) -> None:
+        if shared > self._allowed_shared:
+            self._allow_shared(shared)
+        memory, config, extra, context, context_pointer = _buffer.parts
+        if self._has_bfloat16:
+            self._pack(memory, 0, *grid, *block, shared, stream, self._size, *packable(self.code.params, values))
+        else:
+            try:
+                self._pack(memory, 0, *grid, *block, shared, stream, self._size, *values)
+            except (struct.error, OverflowError):
+                self._pack(memory, 0, *grid, *block, shared, stream, self._size, *packable(self.code.params, values))
+        device = self._device
+        device.get_context(context_pointer)
+        if context.value == device.context:
+            result = device.launch_kernel(config, self._handle, None, extra if values else None)
+        else:
+            result = device.in_context(device.launch_kernel, config, self._handle, None, extra if values else None)
+        if result:
+            self.prepare(block, shared)
+            raise self._failure(result, grid, block)
+
+    def packed(
+        self, grid: Triple, block: Triple, shared: int, values: Sequence[Number], stream: int
+    ) -> Callable[[], None]:
+        self.prepare(block, shared)
+        memory, config, extra = _launch_memory(self._size)
+        self._pack(memory, 0, *grid, *block, shared, stream, self._size, *packable(self.code.params, values))
+        device, handle, extra = self._device, self._handle, extra if values else None
+
+        def launch() -> None:
+            if result := device.launch_kernel(config, handle, None, extra):
+                raise self._failure(result, grid, block)
+
+        return launch
+
+    def _failure(self, result: int, grid: Triple, block: Triple) -> Error:
+        return driver.failure(result, f"to launch {self.code.name} on a grid of {grid} and blocks of {block}")
+
+    def resident_blocks(self, threads: int, shared: int) -> int:
+        count = self._resident.get((threads, shared))
+        if count is None:
+            self.prepare((threads, 1, 1), shared)
+            each = self._device.call("cuOccupancyMaxActiveBlocksPerMultiprocessor", self._function, threads, shared)
+            count = self._resident[threads, shared] = max(1, each) * self._device.processors
+        return count
