@@ -5,10 +5,9 @@ import re
 import numpy as np
 import pytest
 import torch
+from harness import PLAIN, Launch, assert_near, gradient, integers, kernels, normal, uniform
 
 import retrograde as rg
-
-from .harness import PLAIN, Launch, assert_near, gradient, integers, kernels, normal, uniform
 
 N = 50
 

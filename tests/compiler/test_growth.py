@@ -5,11 +5,10 @@ import sys
 import numpy as np
 import pytest
 import torch
+from harness import Launch, uniform
 
 import retrograde as rg
 from retrograde.frontend.unit import Unit
-
-from .harness import Launch, uniform
 
 WITH_BARRIERS = "for (int j = 0; j < n; j++) { s[i] = a; __syncthreads(); a *= s[31 - i]; __syncthreads();"
 

@@ -1,6 +1,6 @@
 """The scheduler's decisions for each benchmark, at the size at which it is timed, on an H100. Nothing runs.
 
-To take a change as meant, time it on a GPU, run `pytest tests/schedule/test_pins.py --accept`, and read the diff.
+To take a change as meant, time it on a GPU, run `pytest tests/compiler/pins/test_pins.py --accept`, and read the diff.
 """
 
 import difflib
@@ -67,7 +67,7 @@ def test_decisions_are_as_pinned(benchmark_name, request):
     pinned = read_pins().get(benchmark_name, [])
     if found != pinned:
         difference = difflib.unified_diff(pinned, found, "pinned", "now", n=len(found), lineterm="")
-        advice = "If this is meant: pytest tests/schedule/test_pins.py --accept"
+        advice = "If this is meant: pytest tests/compiler/pins/test_pins.py --accept"
         pytest.fail("\n".join([*difference, advice]), pytrace=False)
 
 

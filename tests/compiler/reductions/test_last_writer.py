@@ -2,10 +2,9 @@
 
 import pytest
 import torch
+from harness import DETERMINISTIC, Launch
 
 import retrograde as rg
-
-from .harness import DETERMINISTIC, Launch
 
 SOURCE = """
 __global__ void k(real* y, const real* x) {{

@@ -6,14 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from harness import Launch, assert_near, kernels, normal
 
 import retrograde as rg
 
-from .harness import Launch, assert_near, kernels, normal
-
 FOLLOWED, TRICKS = (
     re.findall(r"^KERNEL\((\w+)\)", part, re.MULTILINE)
-    for part in Path(__file__).with_name("kernels").joinpath("bytes.cu").read_text().split("// Bit tricks.")
+    for part in (Path(__file__).parents[2] / "kernels/bytes.cu").read_text().split("// Bit tricks.")
 )
 PARTNER = torch.arange(32) ^ 1
 

@@ -8,10 +8,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from harness import assert_near, kernels
 
 import retrograde as rg
-
-from .harness import assert_near, kernels
 
 PARAMETERS = ("grid", "block", "y", "a", "b", "s", "n", "d_y", "d_a", "d_s")
 

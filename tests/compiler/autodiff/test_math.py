@@ -6,10 +6,9 @@ import re
 
 import pytest
 import torch
+from harness import gradient
 
 import retrograde as rg
-
-from .harness import gradient
 
 # Values of `a`. `b`, `c` and `d` are the same for all functions, and have both signs.
 ANY, POSITIVE, UNIT, ABOVE_ONE = (-2.3, -0.4, 0.7, 3.1), (0.2, 0.7, 1.9, 4.3), (-0.8, -0.1, 0.3, 0.9), (1.2, 2, 3, 9)

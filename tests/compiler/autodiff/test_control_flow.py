@@ -2,10 +2,9 @@
 
 import pytest
 import torch
+from harness import PLAIN, Launch, by_differences, normal
 
 import retrograde as rg
-
-from .harness import PLAIN, Launch, by_differences, normal
 
 NAMES = [
     "branches",

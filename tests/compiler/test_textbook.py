@@ -2,9 +2,8 @@
 
 import pytest
 import torch
+from harness import Launch, blocks, kernels, normal, uniform
 from torch.nn.functional import conv2d, pad
-
-from .harness import Launch, blocks, kernels, normal, uniform
 
 
 def launch(name, grid, block, out_shape, inputs, truth, shared_mem=0):

@@ -2,10 +2,9 @@
 
 import pytest
 import torch
+from harness import Launch, assert_near, gradient, kernels, normal
 
 import retrograde as rg
-
-from .harness import Launch, assert_near, gradient, kernels, normal
 
 WAYS = [
     "warp_butterfly",

@@ -2,10 +2,9 @@
 
 import pytest
 import torch
+from harness import Launch, kernels, normal
 
 import retrograde as rg
-
-from .harness import Launch, kernels, normal
 
 THREADS = torch.arange(40)
 

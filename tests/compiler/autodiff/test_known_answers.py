@@ -2,8 +2,7 @@
 
 import pytest
 import torch
-
-from .harness import gradient, kernels
+from harness import gradient, kernels
 
 ROW = [2.0, 0.0, 3.0, -1.0]
 

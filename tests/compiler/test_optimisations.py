@@ -4,11 +4,10 @@ import re
 
 import pytest
 import torch
+from harness import LARGE, PLAIN, Launch, assert_near, gradient, kernels, normal
 
 import retrograde as rg
 from retrograde.plan.request import OPTIMISATIONS
-
-from .harness import LARGE, PLAIN, Launch, assert_near, gradient, kernels, normal
 
 NOTES = {
     "ownership": r"d_x .*one thread owns",

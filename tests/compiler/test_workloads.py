@@ -4,11 +4,10 @@ import copy
 
 import pytest
 import torch
+from harness import DETERMINISTIC, LARGE, PLAIN, TUNED, workload
 from workloads import cases
 
 import retrograde as rg
-
-from .harness import DETERMINISTIC, LARGE, PLAIN, TUNED, workload
 
 
 @pytest.mark.parametrize("name", cases.WORKLOADS)

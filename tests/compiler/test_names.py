@@ -16,7 +16,7 @@ from retrograde.compiler.codegen.names import Names
 from retrograde.runtime.cpu.cxx import compiler
 from retrograde.runtime.device import INCLUDE
 
-STAND_IN = Path(__file__).parents[1] / "export/stand_in"
+STAND_IN = Path(__file__).parents[1] / "aot/stand_in"
 KEYWORDS = "thread_local static_cast co_await char8_t and_eq typeof const_cast static_assert wchar_t register"
 OTHERS = f"{KEYWORDS} errno NAN M_PI M_PI_2 EOF linux memcpy expf float4 kernel kernel_0 reach_0 _ 2 λ θ"
 

@@ -6,14 +6,13 @@ import sys
 
 import pytest
 import torch
+from harness import assert_near, normal, workload
 from workloads import cases
 
 import retrograde as rg
 from retrograde.compiler import pipeline
 from retrograde.plan.plan import KernelCode
 from retrograde.runtime.cuda import nvrtc
-
-from .harness import assert_near, normal, workload
 
 
 @pytest.fixture

@@ -2,10 +2,9 @@
 
 import pytest
 import torch
+from harness import LARGE, PLAIN, Launch, blocks, normal
 
 import retrograde as rg
-
-from .harness import LARGE, PLAIN, Launch, blocks, normal
 
 SOURCE = """
 __device__ int fold(int i, int n) {{ return {fold}; }}

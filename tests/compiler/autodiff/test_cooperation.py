@@ -2,10 +2,9 @@
 
 import pytest
 import torch
+from harness import Launch, assert_near, by_differences, gradient, kernels, normal
 
 import retrograde as rg
-
-from .harness import Launch, assert_near, by_differences, gradient, kernels, normal
 
 
 def launch(name, grid=2, block=64, n=101, shared_mem=0):

@@ -2,11 +2,10 @@
 
 import pytest
 import torch
+from harness import LARGE, PLAIN, Launch, assert_near, blocks, kernels, normal, uniform
 
 import retrograde as rg
 from retrograde.runtime.device import CPU, get_device
-
-from .harness import LARGE, PLAIN, Launch, assert_near, blocks, kernels, normal, uniform
 
 N = 45
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import pytest
 import torch
 from workloads import cases
 
@@ -18,6 +19,14 @@ TUNED = {}
 PLAIN = {"optimisations": frozenset()}
 LARGE = {"device_threads": 1}  # any launch then fills the device many times over
 DETERMINISTIC = {"deterministic": True}
+
+
+@pytest.fixture(autouse=True)
+def fresh_memory_holds_nans():
+    """So that a gradient or scratch array that is read before it is written cannot pass by luck."""
+    torch.set_deterministic_debug_mode("warn")
+    yield
+    torch.set_deterministic_debug_mode("default")
 
 
 @functools.cache

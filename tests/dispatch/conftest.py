@@ -1,0 +1,1 @@
+from harness import fresh_memory_holds_nans as fresh_memory_holds_nans
