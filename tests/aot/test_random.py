@@ -1,4 +1,4 @@
-"""The fuzzer's kernels, exported: their gradients against its truth, and their conditions against Python's answers."""
+"""The fuzzer's kernels, exported: their gradients against its truth, and their guards against Python's answers."""
 
 import random
 import subprocess
@@ -17,7 +17,7 @@ from retrograde.aot.plans import Options, variants_of
 from retrograde.aot.samples import Hints
 from retrograde.aot.subject import Subject, choose_floats
 from retrograde.api.module import target_of
-from retrograde.plan.guards import Conditions
+from retrograde.plan.guards import Guards
 
 from .conftest import STAND_IN
 from .library import Library
@@ -108,13 +108,13 @@ def test_conditions_have_the_same_answers_in_cpp(seeds, tmp_path):
         subject, found = variants(case) or (None, None)
         if not subject:
             continue
-        conditions = found[0].conditions
+        guards = found[0].guards
         rows = list(launches_near(case, subject.members, random.Random(case.seed), 40))
         text.append(f"long long rows_{case.seed}[][47] = {str(rows).replace('[', '{').replace(']', '}')};")
         inputs = shape_and(f"({member.type.cuda})a.n[{at}]" for at, member in enumerate(subject.members))
-        for question in (one for one in conditions.questions if one.kind != "covered"):
-            alone = Conditions(conditions.symbols, (question,))
-            lines = condition_lines(conditions.symbols, [(question, True)], inputs)
+        for guard in (one for one in guards.each if one.kind != "covered"):
+            alone = Guards(guards.symbols, (guard,))
+            lines = condition_lines(guards.symbols, [(guard, True)], inputs)
             text += [f"bool holds_{len(calls)}(const rg::Launch& launch, const Arguments& a) {{", *lines, "}"]
             calls.append(f"answer(holds_{len(calls)}, rows_{case.seed});")
             expected.append("".join(str(int(alone.answer(row, ())[0])) for row in rows))

@@ -50,8 +50,8 @@ _FAULTS = [
     Fault(
         "every array counts as covered",
         "plan.guards",
-        'if question.kind == "covered":\n',
-        'if question.kind == "covered":\n        return True\n',
+        'if guard.kind == "covered":\n',
+        'if guard.kind == "covered":\n        return True\n',
     ),
     Fault(
         "a gather shifts the wrong way",
@@ -117,7 +117,7 @@ _FAULTS = [
     Fault(
         "a plan is reused at any size",
         "dispatch.variants",
-        "variant.conditions.answer(inputs, sizes) == variant.answers",
+        "variant.guards.answer(inputs, sizes) == variant.answers",
         "True",
     ),
 ]

@@ -8,7 +8,7 @@ import torch
 from runtime.handwritten import code
 
 import retrograde as rg
-from retrograde.plan.plan import Program
+from retrograde.plan.plan import Plan
 from retrograde.runtime.arrays.views import view
 from retrograde.runtime.executor import Executable
 
@@ -102,7 +102,7 @@ def run(host, grid, block, shared_mem, values, sizes):
 @pytest.mark.parametrize("library", ["torch", "cupy", "dlpack"])
 def test_a_plan_fails_before_it_writes(library, device):
     y = view(make(library, device, np.float32([7, 7])))
-    executable = Executable(Program((code("float* y", "atomicAdd(y, 1.0f);"),), PLAN), y.device)
+    executable = Executable(Plan((code("float* y", "atomicAdd(y, 1.0f);"),), PLAN), y.device)
 
     def run(scratch, shared=0):
         return executable.run((1, 1, 1), (32, 1, 1), shared, [y.address, scratch], [8, 0], y.stream(), y)

@@ -13,9 +13,9 @@ from retrograde.ir.core import Const, Value, const
 from retrograde.ir.launch import AXES
 from retrograde.ir.ops import Apply
 from retrograde.ir.types import I64, Scalar
-from retrograde.plan.guards import ONE, Division, Guard, Linear, Question, Reach, Symbol, Within
+from retrograde.plan.guards import ONE, Division, Guard, Inequality, Linear, Reach, Symbol, Within
 
-Asked = Sequence[tuple[Question, bool]]
+Asked = Sequence[tuple[Guard, bool]]
 
 _CLAIMS = {"owned": "OWNED", "in step": "IN_STEP", "once": "ONCE", "plain": "PLAIN"}
 _USED = ("Form", "Within", "Step", "Reach", "Extents", "variable", "fits", "prove", "Claim")
@@ -28,9 +28,9 @@ def condition_lines(symbols: Sequence[Symbol], asked: Asked, inputs: Sequence[Ex
 
     A plan that was told that threads might meet is right when they do not, so only the other answers are checked.
     """
-    tests = [(question.symbol, answer) for question, answer in asked if question.kind == "true"]
-    claims = [question for question, answer in asked if answer and question.kind in _CLAIMS]
-    numbers = sorted({symbol for question in claims for symbol in _symbols_of(question)})
+    tests = [(guard.symbol, answer) for guard, answer in asked if guard.kind == "true"]
+    claims = [guard for guard, answer in asked if answer and guard.kind in _CLAIMS]
+    numbers = sorted({symbol for guard in claims for symbol in _symbols_of(guard)})
     if not tests and not claims:
         return []
 
@@ -68,18 +68,18 @@ def condition_lines(symbols: Sequence[Symbol], asked: Asked, inputs: Sequence[Ex
 
 
 def size_tests(asked: Asked, arguments: Sequence[Expression]) -> list[str]:
-    """Only `pullback` asks what covers an array. Here that question means "is it at most this size?"."""
+    """Only `pullback` asks what covers an array. Here that guard means "is it at most this size?"."""
     tests = []
-    for question, answer in asked:
-        if answer and question.kind == "covered":
-            assert not any(reach.element for reach in question.reaches)
-            tests.append(f"{arguments[question.array]}.within({question.element_size})")
+    for guard, answer in asked:
+        if answer and guard.kind == "covered":
+            assert not any(reach.element for reach in guard.reaches)
+            tests.append(f"{arguments[guard.array]}.within({guard.element_size})")
     return tests
 
 
-def _symbols_of(question: Question) -> Iterable[int]:
-    yield from question.extents
-    for reach in question.reaches:
+def _symbols_of(guard: Guard) -> Iterable[int]:
+    yield from guard.extents
+    for reach in guard.reaches:
         forms = [reach.element, *(claim[0] for claim in reach.provided)]
         for step in reach.steps:
             forms += [step.dividend, step.divisor] if isinstance(step, Division) else [step.at_least_zero]
@@ -95,7 +95,7 @@ class _Proof:
         self.variables: dict[int, str] = {}
         self.named: dict[tuple[str, str], str] = {}
 
-    def lines(self, claims: Sequence[Question]) -> list[str]:
+    def lines(self, claims: Sequence[Guard]) -> list[str]:
         proofs = list(map(self.proof, claims))
         variables = ", ".join(f"{name} = variable({number})" for number, name in sorted(self.variables.items()))
         statements = [
@@ -106,7 +106,7 @@ class _Proof:
         ]
         return [wrapped(statement, 4) for statement in statements]
 
-    def proof(self, claim: Question) -> str:
+    def proof(self, claim: Guard) -> str:
         extents = self.name("Extents", _list(self.symbols[at] for at in claim.extents))
         reaches = _list(map(self.reach, claim.reaches))
         return f"prove(Claim::{_CLAIMS[claim.kind]}, {extents}, {str(claim.per_block).lower()}, {reaches})"
@@ -125,8 +125,8 @@ class _Proof:
         ]
         return self.name("Reach", _list(parts))
 
-    def step(self, step: Guard | Division) -> str:
-        if isinstance(step, Guard):
+    def step(self, step: Inequality | Division) -> str:
+        if isinstance(step, Inequality):
             return self.name("Step", _list([self.form(step.at_least_zero), self.provided(step.provided)]))
         parts = [self.form(step.dividend), self.provided(step.provided), step.quotient, self.form(step.divisor)]
         return self.name("Step", _list(parts))

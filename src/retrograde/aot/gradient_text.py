@@ -10,7 +10,7 @@ from retrograde.aot.condition_text import condition_lines, size_tests
 from retrograde.aot.extents import measuring
 from retrograde.aot.host_text import WIDTH, PlanText, shape_and, string, wrapped
 from retrograde.aot.parameters import arguments_struct
-from retrograde.aot.plans import Options, Variant, variants_of
+from retrograde.aot.plans import ExportedVariant, Options, variants_of
 from retrograde.aot.subject import Subject
 from retrograde.compiler.codegen.expressions import Expression
 from retrograde.errors import SourceError
@@ -61,10 +61,10 @@ def gradient_text(subject: Subject, options: Options, qualifiers: str = "", *, t
     `qualifiers` are for a function that is not a kernel, whose text must lie within `rg::serial`. A `trusting`
     gradient is given exact sizes and adjoints that are apart, and checks no pointer.
     """
-    return _Printer(subject, qualifiers, trusting).piece(variants_of(subject, options))
+    return _GradientPrinter(subject, qualifiers, trusting).piece(variants_of(subject, options))
 
 
-class _Printer:
+class _GradientPrinter:
     def __init__(self, subject: Subject, qualifiers: str, trusting: bool) -> None:
         self.subject, self.qualifiers, self.trusting = subject, qualifiers, trusting
         self.inline = f"{qualifiers} inline".strip()
@@ -75,9 +75,9 @@ class _Printer:
         self.adjoints = [Expression(f"a.{members[at].adjoint}") for at in subject.named]
         self.arrays = [member for member in members if member.is_array]
 
-    def piece(self, variants: Sequence[Variant]) -> Piece:
+    def piece(self, variants: Sequence[ExportedVariant]) -> Piece:
         plans = [self.plan_text(variant) for variant in variants]
-        kept: list[tuple[Variant, PlanText]] = []
+        kept: list[tuple[ExportedVariant, PlanText]] = []
         for variant, plan in reversed(list(zip(variants, plans, strict=True))):
             if not any(plan.kernels == its_plan.kernels and later.serves(variant) for later, its_plan in kept):
                 kept.insert(0, (variant, plan))
@@ -88,7 +88,7 @@ class _Printer:
         read = frozenset(at for variant, _ in kept for at in variant.read)
         return Piece("\n\n".join(parts) + "\n", tuple(self.includes), "\n".join(kept[0][1].kernels), read)
 
-    def plan_text(self, variant: Variant) -> PlanText:
+    def plan_text(self, variant: ExportedVariant) -> PlanText:
         names = dict(zip(variant.plan.body.params, [*self.inputs, *self.adjoints], strict=True))
         return PlanText(variant.plan, names, self.qualifiers)
 
@@ -100,7 +100,7 @@ class _Printer:
         body = "\n".join([*plan.kernels, *functions])
         return "\n".join([*remarks, f"namespace {name} {{\n", body, f"}}  // namespace {name}"])
 
-    def variant(self, variant: Variant, plan: PlanText) -> str:
+    def variant(self, variant: ExportedVariant, plan: PlanText) -> str:
         functions = []
         if lines := self.holds(variant):
             functions.append(self.function("bool holds(const rg::Launch& launch, const Arguments& a)", lines))
@@ -110,7 +110,7 @@ class _Printer:
         remarks = [f"// {what}", *(line for note in variant.notes for line in comment(note, "  "))]
         return self.namespace(variant.name, remarks, plan, functions)
 
-    def holds(self, variant: Variant) -> list[str]:
+    def holds(self, variant: ExportedVariant) -> list[str]:
         request, members = variant.request, self.subject.members
         extents = zip((*request.grid, *request.block), self.inputs, strict=False)
         tests = [f"{extent} == {size}" for size, extent in extents if size]
@@ -119,7 +119,7 @@ class _Printer:
             names = [name for member in self.arrays for name in (member.name, member.adjoint) if name]
             tests += [f"a.{name}.aligned()" for name in names]
         tests += size_tests(variant.asked, self.inputs[7:])
-        lines = condition_lines(variant.conditions.symbols, variant.asked, self.inputs)
+        lines = condition_lines(variant.guards.symbols, variant.asked, self.inputs)
         if any("rg::proof" in line for line in lines):
             self.includes["export/proof.cuh"] = None
         if tests and lines:
@@ -150,7 +150,7 @@ class _Printer:
         remarks = ["// Finds how far the source reaches into each array, when that matters and is not known."]
         return self.namespace("measuring", remarks, text, [function])
 
-    def execute(self, kept: Sequence[tuple[Variant, PlanText]]) -> str:
+    def execute(self, kept: Sequence[tuple[ExportedVariant, PlanText]]) -> str:
         subject, uses = self.subject, []
         for at, member in enumerate(subject.members):
             if member.is_array or member.adjoint:

@@ -14,7 +14,7 @@ from retrograde.aot.program_text import program_text
 from retrograde.aot.subject import Choice, Member, Subject, choose_floats
 from retrograde.aot.targets import RUNNING, built_only_for, refusing
 from retrograde.compiler.codegen.names import Names, identifier
-from retrograde.dispatch.functions import Function
+from retrograde.dispatch.functions import Instantiation
 from retrograde.errors import Error
 from retrograde.frontend.architectures import Group, groups_of
 from retrograde.ir.types import PointerType, Scalar, Signature
@@ -39,7 +39,9 @@ _OWN_NAMES = ("a", "grid", "block", "shared_mem", "stream", "execute", "execute_
 
 
 @compilation
-def header(function: Function, names: frozenset[str] | None, namespace: str, options: Options, macros: set[str]) -> str:
+def header(
+    function: Instantiation, names: frozenset[str] | None, namespace: str, options: Options, macros: set[str]
+) -> str:
     entry, source = function.lower(), function.library.source
     signature, span, choice = entry.signature, entry.function.span, choose_floats(entry, names)
     door = _Door(signature._replace(is_program=signature.kind == "host"), choice)
@@ -68,7 +70,7 @@ def header(function: Function, names: frozenset[str] | None, namespace: str, opt
     return "\n".join([*remarks, "#pragma once", "", shielded(code, macros)])
 
 
-def _gradient(function: Function, door: _Door, namespace: str, options: Options) -> tuple[str, Sequence[str]]:
+def _gradient(function: Instantiation, door: _Door, namespace: str, options: Options) -> tuple[str, Sequence[str]]:
     """Its text, and the headers of ours that must come before it."""
     if function.signature.kind == "kernel":
         subject = Subject(function.lower, door.choice.named)
@@ -81,7 +83,12 @@ def _gradient(function: Function, door: _Door, namespace: str, options: Options)
 
 
 def _for_each_group(
-    function: Function, names: frozenset[str] | None, door: _Door, namespace: str, options: Options, groups: list[Group]
+    function: Instantiation,
+    names: frozenset[str] | None,
+    door: _Door,
+    namespace: str,
+    options: Options,
+    groups: list[Group],
 ) -> tuple[str, Sequence[str]]:
     texts, includes, refusals = [], list[str](), []
     statements = ["const int rg_architecture = running_architecture();"]

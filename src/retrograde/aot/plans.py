@@ -19,7 +19,7 @@ from retrograde.ir.core import TRUE, Buffer, Function, Region, Value, const, sub
 from retrograde.ir.ops import Alloc, Apply, Clear, Require, SizeOf, Vector
 from retrograde.ir.types import F64, I64, Scalar
 from retrograde.ir.verify import verify
-from retrograde.plan.guards import Conditions, Question
+from retrograde.plan.guards import Guard, Guards
 from retrograde.plan.request import Request
 
 _MOST_SHARED = 227 << 10  # of the largest GPUs; on another, a launch that does not fit is refused
@@ -35,13 +35,13 @@ class Options(NamedTuple):
     widened: tuple[int, ...] = ()  # as in `Request`
 
 
-class Variant(NamedTuple):
+class ExportedVariant(NamedTuple):
     """`plan` takes the launch's shape, the subject's arguments, and an adjoint for each that is named."""
 
     name: str
     plan: Function
     request: Request
-    conditions: Conditions
+    guards: Guards
     answers: tuple[bool, ...]
     tested: dict[int, bool]  # whether each pointer is null, of those whose tests have been folded
     notes: tuple[str, ...]
@@ -49,11 +49,11 @@ class Variant(NamedTuple):
     lenient: bool = False  # it serves launches for which Python would choose another plan only for speed
 
     @property
-    def asked(self) -> list[tuple[Question, bool]]:
-        pairs = zip(self.conditions.questions, self.answers, strict=True)
-        return [(question, answer) for question, answer in pairs if not (self.lenient and question.advisory)]
+    def asked(self) -> list[tuple[Guard, bool]]:
+        pairs = zip(self.guards.each, self.answers, strict=True)
+        return [(guard, answer) for guard, answer in pairs if not (self.lenient and guard.advisory)]
 
-    def serves(self, other: Variant) -> bool:
+    def serves(self, other: ExportedVariant) -> bool:
         """Whether it holds for the launch that the other was tuned for."""
         if other.sample is None or (self.is_wide and not other.is_wide):
             return False
@@ -63,7 +63,7 @@ class Variant(NamedTuple):
             for size, given in zip((*self.request.grid, *self.request.block), inputs, strict=False)
         ):
             return False
-        found = dict(zip(self.conditions.questions, self.conditions.answer(inputs, other.sample.sizes), strict=True))
+        found = dict(zip(self.guards.each, self.guards.answer(inputs, other.sample.sizes), strict=True))
         return all(found[one] == answer for one, answer in self.asked if answer or one.kind == "true")
 
     @property
@@ -76,7 +76,7 @@ class Variant(NamedTuple):
         return self.request.aligned and bool(self.plan.body.find(Vector))
 
 
-def variants_of(subject: Subject, options: Options) -> list[Variant]:
+def variants_of(subject: Subject, options: Options) -> list[ExportedVariant]:
     """The fastest first. The last holds for any launch that can be differentiated."""
     shared = tuple(at for at in subject.named if at not in subject.usage.written and at not in subject.converted)
     request = Request((), widened=options.widened, deterministic=options.deterministic, shared_limit=_MOST_SHARED)
@@ -93,7 +93,7 @@ def variants_of(subject: Subject, options: Options) -> list[Variant]:
     if not subject.is_kernel:
         return [general]
 
-    found: list[Variant] = []
+    found: list[ExportedVariant] = []
     modest = samples_for(subject, options.hints)
     for number, pair in enumerate(zip(samples_for(subject, options.hints, large=True), modest, strict=True), 1):
         large, usual = (_ladder(subject, request, sample, options) for sample in pair)
@@ -114,7 +114,7 @@ def variants_of(subject: Subject, options: Options) -> list[Variant]:
     return [*found, *[owned._replace(lenient=True)] * any(owned.answers), general]
 
 
-def _ladder(subject: Subject, request: Request, sample: Sample, options: Options) -> list[Variant]:
+def _ladder(subject: Subject, request: Request, sample: Sample, options: Options) -> list[ExportedVariant]:
     """Each asks less of the pointers than the one before."""
     aligned, unsized = request._replace(aligned=True), sample._replace(sizes=[UNKNOWN_SIZE] * len(sample.sizes))
     sized = [_tuned("sized", subject, aligned, sample, options)] if sample.sizes != unsized.sizes else []
@@ -122,10 +122,10 @@ def _ladder(subject: Subject, request: Request, sample: Sample, options: Options
     return [*sized, *[wide] * wide.is_wide, _tuned("tuned", subject, request, unsized, options)]
 
 
-def _doubts(variant: Variant) -> int:
+def _doubts(variant: ExportedVariant) -> int:
     """How many of the forward kernel's accesses were not proved to keep apart."""
-    denied = [question for question, answer in variant.asked if not answer and question.kind in ("owned", "once")]
-    return len({(question.kind, question.reaches[0].element) for question in denied if question.reaches})
+    denied = [guard for guard, answer in variant.asked if not answer and guard.kind in ("owned", "once")]
+    return len({(guard.kind, guard.reaches[0].element) for guard in denied if guard.reaches})
 
 
 def _tuned(
@@ -135,7 +135,7 @@ def _tuned(
     sample: Sample,
     options: Options,
     block: tuple[int, ...] | None = None,
-) -> Variant:
+) -> ExportedVariant:
     null = tuple(at for at, member in enumerate(subject.members) if member.is_array and not sample.inputs[7 + at])
     request = request._replace(grid=_axes(sample.grid), block=sample.block if block is None else block, null=null)
     return _variant(name, subject, request, sample, options)
@@ -146,7 +146,7 @@ def _axes(extents: Sequence[int]) -> tuple[int, ...]:
     return 0, int(extents[1] == 1), int(extents[2] == 1)
 
 
-def _variant(name: str, subject: Subject, request: Request, sample: Sample | None, options: Options) -> Variant:
+def _variant(name: str, subject: Subject, request: Request, sample: Sample | None, options: Options) -> ExportedVariant:
     perturbed = subject.perturbed()
     launch = perturbed.launch
     pointers = {value for op in launch.body.find(Apply) for value in op.operands if isinstance(value, Buffer)}
@@ -161,7 +161,7 @@ def _variant(name: str, subject: Subject, request: Request, sample: Sample | Non
     _fold(plan.body, {limit: const(I64, options.scratch_limit)})
     answers = tuple(context.oracle.answers.values())
     folded = tested if any(request.block) else {}
-    return Variant(name, plan, request, context.oracle.conditions, answers, folded, tuple(context.notes), sample)
+    return ExportedVariant(name, plan, request, context.oracle.guards, answers, folded, tuple(context.notes), sample)
 
 
 def _convert_integers(plan: Function, subject: Subject, perturbed: Perturbed, context: Context) -> None:

@@ -16,7 +16,7 @@ from retrograde.aot.subject import Member, Subject, members_of
 from retrograde.compiler.codegen.expressions import Expression
 from retrograde.compiler.pipeline import plan_forward
 from retrograde.errors import ArgumentError, SourceError
-from retrograde.host_ad.code import INTEGERS, Site, floats_among
+from retrograde.host_ad.code import INTEGERS, FailureSite, floats_among
 from retrograde.host_ad.kernels import widened_arguments
 from retrograde.host_ad.printing import print_host
 from retrograde.ir.core import Const, Entry, Value
@@ -84,7 +84,7 @@ def _hints(subject: Subject, launches: Sequence[KernelLaunch], given: Hints) -> 
     return Hints()
 
 
-def _site(site: Site) -> str:
+def _site(site: FailureSite) -> str:
     parts = f"{site.span}: " if site.span else "", site.cause, f"\n{site.advice}" if site.advice else ""
     return f"{{{', '.join(map(string, parts))}}},"
 

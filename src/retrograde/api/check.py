@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from retrograde.api.gradient import Gradient
 from retrograde.dispatch.adjoints import Slot
-from retrograde.dispatch.arguments import Call, mismatch
+from retrograde.dispatch.arguments import Arguments, mismatch
 from retrograde.dispatch.instances import Instance
 from retrograde.dispatch.launching import launch_shape
 from retrograde.errors import Error
 from retrograde.ir.types import BF16, F32, F64, Scalar, sole_scalar
-from retrograde.plan.plan import Program
+from retrograde.plan.plan import Plan
 from retrograde.runtime.device import Triple, get_device
 from retrograde.runtime.executor import Executable
 
@@ -57,14 +57,16 @@ def _bytes(values: Doubles, type: Scalar) -> bytes:
     return values.astype(type.dtype).tobytes()
 
 
-def _compile(entry: Any) -> tuple[Program, list[tuple[int, Scalar]]]:
+def _compile(entry: Any) -> tuple[Plan, list[tuple[int, Scalar]]]:
     from retrograde.compiler.pipeline import compile_in_double
 
     return compile_in_double(entry)
 
 
 class _Checker:
-    def __init__(self, instance: Instance, shape: tuple[Triple, Triple, int], call: Call, stack: ExitStack) -> None:
+    def __init__(
+        self, instance: Instance, shape: tuple[Triple, Triple, int], call: Arguments, stack: ExitStack
+    ) -> None:
         self.instance, self.shape, self.call, self.stack = instance, shape, call, stack
         self.device, self.stream = get_device(call.device), call.stream
         self.settings = instance.function.add_variables(call)

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from retrograde.dispatch.arguments import Call
-from retrograde.dispatch.functions import Function
+from retrograde.dispatch.arguments import Arguments
+from retrograde.dispatch.functions import Instantiation
 from retrograde.dispatch.variants import Loaded, Variants
 from retrograde.frontend.architectures import alternatives, groups_of
 from retrograde.ir.numbers import Number
-from retrograde.plan.plan import Program
+from retrograde.plan.plan import Plan
 from retrograde.plan.request import Request
 from retrograde.runtime import cache
 from retrograde.runtime.device import INCLUDE, Triple
@@ -22,13 +22,13 @@ from retrograde.runtime.executor import Executable, Host
 _INCLUDE = re.compile(r'#include "(retrograde\w*\.cuh)"\n')
 
 
-def kernels_text(program: Program) -> str:
+def kernels_text(program: Plan) -> str:
     """The kernels without their includes, and each helper once."""
     paragraphs = [part for code in program.kernels for part in _INCLUDE.sub("", code.text).strip().split("\n\n")]
     return "\n\n".join(dict.fromkeys(paragraphs)) + "\n"
 
 
-def general_source(function: Function, request: Request) -> str:
+def general_source(function: Instantiation, request: Request) -> str:
     """The gradient for any launch, on any GPU that it may be built for."""
 
     def write(architecture: int) -> str:
@@ -42,7 +42,7 @@ def general_source(function: Function, request: Request) -> str:
     return alternatives(groups, write, source.architecture)
 
 
-def standalone_source(program: Program, name: str) -> str:
+def standalone_source(program: Plan, name: str) -> str:
     """Needs nothing but CUDA. A comment gives the host's part."""
     text = re.sub(
         r"RG_EXTERN_SHARED\((\w+)\)", r"extern __shared__ __align__(16) unsigned char \1[]", kernels_text(program)
@@ -66,7 +66,7 @@ def _header(name: str) -> str:
 class _Rehearsal(Host):
     """Notes each step, and runs only those that a count depends on. Those write nothing but scratch."""
 
-    def __init__(self, executable: Executable, call: Call) -> None:
+    def __init__(self, executable: Executable, call: Arguments) -> None:
         super().__init__(executable, call.stream, call.like, call.values, call.sizes)
         self.names = [code.name for code in executable.program.kernels]
         self.log: list[str] = []
@@ -95,7 +95,7 @@ class _Rehearsal(Host):
         return count
 
 
-def explain(loaded: Loaded, grid: Triple, block: Triple, shared_mem: int, call: Call) -> str:
+def explain(loaded: Loaded, grid: Triple, block: Triple, shared_mem: int, call: Arguments) -> str:
     program, host = loaded.variant.program, _Rehearsal(loaded.executable, call)
     scope: dict[str, Any] = {}
     exec(program.host, scope)

@@ -19,8 +19,8 @@ from retrograde.dispatch.adjoints import (
     require_an_output,
     split_launch_options,
 )
-from retrograde.dispatch.arguments import Call, mismatch
-from retrograde.dispatch.functions import Function, Target
+from retrograde.dispatch.arguments import Arguments, mismatch
+from retrograde.dispatch.functions import Callee, Instantiation
 from retrograde.dispatch.launching import launch_shape
 from retrograde.dispatch.untyped import typed_by_arguments
 from retrograde.errors import ArgumentError, Error
@@ -37,14 +37,14 @@ def differentiate(function: object, names: str | Iterable[str] | None = None) ->
     return Derivative(target, parse_names(names, target.name, target.parameter_names))
 
 
-class TangentFunction(Function):
+class TangentFunction(Instantiation):
     """Takes `primal`'s arguments, then `d_x` for each parameter `x` in `named`, then likewise for `scratch`.
 
     Those are the unnamed parameters that values pass through, and their tangents must start as zeros. A function
     returns its result's tangent.
     """
 
-    def __init__(self, primal: Function, names: frozenset[str] | None) -> None:
+    def __init__(self, primal: Instantiation, names: frozenset[str] | None) -> None:
         self.primal, usage, parameters = primal, primal.usage, primal.signature.parameters
         self.slots = find_slots(primal.signature, names, usage.floats, usage.inferred)
         self.named = tuple(dict.fromkeys(slot.parameter for slot in self.slots))
@@ -69,7 +69,7 @@ class TangentFunction(Function):
         return entry
 
 
-def tangent_target(target: Target, primal: Function, names: frozenset[str]) -> Target:
+def tangent_target(target: Callee, primal: Instantiation, names: frozenset[str]) -> Callee:
     """`primal`'s tangent function, for a front door that takes a target."""
     if isinstance(primal, TangentFunction):
         raise Error(f"{target.name} has no third derivative, nor a forward-mode one of its forward-mode one")
@@ -82,9 +82,9 @@ def tangent_target(target: Target, primal: Function, names: frozenset[str]) -> T
 class Derivative:
     """What `rg.differentiate` gives."""
 
-    def __init__(self, target: Target, names: frozenset[str] | None) -> None:
+    def __init__(self, target: Callee, names: frozenset[str] | None) -> None:
         self._target, self._names = target, names
-        self._functions: dict[Function, TangentFunction] = {}
+        self._functions: dict[Instantiation, TangentFunction] = {}
         self._with_names: dict[frozenset[str], Derivative] = {}
         if target.fixed and not target.fixed.usage.only_moved:
             self._function(()).usage  # noqa: B018  (raises now what cannot be differentiated)
@@ -177,7 +177,7 @@ class _Bound:
         self.hidden = [(at, own) for at, own in pairs if own not in differentiated and own in usage.written]
         self.scratch: list[Allocation] = []
 
-    def __enter__(self) -> Call:
+    def __enter__(self) -> Arguments:
         call, device = self.call, get_device(self.call.device)
         for at, own in self.hidden:
             if call.sizes[own]:

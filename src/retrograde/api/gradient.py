@@ -11,9 +11,9 @@ from retrograde.api import explain
 from retrograde.api.module import target_of
 from retrograde.dispatch.adjoints import declared_names, miscounted, parse_names, split_launch_options
 from retrograde.dispatch.aliasing import Groups, InPlace, find_groups
-from retrograde.dispatch.arguments import Call
+from retrograde.dispatch.arguments import Arguments
 from retrograde.dispatch.fast_path import WarmCalls
-from retrograde.dispatch.functions import Function, Target
+from retrograde.dispatch.functions import Callee, Instantiation
 from retrograde.dispatch.instances import Instance
 from retrograde.dispatch.launching import launch_shape, stream_handle
 from retrograde.dispatch.untyped import typed_by_arguments
@@ -48,15 +48,15 @@ class Gradient:
     """What `rg.gradient` gives."""
 
     def __init__(
-        self, target: Target, names: frozenset[str] | None, options: Request, scratch_limit: int | None = None
+        self, target: Callee, names: frozenset[str] | None, options: Request, scratch_limit: int | None = None
     ) -> None:
         self._target, self._names, self._options = target, names, options.within(scratch_limit)
         self._scratch_limit = scratch_limit
         self._limit = -1 if scratch_limit is None else min(operator.index(scratch_limit), 1 << 62)
-        self._instances: dict[Function, Instance] = {}
+        self._instances: dict[Instantiation, Instance] = {}
         self._in_place: dict[tuple[Instance, Groups], InPlace] = {}
         self._warm = WarmCalls()
-        self._programs: dict[Function, HostProgram] = {}
+        self._programs: dict[Instantiation, HostProgram] = {}
         fixed = target.fixed
         self._program = self._host_program(fixed) if fixed and fixed.signature.is_program else None
         self._fixed = self._instance(fixed) if fixed and not self._program and not fixed.usage.only_moved else None
@@ -66,14 +66,14 @@ class Gradient:
         self._may_omit = names is None and (not self._fixed or any(slot.is_inferred for slot in self._fixed.slots))
         self._with_names: dict[frozenset[str], Gradient] = {}
 
-    def _host_program(self, function: Function) -> HostProgram:
+    def _host_program(self, function: Instantiation) -> HostProgram:
         if function not in self._programs:
             program = HostProgram(function, self._names, self._options, self._limit)
             program.require_an_output()
             self._programs[function] = program
         return self._programs[function]
 
-    def _instance(self, function: Function) -> Instance:
+    def _instance(self, function: Instantiation) -> Instance:
         if function not in self._instances:
             self._instances[function] = Instance(function, self._names, self._options, self._limit)
         return self._instances[function]
@@ -94,7 +94,7 @@ class Gradient:
             self._with_names[names] = Gradient(self._target, names, self._options, self._scratch_limit)
         return self._with_names[names] if names else None
 
-    def _serving(self, instance: Instance, call: Call) -> Instance | InPlace:
+    def _serving(self, instance: Instance, call: Arguments) -> Instance | InPlace:
         if not (groups := find_groups(instance, call)):
             return instance
         if (instance, groups) not in self._in_place:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from retrograde.dispatch.arguments import mismatch
-from retrograde.dispatch.functions import Function, Library, Target
+from retrograde.dispatch.functions import Callee, Instantiation, Library
 from retrograde.dispatch.launching import launch_shape, stream_handle
 from retrograde.dispatch.objects import encode
 from retrograde.dispatch.source import Source
@@ -101,7 +101,7 @@ class Module:
         if not isinstance(name, str):
             raise mismatch("module[...]", "a function's name", name)
         if name not in self._rg_routines:
-            target = Target(self._rg_library, name)
+            target = Callee(self._rg_library, name)
             self._rg_routines.setdefault(name, Kernel(target) if target.kind == "kernel" else DeviceFunction(target))
         return self._rg_routines[name]
 
@@ -144,9 +144,9 @@ def library_of(module: Module) -> Library:
 
 
 class Routine:
-    """A function of a module. The other front doors reach its `Target` through `target_of`."""
+    """A function of a module. The other front doors reach its `Callee` through `target_of`."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Callee) -> None:
         self._target = target
 
     def __repr__(self) -> str:
@@ -154,7 +154,7 @@ class Routine:
         return f"<{kind} {self._target.name}({', '.join(self._target.parameter_names)})>"
 
 
-def target_of(routine: object, caller: str) -> Target:
+def target_of(routine: object, caller: str) -> Callee:
     if not isinstance(routine, Routine):
         raise mismatch(caller, "a function of a module, such as rg.load(path).name", routine)
     return routine._target
@@ -185,9 +185,9 @@ class Kernel(Routine):
 class DeviceFunction(Routine):
     """A `__device__` or host function."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Callee) -> None:
         super().__init__(target)
-        self._programs: dict[Function, HostProgram] = {}
+        self._programs: dict[Instantiation, HostProgram] = {}
 
     def __call__(self, *args: Any, device: Any = None) -> Any:
         """Call it on one thread, where its arrays are. `device` says where a host function's launches run."""

@@ -7,7 +7,7 @@ import ast
 from typing import Any
 
 from retrograde.api.module import Module, library_of, load, target_of
-from retrograde.dispatch.functions import Target
+from retrograde.dispatch.functions import Callee
 from retrograde.errors import ArgumentError, Error, SourceError
 from retrograde.ir.types import BF16, F16, ArrayType, CType, PointerType, Scalar, StructType, size_of, sole_scalar
 from retrograde.suggestions import suggestion
@@ -32,7 +32,7 @@ def _declare(ctype: CType | None, name: str) -> str:
     return f"{base}{name.removesuffix(bare)} {bare}"
 
 
-def _prototypes(target: Target) -> list[str]:
+def _prototypes(target: Callee) -> list[str]:
     if target.fixed is not None:
         signature = target.fixed.signature
         parameters = ", ".join(_declare(parameter.type, parameter.name) for parameter in signature.parameters)
@@ -53,7 +53,7 @@ def list_functions(options: argparse.Namespace) -> int:
         raise Error(f"{options.file} defines no functions")
     for name in names:
         try:
-            print(*_prototypes(Target(library, name)), sep="\n")
+            print(*_prototypes(Callee(library, name)), sep="\n")
         except SourceError as error:
             failures.append(error)
             print(f"{name}  // {error.span or 'unusable'}: {error.cause}")

@@ -13,7 +13,7 @@ from retrograde.ir.launch import Launch
 from retrograde.ir.numbers import Number
 from retrograde.ir.ops import Alloc, Apply, Require
 from retrograde.ir.types import I64
-from retrograde.plan.guards import Question
+from retrograde.plan.guards import Guard
 from retrograde.plan.request import Request
 
 
@@ -38,7 +38,7 @@ class Context:
         """As `oracle.holds`, where the plan is right either way and only its speed depends on the answer."""
         if isinstance(condition, Const) or condition not in self.oracle.uniform:
             return self.oracle.holds(condition)
-        return self.oracle.ask(Question("true", symbol=self.oracle.symbol(condition), advisory=True))
+        return self.oracle.ask(Guard("true", symbol=self.oracle.symbol(condition), advisory=True))
 
     def is_few(self, count: Value, most: int) -> bool:
         return self.prefers(Builder().apply("le", count, most))

@@ -11,15 +11,15 @@ from retrograde.compiler.prepare import prepare
 from retrograde.ir.core import Buffer, Entry
 from retrograde.ir.numbers import Number
 from retrograde.limits import compilation
-from retrograde.plan.guards import Conditions
+from retrograde.plan.guards import Guards
 from retrograde.plan.request import Request
 
 
 @compilation
 def exclusive_when(
     entry: Entry, request: Request, position: int, inputs: Sequence[Number], sizes: Sequence[int]
-) -> Conditions | None:
-    """The questions that a launch must answer with yes. None if its addresses cannot be followed."""
+) -> Guards | None:
+    """The guards that a launch must answer with yes. None if its addresses cannot be followed."""
     launch = normalise(entry)
     dissolve_custom_calls(launch.body)
     prepare(launch, request)
@@ -29,4 +29,4 @@ def exclusive_when(
     if len({op.type for op in accesses}) > 1:
         return None
     holds = Ownership(launch, oracle).holds("owned", accesses)
-    return oracle.conditions if holds or oracle.answers else None
+    return oracle.guards if holds or oracle.answers else None

@@ -39,17 +39,17 @@ from retrograde.ir.ops import COMPARISONS, Access, Apply, Atomic, Custom, SizeOf
 from retrograde.ir.types import I32, U8, Scalar, leaves
 from retrograde.ir.verify import verify
 from retrograde.limits import compilation
-from retrograde.plan.plan import Program
+from retrograde.plan.plan import Plan
 from retrograde.plan.request import Request, Usage, Variant
 
 
 @compilation
-def compile_launch(entry: Entry, *, fast_math: bool, checked: bool = False) -> Program:
+def compile_launch(entry: Entry, *, fast_math: bool, checked: bool = False) -> Plan:
     return _forward(_launch(entry), fast_math, checked)
 
 
 @compilation
-def compile_call(entry: Entry, *, fast_math: bool) -> Program:
+def compile_call(entry: Entry, *, fast_math: bool) -> Plan:
     """A function, as a kernel for one thread that stores the result at one more address."""
     return _forward(as_launch(entry), fast_math, checked=False)
 
@@ -81,7 +81,7 @@ def compile_gradient(
     verify(plan)
     printed = program(plan, fast_math=fast_math, checked=request.checked)
     printed = printed._replace(**_needed_of_arrays(plan, len(entry.signature.leaves()) + len(entry.variables)))
-    return Variant(context.oracle.conditions, tuple(context.oracle.answers.values()), printed, tuple(context.notes))
+    return Variant(context.oracle.guards, tuple(context.oracle.answers.values()), printed, tuple(context.notes))
 
 
 def _needed_of_arrays(plan: Function, count: int) -> dict[str, Any]:
@@ -108,7 +108,7 @@ def scalar_source(entry: Entry, name: str, *, need: Sequence[bool] | None = None
 
 
 @compilation
-def compile_in_double(entry: Entry) -> tuple[Program, list[tuple[int, Scalar]]]:
+def compile_in_double(entry: Entry) -> tuple[Plan, list[tuple[int, Scalar]]]:
     """The kernel promoted to double, and what each of its added arguments stands for (see `promote_to_double`)."""
 
     def name(op: Apply) -> str | None:
@@ -208,7 +208,7 @@ def plan_forward(launch: Launch) -> Function:
     return launch.function
 
 
-def _forward(launch: Launch, fast_math: bool, checked: bool) -> Program:
+def _forward(launch: Launch, fast_math: bool, checked: bool) -> Plan:
     plan = plan_forward(launch)
     written = written_in(launch.body.ops)
     positions = [position for position, argument in enumerate(launch.arguments) if argument in written]

@@ -11,7 +11,7 @@ from retrograde.compiler.autodiff.communication import refuse_reads_between_bloc
 from retrograde.compiler.autodiff.formulas import differentiable_operands
 from retrograde.compiler.autodiff.pairs import unmask
 from retrograde.compiler.autodiff.refusals import refuse_the_undifferentiable
-from retrograde.compiler.autodiff.reverse import Setting, reverse
+from retrograde.compiler.autodiff.reverse import Directions, reverse
 from retrograde.compiler.context import Context
 from retrograde.compiler.lowering import lower
 from retrograde.compiler.mapping.boundaries import separate_edges
@@ -27,8 +27,8 @@ from retrograde.compiler.prepare import prepare, tidy
 from retrograde.compiler.reductions.accumulation import apply_ownership
 from retrograde.compiler.reductions.last_writer import elect_over_grid
 from retrograde.compiler.residuals.checkpoints import checkpoint
-from retrograde.compiler.residuals.reloads import Memory, privatise
-from retrograde.compiler.residuals.replay import Storage
+from retrograde.compiler.residuals.reloads import Reloads, privatise
+from retrograde.compiler.residuals.replay import Replay
 from retrograde.compiler.residuals.tapes import Tapes
 from retrograde.compiler.restructure import restructure
 from retrograde.ir.builder import ZERO, Builder
@@ -88,14 +88,14 @@ class _Planner:
         rows.fix_lengths()
         return facts, self.activity()
 
-    def way_back(self, facts: Mapping[Contents, ArrayFacts], activity: Activity) -> tuple[Region, Memory]:
+    def way_back(self, facts: Mapping[Contents, ArrayFacts], activity: Activity) -> tuple[Region, Reloads]:
         """A trial reverse shows which loops' state is needed, and so which are worth cutting into chunks."""
         launch, context = self.launch, self.context
-        memory = Memory(launch, facts, context.uses("tiles"))
+        memory = Reloads(launch, facts, context.uses("tiles"))
         if context.uses("checkpoints") and launch.body.find(Loop):
             trial = self.reverse(activity, facts, {})
             if checkpoint(launch, trial, memory.once_only | memory.reloadable, Bounds(launch, context), context):
-                activity, memory = self.activity(), Memory(launch, facts, context.uses("tiles"))
+                activity, memory = self.activity(), Reloads(launch, facts, context.uses("tiles"))
         for loop, stores in memory.refills.items():
             for store in stores:
                 context.note(store.buffer.name, loop.span, "refilled on the way back, by its own loads")
@@ -109,11 +109,11 @@ class _Planner:
         return backward, memory
 
     def materialise(
-        self, backward: Region, memory: Memory, facts: Mapping[Contents, ArrayFacts]
+        self, backward: Region, memory: Reloads, facts: Mapping[Contents, ArrayFacts]
     ) -> tuple[Tapes, set[Buffer]]:
         """Makes the launch the forward and then the way back, less all that is not needed. Gives its seeds too."""
         launch, context, arrays, body = self.launch, self.context, self.arrays, self.launch.body
-        storage = Storage(launch, memory, Bounds(launch, context))
+        storage = Replay(launch, memory, Bounds(launch, context))
         to_counting: dict[Value, Value] = {}
         counting = launch.clone(f"{context.name}_count", to_counting)  # the forward alone, should passes need counting
         electing = launch.clone(f"{context.name}_elect", {}) if context.request.deterministic else None
@@ -145,7 +145,7 @@ class _Planner:
     def reverse(self, activity: Activity, facts: Mapping[Contents, ArrayFacts], undo: Mapping[Op, Value]) -> Region:
         launch, shadows = self.launch, self.arrays.shadows
         uniformity, start = Uniformity(launch.blocks), Builder()
-        setting = Setting(
+        setting = Directions(
             activity,
             shadows,
             seeded={contents for contents, known in facts.items() if known.stored_once},
@@ -187,7 +187,7 @@ def _make_affine(launch: Launch, context: Context) -> bool:
     return changed
 
 
-def _choose_tapes(body: Region, storage: Storage, arrays: Arrays, context: Context) -> None:
+def _choose_tapes(body: Region, storage: Replay, arrays: Arrays, context: Context) -> None:
     """A trial shows which tapes the way back reads."""
     trial = clone_region(body, {})
     tidy(trial, arrays.is_named)

@@ -9,7 +9,7 @@ from retrograde.compiler.analysis.flow import written_by
 from retrograde.compiler.autodiff.formulas import differentiable_operands
 from retrograde.compiler.autodiff.pairs import unmask
 from retrograde.compiler.autodiff.refusals import refuse_the_undifferentiable
-from retrograde.compiler.autodiff.reverse import Setting, reverse
+from retrograde.compiler.autodiff.reverse import Directions, reverse
 from retrograde.compiler.context import Context
 from retrograde.compiler.mapping.bounds import Bounds
 from retrograde.compiler.memory.facts import array_facts
@@ -17,8 +17,8 @@ from retrograde.compiler.memory.shadows import allocate_shadows
 from retrograde.compiler.passes.normalise import dissolve_custom_calls
 from retrograde.compiler.prepare import prepare, tidy
 from retrograde.compiler.reductions.accumulation import apply_ownership, lower_accumulations
-from retrograde.compiler.residuals.reloads import Memory
-from retrograde.compiler.residuals.replay import Storage
+from retrograde.compiler.residuals.reloads import Reloads
+from retrograde.compiler.residuals.replay import Replay
 from retrograde.compiler.residuals.tapes import Tapes
 from retrograde.errors import SourceError
 from retrograde.ir.builder import Builder
@@ -44,15 +44,15 @@ def scalar_function(launch: Launch, need: Sequence[bool] | None) -> list[Value]:
     activity = Activity(body, wanted, results, differentiable_operands)
     refuse_the_undifferentiable(launch, activity)
     facts = array_facts(launch, activity, context)
-    memory = Memory(launch, facts, keep_tiles=False)
+    memory = Reloads(launch, facts, keep_tiles=False)
 
     seeds, b = [Value(result.type, "d_result") for result in results], Builder(body)
     widened = [b.cast(seed, computed_as(seed.type)) for seed in seeds]
-    setting = Setting(activity, undo=memory.remember_overwritten())
+    setting = Directions(activity, undo=memory.remember_overwritten())
     backward = reverse(body, setting, list(zip(results, widened, strict=True)), wanted)
     dissolve_custom_calls(body, backward)
     unmask(body, backward)
-    storage = Storage(launch, memory, Bounds(launch, context))
+    storage = Replay(launch, memory, Bounds(launch, context))
     storage.materialise(backward)
     body.ops += backward.ops
     body.yields = [b.cast(adjoint, param.type) for adjoint, param in zip(backward.yields, wanted, strict=True)]

@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from retrograde.dispatch.arguments import Binder, Call, binder, mismatch
-from retrograde.dispatch.functions import Target
+from retrograde.dispatch.arguments import Arguments, Binder, binder, mismatch
+from retrograde.dispatch.functions import Callee
 from retrograde.dispatch.launching import stream_handle
 from retrograde.errors import ArgumentError
 from retrograde.ir.types import (
@@ -42,7 +42,7 @@ def parse_names(names: str | Iterable[str] | None, function: str, parameters: Se
     return frozenset(found)
 
 
-def miscounted(method: str, target: Target, named: Sequence[str], role: str, given: int) -> ArgumentError:
+def miscounted(method: str, target: Callee, named: Sequence[str], role: str, given: int) -> ArgumentError:
     names, kernel = target.parameter_names, target.kind == "kernel"
     wanted = f"{len(names)} arguments ({', '.join(names)}) and {len(named)} {role} ({', '.join(named)})"
     one_more = kernel and given == len(names) + len(named) + 1
@@ -54,7 +54,7 @@ def miscounted(method: str, target: Target, named: Sequence[str], role: str, giv
 
 def split_launch_options(
     args: tuple[Any, ...],
-    target: Target,
+    target: Callee,
     names: frozenset[str] | None,
     named: Callable[[Sequence[Any]], Sequence[str]],
     role: str,
@@ -146,7 +146,7 @@ def find_slots(
 
 
 def declared_names(
-    target: Target, args: Sequence[Any], slots_of: Callable[[Sequence[Any]], Sequence[Slot]]
+    target: Callee, args: Sequence[Any], slots_of: Callable[[Sequence[Any]], Sequence[Slot]]
 ) -> frozenset[str] | None:
     """The parameters that are declared as floats, if a call with no names gives adjoints or tangents for just those."""
     count = len(target.parameter_names)
@@ -206,7 +206,7 @@ class Companion:
         self.scalar = sole_scalar(slot.type)
         self.binder: Binder = binder(slot.path, slot.type if self.pointer else PointerType(self.scalar), role)
 
-    def bind(self, call: Call, value: Any) -> None:
+    def bind(self, call: Arguments, value: Any) -> None:
         if self.pointer is None:
             self.bind_scalars(call, value)
             return
@@ -232,7 +232,7 @@ class Companion:
         ):
             raise mismatch(self.label, f"an array of {primal.dtype}, as its own is", value)
 
-    def bind_scalars(self, call: Call, value: Any) -> None:
+    def bind_scalars(self, call: Arguments, value: Any) -> None:
         length, scalar = self.slot.length, self.scalar
         assert scalar is not None
         if length > 1 and isinstance(value, Mapping | tuple | list) and len(value) == length:
@@ -261,7 +261,7 @@ def _same_layout(a: Array, b: Array) -> bool:
     return a.shape == b.shape and all(n == 1 or x == y for n, x, y in zip(a.shape, a.strides, b.strides, strict=True))
 
 
-def new_gradient(slot: Slot, call: Call) -> Array | None:
+def new_gradient(slot: Slot, call: Arguments) -> Array | None:
     """An empty array for a slot's gradient. None for a null pointer."""
     given, stream = call.arrays[slot.position], call.stream
     if not slot.is_array:
@@ -288,7 +288,7 @@ def _any_array() -> Array:
 
 
 def check_overlaps(
-    call: Call, labels: Sequence[str], usage: Usage, adjoint_of: Mapping[int, int], role: str = "adjoint"
+    call: Arguments, labels: Sequence[str], usage: Usage, adjoint_of: Mapping[int, int], role: str = "adjoint"
 ) -> tuple[int, ...]:
     """Refuses the overlaps that would change a gradient. Gives the arguments whose adjoints overlap harmlessly.
 

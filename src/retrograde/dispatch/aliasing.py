@@ -8,12 +8,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from retrograde.dispatch.arguments import Call
-from retrograde.dispatch.functions import Function
+from retrograde.dispatch.arguments import Arguments
+from retrograde.dispatch.functions import Instantiation
 from retrograde.dispatch.instances import Instance
 from retrograde.errors import ArgumentError
 from retrograde.ir.types import PointerType, sole_scalar
-from retrograde.plan.guards import Conditions
+from retrograde.plan.guards import Guards
 from retrograde.plan.request import Request
 from retrograde.runtime.arrays.views import view
 from retrograde.runtime.device import Triple
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 Groups = tuple[tuple[int, ...], ...]  # the positions of the arguments that are one array; the first stands for all
 
 
-def find_groups(instance: Instance, call: Call) -> Groups:
+def find_groups(instance: Instance, call: Arguments) -> Groups:
     """Any other overlap with a written array is left to be refused."""
     values, sizes = call.values, call.sizes
     if len({values[at] for at in instance.pointers}) == len(instance.pointers):
@@ -44,8 +44,8 @@ def find_groups(instance: Instance, call: Call) -> Groups:
     )
 
 
-class _Joined(Function):
-    def __init__(self, original: Function, groups: Groups) -> None:
+class _Joined(Instantiation):
+    def __init__(self, original: Instantiation, groups: Groups) -> None:
         self.original, self.groups = original, groups
         super().__init__(original.library, original.name, ("in place", groups))
 
@@ -66,16 +66,16 @@ class InPlace:
         self.safe: Memo[bool] = Memo(256)
 
     def execute(
-        self, grid: Triple, block: Triple, shared: int, call: Call, adjoints: Sequence[Any]
+        self, grid: Triple, block: Triple, shared: int, call: Arguments, adjoints: Sequence[Any]
     ) -> Executable | None:
         self.require_no_race(grid, block, shared, call)
         return self.joined.execute(grid, block, shared, self.without_repeats(call), self.join_adjoints(adjoints))
 
-    def call(self, call: Call, adjoints: Sequence[Any]) -> Any:
+    def call(self, call: Arguments, adjoints: Sequence[Any]) -> Any:
         return self.joined.call(self.without_repeats(call), self.join_adjoints(adjoints))
 
     def pullback(
-        self, grid: Triple, block: Triple, shared: int, call: Call, seeds: Mapping[str, Any]
+        self, grid: Triple, block: Triple, shared: int, call: Arguments, seeds: Mapping[str, Any]
     ) -> dict[str, Any]:
         original = self.original
         self.require_no_race(grid, block, shared, call)
@@ -90,7 +90,7 @@ class InPlace:
         unread = {original.labels[group[0]] for group in self.groups if group[0] not in returned}
         return {name: gradient for name, gradient in gradients.items() if name not in unread}
 
-    def explain(self, grid: Triple, block: Triple, shared: int, call: Call) -> str:
+    def explain(self, grid: Triple, block: Triple, shared: int, call: Arguments) -> str:
         self.require_no_race(grid, block, shared, call)
         return self.joined.explain(grid, block, shared, self.without_repeats(call))
 
@@ -98,7 +98,7 @@ class InPlace:
         first, second = (self.original.labels[at] for at in sorted(positions[:2]))
         return ArgumentError(f"'{first}' overlaps '{second}' exactly, and {cause}")
 
-    def without_repeats(self, call: Call) -> Call:
+    def without_repeats(self, call: Arguments) -> Arguments:
         for group in self.groups:
             for at in group[1:]:
                 call.values[at], call.sizes[at], call.arrays[at] = 0, 0, None
@@ -113,7 +113,7 @@ class InPlace:
                 raise self.refusal(positions, "one array has one adjoint: pass the same for both")
         return [given[name] for name in self.joined.parameters]
 
-    def require_no_race(self, grid: Triple, block: Triple, shared: int, call: Call) -> None:
+    def require_no_race(self, grid: Triple, block: Triple, shared: int, call: Arguments) -> None:
         """A stencil in place has no one result, and so no gradient."""
         key = (grid, block, *(call.values[at] for at in self.original.integers), *call.sizes)
         if 0 in grid or key in self.safe:
@@ -125,14 +125,14 @@ class InPlace:
             block=block,
         )
         for group in self.groups:
-            owned = self.conditions(request, group[0], inputs, call.sizes)
+            owned = self.guards(request, group[0], inputs, call.sizes)
             if owned is None or not all(owned.answer(inputs, call.sizes)):
                 cause = "one thread may write an element that another uses: to differentiate, pass them apart"
                 raise self.refusal(group, cause)
         self.safe.keep(key, True)
 
-    def conditions(self, request: Request, at: int, inputs: Sequence[float], sizes: Sequence[int]) -> Conditions | None:
-        def build(entry: Entry) -> Conditions | None:
+    def guards(self, request: Request, at: int, inputs: Sequence[float], sizes: Sequence[int]) -> Guards | None:
+        def build(entry: Entry) -> Guards | None:
             from retrograde.compiler.exclusive import exclusive_when
 
             return exclusive_when(entry, request, at, inputs, sizes)

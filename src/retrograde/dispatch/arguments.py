@@ -32,7 +32,7 @@ from retrograde.suggestions import suggestion
 _COMPLEX = {2: "complex32", 4: "complex64", 8: "complex128"}  # by the size of a part
 
 
-class Call:
+class Arguments:
     """The arguments of one call, flattened. `values`, `sizes` and `arrays` have an item for each leaf."""
 
     __slots__ = ("_first", "_read_only", "_stream", "arrays", "device", "like", "sizes", "values", "written")
@@ -109,7 +109,7 @@ class _Waiting(Array):
             setattr(self, name, getattr(first, name))
 
 
-Binder = Callable[[Call, Any], None]
+Binder = Callable[[Arguments, Any], None]
 
 
 def describe(value: object) -> str:
@@ -147,20 +147,20 @@ class Binding:
         self.signature = signature
         self._binders = [binder(parameter.name, parameter.type) for parameter in signature.parameters]
 
-    def bind(self, arguments: Sequence[object], stream: int | None = None, call: Call | None = None) -> Call:
+    def bind(self, arguments: Sequence[object], stream: int | None = None, call: Arguments | None = None) -> Arguments:
         if len(arguments) != len(self._binders):
             names = ", ".join(parameter.name for parameter in self.signature.parameters)
             raise ArgumentError(
                 f"{self.signature.name} takes {len(self._binders)} arguments ({names}), got {len(arguments)}"
             )
-        call = call or Call(stream)
+        call = call or Arguments(stream)
         for bind, argument in zip(self._binders, arguments):  # noqa: B905
             bind(call, argument)
         return call
 
 
 def _float_binder(label: str, scalar: Scalar) -> Binder:
-    def bind(call: Call, value: Any) -> None:
+    def bind(call: Arguments, value: Any) -> None:
         if type(value) is float and scalar is F32:
             return call.add(c_float(value).value)
         if type(value) is float and scalar is F64:
@@ -179,7 +179,7 @@ def _float_binder(label: str, scalar: Scalar) -> Binder:
 def _integer_binder(label: str, scalar: Scalar) -> Binder:
     lowest, highest, needs = scalar.lowest, scalar.highest, "a bool" if scalar is BOOL else "an integer"
 
-    def bind(call: Call, value: Any) -> None:
+    def bind(call: Arguments, value: Any) -> None:
         if type(value) is not int:
             try:
                 value = int(operator.index(call.read_number(label, needs, value)[0]))
@@ -247,7 +247,7 @@ def _pointer_binder(label: str, pointee: CType | None, strided: bool = False) ->
     if isinstance(element, StructType):
         alignment = min(element.alignment, 16)  # no access is wider
 
-    def bind(call: Call, value: Any) -> None:
+    def bind(call: Arguments, value: Any) -> None:
         try:
             array = view(value)
         except ArgumentError as error:
@@ -285,7 +285,7 @@ def _accessor_binder(label: str, accessor: StructType) -> Binder:
     bind_data = _pointer_binder(label, data.pointee, strided=True)
     bind_index = _integer_binder(f"each size and stride of {label}", sizes.element)
 
-    def bind(call: Call, value: Any) -> None:
+    def bind(call: Arguments, value: Any) -> None:
         bind_data(call, value)
         array = call.arrays[-1]
         if array is not None and array.nbytes and len(array.shape) != sizes.length:
@@ -298,7 +298,7 @@ def _accessor_binder(label: str, accessor: StructType) -> Binder:
 
 
 def _sequence_binder(label: str, items: Sequence[Binder], needs: str = "") -> Binder:
-    def bind(call: Call, value: Any) -> None:
+    def bind(call: Arguments, value: Any) -> None:
         given = value.tolist() if hasattr(value, "tolist") else value
         if not isinstance(given, tuple | list) or len(given) != len(items):
             raise mismatch(label, needs or f"a tuple of length {len(items)}", value)
@@ -315,7 +315,7 @@ def _struct_binder(label: str, struct: StructType, fields: Sequence[Binder]) -> 
     if struct.kind == "vector" and len(fields) == 1 and isinstance(struct.fields[0].type, ArrayType):
         bind_in_order = fields[0]
 
-    def bind(call: Call, value: Any) -> None:
+    def bind(call: Arguments, value: Any) -> None:
         if isinstance(value, Mapping):
             for key in value:
                 if key not in names:

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from retrograde.dispatch.arguments import Call
+from retrograde.dispatch.arguments import Arguments
 from retrograde.runtime.arrays.views import view
 from retrograde.runtime.device import Triple
 from retrograde.runtime.executor import Executable, Recording
@@ -52,7 +52,7 @@ class _Warm:
         shape: tuple[Triple, Triple, int],
         args: Sequence[Any],
         tensors: Sequence[Any],
-        call: Call,
+        call: Arguments,
         executable: Executable,
     ) -> None:
         from retrograde.runtime.arrays.torch import layout_test, note_writes, stream_getter
@@ -104,7 +104,12 @@ class WarmCalls:
         return True
 
     def remember(
-        self, given: Given, shape: tuple[Triple, Triple, int], args: tuple[Any, ...], call: Call, executable: Executable
+        self,
+        given: Given,
+        shape: tuple[Triple, Triple, int],
+        args: tuple[Any, ...],
+        call: Arguments,
+        executable: Executable,
     ) -> None:
         """The call's first values must be its first `args`, one for one."""
         torch, types = sys.modules.get("torch"), tuple(map(type, args))

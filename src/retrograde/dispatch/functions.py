@@ -7,14 +7,14 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from retrograde.dispatch.arguments import Binding, Call
+from retrograde.dispatch.arguments import Arguments, Binding
 from retrograde.dispatch.objects import decode
 from retrograde.dispatch.source import Source
 from retrograde.dispatch.variables import Setting
 from retrograde.errors import Error
 from retrograde.frontend.deduction import ArgumentKind, Open
 from retrograde.ir.types import BOOL, F64, I32, I64, Signature, size_of
-from retrograde.plan.plan import Program
+from retrograde.plan.plan import Plan
 from retrograde.plan.request import Usage
 from retrograde.runtime import cache
 from retrograde.runtime.arrays.views import SCALARS, dtype_name, view
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Function:
+class Instantiation:
     """One function, with all its template arguments known."""
 
     def __init__(self, library: Library, name: str, derived: tuple[object, ...] = ()) -> None:
@@ -53,20 +53,22 @@ class Function:
             return self._unused.pop()
         return self.library.source.ask(lambda unit: unit.lower(self.name))
 
-    def at(self, architecture: int) -> Function:
+    def at(self, architecture: int) -> Instantiation:
         """This function as another GPU reads it. Its arguments are bound as they are for this one."""
         library = self.library.at(architecture)
         if library is self.library:
             return self
         twin = copy.copy(self)
-        vars(twin).update({name: one.at(architecture) for name, one in vars(self).items() if isinstance(one, Function)})
+        vars(twin).update(
+            {name: one.at(architecture) for name, one in vars(self).items() if isinstance(one, Instantiation)}
+        )
         vars(twin).pop("usage", None)
         twin.library, twin._unused, twin._executables = library, [], {}
         twin.digest = cache.digest(self.digest, library.source.digest)
         twin.signature = cache.cached(("signature", twin.digest), twin._find_signature)
         return twin
 
-    def on(self, device: int) -> Function:
+    def on(self, device: int) -> Instantiation:
         """The function whose code is to run there."""
         if device == CPU or not self.library.source.architectures:
             return self
@@ -97,7 +99,7 @@ class Function:
             settings.get(v.name) or settings.setdefault(v.name, Setting(v.initial)) for v in self.signature.variables
         ]
 
-    def add_variables(self, call: Call, settings: list[Setting] | None = None) -> list[Setting]:
+    def add_variables(self, call: Arguments, settings: list[Setting] | None = None) -> list[Setting]:
         """Add the hidden arguments, once the call's device is known. Keep the result until the work is launched."""
         if not self.signature.variables:
             return []
@@ -114,13 +116,13 @@ class Function:
             executable = self._executables[device, checked] = Executable(program, device)
         return executable
 
-    def launch(self, grid: Triple, block: Triple, shared_mem: int, call: Call, checked: bool = False) -> None:
+    def launch(self, grid: Triple, block: Triple, shared_mem: int, call: Arguments, checked: bool = False) -> None:
         executable = self.forward(call.device, checked)
         call.note_writes(executable.program.written)
         _settings = self.add_variables(call)
         executable.run(grid, block, shared_mem, call.values, call.sizes, call.stream, call.like)
 
-    def call(self, call: Call) -> Any:
+    def call(self, call: Arguments) -> Any:
         """Run a function that is not a kernel, and give its result."""
         executable, result, stream = self.forward(call.device), self.signature.result, call.stream
         call.note_writes(executable.program.written)
@@ -135,7 +137,7 @@ class Function:
         finally:
             free(address)
 
-    def _compile(self, entry: Entry, checked: bool) -> Program:
+    def _compile(self, entry: Entry, checked: bool) -> Plan:
         from retrograde.compiler.pipeline import compile_call, compile_launch
 
         if self.signature.kind == "kernel":
@@ -149,7 +151,7 @@ def _find_usage(entry: Entry) -> Usage:
     return find_usage(entry)
 
 
-class Target:
+class Callee:
     """What a name picks: one function (`fixed`), or a template or overloads that each call chooses from (`open`)."""
 
     def __init__(self, library: Library, name: str) -> None:
@@ -158,8 +160,8 @@ class Target:
         self.open: Open | None = cache.cached(
             ("open", source.digest, name), lambda: source.ask(lambda unit: unit.open_parameters(name))
         )
-        self.fixed: Function | None = None
-        self._chosen: dict[tuple[ArgumentKind, ...], Function] = {}
+        self.fixed: Instantiation | None = None
+        self._chosen: dict[tuple[ArgumentKind, ...], Instantiation] = {}
         if self.open is None:
             self.fixed = library.function(name)
             self.kind = self.fixed.signature.kind
@@ -167,10 +169,10 @@ class Target:
         else:
             self.kind, self.parameter_names = self.open.kind, self.open.parameter_names
 
-    def resolve(self, arguments: Sequence[object]) -> Function:
+    def resolve(self, arguments: Sequence[object]) -> Instantiation:
         return self.fixed or self.resolve_kinds(tuple(map(kind_of, arguments)))
 
-    def resolve_kinds(self, kinds: tuple[ArgumentKind, ...]) -> Function:
+    def resolve_kinds(self, kinds: tuple[ArgumentKind, ...]) -> Instantiation:
         function = self.fixed or self._chosen.get(kinds)
         if function is None:
             assert self.open is not None
@@ -185,14 +187,14 @@ class Library:
         self.source, self.fast_math = source, fast_math
         self.settings: dict[str, Setting] = {}
         self.before_setting: set[Callable[[], None]] = set()  # each waits for calls that have yet to read `settings`
-        self._functions: dict[str, Function] = {}
+        self._functions: dict[str, Instantiation] = {}
 
     def at(self, architecture: int) -> Library:
         source = self.source.at(architecture)
         return self if source is self.source else Library(source, self.fast_math)
 
-    def function(self, name: str) -> Function:
-        return self._functions.get(name) or self._functions.setdefault(name, Function(self, name))
+    def function(self, name: str) -> Instantiation:
+        return self._functions.get(name) or self._functions.setdefault(name, Instantiation(self, name))
 
 
 def array_kind(dtype: str) -> ArgumentKind:

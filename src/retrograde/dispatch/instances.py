@@ -16,8 +16,8 @@ from retrograde.dispatch.adjoints import (
     require_an_output,
     returns_floats,
 )
-from retrograde.dispatch.arguments import Call
-from retrograde.dispatch.functions import Function
+from retrograde.dispatch.arguments import Arguments
+from retrograde.dispatch.functions import Instantiation
 from retrograde.dispatch.objects import decode
 from retrograde.dispatch.variables import Setting
 from retrograde.dispatch.variants import Loaded, Variants
@@ -39,7 +39,7 @@ _MOST_REMEMBERED = 1024  # launches whose variant is looked up rather than worke
 class Instance:
     """The gradient of one function, with its template arguments known."""
 
-    def __init__(self, function: Function, names: frozenset[str] | None, options: Request, limit: int) -> None:
+    def __init__(self, function: Instantiation, names: frozenset[str] | None, options: Request, limit: int) -> None:
         self.function, self.options, self.limit = function, options, limit
         signature = function.signature
         flat = signature.leaves()
@@ -70,7 +70,7 @@ class Instance:
         grid: Triple,
         block: Triple,
         shared: int,
-        call: Call,
+        call: Arguments,
         named: tuple[int, ...],
         fresh: bool,
         unseeded: tuple[int, ...],
@@ -109,7 +109,7 @@ class Instance:
         call.add(self.limit)
         return loaded
 
-    def bind_adjoints(self, call: Call, adjoints: Sequence[Any]) -> tuple[int, ...]:
+    def bind_adjoints(self, call: Arguments, adjoints: Sequence[Any]) -> tuple[int, ...]:
         """Gives the positions of the arguments that have one."""
         start = len(call.values)
         absent: list[int] = []
@@ -123,7 +123,7 @@ class Instance:
         return tuple(position for position in self.named if position not in absent) if absent else self.named
 
     def execute(
-        self, grid: Triple, block: Triple, shared: int, call: Call, adjoints: Sequence[Any]
+        self, grid: Triple, block: Triple, shared: int, call: Arguments, adjoints: Sequence[Any]
     ) -> Executable | None:
         """Gives what it ran."""
         first_variable = self.reserve_variables(call)
@@ -135,20 +135,20 @@ class Instance:
         executable.run(grid, block, shared, call.values, call.sizes, call.stream, call.like)
         return executable
 
-    def reserve_variables(self, call: Call) -> int:
+    def reserve_variables(self, call: Arguments) -> int:
         """Their addresses depend on the device, which an adjoint may be the first to show."""
         first = len(call.values)
         for _ in self.function.signature.variables:
             call.add(0)
         return first
 
-    def fill_variables(self, call: Call, first: int, settings: list[Setting] | None = None) -> list[Setting]:
+    def fill_variables(self, call: Arguments, first: int, settings: list[Setting] | None = None) -> list[Setting]:
         settings = settings or (self.function.settings() if self.function.signature.variables else [])
         for position, setting in enumerate(settings, first):
             call.values[position], call.sizes[position] = setting.address(call.device, call.stream), len(setting.data)
         return settings
 
-    def call(self, call: Call, adjoints: Sequence[Any]) -> Any:
+    def call(self, call: Arguments, adjoints: Sequence[Any]) -> Any:
         """The way back runs first, as it needs the arguments as they were."""
         result, first_variable = self.function.signature.result, self.reserve_variables(call)
         if result is not None:
@@ -182,7 +182,7 @@ class Instance:
         grid: Triple,
         block: Triple,
         shared: int,
-        call: Call,
+        call: Arguments,
         seeds: Mapping[str, Any],
         settings: list[Setting] | None = None,
     ) -> dict[str, Any]:
@@ -211,7 +211,7 @@ class Instance:
             executable.run(grid, block, shared, call.values, call.sizes, call.stream, call.like)
         return gradients
 
-    def bind_seeds(self, call: Call, seeds: Mapping[str, Any]) -> dict[int, tuple[int, int, Any]]:
+    def bind_seeds(self, call: Arguments, seeds: Mapping[str, Any]) -> dict[int, tuple[int, int, Any]]:
         """The address, size and array of each seed, by its argument's position."""
         if not isinstance(seeds, Mapping):
             raise ArgumentError(f"seeds needs a dict from output names to arrays, got a {type(seeds).__name__}")
@@ -230,7 +230,7 @@ class Instance:
                 found[slot.position] = int(call.values.pop()), call.sizes.pop(), call.arrays.pop()
         return found
 
-    def pass_seeds_through(self, call: Call, count: int) -> None:
+    def pass_seeds_through(self, call: Arguments, count: int) -> None:
         """With no threads, each array stays as it was."""
         device, first = get_device(call.device), len(self.labels)
         for at in range(first, first + count):
@@ -242,7 +242,7 @@ class Instance:
         if call.like is not None and call.like.synchronous:
             device.synchronize(call.stream)
 
-    def explain(self, grid: Triple, block: Triple, shared: int, call: Call) -> str:
+    def explain(self, grid: Triple, block: Triple, shared: int, call: Arguments) -> str:
         if 0 in grid:
             return "The grid is empty, so nothing runs."
         _settings = self.fill_variables(call, self.reserve_variables(call))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from retrograde.dispatch.arguments import Call, binder, mismatch
+from retrograde.dispatch.arguments import Arguments, binder, mismatch
 from retrograde.errors import ArgumentError
 from retrograde.ir.numbers import from_bytes, to_bytes
 from retrograde.ir.types import POINTER, ArrayType, CType, PointerType, Scalar, StructType, leaves, scalars_in, size_of
@@ -28,7 +28,7 @@ def encode(name: str, ctype: CType, value: object) -> bytes:
     """The bytes of an object that is given as an argument would be, or as an array, which may be shorter."""
     if POINTER in scalars_in(ctype):
         raise ArgumentError(f"'{name}' holds a pointer, so it cannot be set: pass the array as a kernel's argument")
-    call, size = Call(), size_of(ctype)
+    call, size = Arguments(), size_of(ctype)
     if not isinstance(ctype, Scalar) and view(value) is not None:
         element: CType = ctype
         while isinstance(element, ArrayType):

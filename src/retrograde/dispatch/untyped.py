@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from retrograde.dispatch.functions import Function, array_kind
+from retrograde.dispatch.functions import Instantiation, array_kind
 from retrograde.ir.types import Scalar
 
 if TYPE_CHECKING:
@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 Held = tuple[tuple[int, Scalar], ...]  # the position of each such pointer, and the type of its floats
 
 
-class Typed(Function):
+class Typed(Instantiation):
     """As if those pointers had been declared to point to their floats."""
 
-    def __init__(self, original: Function, held: Held) -> None:
+    def __init__(self, original: Instantiation, held: Held) -> None:
         self.original, self.held = original, held
         super().__init__(original.library, original.name, ("typed", original.digest, held))
 
@@ -31,7 +31,7 @@ class Typed(Function):
 _typed = functools.lru_cache(256)(Typed)
 
 
-def typed_by_arguments(function: Function, arguments: Sequence[object]) -> Function:
+def typed_by_arguments(function: Instantiation, arguments: Sequence[object]) -> Instantiation:
     """`function`, with the floats that these arguments pass for its untyped pointers."""
     if not function.usage.only_moved:
         return function

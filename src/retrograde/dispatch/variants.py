@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from retrograde.dispatch.functions import Function
+from retrograde.dispatch.functions import Instantiation
 from retrograde.ir.numbers import Number
 from retrograde.plan.request import Request, Variant
 from retrograde.runtime import cache
@@ -21,13 +21,13 @@ class Loaded(NamedTuple):
 class Variants:
     """A request has a short list of variants, in memory and on disk. A launch takes the first that holds for it."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Instantiation) -> None:
         self.function = function
         self.loaded: dict[tuple[Request, int], list[Loaded]] = {}
 
     def find(self, request: Request, device: int, inputs: Sequence[Number], sizes: Sequence[int]) -> Loaded:
         def holds(variant: Variant) -> bool:
-            return variant.conditions.answer(inputs, sizes) == variant.answers
+            return variant.guards.answer(inputs, sizes) == variant.answers
 
         loaded = self.loaded.setdefault((request, device), [])
         for each in loaded:

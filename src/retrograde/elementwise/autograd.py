@@ -54,7 +54,7 @@ def store(function: str, result: Any, out: Any) -> Any:
 def _record(
     operator: Operator, need: Need, variables: Tensor | None, values: Sequence[Any], value: Any
 ) -> tuple[Any, ...]:
-    function: Any = value if need is None else Pullback
+    function: Any = value if need is None else PullbackCall
     *results, copy = function.apply(operator, need, variables, *values)
     return *results, copy if variables is None else variables
 
@@ -64,7 +64,7 @@ def _fitted(gradients: Sequence[Any], values: Sequence[Any]) -> list[Any]:
     return [g if g is None or value.is_complex() else g.real for g, value in zip(gradients, values, strict=True)]
 
 
-class _Point:
+class _OperatorAt:
     """An operator at its operands, and at the variables that the forward pass read."""
 
     def __init__(self, operator: Operator, operands: Sequence[Any], variables: Tensor | None) -> None:
@@ -78,10 +78,10 @@ class _Point:
         padded = (*need, *[False] * (len(self.operands) - len(need)))
         return self.operator._follow(padded, self.variables, (seed, *self.operands))[: len(need)]
 
-    def along(self, seed: Any, moves: Sequence[Any]) -> _Point:
+    def along(self, seed: Any, moves: Sequence[Any]) -> _OperatorAt:
         """Of the operator for the tangent when the operands move so."""
         tangent = self.operator._tangent(self.operands, seed, tuple(move is not None for move in moves))
-        return _Point(tangent, [*self.operands, *(move for move in moves if move is not None)], self.variables)
+        return _OperatorAt(tangent, [*self.operands, *(move for move in moves if move is not None)], self.variables)
 
 
 def _saved(ctx: Any) -> tuple[list[Any], Tensor | None]:
@@ -110,10 +110,10 @@ class _Call(torch.autograd.Function):
         ctx.set_materialize_grads(False)
 
 
-class Value(_Call):
+class ValueCall(_Call):
     @staticmethod
     def backward(ctx: Any, seed: Any, _: None) -> tuple[Any, ...]:
-        point, need = _Point(ctx.operator, *_saved(ctx)), ctx.needs_input_grad[3:]
+        point, need = _OperatorAt(ctx.operator, *_saved(ctx)), ctx.needs_input_grad[3:]
         if seed is None:
             return (None,) * (3 + len(need))
         return None, None, None, *_fitted(point.pullback(seed, need), point.operands)
@@ -123,26 +123,26 @@ class Value(_Call):
         (dtype,) = ctx.dtypes
         if not (dtype.is_floating_point or dtype.is_complex):
             return None, None
-        return _Point(ctx.operator, *_saved(ctx)).along(None, tangents[3:]).value().to(dtype), None
+        return _OperatorAt(ctx.operator, *_saved(ctx)).along(None, tangents[3:]).value().to(dtype), None
 
     @staticmethod
     def vmap(info: Any, axes: Sequence[Any], *arguments: Any) -> tuple[Any, int]:
-        return one_by_one(Value.apply, info.batch_size, axes, arguments)
+        return one_by_one(ValueCall.apply, info.batch_size, axes, arguments)
 
 
 class _EagerValue(torch.autograd.Function):
-    """`Value` in the form that torch.func does not take, whose calls are quicker."""
+    """`ValueCall` in the form that torch.func does not take, whose calls are quicker."""
 
-    backward, jvp = staticmethod(Value.backward), staticmethod(Value.jvp)
+    backward, jvp = staticmethod(ValueCall.backward), staticmethod(ValueCall.jvp)
 
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> tuple[Any, ...]:
-        output = Value.forward(*inputs)
-        Value.setup_context(ctx, inputs, output)
+        output = ValueCall.forward(*inputs)
+        ValueCall.setup_context(ctx, inputs, output)
         return output
 
 
-class Pullback(_Call):
+class PullbackCall(_Call):
     @staticmethod
     def backward(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
         ((seed, *operands), variables), (need_seed, *need), moves = _saved(ctx), ctx.needs_input_grad[3:], seeds[:-1]
@@ -151,14 +151,18 @@ class Pullback(_Call):
         if ctx.operator._reverse_pullback:
             gradients = ctx.operator._reverse_pullback(moves, [seed, *operands], [need_seed, *need])
         else:
-            tangent = _Point(ctx.operator, operands, variables).along(seed, moves)
+            tangent = _OperatorAt(ctx.operator, operands, variables).along(seed, moves)
             gradients = [tangent.value() if need_seed else None, *tangent.pullback(seed, need)]
         return None, None, None, *_fitted(gradients, [seed, *operands])
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> tuple[Any, ...]:
         ((seed, *operands), variables), (seed_move, *moves) = _saved(ctx), tangents[3:]
-        point, need, terms = _Point(ctx.operator, operands, variables), [dtype is not None for dtype in ctx.dtypes], []
+        point, need, terms = (
+            _OperatorAt(ctx.operator, operands, variables),
+            [dtype is not None for dtype in ctx.dtypes],
+            [],
+        )
         if seed_move is not None:
             terms.append(point.pullback(seed_move, need))
         if any(move is not None for move in moves):
@@ -168,11 +172,11 @@ class Pullback(_Call):
 
     @staticmethod
     def vmap(info: Any, axes: Sequence[Any], *arguments: Any) -> tuple[Any, int]:
-        return one_by_one(Pullback.apply, info.batch_size, axes, arguments)
+        return one_by_one(PullbackCall.apply, info.batch_size, axes, arguments)
 
 
 def _record_operator(*arguments: Any) -> list[Tensor]:
-    return listed(_record(*unpack(*arguments), Value), arguments[-1])
+    return listed(_record(*unpack(*arguments), ValueCall), arguments[-1])
 
 
 register_derivatives(library, "elementwise", _record_operator)

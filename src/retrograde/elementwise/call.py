@@ -15,22 +15,22 @@ from retrograde.dispatch.variables import lay_out
 from retrograde.elementwise import dtypes
 from retrograde.elementwise.layout import Layout, Shape, memory_order
 from retrograde.elementwise.operands import Operand, is_plain_tensor, leading_operand
-from retrograde.elementwise.plan import Plan
-from retrograde.elementwise.scalar import Instance
-from retrograde.elementwise.source import Body
+from retrograde.elementwise.plan import SweepPlan
+from retrograde.elementwise.scalar import TypedScalar
+from retrograde.elementwise.source import FunctionText
 from retrograde.errors import ArgumentError
 from retrograde.ir.numbers import Number
 from retrograde.runtime.arrays.views import Array, NumpyArray
 
 
-class Call:
+class PreparedCall:
     """Holds none of the caller's arrays. It does nothing until `prepare` has given it a plan."""
 
-    def __init__(self, name: str, instance: Instance, inputs: Sequence[Operand], out: Operand | None = None) -> None:
+    def __init__(self, name: str, instance: TypedScalar, inputs: Sequence[Operand], out: Operand | None = None) -> None:
         operands = [*inputs, out] if out else inputs
         self.input_names = [operand.name for operand in inputs]
         self.given: Sequence[bool] = ()  # for a pullback: which operands get a gradient
-        self.plan: Plan | None = None
+        self.plan: SweepPlan | None = None
         self._inputs = [operand.layout for operand in inputs]
         self._leader = leading_operand(name, operands)
         leader = operands[self._leader].array or NumpyArray(numpy.empty(0))
@@ -51,8 +51,8 @@ class Call:
         """The order in memory of fresh results: that of the operands, if their library lets an array have any."""
         return memory_order(shape, [operand.layout for operand in operands if operand.array and self._keeps_order])
 
-    def prepare(self, body: Body, shape: Shape, outputs: Sequence[Layout]) -> None:
-        self.plan = Plan(body, shape, self._inputs, outputs, self._device)
+    def prepare(self, body: FunctionText, shape: Shape, outputs: Sequence[Layout]) -> None:
+        self.plan = SweepPlan(body, shape, self._inputs, outputs, self._device)
         self._makers = [self._tensor_maker(output) for output in outputs] if self._is_tensor else []
 
     def _tensor_maker(self, output: Layout) -> Callable[[], Any]:

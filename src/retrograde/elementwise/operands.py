@@ -12,7 +12,7 @@ import numpy
 from retrograde.elementwise import dtypes
 from retrograde.elementwise.layout import ALIGNMENT, Layout, Shape, broadcast
 from retrograde.errors import ArgumentError
-from retrograde.frameworks.script import Buffer
+from retrograde.frameworks.script import BorrowedArray
 from retrograde.frameworks.tracing import is_traced
 from retrograde.runtime.arrays.views import Array, NumpyArray, dtype_name, view
 from retrograde.runtime.device import CPU, device_name
@@ -59,7 +59,7 @@ def stand_in(value: Any) -> Any:
     """For a tensor or a symbolic number, which may have no contents to look at, what promotes as it does."""
     torch = sys.modules["torch"]
     if isinstance(value, torch.Tensor):
-        return Buffer((1,) * value.ndim, str(value.dtype).removeprefix("torch."), CPU)
+        return BorrowedArray((1,) * value.ndim, str(value.dtype).removeprefix("torch."), CPU)
     return {torch.SymBool: True, torch.SymInt: 1, torch.SymFloat: 1.0}.get(type(value), value)
 
 

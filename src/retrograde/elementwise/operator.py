@@ -7,13 +7,13 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from retrograde.dispatch.functions import Function
+from retrograde.dispatch.functions import Instantiation
 from retrograde.elementwise import dtypes
-from retrograde.elementwise.call import Call
+from retrograde.elementwise.call import PreparedCall
 from retrograde.elementwise.layout import fresh_layout
 from retrograde.elementwise.operands import Operand, broadcast_shape, is_followed, promoted_type, read, stand_in
 from retrograde.elementwise.outputs import check_output_layout, claim_output_memory
-from retrograde.elementwise.scalar import Instance, ScalarFunction
+from retrograde.elementwise.scalar import ScalarFunction, TypedScalar
 from retrograde.errors import ArgumentError, Error
 from retrograde.frameworks.tracing import is_compiled
 from retrograde.runtime.arrays.views import Array
@@ -34,7 +34,7 @@ class Operator:
         self._function, self._name, self._seed_name = function, function.name, seed_name
         self._reverse_pullback = reverse_pullback  # for autograd, if the pullback's derivative has a closed form
         self._tangents: dict[object, Operator] = {}
-        self._calls: Memo[Call] = Memo(4096)
+        self._calls: Memo[PreparedCall] = Memo(4096)
         # PyTorch keeps compiled graphs on disk under their arguments, so the key must change with the source.
         self._key = f"{function.name} {function.digest[:16]} {next(_serial)}"
         _operators[self._key] = self
@@ -101,7 +101,7 @@ class Operator:
 
         return apply(self, need, variables, values)
 
-    def _outline(self, need: Need, values: Sequence[Any]) -> tuple[Function, Sequence[str | None]]:
+    def _outline(self, need: Need, values: Sequence[Any]) -> tuple[Instantiation, Sequence[str | None]]:
         """The function that such a call runs, and the type of each result. It reads neither sizes nor contents."""
         values = [*map(stand_in, values)]
         seed = None if need is None else Operand(self._name, self._seed_name, values.pop(0))
@@ -124,19 +124,19 @@ class Operator:
         names = function.parameter_names(len(values))
         return [Operand(function.name, name, value) for name, value in zip(names, values, strict=True)]
 
-    def _instantiate(self, operands: Sequence[Operand], seed: Operand | None = None) -> tuple[Instance, str]:
+    def _instantiate(self, operands: Sequence[Operand], seed: Operand | None = None) -> tuple[TypedScalar, str]:
         """The function for these operands, and the type that they promote to."""
         function = self._function
         promoted = promoted_type(function.name, [*([seed] if seed else ()), *function.deciding(operands)])
         return function.instance(promoted, operands, seed), promoted
 
-    def _plan_value(self, values: Sequence[Any], out: Any) -> Call:
+    def _plan_value(self, values: Sequence[Any], out: Any) -> PreparedCall:
         name, operands = self._name, self._operands(values)
         shape = broadcast_shape(name, operands)
         instance, promoted = self._instantiate(operands)
         dtype = _result_type(instance.result, promoted)
         target = None if out is None else Operand(name, "out", out)
-        call = Call(name, instance, operands, target)
+        call = PreparedCall(name, instance, operands, target)
         if target is None:
             output = fresh_layout(dtype, shape, call.order(shape, operands))
         else:
@@ -145,7 +145,7 @@ class Operator:
         call.prepare(instance.body(None, promoted), shape, [output])
         return call
 
-    def _plan_pullback(self, seed_value: Any, values: Sequence[Any], need: Sequence[bool]) -> Call:
+    def _plan_pullback(self, seed_value: Any, values: Sequence[Any], need: Sequence[bool]) -> PreparedCall:
         name, operands = self._name, self._operands(values)
         seed, shape = Operand(name, self._seed_name, seed_value), broadcast_shape(name, operands)
         if seed.shape != shape:
@@ -153,7 +153,7 @@ class Operator:
             raise ArgumentError(f"{name}: '{seed.name}' must have the shape {shape} of {shapes}, got {seed.shape}")
         instance, promoted = self._instantiate(operands, seed)
         types = self._gradient_types(instance, promoted, need)
-        call = Call(name, instance, [*operands, seed])
+        call = PreparedCall(name, instance, [*operands, seed])
         call.given = [dtype is not None for dtype in types]
         if not any(call.given):
             return call
@@ -162,7 +162,7 @@ class Operator:
         call.prepare(instance.body(call.given, promoted), shape, outputs)
         return call
 
-    def _gradient_types(self, instance: Instance, promoted: str, need: Sequence[bool]) -> list[str | None]:
+    def _gradient_types(self, instance: TypedScalar, promoted: str, need: Sequence[bool]) -> list[str | None]:
         if not dtypes.is_inexact(instance.result):
             raise ArgumentError(f"{self._name} returns {instance.result}, which has no gradient")
         pairs = zip(need, instance.takes, strict=True)

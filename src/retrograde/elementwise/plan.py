@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from retrograde.elementwise.layout import Layout, Shape, collapse
-from retrograde.elementwise.source import FINISH_THREADS, Body, finish_code, sweep_code
+from retrograde.elementwise.source import FINISH_THREADS, FunctionText, finish_code, sweep_code
 from retrograde.elementwise.tiling import MOST_THREADS, choose_steps, slot_bytes, tile_space
 from retrograde.ir.numbers import Number
 from retrograde.runtime.device import CPU, Allocation, CompiledKernel, get_device
@@ -17,14 +17,14 @@ CPU_THREADS = (1, 1)
 _SLOT_ALIGNMENT = 256
 
 
-class Plan:
+class SweepPlan:
     """Applies `body` over `shape`. Each output is summed over the dimensions that its own shape lacks.
 
     An output that is a sum must have no gaps. Making a plan compiles its kernels, unless a cache has them.
     """
 
     def __init__(
-        self, body: Body, shape: Shape, inputs: Sequence[Layout], outputs: Sequence[Layout], device: int
+        self, body: FunctionText, shape: Shape, inputs: Sequence[Layout], outputs: Sequence[Layout], device: int
     ) -> None:
         self.outputs, self.device = tuple(outputs), get_device(device)
         self.scratch_bytes = 0
@@ -38,7 +38,7 @@ class Plan:
         if slots:
             self._plan_finish(slots, finish_threads)
 
-    def _plan_sweep(self, body: Body, shape: Shape, inputs: Sequence[Layout], threads: int) -> dict[int, int]:
+    def _plan_sweep(self, body: FunctionText, shape: Shape, inputs: Sequence[Layout], threads: int) -> dict[int, int]:
         """Gives, for each output that is a sum, how many partial sums each of its elements has."""
         in_memory = [layout for layout in inputs if layout.strides is not None]
         arrays = [*in_memory, *self.outputs]

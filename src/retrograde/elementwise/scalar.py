@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from retrograde.api.module import DeviceFunction, target_of
-from retrograde.dispatch.functions import Function
+from retrograde.dispatch.functions import Instantiation
 from retrograde.elementwise import dtypes
 from retrograde.elementwise.operands import Operand
-from retrograde.elementwise.source import FUNCTION, Body
+from retrograde.elementwise.source import FUNCTION, FunctionText
 from retrograde.errors import ArgumentError, SourceError
 from retrograde.frontend.deduction import ArgumentKind, Candidate, Deduced
 from retrograde.ir.types import I32, CType, Scalar, StructType, sole_scalar
@@ -24,10 +24,10 @@ def _dtype(ctype: CType | None) -> str | None:
     return ctype.dtype if isinstance(ctype, Scalar) else None
 
 
-class Instance:
+class TypedScalar:
     """A function whose types are all known. `takes` and `result` name them as arrays' types are named."""
 
-    def __init__(self, name: str, function: Function) -> None:
+    def __init__(self, name: str, function: Instantiation) -> None:
         self.function, signature = function, function.signature
         takes = [_dtype(parameter.type) for parameter in signature.parameters]
         result = _dtype(signature.result)
@@ -40,7 +40,7 @@ class Instance:
             raise ArgumentError(f"rg.elementwise needs a function that takes numbers, and {name} must return a number")
         self.takes, self.result = tuple(filter(None, takes)), result
 
-    def body(self, need: Sequence[bool] | None, stored: str) -> Body:
+    def body(self, need: Sequence[bool] | None, stored: str) -> FunctionText:
         """The function, or with `need` its pullback, which takes the seed last. Results will be rounded to `stored`."""
         function, variables = self.function, len(self.function.signature.variables)
         takes, gives, leaves = self.takes, [self.result], None
@@ -51,7 +51,7 @@ class Instance:
         short = dtypes.computed_as(stored) != stored
         text = function.cached(("elementwise", leaves, short), lambda entry: self._text(entry, leaves, short))
         name = "elementwise" if need is None else "pullback"
-        return Body(name, text, takes, tuple(gives), function.fast_math, variables, len(self.takes))
+        return FunctionText(name, text, takes, tuple(gives), function.fast_math, variables, len(self.takes))
 
     def _text(self, entry: Entry, need: Sequence[bool] | None, short: bool) -> str:
         from retrograde.compiler.pipeline import scalar_source
@@ -75,9 +75,9 @@ class ScalarFunction:
         source = target.library.source
         self.digest = target.fixed.digest if target.fixed else source.digest
         self.may_read_variables = bool(target.fixed.signature.variables if target.fixed else source.variables)
-        self._fixed = Instance(self.name, target.fixed) if target.fixed else None
+        self._fixed = TypedScalar(self.name, target.fixed) if target.fixed else None
 
-    def tangent(self, function: Function, moving: Sequence[bool]) -> ScalarFunction:
+    def tangent(self, function: Instantiation, moving: Sequence[bool]) -> ScalarFunction:
         """One instance in forward mode: after its operands, it takes the tangents of those `moving`."""
         from retrograde.api.forward_mode import tangent_target
 
@@ -108,7 +108,7 @@ class ScalarFunction:
         }
         return [operand for at, operand in enumerate(operands) if not (deduced and operand.is_number) or at in deduced]
 
-    def instance(self, promoted: str, operands: Sequence[Operand], seed: Operand | None) -> Instance:
+    def instance(self, promoted: str, operands: Sequence[Operand], seed: Operand | None) -> TypedScalar:
         """The function that computes in the `promoted` type, or in float if that is shorter."""
         real = dtypes.SCALARS[dtypes.computed_as(dtypes.real_of(promoted))]
         typed = [*operands, seed] if seed else operands
@@ -116,7 +116,7 @@ class ScalarFunction:
             instance = self._complex_instance(real, operands, typed)
         else:
             kinds = self._kinds(real, len(operands))
-            instance = self._fixed or Instance(self.name, self._target.resolve_kinds(kinds))
+            instance = self._fixed or TypedScalar(self.name, self._target.resolve_kinds(kinds))
         for operand, dtype in zip(operands, instance.takes, strict=True):
             if dtypes.is_inexact(operand.dtype) and not dtypes.is_inexact(dtype):
                 raise ArgumentError(f"{self.name}: '{operand.name}' must be an integer, got {operand.dtype}")
@@ -129,12 +129,12 @@ class ScalarFunction:
 
         return tuple(ArgumentKind("scalar", I32 if is_integer(at) else real) for at in range(count))
 
-    def _complex_instance(self, real: Scalar, operands: Sequence[Operand], typed: Sequence[Operand]) -> Instance:
+    def _complex_instance(self, real: Scalar, operands: Sequence[Operand], typed: Sequence[Operand]) -> TypedScalar:
         """The first that has room for each complex value, with T either the complex type or that of its parts."""
         failure = None
         for name in self._complex_names(real, len(operands)):
             try:
-                instance = self._fixed or Instance(self.name, self._target.library.function(name))
+                instance = self._fixed or TypedScalar(self.name, self._target.library.function(name))
             except SourceError as error:
                 failure = error
                 continue

@@ -21,7 +21,7 @@ _LIGHT_BYTES = 20  # a function that takes and gives no more than this does not 
 NARROW_LIMIT = (1 << 31) - (1 << 20)  # for 32-bit indices, with room for a tile that overhangs its axis
 
 
-class Body(NamedTuple):
+class FunctionText(NamedTuple):
     """`text` defines FUNCTION, which takes a value of each type in `takes` and assigns one of each in `gives`.
 
     A complex number is passed as its two parts.
@@ -88,7 +88,7 @@ class _Parameters:
 class _SweepWriter:
     """Arrays are numbered as in `Dim.strides`: the inputs that are not passed by value, then the outputs."""
 
-    def __init__(self, body: Body, tiling: Tiling, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> None:
+    def __init__(self, body: FunctionText, tiling: Tiling, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> None:
         self.body, self.tiling, self.inputs, self.outputs = body, tiling, inputs, outputs
         axes = tiling.axes
         self.groups = {"x": axes.x, "y": axes.y, "w": axes.w, "z": axes.z}
@@ -220,7 +220,7 @@ class _SweepWriter:
 
 
 def sweep_code(
-    body: Body, tiling: Tiling, inputs: Sequence[Layout], outputs: Sequence[Layout]
+    body: FunctionText, tiling: Tiling, inputs: Sequence[Layout], outputs: Sequence[Layout]
 ) -> tuple[KernelCode, tuple[int, ...]]:
     """The kernel, and its last arguments. Before them come the inputs, the module's variables and the outputs."""
     writer, name = _SweepWriter(body, tiling, inputs, outputs), f"{body.name}_sweep"

@@ -8,13 +8,13 @@ from typing import Any
 from retrograde.api.gradient import gradient
 from retrograde.api.module import Kernel
 from retrograde.dispatch.arguments import mismatch
-from retrograde.dispatch.functions import Function, Target
+from retrograde.dispatch.functions import Callee, Instantiation
 from retrograde.dispatch.instances import Instance
 from retrograde.dispatch.untyped import typed_by_arguments
 from retrograde.dispatch.variables import lay_out
 from retrograde.errors import ArgumentError
 from retrograde.frameworks.interface import Flat, Interface
-from retrograde.frameworks.script import Buffer
+from retrograde.frameworks.script import BorrowedArray
 from retrograde.ir.types import CType, PointerType, Scalar, StructType, leaves, size_of, sole_scalar
 from retrograde.runtime.arrays.views import Array, Shape
 from retrograde.runtime.device import CPU
@@ -39,7 +39,7 @@ class Execution:
 
     def __init__(
         self,
-        target: Target,
+        target: Callee,
         interface: Interface,
         deterministic: bool,
         scratch_limit: int | None,
@@ -56,7 +56,7 @@ class Execution:
         if target.fixed:
             self.outputs_of(target.fixed)
 
-    def outputs_of(self, function: Function) -> dict[int, str]:
+    def outputs_of(self, function: Instantiation) -> dict[int, str]:
         """The dtype of each output, by its position among the flattened arguments."""
         dtypes, position, written = {}, 0, function.usage.written
         signature = function.signature
@@ -75,7 +75,7 @@ class Execution:
                 raise ArgumentError(f"{signature.name} writes to the variable '{variable.name}': make it an output")
         return dtypes
 
-    def differentiate(self, function: Function, names: set[str]) -> Instance:
+    def differentiate(self, function: Instantiation, names: set[str]) -> Instance:
         return gradient(Kernel(self.target), names, **self.options)._instance(function)
 
     def form(self, flat: Flat, dtypes: Sequence[str]) -> Form:
@@ -96,12 +96,12 @@ class Form:
         self._instances: dict[frozenset[int], Instance] = {}
         self._fresh = [at for at, name in enumerate(names) if name in interface.shapes]
         shapes = [[1 if extent else 0 for extent in array.shape] for array in flat.arrays]
-        arrays = [Buffer(shape, dtype, CPU) for shape, dtype in zip(shapes, dtypes, strict=True)]
+        arrays = [BorrowedArray(shape, dtype, CPU) for shape, dtype in zip(shapes, dtypes, strict=True)]
         blank = Flat(flat.layout, arrays, [1] * len(flat.integers), [1.0] * len(flat.floats))
         self.function = execution.target.resolve(self.arguments(blank, arrays, lambda *_: None)[0])
         signature, found = self.function.signature, execution.outputs_of(self.function)
         outputs = dict(zip(map(names.index, interface.output_names), found, strict=True))
-        arguments = self.arguments(blank, arrays, lambda at, shape: Buffer(shape, found[outputs[at]], CPU))[0]
+        arguments = self.arguments(blank, arrays, lambda at, shape: BorrowedArray(shape, found[outputs[at]], CPU))[0]
         self.function = typed_by_arguments(self.function, arguments)
         bound, self._leaves = self.function.bind(arguments).arrays, signature.leaves()
 

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from retrograde.dispatch.functions import Target
+from retrograde.dispatch.functions import Callee
 from retrograde.errors import ArgumentError
 from retrograde.suggestions import suggestion
 
@@ -69,7 +69,7 @@ class Interface:
     """`integers` and `arrays` are the framework's types: those that stand for an int, and those of its arrays."""
 
     def __init__(
-        self, target: Target, outputs: Outputs, launch: Callback, integers: tuple[type, ...], arrays: tuple[type, ...]
+        self, target: Callee, outputs: Outputs, launch: Callback, integers: tuple[type, ...], arrays: tuple[type, ...]
     ) -> None:
         self.name, names = target.name, target.parameter_names
         if target.kind != "kernel":
@@ -90,7 +90,7 @@ class Interface:
         self.input_names = [name for name in names if name not in self.shapes]
         self.outputs, self.launch, self.integer_types, self.array_types = dict(outputs), launch, integers, arrays
 
-    def like(self, target: Target, outputs: Outputs) -> Interface:
+    def like(self, target: Callee, outputs: Outputs) -> Interface:
         return Interface(target, outputs, self.launch, self.integer_types, self.array_types)
 
     def flatten(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Flat:

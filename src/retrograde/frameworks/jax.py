@@ -21,7 +21,7 @@ except ImportError:
 from retrograde.api.module import target_of
 from retrograde.frameworks.execution import Execution, Form, is_inexact
 from retrograde.frameworks.interface import Callback, Flat, Interface, Outputs
-from retrograde.frameworks.script import Buffer
+from retrograde.frameworks.script import BorrowedArray
 from retrograde.frameworks.steps import Steps
 from retrograde.runtime.arrays.foreign import dlpack_place
 from retrograde.runtime.arrays.views import dtype_name
@@ -100,10 +100,10 @@ class _Step(NamedTuple):
 
 @functools.lru_cache(256)
 def _steps(step: _Step, kinds: tuple[Any, ...], numbers: tuple[Any, ...], device: int, _exactly: str) -> Steps:
-    return Steps(step.form, step.flat([Buffer(*kind) for kind in kinds]), kinds, numbers, device)
+    return Steps(step.form, step.flat([BorrowedArray(*kind) for kind in kinds]), kinds, numbers, device)
 
 
-def _steps_for(step: _Step, arrays: Sequence[Buffer], device: int, stream: int) -> Steps:
+def _steps_for(step: _Step, arrays: Sequence[BorrowedArray], device: int, stream: int) -> Steps:
     numbers = tuple(arrays[index].item(stream) for index in step.form.scalars)
     return _steps(step, tuple((a.shape, a.dtype, a.device) for a in arrays), numbers, device, repr(numbers))
 
@@ -123,12 +123,14 @@ def _vary_alike(arrays: Sequence[Any], models: Sequence[Any]) -> list[Any]:
     return [jax.lax.pcast(a, names, to="varying") if names else a for a, names in zip(arrays, lacking, strict=True)]
 
 
-def _buffer(buffer: Any) -> Buffer:
-    return Buffer(buffer.shape, dtype_name(buffer.dtype), *dlpack_place(buffer.__dlpack__()))
+def _buffer(buffer: Any) -> BorrowedArray:
+    return BorrowedArray(buffer.shape, dtype_name(buffer.dtype), *dlpack_place(buffer.__dlpack__()))
 
 
 def _call_back(
-    run: Callable[[list[Buffer], list[Buffer], int], None], kinds: Sequence[tuple[Any, str]], arrays: Sequence[Any]
+    run: Callable[[list[BorrowedArray], list[BorrowedArray], int], None],
+    kinds: Sequence[tuple[Any, str]],
+    arrays: Sequence[Any],
 ) -> list[Any]:
     """Results of these shapes and dtypes, which `run` fills from the arrays, on a stream."""
 
@@ -153,7 +155,7 @@ def _call_back(
 
 @functools.partial(jax.jit, static_argnums=0)
 def _forward(step: _Step, *arrays: Any) -> list[Any]:
-    def run(inputs: list[Buffer], results: list[Buffer], stream: int) -> None:
+    def run(inputs: list[BorrowedArray], results: list[BorrowedArray], stream: int) -> None:
         steps = _steps_for(step, inputs, results[0].device, stream)
         steps.forward([buffer.address for buffer in (*inputs, *results)], stream, results[0])
 
@@ -164,7 +166,7 @@ def _forward(step: _Step, *arrays: Any) -> list[Any]:
 def _pullback(step: _Step, arrays: Sequence[Any], seeds: dict[int, Any], needed: dict[int, None]) -> dict[int, Any]:
     form, count = step.form, len(arrays)
 
-    def run(inputs: list[Buffer], results: list[Buffer], stream: int) -> None:
+    def run(inputs: list[BorrowedArray], results: list[BorrowedArray], stream: int) -> None:
         script = _steps_for(step, inputs[:count], results[0].device, stream).backward(seeded, list(needed))
         script.run([buffer.address for buffer in (*inputs, *results)], stream, results[0])
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from retrograde.dispatch.arguments import Call
+from retrograde.dispatch.arguments import Arguments
 from retrograde.ir.numbers import Number
 from retrograde.runtime.arrays.views import ITEM_SIZES, Array, Shape, dense_strides
 from retrograde.runtime.device import Triple, get_device
@@ -14,7 +14,7 @@ from retrograde.runtime.executor import Executable
 _SPAN = 1 << 50  # between the made-up addresses of two buffers, so that none is a real address
 
 
-class Buffer(Array):
+class BorrowedArray(Array):
     """Contiguous memory that someone else owns, or a stand-in for it, which may know its one `value`."""
 
     __slots__ = ("_shape", "value")
@@ -49,11 +49,11 @@ class Script:
         self._fills: list[tuple[int, int, int | None, int]] = []
         self._executable: Executable | None = None
 
-    def buffer(self, shape: Sequence[int], dtype: str, device: int | None = None) -> Buffer:
+    def buffer(self, shape: Sequence[int], dtype: str, device: int | None = None) -> BorrowedArray:
         self._count += 1
-        return Buffer(shape, dtype, self.device if device is None else device, self._count * _SPAN)
+        return BorrowedArray(shape, dtype, self.device if device is None else device, self._count * _SPAN)
 
-    def scratch(self, shape: Sequence[int], dtype: str) -> Buffer:
+    def scratch(self, shape: Sequence[int], dtype: str) -> BorrowedArray:
         buffer = self.buffer(shape, dtype)
         self._scratch.append(buffer.nbytes or 1)
         return buffer
@@ -64,7 +64,7 @@ class Script:
             origin = None if source is None else source.address // _SPAN - 1
             self._fills.append((target.address // _SPAN - 1, offset, origin, nbytes))
 
-    def launch(self, executable: Executable, shape: tuple[Triple, Triple, int], call: Call) -> None:
+    def launch(self, executable: Executable, shape: tuple[Triple, Triple, int], call: Arguments) -> None:
         self._executable, self._shape, self._values, self._sizes = executable, shape, call.values, call.sizes
         self._patches = [(at, *divmod(int(call.values[at]) - _SPAN, _SPAN)) for at, n in enumerate(call.sizes) if n]
 

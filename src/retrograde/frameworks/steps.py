@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from retrograde.dispatch.arguments import Call
+from retrograde.dispatch.arguments import Arguments
 from retrograde.dispatch.instances import Instance
 from retrograde.dispatch.launching import launch_shape
 from retrograde.frameworks.execution import Form, is_inexact
 from retrograde.frameworks.interface import Flat
-from retrograde.frameworks.script import Buffer, Script
+from retrograde.frameworks.script import BorrowedArray, Script
 from retrograde.runtime.arrays.views import Array
 from retrograde.runtime.device import Triple
 
@@ -33,17 +33,17 @@ class Steps:
         script, arrays = self._begin()
         self._bind(arrays, self._results(script))
 
-    def _begin(self) -> tuple[Script, list[Buffer]]:
+    def _begin(self) -> tuple[Script, list[BorrowedArray]]:
         script = Script(self._device)
         arrays = [script.buffer(*kind) for kind in self._kinds]
         for index, number in zip(self.form.scalars, self._numbers, strict=False):
             arrays[index].value = number
         return script, arrays
 
-    def _results(self, script: Script) -> list[Buffer]:
+    def _results(self, script: Script) -> list[BorrowedArray]:
         return [script.buffer(shape, dtype) for shape, dtype in zip(self.shapes, self.form.dtypes, strict=True)]
 
-    def _bind(self, arrays: Sequence[Buffer], results: Sequence[Buffer]) -> tuple[Shapes, Call]:
+    def _bind(self, arrays: Sequence[BorrowedArray], results: Sequence[BorrowedArray]) -> tuple[Shapes, Arguments]:
         form = self.form
         arguments, (grid, block, (shared,)) = form.arguments(self._flat, arrays, lambda *_: None)
         for at, result in zip(form.results, results, strict=False):
@@ -88,7 +88,7 @@ class Steps:
         given = {index: script.buffer(self.shapes[index], form.dtypes[index]) for index in seeded}
         targets = {index: script.buffer(arrays[index].shape, form.gradient_dtypes[index]) for index in needed}
 
-        def as_it_started(index: int) -> Buffer:
+        def as_it_started(index: int) -> BorrowedArray:
             source = form.sources[index]
             if source is not None:
                 return arrays[source]
@@ -101,7 +101,7 @@ class Steps:
         shapes, call = self._bind(arrays, [*outputs, given[len(outputs)]] if form.variables else outputs)
         seeds = {place: given[at] for at, place in enumerate(form.positions) if at in given and given[at].nbytes}
         runs = instance and 0 not in shapes[0] and not usage.written.isdisjoint(seeds)
-        adjoints: dict[int, Buffer] = {}
+        adjoints: dict[int, BorrowedArray] = {}
         for index, target in targets.items():
             place = form.places[index]
             assert place is not None
@@ -119,9 +119,9 @@ def _differentiate(
     script: Script,
     instance: Instance,
     shapes: Shapes,
-    call: Call,
-    adjoints: dict[int, Buffer],
-    seeds: dict[int, Buffer],
+    call: Arguments,
+    adjoints: dict[int, BorrowedArray],
+    seeds: dict[int, BorrowedArray],
 ) -> None:
     """Use `pullback`'s convention if it serves, and otherwise `execute_kernel`'s.
 

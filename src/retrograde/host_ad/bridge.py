@@ -20,7 +20,7 @@ _FLAGS = ("-fexceptions", "-frtti", "-Wno-frame-larger-than")
 Serve = ctypes.CFUNCTYPE(None, c_int, c_uint64, c_uint64, c_uint64, c_uint64)
 
 
-class Input(ctypes.Structure):
+class BridgeInput(ctypes.Structure):
     _fields_ = (
         *(("name", c_char_p), ("value", c_uint64), ("size", c_int64), ("adjoint", c_uint64), ("gradient", c_double)),
         *((flag, c_bool) for flag in ("is_pointer", "named", "read_only", "may_free")),
@@ -28,7 +28,7 @@ class Input(ctypes.Structure):
     )
 
 
-class Operand(ctypes.Structure):
+class BridgeOperand(ctypes.Structure):
     _fields_ = (("value", c_uint64), ("id", c_uint), ("reach", c_int64 * 2))
 
 
@@ -40,7 +40,7 @@ class Argument(ctypes.Structure):
     )
 
 
-class Options(ctypes.Structure):
+class BridgeOptions(ctypes.Structure):
     _fields_ = (("limit", c_int64), ("available", c_int64), ("processors", c_int))
 
 

@@ -16,7 +16,7 @@ def floats_among(scalars: Iterable[Scalar]) -> int:
     return sum(FLOATS.get(scalar, 0) for scalar in set(scalars))
 
 
-class Site(NamedTuple):
+class FailureSite(NamedTuple):
     """A line at which a run may fail. `cause` is given where the run cannot know it."""
 
     span: Span | None
@@ -28,9 +28,9 @@ class HostCode(NamedTuple):
     """`text` defines `record`, an `rg::host::Function`, and belongs in a namespace of its own within `rg::host`."""
 
     text: str
-    sites: tuple[Site, ...]
+    sites: tuple[FailureSite, ...]
     device_arguments: frozenset[int]  # the positions of the pointers that it is seen to use as the device's
     allocates_on_device: bool
     linked: tuple[
-        tuple[str, Site], ...
+        tuple[str, FailureSite], ...
     ]  # the symbols of the functions compiled elsewhere; each site has a name as its cause

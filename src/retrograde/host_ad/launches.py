@@ -9,7 +9,7 @@ from collections import defaultdict, deque
 from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakKeyDictionary
 
-from retrograde.dispatch.functions import Function
+from retrograde.dispatch.functions import Instantiation
 from retrograde.dispatch.launching import launch_shape
 from retrograde.dispatch.untyped import Typed
 from retrograde.dispatch.variants import Variants
@@ -37,13 +37,13 @@ _WITHOUT_EXTENTS = frozenset({"ownership", "registers", "warp sums", "checkpoint
 Plan = tuple[Executable, tuple[int, ...]] | Error
 
 # Lowering a host function lowers all its kernels. What one kernel leaves over waits here for the others.
-_spare_kernels: WeakKeyDictionary[Function, defaultdict[int, deque[Entry]]] = WeakKeyDictionary()
+_spare_kernels: WeakKeyDictionary[Instantiation, defaultdict[int, deque[Entry]]] = WeakKeyDictionary()
 
 
-class LaunchedKernel(Function):
+class LaunchedKernel(Instantiation):
     """The kernel with this number among those of a host function."""
 
-    def __init__(self, host: Function, number: int) -> None:
+    def __init__(self, host: Instantiation, number: int) -> None:
         self.host, self.number = host, number
         super().__init__(host.library, host.name, ("kernel", number))
 
@@ -66,7 +66,7 @@ def _find_widened(entry: Entry) -> tuple[int, ...]:
 
 
 class Launcher:
-    def __init__(self, function: Function, options: Request, limit: int) -> None:
+    def __init__(self, function: Instantiation, options: Request, limit: int) -> None:
         self.function, self.limit = function, limit
         self.options = options._replace(widened=function.cached(("widened",), _find_widened))
         signature = function.signature

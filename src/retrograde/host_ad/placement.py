@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from retrograde.dispatch.arguments import Call
-from retrograde.dispatch.functions import Function
+from retrograde.dispatch.arguments import Arguments
+from retrograde.dispatch.functions import Instantiation
 from retrograde.errors import ArgumentError, Error
 from retrograde.host_ad.bridge import FAR
 from retrograde.host_ad.code import HostCode
@@ -15,7 +15,7 @@ from retrograde.runtime.cuda.backend import CudaDevice
 from retrograde.runtime.device import CPU, Device, device_name
 
 
-class MixedCall(Call):
+class MixedCall(Arguments):
     """Takes arrays in host memory beside those on one GPU. `device` and `like` are that GPU's."""
 
     __slots__ = ()
@@ -28,7 +28,7 @@ class MixedCall(Call):
         self.add(array.address, size, array)
 
 
-def choose_device(call: Call, code: HostCode, asked: object) -> int:
+def choose_device(call: Arguments, code: HostCode, asked: object) -> int:
     if asked is not None:
         match = re.fullmatch(r"cpu|cuda(?::(\d{1,3}))?", str(asked))
         if not match:
@@ -51,6 +51,6 @@ def available_memory(device: Device) -> int:
     return int(device.call("cuMemGetInfo")) if isinstance(device, CudaDevice) else FAR
 
 
-def require_no_device(function: Function, device: object) -> None:
+def require_no_device(function: Instantiation, device: object) -> None:
     if device is not None:
         raise ArgumentError(f"{function.name} launches no kernel, so it takes no device: it runs where its arrays are")

@@ -12,7 +12,7 @@ from retrograde.compiler.codegen.statements import Statements
 from retrograde.compiler.passes.breaks import restore_breaks
 from retrograde.compiler.passes.normalise import inlined
 from retrograde.errors import SourceError
-from retrograde.host_ad.code import HostCode, Site
+from retrograde.host_ad.code import FailureSite, HostCode
 from retrograde.host_ad.kernels import describe_kernel
 from retrograde.host_ad.taping import PASSIVE, Enter, Leave, LeaveUnknown, Obstruct, TapedLaunch, tape
 from retrograde.ir.builder import rebuild
@@ -40,8 +40,8 @@ def print_host(entry: HostEntry, integers: Sequence[Container[int]] = ()) -> Hos
     body.yields += [ids.get(value, PASSIVE) for value in body.yields]
     restore_breaks(body)
 
-    def printed(names: Names) -> _Printer:
-        out = _Printer(body, names)
+    def printed(names: Names) -> _FunctionPrinter:
+        out = _FunctionPrinter(body, names)
         for at, param in enumerate(body.params):
             for value, text in (
                 (param, f"read<{param.type.cuda}>(&arguments[{at}].value)"),
@@ -65,7 +65,7 @@ def print_host(entry: HostEntry, integers: Sequence[Container[int]] = ()) -> Hos
     positions = frozenset(at for at, param in enumerate(body.params) if param in on_device)
     externals = {op.symbol: op for op in reversed(body.find(External))}
     text = "\n".join([*map(_declaration, externals.values()), *kernels, _HEAD, *out.lines, "}\n"])
-    linked = tuple((symbol, Site(op.span, op.name, op.advice)) for symbol, op in externals.items())
+    linked = tuple((symbol, FailureSite(op.span, op.name, op.advice)) for symbol, op in externals.items())
     return HostCode(text, tuple(out.places), positions, allocates, linked)
 
 
@@ -99,10 +99,10 @@ def _drop_notes(body: Region) -> None:
     substitute(body, zeros)
 
 
-class _Printer(Statements):
+class _FunctionPrinter(Statements):
     def __init__(self, body: Region, names: Names) -> None:
         super().__init__(body, names)
-        self.places: dict[Site, int] = {}
+        self.places: dict[FailureSite, int] = {}
 
     def line(self, text: str) -> None:
         """Kernels have no pointers as values, so `Statements` puts the `const` before any type."""
@@ -117,9 +117,9 @@ class _Printer(Statements):
         self.define(table, f'run.table("{text}", {len(data)})')
 
     def at(self, op: Op) -> None:
-        site = Site(op.span)
+        site = FailureSite(op.span)
         if isinstance(op, Obstruct | LeaveUnknown):
-            site = Site(op.span, op.cause, op.advice or (op.span.advice if op.span else ""))
+            site = FailureSite(op.span, op.cause, op.advice or (op.span.advice if op.span else ""))
         self.line(f"run.site = {self.places.setdefault(site, len(self.places))};")
 
     def opaque(self, op: Opaque) -> None:

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from retrograde.dispatch.adjoints import Companion, find_slots, pick, returns_floats
-from retrograde.dispatch.arguments import Call
-from retrograde.dispatch.functions import Function
+from retrograde.dispatch.arguments import Arguments
+from retrograde.dispatch.functions import Instantiation
 from retrograde.dispatch.objects import decode
 from retrograde.errors import ArgumentError, Error, SourceError
 from retrograde.host_ad import bridge
 from retrograde.host_ad.backend import Backend
-from retrograde.host_ad.code import HostCode, Site, floats_among
+from retrograde.host_ad.code import FailureSite, HostCode, floats_among
 from retrograde.host_ad.launches import LaunchedKernel, Launcher
 from retrograde.host_ad.placement import MixedCall, available_memory, choose_device
 from retrograde.ir.numbers import convert, from_bytes, to_bytes
@@ -32,7 +32,7 @@ class Cost(NamedTuple):
     repeated_steps: int  # launches and copies that were run again from a checkpoint
 
 
-def host_code(function: Function) -> HostCode:
+def host_code(function: Instantiation) -> HostCode:
     def build(entry: Any) -> HostCode:
         from retrograde.host_ad.printing import print_host
 
@@ -44,7 +44,7 @@ def host_code(function: Function) -> HostCode:
 class HostProgram:
     """With no `names` at all, it only runs the function."""
 
-    def __init__(self, function: Function, names: frozenset[str] | None, options: Request, limit: int) -> None:
+    def __init__(self, function: Instantiation, names: frozenset[str] | None, options: Request, limit: int) -> None:
         self.function, self.signature = function, function.signature
         self.code = host_code(function)
         bridge.require_linked(self.code)
@@ -76,14 +76,14 @@ class HostProgram:
         adjoint_at = self.bind_adjoints(call, adjoints)
         index, stream = choose_device(call, self.code, device), call.stream
         self.require_same_code(index)
-        inputs = (bridge.Input * len(self.labels))(
+        inputs = (bridge.BridgeInput * len(self.labels))(
             *(self.input(call, at, adjoint_at, index) for at in range(len(self.leaves)))
         )
         settings = self.function.settings()
         for at, (variable, setting) in enumerate(
             zip(self.signature.variables, settings, strict=True), len(self.leaves)
         ):
-            inputs[at] = bridge.Input(
+            inputs[at] = bridge.BridgeInput(
                 variable.name.encode(), setting.address(CPU if variable.on_host else index, stream), len(setting.data)
             )
             inputs[at].is_pointer, inputs[at].space = True, bridge.HOST if variable.on_host else bridge.DEVICE
@@ -107,7 +107,7 @@ class HostProgram:
                 raise self.function.read_for_another_gpu(device)
             self.suited.add(device)
 
-    def bind_adjoints(self, call: Call, adjoints: Sequence[Any]) -> dict[int, int]:
+    def bind_adjoints(self, call: Arguments, adjoints: Sequence[Any]) -> dict[int, int]:
         """Where among the call's values each argument's adjoint is."""
         found: dict[int, int] = {}
         for slot in self.slots:
@@ -126,7 +126,7 @@ class HostProgram:
             self.require_apart(call, at, found)
         return found
 
-    def require_apart(self, call: Call, at: int, adjoint_at: dict[int, int]) -> None:
+    def require_apart(self, call: Arguments, at: int, adjoint_at: dict[int, int]) -> None:
         """Arrays that overlap are one to the run, which checks that their adjoints overlap likewise."""
 
         def overlap(*pair: int) -> bool:
@@ -140,11 +140,11 @@ class HostProgram:
             if overlap(adjoint_at[at], other):
                 raise ArgumentError(f"the adjoint of '{self.labels[at]}' overlaps {label}: give it memory of its own")
 
-    def input(self, call: Call, at: int, adjoint_at: dict[int, int], device: int) -> bridge.Input:
+    def input(self, call: Arguments, at: int, adjoint_at: dict[int, int], device: int) -> bridge.BridgeInput:
         type, value, array, name = self.leaves[at].type, call.values[at], call.arrays[at], self.labels[at].encode()
         if isinstance(type, Scalar):
-            return bridge.Input(name, int.from_bytes(to_bytes(value, type), "little"), named=at in adjoint_at)
-        given = bridge.Input(name, value, call.sizes[at], is_pointer=True, named=at in adjoint_at)
+            return bridge.BridgeInput(name, int.from_bytes(to_bytes(value, type), "little"), named=at in adjoint_at)
+        given = bridge.BridgeInput(name, value, call.sizes[at], is_pointer=True, named=at in adjoint_at)
         if array and value:
             given.adjoint = call.values[adjoint_at[at]] if at in adjoint_at else 0
             given.read_only = not array.writable
@@ -153,11 +153,11 @@ class HostProgram:
             _describe_elements(given, held if held and held.is_float else type.pointee or held)
         return given
 
-    def execute(self, inputs: ctypes.Array[bridge.Input], backend: Backend) -> Any:
+    def execute(self, inputs: ctypes.Array[bridge.BridgeInput], backend: Backend) -> Any:
         result = self.signature.result
         parts = list(leaves(result)) if result else []
-        results, outcome = (bridge.Operand * len(parts))(), bridge.Outcome()
-        options = bridge.Options(self.limit, available_memory(backend.device), backend.device.processors)
+        results, outcome = (bridge.BridgeOperand * len(parts))(), bridge.Outcome()
+        options = bridge.BridgeOptions(self.limit, available_memory(backend.device), backend.device.processors)
         try:
             succeeded = bridge.runner()(
                 *(self.address, bridge.Serve(backend.serve), ctypes.byref(backend.answer)),
@@ -175,7 +175,7 @@ class HostProgram:
         return decode(result, bytes(data)) if result else None
 
     def explain(self, failure: BaseException | None, outcome: bridge.Outcome) -> BaseException:
-        site = self.code.sites[outcome.site] if outcome.site >= 0 else Site(None)
+        site = self.code.sites[outcome.site] if outcome.site >= 0 else FailureSite(None)
         if isinstance(failure, SourceError):
             return failure if failure.span else SourceError(site.span, failure.cause, failure.advice)
         if failure is not None and not (isinstance(failure, Error) and site.span):
@@ -186,12 +186,12 @@ class HostProgram:
         return SourceError(site.span, cause, site.advice) if site.span else Error(cause)
 
 
-def _describe_elements(given: bridge.Input, element: CType | None) -> None:
+def _describe_elements(given: bridge.BridgeInput, element: CType | None) -> None:
     scalars = scalars_in(element)
     given.floats, given.has_integers = floats_among(scalars), not all(scalar.is_float for scalar in scalars)
 
 
-def _add_to(call: Call, place: int, type: Scalar, amount: float) -> None:
+def _add_to(call: Arguments, place: int, type: Scalar, amount: float) -> None:
     array, address = call.arrays[place], int(call.values[place])
     assert array is not None
     device = get_device(array.device)

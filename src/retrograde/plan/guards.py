@@ -33,7 +33,7 @@ Linear = tuple[tuple[int, int, tuple[int, ...]], ...]
 Within = tuple[Linear, int, int]
 
 
-class Guard(NamedTuple):
+class Inequality(NamedTuple):
     at_least_zero: Linear
     provided: tuple[Within, ...]
 
@@ -51,13 +51,13 @@ class Reach(NamedTuple):
 
     element: Linear
     provided: tuple[Within, ...]
-    steps: tuple[Guard | Division, ...]  # outermost first
+    steps: tuple[Inequality | Division, ...]  # outermost first
     loops: tuple[int, ...]
-    whole: bool  # the guards say exactly when it runs
+    whole: bool  # the inequalities say exactly when it runs
     arms: tuple[tuple[int, int], ...]  # the branches around it, and which arm
 
 
-class Question(NamedTuple):
+class Guard(NamedTuple):
     """Whether each element is reached by: one thread ("owned"); one pass of one thread ("in step"); one execution of
     one access ("once"); or exactly that, over all of argument `array` ("covered"). Or whether no
     address wraps round ("plain"), or `symbol` is "true".
@@ -73,9 +73,9 @@ class Question(NamedTuple):
     advisory: bool = False  # the plan is right whatever the answer, which only guides its speed
 
 
-class Conditions(NamedTuple):
+class Guards(NamedTuple):
     symbols: tuple[Symbol, ...] = ()
-    questions: tuple[Question, ...] = ()
+    each: tuple[Guard, ...] = ()
 
     def answer(self, inputs: Sequence[Number], sizes: Sequence[int]) -> tuple[bool, ...]:
         numbers: list[int] = []
@@ -84,32 +84,32 @@ class Conditions(NamedTuple):
                 numbers.append(int(inputs[operands[0]]) if function == "input" else operands[0])
             else:
                 numbers.append(int(evaluate(function, [numbers[at] for at in operands], source, type) or 0))
-        return tuple(_answer(question, numbers, sizes) for question in self.questions)
+        return tuple(_answer(guard, numbers, sizes) for guard in self.each)
 
 
 _Form = dict[int, int]  # coefficients by variable
 
 
-def _answer(question: Question, numbers: list[int], sizes: Sequence[int]) -> bool:
-    if question.kind == "true":
-        return bool(numbers[question.symbol])
+def _answer(guard: Guard, numbers: list[int], sizes: Sequence[int]) -> bool:
+    if guard.kind == "true":
+        return bool(numbers[guard.symbol])
     alike: dict[object, list[_Space]] = {}
-    for reach in question.reaches:
-        space = _Space(reach, numbers, [numbers[at] for at in question.extents], question.per_block)
+    for reach in guard.reaches:
+        space = _Space(reach, numbers, [numbers[at] for at in guard.extents], guard.per_block)
         if not space.known:
             return False
-        if not space.empty and question.kind != "plain":
+        if not space.empty and guard.kind != "plain":
             alike.setdefault((_moving(space.index), tuple(space.divisions)), []).append(space)
     spans = []
     for spaces in alike.values():
-        span = _span(question.kind, spaces)
+        span = _span(guard.kind, spaces)
         if span is None:
             return False
         spans.append(span)
     spans.sort()
-    if question.kind == "covered":
+    if guard.kind == "covered":
         starts = [0, *(high + 1 for _, high in spans)]
-        return starts == [*(low for low, _ in spans), -(-sizes[question.array] // question.element_size)]
+        return starts == [*(low for low, _ in spans), -(-sizes[guard.array] // guard.element_size)]
     return all(high < low for (_, high), (low, _) in itertools.pairwise(spans))
 
 
@@ -118,7 +118,7 @@ def _moving(form: _Form) -> frozenset[tuple[int, int]]:
 
 
 class _Space:
-    """The variables under one access, with their ranges and guards, for one launch."""
+    """The variables under one access, with their ranges and inequalities, for one launch."""
 
     def __init__(self, reach: Reach, numbers: list[int], extents: list[int], per_block: bool) -> None:
         self.numbers, self.arms, self.whole, self.known = numbers, reach.arms, reach.whole, True
@@ -126,13 +126,13 @@ class _Space:
         self.ranges |= dict.fromkeys(reach.loops, (0, _UNBOUNDED))
         self.threads = set(range(3 if per_block else 0, 6))
         self.fixed = {at for at, extent in enumerate(extents) if extent == 1}
-        self.guards: list[_Form] = []
+        self.inequalities: list[_Form] = []
         self.divisions: list[tuple[int, int, frozenset[tuple[int, int]], int, int]] = []
         for step in reach.steps:
             if isinstance(step, Division):
                 self.divide(step)
             elif all(variable in self.ranges for variable, _, _ in step.at_least_zero if variable != ONE):
-                self.guard(step)
+                self.assume(step)
             else:
                 self.whole = False
         self.index = self.form(reach.element)
@@ -160,16 +160,16 @@ class _Space:
                 return False
         return True
 
-    def guard(self, guard: Guard) -> None:
-        if self.holds(guard.provided):
-            self.guards.append(self.form(guard.at_least_zero))
-            self.tighten(self.guards[-1])
+    def assume(self, inequality: Inequality) -> None:
+        if self.holds(inequality.provided):
+            self.inequalities.append(self.form(inequality.at_least_zero))
+            self.tighten(self.inequalities[-1])
         else:
             self.whole = False
 
-    def tighten(self, guard: _Form) -> None:
-        slack = self.interval(guard)[1]
-        for variable, factor in _moving(guard):
+    def tighten(self, inequality: _Form) -> None:
+        slack = self.interval(inequality)[1]
+        for variable, factor in _moving(inequality):
             low, high = self.ranges[variable]
             reach = slack // abs(factor)
             self.ranges[variable] = (max(low, high - reach), high) if factor > 0 else (low, min(high, low + reach))
@@ -191,9 +191,9 @@ class _Space:
         digits = [(abs(factor), self.ranges[v][1] - self.ranges[v][0], True) for v, factor in unit.items()]
         if not all(_multiple(form, unit) is not None for form in (self.index, *forms)) or not _distinct(digits):
             return False
-        kept = [guard for guard in self.guards if _multiple(guard, unit) is not None]
-        self.whole &= _dense(digits) and all(self.interval(g)[0] >= 0 for g in self.guards if g not in kept)
-        self.guards = kept
+        kept = [inequality for inequality in self.inequalities if _multiple(inequality, unit) is not None]
+        self.whole &= _dense(digits) and all(self.interval(g)[0] >= 0 for g in self.inequalities if g not in kept)
+        self.inequalities = kept
         for form in (self.index, *forms, *kept):
             form[into] = _multiple(form, unit) or 0
             for variable in unit:
@@ -206,11 +206,11 @@ class _Space:
         return True
 
     def settle(self) -> None:
-        """Guards on one variable become its range."""
-        for guard in self.guards:
-            if len(_moving(guard)) == 1:
-                self.tighten(guard)
-        self.guards = [guard for guard in self.guards if self.interval(guard)[0] < 0]
+        """Inequalities on one variable become its range."""
+        for inequality in self.inequalities:
+            if len(_moving(inequality)) == 1:
+                self.tighten(inequality)
+        self.inequalities = [inequality for inequality in self.inequalities if self.interval(inequality)[0] < 0]
 
     def untangle(self) -> bool:
         """Changes variables until they are independent digits. Says whether it could."""
@@ -227,16 +227,16 @@ class _Space:
             first, last = self.ranges[quotient]
             self.ranges[quotient] = (max(first, low // divisor), min(last, high // divisor))
             self.threads |= {quotient, remainder} if merged in self.threads else set()
-            for form in (self.index, *dividends[at + 1 :], *self.guards):
+            for form in (self.index, *dividends[at + 1 :], *self.inequalities):
                 factor = form.pop(merged, 0)
                 for variable, scale in ((quotient, divisor), (remainder, 1), (ONE, -dividend[ONE])):
                     form[variable] = form.get(variable, 0) + factor * scale
             self.settle()
-        while self.guards:
-            guard = min(self.guards, key=lambda form: len(_moving(form)))
+        while self.inequalities:
+            inequality = min(self.inequalities, key=lambda form: len(_moving(form)))
             into = min(ONE - len(self.divisions), *self.ranges) - 1
-            if len(_moving(guard)) < 2 or not self.merge(_moving(guard), into, []):
-                self.guards.remove(guard)
+            if len(_moving(inequality)) < 2 or not self.merge(_moving(inequality), into, []):
+                self.inequalities.remove(inequality)
                 self.whole = False
         return True
 
@@ -280,12 +280,14 @@ def _span(kind: str, spaces: list[_Space]) -> tuple[int, int] | None:
                 return None
             rivals.append(space)
 
-    # Judge them as one, under what all their guards agree on.
+    # Judge them as one, under what all their inequalities agree on.
     joint, *others = spaces
     for other in others:
-        weakest = {_moving(guard): guard[ONE] for guard in other.guards}
-        joint.whole &= other.whole and joint.guards == other.guards and joint.ranges == other.ranges
-        joint.guards = [g | {ONE: max(g[ONE], weakest[_moving(g)])} for g in joint.guards if _moving(g) in weakest]
+        weakest = {_moving(inequality): inequality[ONE] for inequality in other.inequalities}
+        joint.whole &= other.whole and joint.inequalities == other.inequalities and joint.ranges == other.ranges
+        joint.inequalities = [
+            g | {ONE: max(g[ONE], weakest[_moving(g)])} for g in joint.inequalities if _moving(g) in weakest
+        ]
         for variable, (low, high) in other.ranges.items():
             first, last = joint.ranges.get(variable, (low, high))
             joint.ranges[variable] = (min(first, low), max(last, high))

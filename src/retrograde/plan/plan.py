@@ -27,7 +27,7 @@ class KernelCode(NamedTuple):
     gpu_only: Span | None = None  # the first piece of inline PTX
 
 
-class Program(NamedTuple):
+class Plan(NamedTuple):
     """A plan, printed. `host` is Python text that defines `run(host, grid, block, shared_mem, values, sizes)`.
 
     `grid` and `block` are triples. `values` has a number or an address for each argument, and `sizes` the bytes

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from retrograde.plan.guards import Conditions
-from retrograde.plan.plan import Program
+from retrograde.plan.guards import Guards
+from retrograde.plan.plan import Plan
 
 OPTIMISATIONS = frozenset(
     {
@@ -65,9 +65,9 @@ class Usage(NamedTuple):
 
 
 class Variant(NamedTuple):
-    """A program, good for each launch in which `conditions` have these `answers`."""
+    """A program, good for each launch in which `guards` have these `answers`."""
 
-    conditions: Conditions
+    guards: Guards
     answers: tuple[bool, ...]
-    program: Program
+    program: Plan
     notes: tuple[str, ...]  # what was decided, and why

@@ -1,4 +1,4 @@
-"""Running a `Program`: its host text does all its work through a `Host`."""
+"""Running a `Plan`: its host text does all its work through a `Host`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from retrograde.ir.numbers import Number, from_bytes
-from retrograde.plan.plan import Program
+from retrograde.plan.plan import Plan
 from retrograde.runtime.arrays.views import SCALARS, Array
 from retrograde.runtime.device import Allocation, CompiledKernel, Device, Triple, get_device
 
@@ -18,7 +18,7 @@ _CLEAR, _COPY = -1, -2  # steps that are not kernels
 class Executable:
     """A program on one device. Each kernel is compiled when a run first needs it."""
 
-    def __init__(self, program: Program, device: int) -> None:
+    def __init__(self, program: Plan, device: int) -> None:
         self.program, self.device = program, get_device(device)
         self.kernels: dict[int, CompiledKernel] = {}
         self._host = CheckingHost if any(code.sites is not None for code in program.kernels) else Host

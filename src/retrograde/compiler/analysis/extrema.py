@@ -45,7 +45,7 @@ def _unsigned(sides: list[Value]) -> list[Value]:
     return [uncast(operands[0]) for operands in inner if operands] if all(inner) else sides
 
 
-class _Finder:
+class _ExtremumFinder:
     def __init__(self, body: Region, provenance: Provenance) -> None:
         self.provenance = provenance
         self.users: dict[Value, list[Op]] = defaultdict(list)
@@ -122,7 +122,7 @@ class _Finder:
 
 
 def find_extrema(body: Region, provenance: Provenance) -> list[Extremum]:
-    finder, found = _Finder(body, provenance), []
+    finder, found = _ExtremumFinder(body, provenance), []
     for op in body.find(Apply):
         if provenance.in_custom(op):
             continue

@@ -1,4 +1,4 @@
-"""Asks which threads reach which elements, as questions that a launch's numbers answer."""
+"""Asks which threads reach which elements, as guards that a launch's numbers answer."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from retrograde.ir.launch import Launch
 from retrograde.ir.numbers import Number, can_evaluate
 from retrograde.ir.ops import Access, Apply, If, Loop, applied
 from retrograde.ir.types import BOOL
-from retrograde.plan.guards import ONE, Conditions, Division, Guard, Linear, Question, Reach, Symbol, Within
+from retrograde.plan.guards import ONE, Division, Guard, Guards, Inequality, Linear, Reach, Symbol, Within
 
 _MOST_ACCESSES = 512  # to one array; past this the answer is not worth a launch's time
 
@@ -38,7 +38,7 @@ def _is_exact(value: Value) -> bool:
 
 
 class Oracle:
-    """Answers questions from one launch's numbers, and records them: a plan holds wherever the answers are the same.
+    """Answers guards from one launch's numbers, and records them: a plan holds wherever the answers are the same.
 
     With no numbers it says no to everything, which gives the plan that holds for any launch.
     """
@@ -48,22 +48,22 @@ class Oracle:
         self.uniform = Symbols(params)
         self.symbols: dict[Value, int] = {}
         self.definitions: list[Symbol] = []
-        self.answers: dict[Question, bool] = {}
+        self.answers: dict[Guard, bool] = {}
 
     @property
-    def conditions(self) -> Conditions:
-        return Conditions(tuple(self.definitions), tuple(self.answers))
+    def guards(self) -> Guards:
+        return Guards(tuple(self.definitions), tuple(self.answers))
 
-    def ask(self, question: Question) -> bool:
-        if self.inputs is not None and question not in self.answers:
-            alone = Conditions(tuple(self.definitions), (question,))
-            self.answers[question] = alone.answer(self.inputs, self.sizes)[0]
-        return self.answers.get(question, False)
+    def ask(self, guard: Guard) -> bool:
+        if self.inputs is not None and guard not in self.answers:
+            alone = Guards(tuple(self.definitions), (guard,))
+            self.answers[guard] = alone.answer(self.inputs, self.sizes)[0]
+        return self.answers.get(guard, False)
 
     def holds(self, condition: Value) -> bool:
         if isinstance(condition, Const):
             return bool(condition.value)
-        return condition in self.uniform and self.ask(Question("true", symbol=self.symbol(condition)))
+        return condition in self.uniform and self.ask(Guard("true", symbol=self.symbol(condition)))
 
     def at_most(self, value: Value, limit: int) -> bool:
         return self.holds(Builder().apply("le", value, limit))
@@ -96,10 +96,10 @@ class Ownership:
         self.variables = {index: at for at, index in enumerate([*launch.block_index, *launch.thread_index])}
         self.divisions: dict[tuple[Linear, Linear], int] = {}
         self.reaches: dict[Access, Reach | None] = {}
-        self.steps: dict[Guard | Division, None] = {}  # of the access in hand
+        self.steps: dict[Inequality | Division, None] = {}  # of the access in hand
 
     def holds(self, kind: Literal["owned", "in step", "once", "covered", "plain"], accesses: Sequence[Access]) -> bool:
-        """See `Question`. The accesses are of one type, to one buffer."""
+        """See `Guard`. The accesses are of one type, to one buffer."""
         if not accesses:
             return kind != "covered"
         first = accesses[0]
@@ -111,8 +111,8 @@ class Ownership:
         array = self.launch.arguments.index(getattr(first.buffer, "primal", first.buffer)) if kind == "covered" else 0
         extents = tuple(map(self.oracle.symbol, (*self.launch.grid, *self.launch.block)))
         size = getattr(first.buffer, "stored_as", first.type).size
-        question = Question(kind, reaches, extents, first.buffer.space is Space.SHARED, array, size)
-        return len(reaches) == len(accesses) and self.oracle.ask(question)
+        guard = Guard(kind, reaches, extents, first.buffer.space is Space.SHARED, array, size)
+        return len(reaches) == len(accesses) and self.oracle.ask(guard)
 
     def reach(self, op: Access) -> Reach | None:
         if op not in self.reaches:
@@ -134,11 +134,11 @@ class Ownership:
                 self.reaches[op] = None
         return self.reaches[op]
 
-    def guard(self, at_least_zero: Polynomial, *values: Value) -> bool:
+    def assume(self, at_least_zero: Polynomial, *values: Value) -> bool:
         claims = [claim for value in values for claim in self.polynomials.conditions(value)]
         before = dict(self.steps)
         try:
-            self.steps[Guard(self.linear(at_least_zero), self.within(claims))] = None
+            self.steps[Inequality(self.linear(at_least_zero), self.within(claims))] = None
         except _NotAffineError:
             self.steps = before
             return False
@@ -149,11 +149,11 @@ class Ownership:
         operands = applied((applied(loop.count, "cast") or [loop.count])[0], "trips")
         if operands and loop.count not in self.uniform:
             start, stop, step = operands
-            return self.guard(of(stop) - of(start) - counter * of(step) - 1, *operands)
-        return self.guard(of(loop.count) - counter - 1, loop.count)
+            return self.assume(of(stop) - of(start) - counter * of(step) - 1, *operands)
+        return self.assume(of(loop.count) - counter - 1, loop.count)
 
     def condition(self, condition: Value, holds: bool) -> bool:
-        """Adds the guards that follow. Says whether they are all that the condition means."""
+        """Adds the inequalities that follow. Says whether they are all that the condition means."""
         facts = implied(condition, holds)
         whole = len(facts) < MOST_IMPLIED
         for value, truth in facts.items():
@@ -161,10 +161,10 @@ class Ownership:
             if applied(value, "not", "and" if truth else "or"):
                 continue
             if value in self.uniform:
-                whole &= self.guard(Polynomial.of(value) - 1 if truth else Polynomial.of(value) * -1)
+                whole &= self.assume(Polynomial.of(value) - 1 if truth else Polynomial.of(value) * -1)
             elif isinstance(op, Apply) and op.function in ("lt", "le", "eq", "ne") and op.operands[0].type.is_integer:
                 gap = self.polynomials.of(op.operands[1]) - self.polynomials.of(op.operands[0])
-                guards = {
+                inequalities = {
                     ("lt", True): [gap - 1],
                     ("le", True): [gap],
                     ("lt", False): [gap * -1],
@@ -172,7 +172,7 @@ class Ownership:
                     ("eq", True): [gap, gap * -1],
                     ("ne", False): [gap, gap * -1],
                 }.get((op.function, truth), [])
-                whole &= all([self.guard(guard, *op.operands) for guard in guards] or [False])
+                whole &= all([self.assume(each, *op.operands) for each in inequalities] or [False])
             else:
                 whole = False
         return whole

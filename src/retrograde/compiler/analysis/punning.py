@@ -26,7 +26,7 @@ _BELOW = 4  # an address is this many times less likely to lie below the start o
 _NEAR = 16  # bytes within which two accesses start in one array, as a stencil's do
 
 
-class _Address(NamedTuple):
+class _ByteAddress(NamedTuple):
     """Of an access, in bytes."""
 
     fixed: dict[tuple[Value, ...], int]  # the terms that are the same for the whole launch
@@ -64,7 +64,7 @@ def _declared(buffer: Buffer) -> set[Scalar]:
     return {buffer.element} if buffer.space is Space.GLOBAL and buffer.element and buffer.element.is_float else set()
 
 
-def _apart(a: _Address, b: _Address) -> bool:
+def _apart(a: _ByteAddress, b: _ByteAddress) -> bool:
     gap = {atoms: b.fixed.get(atoms, 0) - a.fixed.get(atoms, 0) for atoms in a.fixed | b.fixed}
     distance = gap.pop((), 0)
     stride = math.gcd(*gap.values(), *a.steps, *b.steps)
@@ -76,7 +76,7 @@ def _apart(a: _Address, b: _Address) -> bool:
     return -distance >= b.size and all(step <= 0 for step in growth)
 
 
-def _distance(store: _Address, load: _Address, sample: int, is_own_type: bool) -> int:
+def _distance(store: _ByteAddress, load: _ByteAddress, sample: int, is_own_type: bool) -> int:
     """How far the load starts from the array that the store fills."""
     above = load.samples[sample] - store.samples[sample]
     if -load.size < above < store.size or (is_own_type and abs(above) < _NEAR):
@@ -121,12 +121,12 @@ class _Survey:
             self.numbers[key] = number or 0
         return self.numbers[key]
 
-    def address(self, op: Access) -> _Address:
+    def address(self, op: Access) -> _ByteAddress:
         size, polynomial = op.type.size, self.polynomials.of(op.index) * op.type.size
         fixed = polynomial.where(lambda atoms: all(map(self.is_fixed, atoms)))
         samples = tuple(size * int(self.sample(op.index, each, 0)) for each in _SAMPLE_SIZES)
         descends = size * self.sample(op.index, _SAMPLE_SIZES[-1], 1) < samples[-1]
-        return _Address(fixed.terms, tuple((polynomial - fixed).terms.values()), size, samples, descends)
+        return _ByteAddress(fixed.terms, tuple((polynomial - fixed).terms.values()), size, samples, descends)
 
     def lag(self, store: Access, load: Access) -> int | None:
         """How many operations lie between them; None if the store cannot come first."""
@@ -149,7 +149,7 @@ class _Survey:
             isinstance(load, Load) and load.buffer is store.buffer and load.type is store.type for load in loads
         )
 
-    def meetings(self, addresses: dict[Access, _Address]) -> dict[Access, list[_Meeting]]:
+    def meetings(self, addresses: dict[Access, _ByteAddress]) -> dict[Access, list[_Meeting]]:
         """For each access, the loads that may see it and the stores that it may see."""
         found: dict[Access, list[_Meeting]] = defaultdict(list)
         as_declared = {op for op in addresses if starts_in_its_own_type(op, self.polynomials)}

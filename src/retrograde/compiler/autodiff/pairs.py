@@ -48,7 +48,7 @@ _Tests = tuple[_SamePlace | _SameTag, ...]  # two values are one where all of th
 _Step = tuple[Apply, int]  # an operation and the position of an operand
 
 
-class _Term(NamedTuple):
+class _Product(NamedTuple):
     """A product within a sum. `path` leads from the whole sum to the first factor, and a second follows that."""
 
     negative: bool
@@ -60,7 +60,7 @@ class _Pair(NamedTuple):
     """Terms that cancel where `tests` hold. With no `terms`, that is the whole sum."""
 
     tests: _Tests
-    terms: tuple[_Term, ...] = ()
+    terms: tuple[_Product, ...] = ()
 
 
 def mask_self_differences(launch: Launch) -> bool:
@@ -123,7 +123,7 @@ def _fails(b: Builder, test: _SamePlace | _SameTag, provenance: Provenance, tags
     return _any(b, [apart, *(b.apply("not", condition) if truth else condition for condition, truth in test.made)])
 
 
-def _mask_term(b: Builder, term: _Term, distinct: Value) -> None:
+def _mask_term(b: Builder, term: _Product, distinct: Value) -> None:
     """Partial sums may have other uses, so those on the term's path are copied."""
     masked = [b.apply("only_if", distinct, factor) for factor in term.factors]
     for step in reversed(term.path):
@@ -140,15 +140,15 @@ def _is_sum(op: Op | None) -> bool:
     return isinstance(op, Apply) and op.result.type.is_float and rule_name(op.function) in ("add", "sub", "fma")
 
 
-def _sides(op: Apply, negative: bool = False, path: tuple[_Step, ...] = ()) -> tuple[_Term, _Term]:
+def _sides(op: Apply, negative: bool = False, path: tuple[_Step, ...] = ()) -> tuple[_Product, _Product]:
     name, last = rule_name(op.function), len(op.operands) - 1
     return (
-        _Term(negative, tuple(op.operands[:last]), (*path, (op, 0))),
-        _Term(negative != (name == "sub"), (op.operands[last],), (*path, (op, last))),
+        _Product(negative, tuple(op.operands[:last]), (*path, (op, 0))),
+        _Product(negative != (name == "sub"), (op.operands[last],), (*path, (op, last))),
     )
 
 
-def _terms(term: _Term, masked: Container[Op]) -> Iterator[_Term]:
+def _terms(term: _Product, masked: Container[Op]) -> Iterator[_Product]:
     """Itself, and then the terms that it is a sum of."""
     yield term
     op = term.factors[0].op
@@ -158,7 +158,7 @@ def _terms(term: _Term, masked: Container[Op]) -> Iterator[_Term]:
             yield from _terms(side, masked)
 
 
-def _signed_factors(term: _Term) -> tuple[bool, list[Value]]:
+def _signed_factors(term: _Product) -> tuple[bool, list[Value]]:
     negative, factors, pending = term.negative, list[Value](), list(term.factors)
     for factor in pending:
         op = (factor := uncast(factor)).op
@@ -198,7 +198,7 @@ class _Finder:
 
     # When two values are one
 
-    def cancel(self, terms: Sequence[_Term]) -> _Tests | None:
+    def cancel(self, terms: Sequence[_Product]) -> _Tests | None:
         (sign, first), (other_sign, second) = map(_signed_factors, terms)
         tests = self.match_factors(first, second) if sign != other_sign and len(first) == len(second) else None
         if tests is not None:
@@ -213,7 +213,7 @@ class _Finder:
                 return self.match(moved, self.imagine("neg", [plain], root))
         return None
 
-    def signed_product(self, term: _Term, root: Op) -> tuple[bool, Value]:
+    def signed_product(self, term: _Product, root: Op) -> tuple[bool, Value]:
         negated = [applied(factor, "neg") for factor in term.factors]
         factors = [inner[0] if inner else factor for inner, factor in zip(negated, term.factors, strict=True)]
         negative = (term.negative + sum(map(bool, negated))) % 2 == 1

@@ -37,7 +37,7 @@ from retrograde.ir.types import computed_as
 
 
 @dataclass
-class Setting:
+class Directions:
     """What the reverse transform is told."""
 
     active: Container[Node]
@@ -48,7 +48,9 @@ class Setting:
     warp_uniform: Callable[[Value], bool] = lambda value: False
 
 
-def reverse(forward: Region, setting: Setting, seeds: Sequence[tuple[Value, Value]], wanted: Sequence[Value]) -> Region:
+def reverse(
+    forward: Region, setting: Directions, seeds: Sequence[tuple[Value, Value]], wanted: Sequence[Value]
+) -> Region:
     """The way back from `seeds`, pairs of a value and its adjoint. It yields the adjoints of `wanted`."""
     b = Builder()
     adjoints = Adjoints(b)
@@ -72,7 +74,7 @@ def _alive(adjoint: Adjoint | None) -> bool:
 
 
 class _Reverser:
-    def __init__(self, b: Builder, setting: Setting) -> None:
+    def __init__(self, b: Builder, setting: Directions) -> None:
         self.b, self.setting = b, setting
         self.may_die: set[Value] = set()  # loop parameters whose adjoints are not alive on every pass
 
@@ -214,7 +216,7 @@ class _Reverser:
         stored = {(inner.buffer, inner.type) for inner in forward.find(Access) if inner.writes}
         stored = {contents for contents in stored if contents in setting.active}
         if any(inner in setting.undo for inner in forward.walk()):
-            _Reverser(b, Setting((), undo=setting.undo)).region(forward, Adjoints(b))
+            _Reverser(b, Directions((), undo=setting.undo)).region(forward, Adjoints(b))
 
         if stored or any(incoming):
             seeds = [b.cast(_read(b, a, r), r.type) for a, r in zip(incoming, returned, strict=True)]
@@ -231,7 +233,7 @@ class _Reverser:
                 self.add(adjoints, operand, Adjoint.of(b, b.cast(result, computed_as(result.type)), False))
 
         if overwritten := stored & {(store.buffer, store.type) for store in forward.find(Store) if store.blind}:
-            _Reverser(b, Setting(overwritten, setting.shadows)).region(forward, Adjoints(b))
+            _Reverser(b, Directions(overwritten, setting.shadows)).region(forward, Adjoints(b))
 
     def bind_adjoints(self, backward: Region) -> None:
         """Points a custom derivative at the real shadows. An array that has none reads as zeros and ignores writes."""

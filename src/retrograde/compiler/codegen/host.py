@@ -11,7 +11,7 @@ from retrograde.ir.core import Buffer, Const, Function, Op, Region, Value, free_
 from retrograde.ir.launch import threads_of
 from retrograde.ir.ops import Alloc, Apply, Clear, Copy, Load, Parallel, Require, Resident, SizeOf
 from retrograde.ir.types import BOOL, I64
-from retrograde.plan.plan import Program
+from retrograde.plan.plan import Plan
 
 _PRELUDE = """\
 from retrograde.errors import ArgumentError
@@ -40,14 +40,14 @@ _ANY_TYPE = {
 }
 
 
-def program(plan: Function, *, fast_math: bool, checked: bool = False, written: Iterable[int] = ()) -> Program:
+def program(plan: Function, *, fast_math: bool, checked: bool = False, written: Iterable[int] = ()) -> Plan:
     """`plan` takes the grid, the block, the bytes of shared memory, and then the values."""
     order = plan.body.params[7:]
     launches = [op for op in plan.body.find(Parallel) if op.level == "blocks"]
     params = {blocks: kernel_params(blocks, order) for blocks in launches}
     kernels = tuple(kernel(blocks, params[blocks], fast_math=fast_math, checked=checked) for blocks in launches)
     names = names_for(lambda names: _Host(plan, params, names).text, keyword.kwlist)
-    return Program(kernels, _Host(plan, params, names).text, frozenset(written))
+    return Plan(kernels, _Host(plan, params, names).text, frozenset(written))
 
 
 def _partition(plan: Region) -> tuple[list[Op], list[Op]]:

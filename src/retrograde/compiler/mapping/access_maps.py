@@ -35,7 +35,7 @@ class Split(NamedTuple):
     remainder: Value
 
 
-class Site(NamedTuple):
+class AccessMap(NamedTuple):
     """An `Accumulate` whose address is its digits and a residue.
 
     The variables are the counters of the loops around it, and the launch's coordinates: for each axis, the
@@ -198,7 +198,7 @@ class Addresses:
             for atoms, factor in terms
         )
 
-    def site(self, op: Accumulate) -> Site | None:
+    def site(self, op: Accumulate) -> AccessMap | None:
         host, loops = self.host, tuple(self.places.loops(op))
         terms, split = self.linear(self.expanded(op.index), loops), None
         if terms is None and (split := self.split_in(self.polynomials.of(op.index))):
@@ -239,7 +239,7 @@ class Addresses:
                 low, high = self.narrowed((low, high), form, guard) or (low, high)
             shift = self.on_host(digit.shift)
             owners[digit.pivot] = host.apply("add", low, shift), host.apply("add", high, shift)
-        return Site(op, loops, tuple(digits), residue, ranges, owners, certain, split)
+        return AccessMap(op, loops, tuple(digits), residue, ranges, owners, certain, split)
 
     def planes(self, digit: Digit, bounds: Range) -> Polynomial:
         """The part of a shift that goes past the digit's range, as in `x[n + i]`. One owner then serves every plane."""

@@ -12,7 +12,7 @@ from retrograde.ir.ops import Alloc, Custom, If, Load, Loop, Offset, Store
 from retrograde.ir.types import POINTER, UNSIGNED, Scalar
 
 
-class Slot(NamedTuple):
+class Location(NamedTuple):
     buffer: Buffer
     offset: int
     type: Scalar
@@ -35,16 +35,16 @@ def promote(region: Region) -> None:
         promoter.rewrite(region, {})
 
 
-def _partition(uses: set[Slot]) -> dict[Slot, list[Slot]] | None:
+def _partition(uses: set[Location]) -> dict[Location, list[Location]] | None:
     """For each way in which one buffer is accessed, the slots that hold it. A union's members share slots."""
-    clusters: list[list[Slot]] = []
+    clusters: list[list[Location]] = []
     end = 0
     for use in sorted(uses, key=lambda use: (use.offset, -use.type.size, use.type.name)):
         if not clusters or use.offset >= end:
             clusters.append([])
         clusters[-1].append(use)
         end = max(end, use.offset + use.type.size)
-    pieces: dict[Slot, list[Slot]] = {}
+    pieces: dict[Location, list[Location]] = {}
     for cluster in clusters:
         types = [use.type for use in cluster]
         size = min(type.size for type in types)
@@ -53,7 +53,9 @@ def _partition(uses: set[Slot]) -> dict[Slot, list[Slot]] | None:
         floats = [type for type in types if type.size == size and type.is_float]
         piece = types[0] if len(cluster) == 1 else floats[0] if floats else UNSIGNED[size]
         for use in cluster:
-            pieces[use] = [Slot(use.buffer, at, piece) for at in range(use.offset, use.offset + use.type.size, size)]
+            pieces[use] = [
+                Location(use.buffer, at, piece) for at in range(use.offset, use.offset + use.type.size, size)
+            ]
     return pieces
 
 
@@ -62,12 +64,12 @@ class _Promoter:
         self.b = Builder()
         self.replaced: dict[Value, Value] = {}
         self.addresses: dict[Value, tuple[Buffer, int]] = {}
-        self.accesses: dict[Op, Slot] = {}
+        self.accesses: dict[Op, Location] = {}
         escaped = self.survey(region)
-        uses: dict[Buffer, set[Slot]] = {buffer: set() for buffer, _ in self.addresses.values()}
+        uses: dict[Buffer, set[Location]] = {buffer: set() for buffer, _ in self.addresses.values()}
         for use in self.accesses.values():
             uses[use.buffer].add(use)
-        self.pieces: dict[Slot, list[Slot]] = {}
+        self.pieces: dict[Location, list[Location]] = {}
         self.buffers: set[Buffer] = set()
         for buffer in uses.keys() - escaped:
             pieces = _partition(uses[buffer])
@@ -89,7 +91,7 @@ class _Promoter:
                     if isinstance(op, Offset):
                         self.addresses[op.result] = (buffer, offset + int(index.value) * op.stride)
                     else:
-                        self.accesses[op] = Slot(buffer, offset + int(index.value) * op.type.size, op.type)
+                        self.accesses[op] = Location(buffer, offset + int(index.value) * op.type.size, op.type)
             other_uses += operands
             customs += [op] if isinstance(op, Custom) else []
             for inner in op.regions:
@@ -102,9 +104,9 @@ class _Promoter:
         other_uses += [value.primal for value in other_uses if isinstance(value, AdjointOf)]
         return {self.addresses[value][0] for value in self.addresses.keys() & other_uses}
 
-    def stored_in(self, regions: list[Region]) -> list[Slot]:
+    def stored_in(self, regions: list[Region]) -> list[Location]:
         """The slots from outside that `regions` store to."""
-        slots: dict[Buffer, dict[Slot, None]] = defaultdict(dict)
+        slots: dict[Buffer, dict[Location, None]] = defaultdict(dict)
         inner = set()
         for op in (op for region in regions for op in region.walk()):
             if isinstance(op, Alloc):
@@ -114,7 +116,7 @@ class _Promoter:
                     slots[slot.buffer][slot] = None
         return [slot for buffer, group in slots.items() if buffer not in inner for slot in group]
 
-    def rewrite(self, region: Region, held: dict[Slot, Value]) -> None:
+    def rewrite(self, region: Region, held: dict[Location, Value]) -> None:
         ops, region.ops = region.ops, []
         with self.b.inside(region):
             for op in ops:
@@ -128,7 +130,7 @@ class _Promoter:
                         self.structure(op, held)
         region.yields = [self.replaced.get(value, value) for value in region.yields]
 
-    def access(self, op: Op, held: dict[Slot, Value]) -> None:
+    def access(self, op: Op, held: dict[Location, Value]) -> None:
         pieces = self.pieces[self.accesses[op]]
         if isinstance(op, Store):
             for slot, value in zip(pieces, split(self.b, op.value, pieces[0].type), strict=True):
@@ -138,7 +140,7 @@ class _Promoter:
         else:
             self.replaced[op.result] = join(self.b, [_read(held, slot) for slot in pieces], op.result.type)
 
-    def structure(self, op: Op, held: dict[Slot, Value]) -> None:
+    def structure(self, op: Op, held: dict[Location, Value]) -> None:
         slots = self.stored_in(op.regions)
         before = {slot: _read(held, slot) for slot in slots}
         if isinstance(op, Loop):
@@ -157,6 +159,6 @@ class _Promoter:
             held.update({slot: op.add_result(slot.type, slot.name) for slot in slots})
 
 
-def _read(held: dict[Slot, Value], slot: Slot) -> Value:
+def _read(held: dict[Location, Value], slot: Location) -> Value:
     """A variable that was never set reads as zero."""
     return held.get(slot) or const(slot.type, 0)

@@ -16,7 +16,7 @@ from retrograde.compiler.analysis.affine import Polynomial
 from retrograde.compiler.analysis.flow import accesses_by_buffer, read_by, written_in
 from retrograde.compiler.analysis.ownership import Ownership
 from retrograde.compiler.context import Context
-from retrograde.compiler.mapping.access_maps import MOST_BLOCKS, Addresses, Digit, Range, Site
+from retrograde.compiler.mapping.access_maps import MOST_BLOCKS, AccessMap, Addresses, Digit, Range
 from retrograde.compiler.passes.prune import prune
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import TRUE, Buffer, Const, Op, Region, Space, Value, clone_region, const, remove, substitute
@@ -34,7 +34,7 @@ _FARTHEST = 1 << 30
 class _Term(NamedTuple):
     """Sites that one forward thread reaches in one pass, and the code that computes just them."""
 
-    sites: list[Site]
+    sites: list[AccessMap]
     code: Region
     copies: list[Op]  # of the sites, within `code`
     parts: dict[Value, Value]  # the copies of a split coordinate's parts
@@ -67,8 +67,8 @@ class _Gatherer:
         for op in self.launch.body.find(Accumulate):
             by_buffer[op.buffer] += [op] if op.buffer not in ordered and op.buffer.space is Space.GLOBAL else []
         coordinates = frozenset(self.addresses.axes)
-        kernels: dict[frozenset[Value], list[Site]] = defaultdict(list)
-        owned: list[Site] = []
+        kernels: dict[frozenset[Value], list[AccessMap]] = defaultdict(list)
+        owned: list[AccessMap] = []
         for ops in by_buffer.values():
             sites = [site for op in ops[:_MOST_SITES] if (site := self.site(op))]
             for op in ops if len(sites) < len(ops) and ops[0].how == "atomic" else ():
@@ -98,11 +98,11 @@ class _Gatherer:
                 self.context.note(first.buffer.name, first.span, "no gather: a term is costly, or needs earlier passes")
         return found, False
 
-    def site(self, op: Accumulate) -> Site | None:
+    def site(self, op: Accumulate) -> AccessMap | None:
         site = self.addresses.site(op)
         return site if site and site.digits and self.ownership.holds("plain", [op]) else None
 
-    def gains(self, sites: list[Site]) -> bool:
+    def gains(self, sites: list[AccessMap]) -> bool:
         """Whether an owner has several terms, and there are enough owners to fill the device."""
         if any(variable not in _used(site) for site in sites for variable in _coordinates(site)):
             owners: Value = const(I64, 1)
@@ -117,7 +117,7 @@ class _Gatherer:
     def length(self, bounds: Range) -> Value:
         return self.host.apply("max", self.host.apply("add", self.host.apply("sub", bounds[1], bounds[0]), 1), 0)
 
-    def terms(self, sites: list[Site]) -> list[_Term] | None:
+    def terms(self, sites: list[AccessMap]) -> list[_Term] | None:
         terms, size = [], 0
         for group in _groups(sites):
             term = self.term(group)
@@ -127,7 +127,7 @@ class _Gatherer:
             terms.append(term)
         return terms
 
-    def term(self, sites: list[Site]) -> _Term | None:
+    def term(self, sites: list[AccessMap]) -> _Term | None:
         body, wanted = self.launch.body, {site.op for site in sites}
         mapping: dict[Value, Value] = {}
         code = clone_region(body, mapping)
@@ -173,7 +173,7 @@ class _Gatherer:
             pivot: b.apply("add", offset, host.cast(domain[pivot][0], I32), name=f"owner_{axis}")
             for pivot, offset, axis in zip(pivots, offsets, "xyzuvwabcdefgh", strict=False)
         }
-        cells: dict[object, tuple[Site, Buffer]] = {}
+        cells: dict[object, tuple[AccessMap, Buffer]] = {}
         for site in sites:
             if _target(site) not in cells:
                 cells[_target(site)] = site, b.cell(f"{site.op.buffer.name}_sum", const(site.op.type, 0))
@@ -276,7 +276,7 @@ class _Gatherer:
             mapping = self.thread_at(b, owner, self.launch.body)
             b.region.ops += [op.clone(mapping) for op in self.launch.body.ops]
 
-    def deliver(self, b: Builder, site: Site, cell: Buffer, owner: dict[Value, Value]) -> Accumulate:
+    def deliver(self, b: Builder, site: AccessMap, cell: Buffer, owner: dict[Value, Value]) -> Accumulate:
         index = self.addresses.on_host(site.residue)
         for digit in site.digits:
             part = b.apply("mul", b.cast(owner[digit.pivot], I64), self.addresses.on_host(digit.stride))
@@ -297,28 +297,28 @@ def _read_before_written(ownership: Ownership) -> list[Buffer]:
     return found
 
 
-def _groups(sites: list[Site]) -> list[list[Site]]:
+def _groups(sites: list[AccessMap]) -> list[list[AccessMap]]:
     """The sites that one forward thread reaches in one pass."""
-    groups: dict[object, list[Site]] = defaultdict(list)
+    groups: dict[object, list[AccessMap]] = defaultdict(list)
     for site in sites:
         moves = frozenset((digit.pivot, digit.others, digit.shift) for digit in site.digits)
         groups[site.loops, site.split, moves, frozenset(site.certain.items()), *site.ranges.values()].append(site)
     return list(groups.values())
 
 
-def _pivots(site: Site) -> frozenset[Value]:
+def _pivots(site: AccessMap) -> frozenset[Value]:
     return frozenset(digit.pivot for digit in site.digits)
 
 
-def _coordinates(site: Site) -> list[Value]:
+def _coordinates(site: AccessMap) -> list[Value]:
     return [variable for variable in site.ranges if all(variable is not loop.counter for loop in site.loops)]
 
 
-def _used(site: Site) -> set[Value]:
+def _used(site: AccessMap) -> set[Value]:
     return {*_pivots(site), *(variable for digit in site.digits for variable, _ in digit.others)}
 
 
-def _target(site: Site) -> object:
+def _target(site: AccessMap) -> object:
     return site.op.buffer, frozenset((digit.pivot, digit.stride) for digit in site.digits), site.residue
 
 

@@ -17,7 +17,7 @@ from retrograde.ir.core import TRUE, Buffer, Region, Space, Value, const
 from retrograde.ir.launch import UNIT, Launch, linear_index
 from retrograde.ir.ops import Accumulate, Atomic, Clear, Loop
 from retrograde.ir.types import I32, I64
-from retrograde.plan.guards import Question, Reach
+from retrograde.plan.guards import Guard, Reach
 
 _COPIES = 64
 _MOST_BYTES = 64 << 10  # of an array
@@ -43,7 +43,7 @@ def crowded_arrays(launch: Launch, arrays: Arrays, context: Context) -> list[Sha
 def _is_small(argument: int, context: Context) -> bool:
     """Asks whether a single element of the largest size covers it."""
     one_thread, first = (context.oracle.symbol(UNIT),) * 6, Reach((), (), (), (), True, ())
-    return context.oracle.ask(Question("covered", (first,), one_thread, array=argument, element_size=_MOST_BYTES))
+    return context.oracle.ask(Guard("covered", (first,), one_thread, array=argument, element_size=_MOST_BYTES))
 
 
 def spread_over_copies(

@@ -23,7 +23,7 @@ from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Alloc, Apply, Custom, Load, Loop, Offset, Opaque, Store
 
 
-class Memory:
+class Reloads:
     """A load can be repeated at any time if nothing wrote there before it, or nothing writes there after it.
 
     A tile that each pass of a loop fills afresh is filled again on the way back. For any other tile:

@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from retrograde.compiler.analysis.flow import cooperates
 from retrograde.compiler.analysis.uniformity import Uniformity
 from retrograde.compiler.mapping.bounds import Bounds
-from retrograde.compiler.residuals.reloads import Memory
+from retrograde.compiler.residuals.reloads import Reloads
 from retrograde.ir.builder import ZERO, Builder
 from retrograde.ir.core import Buffer, Op, Region, Tape, Value, const, regions_in
 from retrograde.ir.launch import Launch
@@ -41,8 +41,8 @@ class Track:
         self.used = loop.result  # after the loop: the slots used so far
 
 
-class Storage:
-    def __init__(self, launch: Launch, memory: Memory, bounds: Bounds) -> None:
+class Replay:
+    def __init__(self, launch: Launch, memory: Reloads, bounds: Bounds) -> None:
         self.forward, self.memory, self.bounds = launch.body, memory, bounds
         self.uniformity = Uniformity(launch.blocks)
         self.b = Builder()

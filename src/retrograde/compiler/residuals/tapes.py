@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from retrograde.compiler.analysis.flow import reachable
 from retrograde.compiler.context import Context
-from retrograde.compiler.residuals.replay import Storage, Track
+from retrograde.compiler.residuals.replay import Replay, Track
 from retrograde.ir.builder import ZERO, Builder
 from retrograde.ir.core import Buffer, Const, Op, Region, Space, Tape, Value, const, regions_in
 from retrograde.ir.launch import Launch
@@ -25,7 +25,7 @@ def _lineage(track: Track | None) -> list[Track]:
 class Tapes:
     """The tapes that survived pruning."""
 
-    def __init__(self, body: Region, storage: Storage, context: Context) -> None:
+    def __init__(self, body: Region, storage: Replay, context: Context) -> None:
         self.context = context
         live = dict.fromkeys(op.buffer for op in body.find(Load) if isinstance(op.buffer, Tape))
         self.in_scratch: dict[Tape, list[Track]] = {}

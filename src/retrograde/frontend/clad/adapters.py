@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from retrograde.errors import SourceError
-from retrograde.frontend.clad.rules import Input, inputs_of
+from retrograde.frontend.clad.rules import RuleParameter, inputs_of
 from retrograde.frontend.clang.cxx_types import Type
 from retrograde.frontend.clang.layout import Layouts, count_leaves
 from retrograde.frontend.clang.tree import Node
-from retrograde.frontend.lower.flattening import Slot, call, flattened
+from retrograde.frontend.lower.flattening import Passed, call, flattened
 from retrograde.frontend.lower.memory import MAX_UNROLLED_LEAVES, Memory
 from retrograde.ir.core import Function, Region, Value, const
 from retrograde.ir.ops import Shadow
@@ -34,14 +34,14 @@ class Adapter:
             cause = "a function that returns a pointer or a reference cannot have a custom derivative"
             raise SourceError(inner.span, cause)
         self.slots = [self._slot(one) for one in self.inputs]
-        self.result = None if result.is_void else Slot("y", layouts.of(result), result.is_aggregate)
+        self.result = None if result.is_void else Passed("y", layouts.of(result), result.is_aggregate)
 
-    def _slot(self, one: Input) -> Slot:
+    def _slot(self, one: RuleParameter) -> Passed:
         if not one.is_pointer and (one.target.const or not one.type.is_reference):
             ctype = self.layouts.of(one.target)
             if count_leaves(ctype) <= MAX_UNROLLED_LEAVES:
-                return Slot(one.name, ctype, one.type.is_reference or one.type.is_aggregate)
-        return Slot(one.name, PointerType(None), False)
+                return Passed(one.name, ctype, one.type.is_reference or one.type.is_aggregate)
+        return Passed(one.name, PointerType(None), False)
 
     def attach(self, outer: Function, pullback: Written | None, pushforward: Written | None) -> None:
         """Make `outer` run the inner function, under these rules."""
@@ -113,7 +113,7 @@ class Adapter:
             ]
             arguments.append(_passed(b, self.result, next(types), seeds))
         adjoints = [
-            Slot(f"d_{slot.name}", slot.ctype, not isinstance(slot.ctype, PointerType)).gather(
+            Passed(f"d_{slot.name}", slot.ctype, not isinstance(slot.ctype, PointerType)).gather(
                 b, (_shadow_or_zero(b, value) for value in values)
             )
             for slot, values in zip(self.slots, held, strict=True)
@@ -154,5 +154,5 @@ def _shadow_or_zero(b: Memory, value: Value) -> Value:
     return b.add(Shadow(value)).result if value.type is POINTER else const(value.type, 0)
 
 
-def _passed(b: Memory, slot: Slot, parameter: Type, values: list[Value]) -> Value:
+def _passed(b: Memory, slot: Passed, parameter: Type, values: list[Value]) -> Value:
     return slot._replace(by_address=parameter.is_reference or parameter.is_aggregate).gather(b, iter(values))

@@ -35,7 +35,7 @@ _MOST_STEPS = 16  # from a variable to its initialiser, and on
 NO_THRUST = "Thrust's algorithms and containers cannot be differentiated", "Write that step as a kernel."
 
 
-class Execution(NamedTuple):
+class KernelCall(NamedTuple):
     """What can be read of one `execute_kernel`. A variable counts as its initialiser, so this only guides tuning."""
 
     grid: tuple[int, ...] | None
@@ -51,7 +51,7 @@ class Wanted(NamedTuple):
     on_host: bool
     on_device: bool
     is_kernel: bool
-    executions: list[Execution]
+    executions: list[KernelCall]
     passive: frozenset[str]  # the `non_differentiable` parameters, which take no adjoint
 
 
@@ -146,7 +146,7 @@ class CladProgram:
             has_stream = any("CUstream_st" in str(argument.type) for argument in arguments[1:2])
             pairs = zip(overloads[0].arguments if overloads else (), arguments[2 * has_stream :], strict=False)
             integers = {one.name: n for one, given in pairs if (n := _integer(given)) and not one.type.is_pointer}
-            wanted.executions.append(Execution(_extents(grid), threads, integers))
+            wanted.executions.append(KernelCall(_extents(grid), threads, integers))
 
     def _add_lost_calls(self) -> None:
         """Clang drops a statement that uses what it has not seen, as it has not much of the host's library."""

@@ -18,7 +18,7 @@ _OPERATOR_NAMES = {
 }
 
 
-class Input(NamedTuple):
+class RuleParameter(NamedTuple):
     """A parameter of the function, `this` included."""
 
     name: str
@@ -48,12 +48,12 @@ class Input(NamedTuple):
         return self.is_taken_by(parameter) and (parameter.is_reference or not is_written)
 
 
-def inputs_of(function: Node) -> list[Input]:
+def inputs_of(function: Node) -> list[RuleParameter]:
     pairs = enumerate(zip(function.arguments, function.type.parameters, strict=True))
-    inputs = [Input(parameter.name or f"arg{at}", type, False, str(type)) for at, (parameter, type) in pairs]
+    inputs = [RuleParameter(parameter.name or f"arg{at}", type, False, str(type)) for at, (parameter, type) in pairs]
     if has_this(function) and function.parent:
         spelling = f"{'const ' * function.ask('CXXMethod_isConst')}{function.parent.type}*"
-        inputs.insert(0, Input("self", function.parent.type, True, spelling))
+        inputs.insert(0, RuleParameter("self", function.parent.type, True, spelling))
     return inputs
 
 
@@ -81,7 +81,7 @@ class Rule(ABC):
 
     @staticmethod
     @abstractmethod
-    def pairs_up(parameter: Input, derivative: Type, /) -> bool: ...
+    def pairs_up(parameter: RuleParameter, derivative: Type, /) -> bool: ...
 
     def parameters(self) -> list[tuple[str, str]]:
         pairs = [*((one.spelling, one.name) for one in self.inputs), *self.derivatives()]
@@ -89,12 +89,12 @@ class Rule(ABC):
 
     def begins(self, given: list[Type]) -> bool:
         """Whether these parameters start with the function's own."""
-        return len(given) >= len(self.inputs) and all(map(Input.is_taken_by, self.inputs, given))
+        return len(given) >= len(self.inputs) and all(map(RuleParameter.is_taken_by, self.inputs, given))
 
     def could_fit_another(self, given: list[Type]) -> bool:
         count = len(given) // 2
         pairs = zip(given[:count], given[len(given) - count :], strict=True)
-        return count > 0 and not self.begins(given) and all(self.pairs_up(Input("", x), d) for x, d in pairs)
+        return count > 0 and not self.begins(given) and all(self.pairs_up(RuleParameter("", x), d) for x, d in pairs)
 
     def advice(self) -> str:
         """The declaration to write; nothing if the function cannot have one."""
@@ -114,7 +114,7 @@ class Rule(ABC):
 
 class Pullback(Rule):
     kind = "pullback"
-    pairs_up = staticmethod(Input.has_adjoint)
+    pairs_up = staticmethod(RuleParameter.has_adjoint)
 
     def derivatives(self) -> list[tuple[str, str]]:
         name = "d_result" if any(one.name == "y" for one in self.inputs) else "d_y"
@@ -129,12 +129,16 @@ class Pullback(Rule):
         if len(given) != 2 * count + (not self.result.is_void) or not signature.result.is_void:
             return False
         has_seed = self.result.is_void or given[count].referent.plain is self.result.referent.plain
-        return has_seed and self.begins(given) and all(map(Input.has_adjoint, self.inputs, given[len(given) - count :]))
+        return (
+            has_seed
+            and self.begins(given)
+            and all(map(RuleParameter.has_adjoint, self.inputs, given[len(given) - count :]))
+        )
 
 
 class Pushforward(Rule):
     kind = "pushforward"
-    pairs_up = staticmethod(Input.has_tangent)
+    pairs_up = staticmethod(RuleParameter.has_tangent)
 
     def derivatives(self) -> list[tuple[str, str]]:
         return [(one.spelling, f"d_{one.name}") for one in self.inputs]
@@ -148,4 +152,4 @@ class Pushforward(Rule):
             return False
         parts = [field.type.plain for field in pair.fields] if pair.is_record else []
         returns_both = pair.is_void if self.result.is_void else parts == [self.result.plain] * 2
-        return returns_both and all(map(Input.has_tangent, self.inputs, given[count:]))
+        return returns_both and all(map(RuleParameter.has_tangent, self.inputs, given[count:]))

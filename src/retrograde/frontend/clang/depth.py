@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 
 from retrograde.errors import SourceError, Span
-from retrograde.frontend.clang.expansion import Macros, TooLong
+from retrograde.frontend.clang.expansion import Expander, TooLong
 from retrograde.frontend.source_file import MAX_BYTES
 from retrograde.limits import compiling
 
@@ -27,7 +27,7 @@ _lock = threading.Lock()  # the size of new threads' stacks is the whole process
 
 def is_deep(texts: Mapping[str, str], defines: Mapping[str, str]) -> bool:
     """Whether clang, which recurses for each operator and each `else`, might overrun its stack and end the process."""
-    most, macros = 0, Macros([*texts.values(), *(f"#define {name} {value}" for name, value in defines.items())])
+    most, macros = 0, Expander([*texts.values(), *(f"#define {name} {value}" for name, value in defines.items())])
     for path, written in texts.items():
         try:
             with room_to_recurse():

@@ -24,7 +24,7 @@ class TooLong(Exception):
     """The expansion passes the limit for a file."""
 
 
-class Macros:
+class Expander:
     def __init__(self, texts: Iterable[str]) -> None:
         self.definitions: dict[str, tuple[list[str] | None, str]] = {}
         self.expansions: dict[tuple[str, ...], str] = {}

@@ -11,7 +11,7 @@ from retrograde.ir.ops import Call
 from retrograde.ir.types import CType, leaves
 
 
-class Slot(NamedTuple):
+class Passed(NamedTuple):
     """A parameter or a result. If `by_address`, the wrapped function reaches it through a pointer."""
 
     name: str
@@ -34,7 +34,7 @@ def call(b: Memory, function: Function, arguments: Sequence[Value]) -> list[Valu
     return b.add(Call(function, arguments, [value.type for value in function.body.yields])).results
 
 
-def flattened(inner: Function, slots: Sequence[Slot], result: Slot | None, params: Sequence[Value]) -> Function:
+def flattened(inner: Function, slots: Sequence[Passed], result: Passed | None, params: Sequence[Value]) -> Function:
     b = Memory(Region(params))
     values = iter(params)
     arguments = [slot.gather(b, values) for slot in slots]

@@ -42,7 +42,7 @@ class Closure(NamedTuple):
     this: Node | None
 
 
-class Target:
+class Destination:
     """Where `break`, `continue`, `return` or `goto` leads."""
 
     def __init__(self, objects: int) -> None:
@@ -51,7 +51,7 @@ class Target:
         self.jumps = 0
 
 
-class Program(Protocol):
+class Surroundings(Protocol):
     """What a function needs from the rest of the program."""
 
     parse: Parse
@@ -75,7 +75,7 @@ class Program(Protocol):
 
 
 class Frame(ABC):
-    def __init__(self, program: Program, region: Region, caller: Span | None) -> None:
+    def __init__(self, program: Surroundings, region: Region, caller: Span | None) -> None:
         self.program, self.parse, self.layouts = program, program.parse, program.layouts
         self.b = Memory(region)
         self.caller = caller
@@ -85,7 +85,7 @@ class Frame(ABC):
         self.self_object: Place | None = None  # of a method; of a lambda, its closure
         self.closure: Closure | None = None
         self.result: Place | None = None
-        self.targets: dict[str, Target] = {}  # by keyword, or by a label's name
+        self.targets: dict[str, Destination] = {}  # by keyword, or by a label's name
         self.objects: list[Place] = []  # the local variables in scope that have a destructor
         self.depth = 0
 

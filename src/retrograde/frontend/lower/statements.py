@@ -14,7 +14,7 @@ from retrograde.frontend.clang.layout import refusal
 from retrograde.frontend.clang.tree import Node
 from retrograde.frontend.lower.assembly import lower_assembly
 from retrograde.frontend.lower.expressions import unsupported
-from retrograde.frontend.lower.frame import Frame, Place, Target
+from retrograde.frontend.lower.frame import Destination, Frame, Place
 from retrograde.frontend.lower.lifetimes import leave
 from retrograde.frontend.lower.locals import declare
 from retrograde.ir.core import FALSE, TRUE, Const, Region, Value, const
@@ -95,7 +95,7 @@ def block(f: Frame, statements: Sequence[Node]) -> None:
 @contextmanager
 def scope(f: Frame, name: str, hoisting: bool = False) -> Iterator[None]:
     """What is lowered within may jump to its end by `name`."""
-    outer, target, span = f.targets, Target(len(f.objects)), f.b.span
+    outer, target, span = f.targets, Destination(len(f.objects)), f.b.span
     f.targets = {**outer, name: target}
     with f.b.inside() as body:
         yield

@@ -21,7 +21,7 @@ from retrograde.frontend.launched import DeviceSide
 from retrograde.frontend.lower import host_calls
 from retrograde.frontend.lower.calls import has_this
 from retrograde.frontend.lower.constants import Interpreter
-from retrograde.frontend.lower.flattening import Slot, call, flattened
+from retrograde.frontend.lower.flattening import Passed, call, flattened
 from retrograde.frontend.lower.frame import Closure, Place
 from retrograde.frontend.lower.functions import Body, empty_body
 from retrograde.frontend.lower.locals import requested_alignment
@@ -84,9 +84,9 @@ class Translation:
             return again.entry(function, name)
         result, types = function.type.result, function.type.parameters
         slots = [
-            Slot(*parameter, type.is_aggregate) for parameter, type in zip(signature.parameters, types, strict=True)
+            Passed(*parameter, type.is_aggregate) for parameter, type in zip(signature.parameters, types, strict=True)
         ]
-        returned = signature.result and Slot("", signature.result, result.is_aggregate or result.is_reference)
+        returned = signature.result and Passed("", signature.result, result.is_aggregate or result.is_reference)
         outer = flattened(inner, slots, returned, [_argument(leaf) for leaf in signature.leaves()])
         settable = self._settable()
         signature = signature._replace(variables=tuple(self.describe_variable(node) for node in settable))
