@@ -11,6 +11,7 @@ from workloads import cases
 
 import retrograde as rg
 from retrograde.compiler import pipeline
+from retrograde.compiler.codegen import host
 from retrograde.plan.plan import KernelCode
 from retrograde.runtime.cuda import nvrtc
 
@@ -124,14 +125,14 @@ def test_a_pragma_does_not_unroll_many_copies_of_a_checkpointed_loop(rows, kept,
 
 @pytest.mark.parametrize(("rows", "kept"), [(8, True), (40, False), (255, False)])
 def test_a_pragma_does_not_write_out_hundreds_of_sines(rows, kept, monkeypatch, device):
-    texts, write = [], pipeline.program
+    texts, write = [], host._printed
 
     def recording(*args, **options):
         program = write(*args, **options)
         texts.append("".join(code.text for code in program.kernels))
         return program
 
-    monkeypatch.setattr(pipeline, "program", recording)
+    monkeypatch.setattr(host, "_printed", recording)
     kernel = rg.compile(f"""
         __global__ void waves(float* y, const float* x) {{
           float v = x[threadIdx.x], sum = 0;

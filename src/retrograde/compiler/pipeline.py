@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Container, Sequence
-from typing import Any
 
 from retrograde.compiler.analysis.activity import Activity
-from retrograde.compiler.analysis.flow import read_by, written_by, written_in
+from retrograde.compiler.analysis.flow import read_by, written_by
 from retrograde.compiler.analysis.moves import carrying_buffers
 from retrograde.compiler.autodiff.communication import refuse_waits, shared_between_blocks, waits
 from retrograde.compiler.autodiff.formulas import differentiable_operands
@@ -16,7 +15,7 @@ from retrograde.compiler.autodiff.partials import in_double
 from retrograde.compiler.autodiff.refusals import refuse_obstacles, refuse_the_undifferentiable
 from retrograde.compiler.autodiff.ties import break_ties
 from retrograde.compiler.codegen.cuda import device_function
-from retrograde.compiler.codegen.host import program
+from retrograde.compiler.codegen.host import forward_plan, gradient_plan
 from retrograde.compiler.context import Context
 from retrograde.compiler.mapping.persistent import size_shared
 from retrograde.compiler.passes.breaks import restore_breaks
@@ -35,7 +34,7 @@ from retrograde.ir.builder import Builder
 from retrograde.ir.core import Buffer, Entry, Function, Region, Space, Value, const
 from retrograde.ir.launch import Launch
 from retrograde.ir.numbers import Number
-from retrograde.ir.ops import COMPARISONS, Access, Apply, Atomic, Custom, SizeOf
+from retrograde.ir.ops import COMPARISONS, Access, Apply, Atomic, Custom
 from retrograde.ir.types import I32, U8, Scalar, leaves
 from retrograde.ir.verify import verify
 from retrograde.limits import compilation
@@ -79,21 +78,8 @@ def compile_gradient(
     context = Context(launch, request, inputs, sizes)
     plan = plan_gradient(launch, usage_of(launch), context)
     verify(plan)
-    printed = program(plan, fast_math=fast_math, checked=request.checked)
-    printed = printed._replace(**_needed_of_arrays(plan, len(entry.signature.leaves()) + len(entry.variables)))
+    printed = gradient_plan(plan, entry, request, fast_math=fast_math)
     return Variant(context.oracle.guards, tuple(context.oracle.answers.values()), printed, tuple(context.notes))
-
-
-def _needed_of_arrays(plan: Function, count: int) -> dict[str, Any]:
-    ops = plan.body.walk()
-    used = {value for op in ops if not isinstance(op, SizeOf) for value in op.operands if isinstance(value, Buffer)}
-    used |= {value for op in ops for region in op.regions for value in region.yields if isinstance(value, Buffer)}
-    sized = {op.operands[0] for op in ops if isinstance(op, SizeOf)}
-    arguments = list(enumerate(plan.body.params[7 : 7 + count]))
-    return {
-        "used": frozenset(at for at, value in arguments if value in used),
-        "sized": frozenset(at for at, value in arguments if value in sized),
-    }
 
 
 @compilation
@@ -209,7 +195,4 @@ def plan_forward(launch: Launch) -> Function:
 
 
 def _forward(launch: Launch, fast_math: bool, checked: bool) -> Plan:
-    plan = plan_forward(launch)
-    written = written_in(launch.body.ops)
-    positions = [position for position, argument in enumerate(launch.arguments) if argument in written]
-    return program(plan, fast_math=fast_math, checked=checked, written=positions)
+    return forward_plan(plan_forward(launch), fast_math=fast_math, checked=checked)

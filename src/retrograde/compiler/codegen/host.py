@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import keyword
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
+from retrograde.compiler.analysis.flow import written_in
 from retrograde.compiler.codegen.cuda import kernel, kernel_name, kernel_params
 from retrograde.compiler.codegen.names import Names, names_for
-from retrograde.ir.core import Buffer, Const, Function, Op, Region, Value, free_in
-from retrograde.ir.launch import threads_of
+from retrograde.ir.core import Buffer, Const, Entry, Function, Op, Region, Value, free_in
+from retrograde.ir.launch import Launch, threads_of
 from retrograde.ir.ops import Alloc, Apply, Clear, Copy, Load, Parallel, Require, Resident, SizeOf
 from retrograde.ir.types import BOOL, I64
 from retrograde.plan.plan import Plan
+from retrograde.plan.request import Request
 
 _PRELUDE = """\
 from retrograde.errors import ArgumentError
@@ -40,14 +43,37 @@ _ANY_TYPE = {
 }
 
 
-def program(plan: Function, *, fast_math: bool, checked: bool = False, written: Iterable[int] = ()) -> Plan:
+def forward_plan(plan: Function, *, fast_math: bool, checked: bool) -> Plan:
+    written = written_in(Launch(plan).body.ops)
+    positions = frozenset(at for at, argument in enumerate(plan.body.params[7:]) if argument in written)
+    return _printed(plan, fast_math, checked)._replace(written=positions)
+
+
+def gradient_plan(plan: Function, entry: Entry, request: Request, *, fast_math: bool) -> Plan:
+    needed = _needed_of_arrays(plan, len(entry.signature.leaves()) + len(entry.variables))
+    return _printed(plan, fast_math, request.checked)._replace(**needed)
+
+
+def _needed_of_arrays(plan: Function, count: int) -> dict[str, Any]:
+    ops = plan.body.walk()
+    used = {value for op in ops if not isinstance(op, SizeOf) for value in op.operands if isinstance(value, Buffer)}
+    used |= {value for op in ops for region in op.regions for value in region.yields if isinstance(value, Buffer)}
+    sized = {op.operands[0] for op in ops if isinstance(op, SizeOf)}
+    arguments = list(enumerate(plan.body.params[7 : 7 + count]))
+    return {
+        "used": frozenset(at for at, value in arguments if value in used),
+        "sized": frozenset(at for at, value in arguments if value in sized),
+    }
+
+
+def _printed(plan: Function, fast_math: bool, checked: bool) -> Plan:
     """`plan` takes the grid, the block, the bytes of shared memory, and then the values."""
     order = plan.body.params[7:]
     launches = [op for op in plan.body.find(Parallel) if op.level == "blocks"]
     params = {blocks: kernel_params(blocks, order) for blocks in launches}
     kernels = tuple(kernel(blocks, params[blocks], fast_math=fast_math, checked=checked) for blocks in launches)
     names = names_for(lambda names: _Host(plan, params, names).text, keyword.kwlist)
-    return Plan(kernels, _Host(plan, params, names).text, frozenset(written))
+    return Plan(kernels, _Host(plan, params, names).text)
 
 
 def _partition(plan: Region) -> tuple[list[Op], list[Op]]:
