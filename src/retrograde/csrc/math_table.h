@@ -1,7 +1,7 @@
 // CUDA's math functions of one or two floats, a line each. The line declares the function to the parser, gives it
 // its derivative, and makes it run on the CPU. Each of those three readers defines the macros, so there is no guard.
 //
-// The string has a formula for each operand, in the notation of autodiff/partials.py.
+// The string has a formula for each operand, in the notation of compiler/autodiff/partials.py.
 
 // Those of C and C++.
 RG_STANDARD_1(fabs, "(d if x > 0 else -d) if x != 0 else 0")

@@ -1,4 +1,4 @@
-"""Array operators made from scalar functions: broadcasting, strides, and gradients fused with their sums.
+"""Array operators made from scalar functions: broadcasting, strides, and gradients fused with their reductions.
 
 From the top: `operator` checks the `operands`, `scalar` gets the function's text, and `call` runs a `plan`. Below
 that, `layout` finds the index space, `axes` and `tiling` share it out, and `source` binds the C++ templates.

@@ -89,7 +89,7 @@ def _saved(ctx: Any) -> tuple[list[Any], Tensor | None]:
     return [ctx.others.get(at, tensor) for at, tensor in enumerate(tensors)], variables
 
 
-class _Call(torch.autograd.Function):
+class _OperatorCall(torch.autograd.Function):
     """Its last result is the copy of the variables that it made, if it made one."""
 
     @staticmethod
@@ -110,7 +110,7 @@ class _Call(torch.autograd.Function):
         ctx.set_materialize_grads(False)
 
 
-class ValueCall(_Call):
+class ValueCall(_OperatorCall):
     @staticmethod
     def backward(ctx: Any, seed: Any, _: None) -> tuple[Any, ...]:
         point, need = _OperatorAt(ctx.operator, *_saved(ctx)), ctx.needs_input_grad[3:]
@@ -142,7 +142,7 @@ class _EagerValue(torch.autograd.Function):
         return output
 
 
-class PullbackCall(_Call):
+class PullbackCall(_OperatorCall):
     @staticmethod
     def backward(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
         ((seed, *operands), variables), (need_seed, *need), moves = _saved(ctx), ctx.needs_input_grad[3:], seeds[:-1]

@@ -46,7 +46,7 @@ def spell(dtype: str) -> str:
 
 
 def computed_as(dtype: str) -> str:
-    """The type that arithmetic and sums use."""
+    """The type that arithmetic and accumulators use."""
     return {"float16": "float32", "bfloat16": "float32", "complex32": "complex64"}.get(dtype, dtype)
 
 

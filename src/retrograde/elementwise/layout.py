@@ -20,11 +20,11 @@ class Layout(NamedTuple):
 
 
 class Dim(NamedTuple):
-    """A dimension of the index space. `strides` has one for each array, and `sums` the arrays that sum over it."""
+    """A dimension of the index space. `strides` has one for each array; the `reductions` are reduced over it."""
 
     extent: int
     strides: tuple[int, ...]
-    sums: frozenset[int] = frozenset()
+    reductions: frozenset[int] = frozenset()
 
 
 def size(dims: Sequence[Dim]) -> int:
@@ -96,6 +96,6 @@ def collapse(shape: Shape, inputs: Sequence[Layout], outputs: Sequence[Layout]) 
         ):
             dims[-1] = dims[-1]._replace(extent=dims[-1].extent * shape[axis])
         else:
-            sums = frozenset(array for array in range(len(inputs), len(arrays)) if not strides[array])
-            dims.append(Dim(shape[axis], strides, sums))
+            reductions = frozenset(array for array in range(len(inputs), len(arrays)) if not strides[array])
+            dims.append(Dim(shape[axis], strides, reductions))
     return dims or [Dim(1, (1,) * len(arrays))]

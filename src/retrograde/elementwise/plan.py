@@ -18,9 +18,9 @@ _SLOT_ALIGNMENT = 256
 
 
 class SweepPlan:
-    """Applies `body` over `shape`. Each output is summed over the dimensions that its own shape lacks.
+    """Applies `body` over `shape`. Each output is reduced over the dimensions that its own shape lacks.
 
-    An output that is a sum must have no gaps. Making a plan compiles its kernels, unless a cache has them.
+    An output that is a reduction must have no gaps. Making a plan compiles its kernels, unless a cache has them.
     """
 
     def __init__(
@@ -32,14 +32,14 @@ class SweepPlan:
         self._finish: CompiledKernel | None = None
         sweep_threads, finish_threads = CPU_THREADS if device == CPU else GPU_THREADS
         if 0 in shape:
-            slots = {at: 0 for at, output in enumerate(outputs) if 0 not in output.shape}  # sums of nothing
+            slots = {at: 0 for at, output in enumerate(outputs) if 0 not in output.shape}  # empty reductions
         else:
             slots = self._plan_sweep(body, shape, inputs, sweep_threads)
         if slots:
             self._plan_finish(slots, finish_threads)
 
     def _plan_sweep(self, body: FunctionText, shape: Shape, inputs: Sequence[Layout], threads: int) -> dict[int, int]:
-        """Gives, for each output that is a sum, how many partial sums each of its elements has."""
+        """Gives, for each output that is a reduction, how many partial sums each of its elements has."""
         in_memory = [layout for layout in inputs if layout.strides is not None]
         arrays = [*in_memory, *self.outputs]
         dims = collapse(shape, in_memory, self.outputs)
@@ -48,19 +48,19 @@ class SweepPlan:
         self.tiling = tiling = choose_steps(tiling, arrays, self._sweep.resident_blocks(math.prod(tiling.block), 0))
         self._sweep_values = sweep_code(body, tiling, inputs, self.outputs)[1]
         self._grid, self._block = (tiling.blocks, 1, 1), (*tiling.block, 1)
-        return {array - len(in_memory): tiling.slots(array) for array in sorted(tiling.axes.sums)}
+        return {array - len(in_memory): tiling.slots(array) for array in sorted(tiling.axes.reductions)}
 
     def _plan_finish(self, slots: dict[int, int], threads: int) -> None:
         # Loaded even if this size needs no finish, so that a larger one needs no compilation.
         kernel = self.device.load(finish_code([self.outputs[at].dtype for at in slots]))
-        self._sums: list[tuple[int, int | None]] = []  # an output, and where in scratch its partial sums are
+        self._reductions: list[tuple[int, int | None]] = []  # an output, and where in scratch its partial sums are
         values: list[int] = []
         for at, count in slots.items():
             output = self.outputs[at]
             columns = 0 if count == 1 else math.prod(output.shape)
             shift = _columns_per_block(columns, count, threads, self.device.processors).bit_length() - 1
             values += [columns, count, shift, -(-columns >> shift)]
-            self._sums.append((at, self.scratch_bytes if columns else None))
+            self._reductions.append((at, self.scratch_bytes if columns else None))
             nbytes = count * slot_bytes(output) if columns else 0
             self.scratch_bytes += -(-nbytes // _SLOT_ALIGNMENT) * _SLOT_ALIGNMENT
         if blocks := sum(values[3::4]):
@@ -79,7 +79,7 @@ class SweepPlan:
         scratch, free = allocate(self.scratch_bytes or 1, stream)
         try:
             targets, addresses = list(outputs), []
-            for at, offset in self._sums:
+            for at, offset in self._reductions:
                 if offset is not None:
                     targets[at] = scratch + offset
                 addresses += [outputs[at], targets[at]]

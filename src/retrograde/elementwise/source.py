@@ -106,7 +106,7 @@ class _SweepWriter:
         axes, tile = self.tiling.axes, self.tiling.tile
         ranks = ", ".join(f"RANK_{name.upper()} = {len(dims)}" for name, dims in self.groups.items())
         short = all(dtypes.size_of(layout.dtype) == 2 for layout in self.outputs)
-        prefetch = axes.loop == W or (axes.loop == Y and axes.shares_each_step and short)
+        prefetch = axes.loop == W or (axes.loop == Y and axes.reduces_each_step and short)
         return (
             f"using Index = {self.index.cuda};\n"
             f"constexpr int X = {X}, Y = {Y}, W = {W}, LOOP = {_axis_set(axes.loop)}, MOST_THREADS = {MOST_THREADS};\n"
@@ -127,21 +127,21 @@ class _SweepWriter:
         steps = parameters.fixed("steps", tiling.steps, I32) if tiling.axes.loop else "1"
         shift = parameters.fixed("column_shift", tiling.column_shift, I32) if tiling.axes.y else "0"
         tail = "0" if self.tail is None else parameters.fixed("tail", self.tail)
-        return f"const Space space = {_braced([*axes, chunks, steps, shift, tail])};"
+        return f"const IndexSpace space = {_braced([*axes, chunks, steps, shift, tail])};"
 
     def _strides(self, name: str, array: int, slot_size: int = 0) -> tuple[str, int]:
-        """An array's strides. With `slot_size`, each dimension that blocks leave unsummed selects a slot of its own."""
+        """An array's strides. With `slot_size`, each dimension that blocks leave unreduced selects its own slot."""
 
-        def stride(label: str, dim: Dim, unsummed: bool) -> str:
+        def stride(label: str, dim: Dim, unreduced: bool) -> str:
             nonlocal slot_size
-            if unsummed and array in dim.sums:
+            if unreduced and array in dim.reductions:
                 slot_size *= dim.extent
                 return self.parameters.fixed(label, slot_size // dim.extent)
             return self.parameters.fixed(label, dim.strides[array]) if dim.strides[array] else "0"
 
-        unsummed = "xz" if self.tiling.axes.mixed else "z"
+        unreduced = "xz" if self.tiling.axes.mixed else "z"
         groups = [
-            _braced(stride(f"{name}_{axis}{at}", dim, axis in unsummed) for at, dim in enumerate(dims))
+            _braced(stride(f"{name}_{axis}{at}", dim, axis in unreduced) for at, dim in enumerate(dims))
             for axis, dims in self.groups.items()
         ]
         return _braced(groups), slot_size
@@ -149,24 +149,24 @@ class _SweepWriter:
     def input(self, name: str, array: int, layout: Layout) -> str:
         axes = self.tiling.axes
         how = access(axes, self.tiling.tile.width, array, layout)
-        kind = f"Input<{dtypes.spell(layout.dtype)}, {_axis_set(axes.varied(array))}, {how}>"
+        kind = f"InputArray<{dtypes.spell(layout.dtype)}, {_axis_set(axes.varied(array))}, {how}>"
         return f"{kind} {name}({self.parameters.varying(f'{name}_data', POINTER)}, {self._strides(name, array)[0]});"
 
     def output(self, name: str, array: int, layout: Layout) -> str:
         tiling, parameters = self.tiling, self.parameters
-        summed = tiling.axes.summed(array)
+        reduced = tiling.axes.reduced(array)
         strides, slot_size = self._strides(name, array, math.prod(layout.shape))
         arguments = [parameters.varying(f"{name}_data", POINTER), strides]
         sum_type = dtypes.computed_as(layout.dtype)
-        if any(array in dim.sums for dim in tiling.axes.dims):
+        if any(array in dim.reductions for dim in tiling.axes.dims):
             slots = []
             for axis in (X, Y, W):
                 label = f"{name}_slot_{_axis_set(axis).lower()}"
-                slots.append(parameters.fixed(label, slot_size) if axis & summed else "0")
-                slot_size *= tiling.chunks(axis) if axis & summed else 1
+                slots.append(parameters.fixed(label, slot_size) if axis & reduced else "0")
+                slot_size *= tiling.chunks(axis) if axis & reduced else 1
             arguments += [parameters.fixed(f"{name}_partial", tiling.slots(array) > 1, BOOL), _braced(slots)]
         how = access(tiling.axes, tiling.tile.width, array, layout)
-        kind = f"Output<{dtypes.spell(layout.dtype)}, {dtypes.spell(sum_type)}, {_axis_set(summed)}, {how}>"
+        kind = f"OutputArray<{dtypes.spell(layout.dtype)}, {dtypes.spell(sum_type)}, {_axis_set(reduced)}, {how}>"
         return f"{kind} {name}({', '.join(arguments)});"
 
     def _number(self, name: str, dtype: str) -> str:
@@ -176,10 +176,10 @@ class _SweepWriter:
         return self.parameters.varying(name, F64 if dtypes.is_inexact(dtype) else I64)
 
     def _bounds(self) -> str:
-        """Left alone, the compiler takes too many registers where threads keep many sums, and too few along X."""
+        """Left alone, the compiler takes too many registers for many accumulators, and too few along X."""
         axes, tile = self.tiling.axes, self.tiling.tile
         is_light = sum(map(dtypes.size_of, (*self.body.takes, *self.body.gives))) <= _LIGHT_BYTES
-        if axes.keeps_many_sums:
+        if axes.keeps_many_accumulators:
             return f"MOST_THREADS, {3 if is_light and axes.loop != W else 2}"
         return "MOST_THREADS, 4" if axes.loop == X and is_light and tile.rows * tile.packs <= 2 else "MOST_THREADS"
 
@@ -227,12 +227,12 @@ def sweep_code(
     kernel = writer.kernel(name)
     parts = [_template("numbers.cuh"), body.text, writer.constants(), _template("space.cuh"), _template("sweep.cuh")]
     text = "\n".join(['#include "retrograde.cuh"\n', *parts, kernel])
-    cooperative = bool(tiling.axes.sums)
+    cooperative = bool(tiling.axes.reductions)
     return KernelCode(name, text, writer.parameters.types, cooperative, body.fast_math), tuple(writer.parameters.values)
 
 
 def finish_code(result_types: Sequence[str]) -> KernelCode:
-    """The kernel that finishes several sums at once.
+    """The kernel that finishes several reductions at once.
 
     It takes the addresses of each one's target and partial sums, and then each one's count, slots, shift and blocks.
     """

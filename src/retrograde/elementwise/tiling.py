@@ -14,7 +14,7 @@ from retrograde.elementwise import dtypes
 from retrograde.elementwise.axes import Axes, W, X, Y, group, group_by_columns, streamed
 from retrograde.elementwise.layout import ALIGNMENT, Dim, Layout, size
 
-Access = Literal["PACKED", "SAME", "STRIDED", "SCATTERED", "DOWN"]  # see csrc/elementwise/sweep.cuh
+PackAccess = Literal["PACKED", "SAME", "STRIDED", "SCATTERED", "DOWN"]  # see csrc/elementwise/sweep.cuh
 
 MOST_THREADS = 256
 LARGE = 1 << 16  # elements from which a better access pattern pays for a second launch
@@ -60,20 +60,20 @@ class Tiling(NamedTuple):
 
     @property
     def column_shift(self) -> int:
-        """A block's sums down Y are shared out among all its threads: log2 of how many take each column."""
+        """A block's reductions down Y are shared out among all its threads: log2 of how many take each column."""
         terms = min(8, max(2, self.tile.packs * self.tile.width))  # all that a lane can add
         return min(5, max(1, self.block[1] // terms).bit_length() - 1)
 
     def slots(self, output: int) -> int:
         """How many partial sums each element of an output has. With one, it is stored directly."""
         axes = self.axes
-        left = [dim for dim in (*(axes.x if axes.mixed else ()), *axes.z) if output in dim.sums]
-        return size(left) * math.prod(self.chunks(axis) for axis in (X, Y, W) if axis & axes.summed(output))
+        left = [dim for dim in (*(axes.x if axes.mixed else ()), *axes.z) if output in dim.reductions]
+        return size(left) * math.prod(self.chunks(axis) for axis in (X, Y, W) if axis & axes.reduced(output))
 
 
-def access(axes: Axes, width: int, array: int, layout: Layout) -> Access:
+def access(axes: Axes, width: int, array: int, layout: Layout) -> PackAccess:
     """How packs of `width` elements lie in an array."""
-    if axes.mixed and any(array in dim.sums for dim in axes.x):
+    if axes.mixed and any(array in dim.reductions for dim in axes.x):
         return "SCATTERED"
     if _is_packed(axes, axes.x, width, array, layout):
         return "PACKED"
@@ -138,11 +138,11 @@ def _choose_block(axes: Axes, tile: Tile, itemsize: int, threads: int) -> tuple[
         return threads, 1
     columns = -(-size(axes.x) // (tile.width * tile.packs))
     rows = -(-size(axes.y) // tile.rows)
-    shuffles = not axes.mixed and bool(axes.x[0].sums)
+    shuffles = not axes.mixed and bool(axes.x[0].reductions)
     best = 8 if axes.transposed or axes.loop == W else threads if axes.loop == X else 32
     if axes.transposed and tile.width == 1:
         best = 16
-    elif axes.loop == Y and not (axes.transposed or axes.mixed or axes.shares_each_step):
+    elif axes.loop == Y and not (axes.transposed or axes.mixed or axes.reduces_each_step):
         best = 16  # a taller block leaves as few partial sums in fewer steps
     options = [(1 << power, threads >> power) for power in range(threads.bit_length())]
     down = 1 << max(0, (threads // columns).bit_length() - 1)
@@ -180,9 +180,9 @@ def _time(tiling: Tiling, arrays: Sequence[Layout], resident: int) -> float:
     time = max(traffic / _BANDWIDTH, waves * (tiling.steps + 1) * _STEP_TIME)
     # Lost to a last wave that is not full, to long blocks that end unevenly, and to starting and ending short ones.
     # The last weighs more where too few blocks run to hide each other's ends.
-    uneven, ends = (0.1, 0.25) if tiling.axes.keeps_many_sums else (0.15, 0.04)
+    uneven, ends = (0.1, 0.25) if tiling.axes.keeps_many_accumulators else (0.15, 0.04)
     time *= 1 + 0.3 * (1 - tiling.blocks / (waves * resident)) + uneven / math.sqrt(waves) + ends / tiling.steps
-    slots = {output: count for output in tiling.axes.sums if (count := tiling.slots(output)) > 1}
+    slots = {output: count for output in tiling.axes.reductions if (count := tiling.slots(output)) > 1}
     if not slots:
         return time
     partials = sum(count * slot_bytes(arrays[output]) for output, count in slots.items())

@@ -89,7 +89,7 @@ struct cudaPointerAttributes {
 namespace stand_in {
 
 struct Launch {  // the scheduler's
-    const rg::Kernel* kernel;
+    const rg::KernelExports* kernel;
     const void* arguments;
     void* observer;
     uint3 grid, block;
@@ -122,7 +122,7 @@ inline struct Heap : std::map<const char*, size_t> {
 template <class Thread>
 static cudaError_t run(dim3 grid, dim3 block, size_t shared, const Thread& thread) {
     if (!grid.x || !grid.y || !grid.z || block.x * block.y * block.z - 1 >= 1024) return cudaErrorInvalidValue;
-    const rg::Kernel kernel = {[] { return &rg::context; }, [](const void* call) { (*(const Thread*)call)(); }};
+    const rg::KernelExports kernel = {[] { return &rg::context; }, [](const void* call) { (*(const Thread*)call)(); }};
     Launch launch = {&kernel, &thread, nullptr, {grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, unsigned(shared),
                      2,       7,       true};
     // The scheduler takes all of a thread's own storage for shared memory.

@@ -15,7 +15,7 @@ using namespace rg;
 
 namespace {
 
-// These three are read by runtime/checking.py.
+// These three are read by runtime/cpu/checking.py.
 enum Problem { NONE, RACE, OUT_OF_BOUNDS, NULL_POINTER, DIVERGENT_BARRIER, DEADLOCK };
 
 struct Party {
@@ -43,12 +43,12 @@ using History = std::vector<Record>;
 
 constexpr Address PAGE_WORDS = 256;
 
-class Checker final : public Observer {
+class RaceChecker final : public Observer {
     Report& report;
     std::map<Address, Address> arrays;  // the size of each, by its start
     std::unordered_map<Address, std::vector<History>> pages;
     std::vector<long long> blocks;  // the index of each, in the order of running
-    Range static_shared = {}, dynamic_shared = {}, stacks = {};
+    Extent static_shared = {}, dynamic_shared = {}, stacks = {};
     unsigned thread = 0, thread_count = 0, epoch = 0;
     unsigned clocks[1024][32];  // for each thread, the clock of each lane of its warp when it last heard from it
     int waits[1024];  // the site of each thread's last collective
@@ -57,16 +57,16 @@ class Checker final : public Observer {
     alignas(256) unsigned char nowhere[256];
 
 public:
-    Checker(Report& report, const Range* extents, int count) : report(report) {
-        for (const Range* extent = extents; extent < extents + count; ++extent)
+    RaceChecker(Report& report, const Extent* extents, int count) : report(report) {
+        for (const Extent* extent = extents; extent < extents + count; ++extent)
             if (extent->size > arrays[extent->start]) arrays[extent->start] = extent->size;
     }
 
-    void declare(Range array) override { arrays[array.start] = array.size; }
+    void declare(Extent array) override { arrays[array.start] = array.size; }
 
     void* access(Address address, unsigned size, Address base, int mode, int site) override {
         finish_store();
-        const Range array = array_at(base);
+        const Extent array = array_at(base);
         if (!array.holds(address) || !array.holds(address + size - 1)) {
             found({base ? OUT_OF_BOUNDS : NULL_POINTER, party(site, mode), {}, (long long)(address - array.start), size,
                    (long long)array.size});
@@ -79,7 +79,7 @@ public:
         return reinterpret_cast<void*>(address);
     }
 
-    void begin_block(const Context& context, Range fixed, Range dynamic, Range all_stacks) override {
+    void begin_block(const ThreadContext& context, Extent fixed, Extent dynamic, Extent all_stacks) override {
         const uint3 at = context.block, grid = context.grid_dim, block = context.block_dim;
         blocks.push_back(at.x + grid.x * (at.y + (long long)grid.y * at.z));
         static_shared = fixed, dynamic_shared = dynamic, stacks = all_stacks;
@@ -130,11 +130,11 @@ private:
     }
 
     // The array that starts at `base`, or else the one that it points into.
-    Range array_at(Address base) const {
+    Extent array_at(Address base) const {
         auto entry = arrays.upper_bound(base);
         if (entry == arrays.begin()) return {base, 0};
-        const Range array = {(--entry)->first, entry->second};
-        return array.holds(base) ? array : Range{base, 0};
+        const Extent array = {(--entry)->first, entry->second};
+        return array.holds(base) ? array : Extent{base, 0};
     }
 
     void finish_store() {
@@ -147,7 +147,7 @@ private:
         for (Address word = address / 4; word * 4 < address + size; ++word) {
             Record record = {unsigned(blocks.size() - 1), epoch, clocks[thread][thread % 32], 0, site,
                              (unsigned short)thread, (unsigned char)mode, 0};
-            for (int byte = 0; byte < 4; ++byte) record.bytes |= Range{address, size}.holds(word * 4 + byte) << byte;
+            for (int byte = 0; byte < 4; ++byte) record.bytes |= Extent{address, size}.holds(word * 4 + byte) << byte;
             if (mode == WRITE) memcpy(&record.value, reinterpret_cast<void*>(word * 4), 4);
             std::vector<History>& page = pages[word / PAGE_WORDS];
             if (page.empty()) page.resize(PAGE_WORDS);
@@ -203,10 +203,10 @@ private:
 }  // namespace
 
 extern "C" __attribute__((visibility("default")))
-Observer* rg_checker_new(Report* report, const Range* extents, int count) {
-    return new Checker(*report, extents, count);
+Observer* rg_checker_new(Report* report, const Extent* extents, int count) {
+    return new RaceChecker(*report, extents, count);
 }
 
 extern "C" __attribute__((visibility("default"))) void rg_checker_delete(Observer* checker) {
-    delete static_cast<Checker*>(checker);
+    delete static_cast<RaceChecker*>(checker);
 }

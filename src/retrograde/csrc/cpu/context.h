@@ -10,7 +10,7 @@ namespace rg {
 using Bits = unsigned long long;  // any scalar, zero-extended
 using Address = unsigned long long;
 
-struct Range {
+struct Extent {
     Address start, size;
     bool holds(Address address) const { return address - start < size; }
 };
@@ -20,7 +20,7 @@ enum Mode { READ = 1, WRITE = 2, ATOMIC = 4 };
 enum class Collective { barrier, converge, warp_barrier, shuffle, ballot, match, gather };
 
 // What a thread brings to a collective, and what it takes away.
-struct Request {
+struct Arrival {
     Collective kind;
     unsigned mask;  // the lanes that take part
     Bits value;
@@ -29,10 +29,10 @@ struct Request {
     Bits result;  // barrier: the sum of the values
 };
 
-struct Context;
+struct ThreadContext;
 
 struct Scheduler {
-    virtual void attend(Request& request) = 0;  // returns once the other threads have come
+    virtual void attend(Arrival& arrival) = 0;  // returns once the other threads have come
     virtual void pause() = 0;  // lets the block's other threads run
     [[noreturn]] virtual void fail(const char* message) = 0;
 
@@ -64,10 +64,10 @@ struct Outside {
 // Checking mode's view of a launch.
 struct Observer {
     // From the kernel.
-    virtual void declare(Range array) = 0;
+    virtual void declare(Extent array) = 0;
     virtual void* access(Address address, unsigned size, Address base, int mode, int site) = 0;
     // From the scheduler. Threads are numbered within their block.
-    virtual void begin_block(const Context& context, Range static_shared, Range dynamic_shared, Range stacks) = 0;
+    virtual void begin_block(const ThreadContext& context, Extent static_shared, Extent dynamic, Extent stacks) = 0;
     virtual void resume(unsigned thread) = 0;
     virtual void suspend() = 0;
     virtual void wait(Collective kind, int site) = 0;
@@ -77,18 +77,18 @@ struct Observer {
 };
 
 // The running CUDA thread. Each core has its own.
-struct Context {
+struct ThreadContext {
     uint3 thread, block, block_dim, grid_dim;
     unsigned char* shared;
     Scheduler* scheduler;
     Observer* observer;
     int site;  // of the next collective
-    bool quiet;  // this run is a rehearsal, so printf prints nothing
+    bool quiet;  // this run only tries another order of threads, so printf prints nothing
 };
 
 // What each kernel's library exports, as `rg_kernel`.
-struct Kernel {
-    Context* (*context)();
+struct KernelExports {
+    ThreadContext* (*context)();
     void (*run)(const void* arguments);  // one thread; or, if threads do not cooperate, a whole block
 };
 

@@ -29,7 +29,7 @@ constexpr int warpSize = 32;
 
 namespace rg {
 
-static thread_local Context context;
+static thread_local ThreadContext context;
 
 template <class T> struct Identity { using type = T; };
 template <class T> using Same = typename Identity<T>::type;  // takes no part in deduction
@@ -53,9 +53,9 @@ inline int lane() { return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y
 
 inline Bits attend(Collective kind, unsigned mask, Bits value, unsigned source = 0,
                    Bits (*fold)(Bits, Bits) = nullptr) {
-    Request request{kind, mask, value, source, fold, 0};
-    context.scheduler->attend(request);
-    return request.result;
+    Arrival arrival{kind, mask, value, source, fold, 0};
+    context.scheduler->attend(arrival);
+    return arrival.result;
 }
 
 // As PTX's shfl.sync: a source beyond the caller's segment gives the caller's own value.
@@ -125,7 +125,7 @@ __forceinline__ void run(void (*kernel)(Parameters...), const void* packed) {
 }  // namespace rg
 
 #define RG_EXPORT(kernel, whole_block) \
-    extern "C" __attribute__((visibility("default"))) const rg::Kernel rg_kernel = { \
+    extern "C" __attribute__((visibility("default"))) const rg::KernelExports rg_kernel = { \
         [] { return &rg::context; }, [](const void* rg_packed) { rg::run<whole_block>(::kernel, rg_packed); }};
 
 [[noreturn]] inline void __trap() {

@@ -17,9 +17,9 @@ using namespace rg;
 
 namespace {
 
-// As runtime/cpu.py packs it.
-struct Launch {
-    const Kernel* kernel;
+// As runtime/cpu/backend.py packs it.
+struct PackedLaunch {
+    const KernelExports* kernel;
     const void* arguments;
     Observer* observer;
     uint3 grid, block;
@@ -42,7 +42,7 @@ struct Arena {
     State states[MOST_THREADS];
     unsigned short order[MOST_THREADS];
     unsigned live[MOST_THREADS / 32], waiting[MOST_THREADS / 32];  // of each warp, as masks of lanes
-    struct { Fibre fibre; Request* request; uint3 index; } threads[MOST_THREADS];
+    struct { Fibre fibre; Arrival* arrival; uint3 index; } threads[MOST_THREADS];
     alignas(256) unsigned char shared[MOST_SHARED];
     alignas(256) char stacks[MOST_THREADS][STACK_BYTES];
 };
@@ -71,13 +71,13 @@ void return_arena(Arena* arena) {
 }
 
 // The kernel's __shared__ arrays are its library's thread-local storage, which also holds its context.
-Range static_shared_memory(const Context* context) {
-    Range found = {Address(context), 0};
+Extent static_shared_memory(const ThreadContext* context) {
+    Extent found = {Address(context), 0};
 #ifdef __linux__
     dl_iterate_phdr([](dl_phdr_info* library, size_t, void* result) {
-        Range& found = *static_cast<Range*>(result);
+        Extent& found = *static_cast<Extent*>(result);
         for (int i = 0; i < library->dlpi_phnum && library->dlpi_tls_data; ++i) {
-            const Range storage = {Address(library->dlpi_tls_data), library->dlpi_phdr[i].p_memsz};
+            const Extent storage = {Address(library->dlpi_tls_data), library->dlpi_phdr[i].p_memsz};
             if (library->dlpi_phdr[i].p_type == PT_TLS && storage.holds(found.start)) return found = storage, 1;
         }
         return 0;
@@ -98,7 +98,7 @@ struct Helper {
 
 // A launch in progress. It lives on the heap, as a helper that is late may start after the launch has returned.
 struct Job {
-    Launch& launch;
+    PackedLaunch& launch;
     Bits blocks, next_block = 0;
     bool failed = false, closed = false;
     unsigned workers = 0, owners = 1;
@@ -113,12 +113,12 @@ struct Job {
 
 class Worker final : public Scheduler {
     Job& job;
-    Launch& launch;
+    PackedLaunch& launch;
     Observer* const observer;
-    Context& context;
+    ThreadContext& context;
     Arena& arena;
     const unsigned thread_count;
-    Range static_shared = {};
+    Extent static_shared = {};
     Fibre home;
     jmp_buf escape;
     unsigned turn = 0, current = 0, live_count = 0, arrived = 0, votes = 0, passed_votes = 0;
@@ -151,25 +151,25 @@ public:
         pthread_setspecific(faults::running, nullptr);
     }
 
-    void attend(Request& request) override {
+    void attend(Arrival& arrival) override {
         const Outside outside(this);
         if (!launch.fibres) fail("it has a barrier or a warp operation, but was not compiled as cooperative");
-        if (observer) observer->wait(request.kind, context.site);
-        arena.threads[current].request = &request;
-        if (request.kind == Collective::barrier) {
+        if (observer) observer->wait(arrival.kind, context.site);
+        arena.threads[current].arrival = &arrival;
+        if (arrival.kind == Collective::barrier) {
             arena.states[current] = State::at_barrier;
-            ++arrived, votes += request.value;
+            ++arrived, votes += arrival.value;
             release_barrier();
-        } else if (request.kind == Collective::converge) {
+        } else if (arrival.kind == Collective::converge) {
             arena.states[current] = State::converging;
         } else {
-            request.mask |= 1u << current % 32;
+            arrival.mask |= 1u << current % 32;
             arena.states[current] = State::in_warp;
             arena.waiting[current / 32] |= 1u << current % 32;
-            release_warp(current / 32, request.mask);
+            release_warp(current / 32, arrival.mask);
         }
         hand_over();
-        if (request.kind == Collective::barrier) request.result = passed_votes;
+        if (arrival.kind == Collective::barrier) arrival.result = passed_votes;
     }
 
     void pause() override {
@@ -261,11 +261,11 @@ private:
         arena.live[warp] &= ~(1u << current % 32);
         if (--live_count) release_barrier();
         for (unsigned lane = 0; lane < 32 && arena.waiting[warp]; ++lane)
-            if (arena.waiting[warp] >> lane & 1) release_warp(warp, request_of(warp, lane).mask);
+            if (arena.waiting[warp] >> lane & 1) release_warp(warp, arrival_of(warp, lane).mask);
         hand_over();
     }
 
-    Request& request_of(unsigned warp, unsigned lane) { return *arena.threads[32 * warp + lane].request; }
+    Arrival& arrival_of(unsigned warp, unsigned lane) { return *arena.threads[32 * warp + lane].arrival; }
 
     void release_barrier() {
         if (arrived < live_count) return;
@@ -279,24 +279,24 @@ private:
     void release_warp(unsigned warp, unsigned mask) {
         const unsigned lanes = mask & arena.live[warp];
         if (lanes & ~arena.waiting[warp]) return;
-        const Request& first = request_of(warp, __builtin_ctz(lanes));
+        const Arrival& first = arrival_of(warp, __builtin_ctz(lanes));
         Bits values[32] = {}, ballot = 0, total = first.value;  // a shuffle from a lane that is absent gives 0
         for (unsigned rest = lanes; rest; rest &= rest - 1) {
             const unsigned lane = __builtin_ctz(rest);
-            const Request& request = request_of(warp, lane);
-            if ((request.mask & arena.live[warp]) != lanes || request.kind != first.kind) return;
-            values[lane] = request.value;
-            ballot |= Bits(request.value != 0) << lane;
-            if (first.combine && &request != &first) total = first.combine(total, request.value);
+            const Arrival& arrival = arrival_of(warp, lane);
+            if ((arrival.mask & arena.live[warp]) != lanes || arrival.kind != first.kind) return;
+            values[lane] = arrival.value;
+            ballot |= Bits(arrival.value != 0) << lane;
+            if (first.combine && &arrival != &first) total = first.combine(total, arrival.value);
         }
         for (unsigned rest = lanes; rest; rest &= rest - 1) {
-            Request& request = request_of(warp, __builtin_ctz(rest));
-            if (request.kind == Collective::match) {
+            Arrival& arrival = arrival_of(warp, __builtin_ctz(rest));
+            if (arrival.kind == Collective::match) {
                 for (unsigned lane = 0; lane < 32; ++lane)
-                    request.result |= lanes & (values[lane] == request.value) << lane;
+                    arrival.result |= lanes & (values[lane] == arrival.value) << lane;
             } else {
-                request.result = request.kind == Collective::shuffle  ? values[request.source % 32]
-                                 : request.kind == Collective::ballot ? ballot : total;
+                arrival.result = arrival.kind == Collective::shuffle  ? values[arrival.source % 32]
+                                 : arrival.kind == Collective::ballot ? ballot : total;
             }
             arena.states[32 * warp + __builtin_ctz(rest)] = State::ready;
         }
@@ -313,12 +313,12 @@ private:
             unsigned lanes = 0;
             for (unsigned lane = 0; lane < 32 && first + lane < thread_count; ++lane) {
                 if (arena.states[first + lane] != State::converging) continue;
-                const Bits own = request_of(first / 32, lane).value;
+                const Bits own = arrival_of(first / 32, lane).value;
                 if (own < line) line = own, lanes = 0;
                 if (own == line) lanes |= 1u << lane;
             }
             for (unsigned rest = lanes; rest; rest &= rest - 1, progress = true) {
-                request_of(first / 32, __builtin_ctz(rest)).result = lanes;
+                arrival_of(first / 32, __builtin_ctz(rest)).result = lanes;
                 arena.states[first + __builtin_ctz(rest)] = State::ready;
             }
         }
@@ -329,7 +329,7 @@ private:
     [[noreturn]] void report_deadlock() {
         unsigned stuck = 0;
         while (arena.states[stuck] != State::in_warp) ++stuck;
-        const unsigned warp = stuck / 32, lanes = arena.threads[stuck].request->mask & arena.live[warp];
+        const unsigned warp = stuck / 32, lanes = arena.threads[stuck].arrival->mask & arena.live[warp];
         const unsigned absent = lanes & ~arena.waiting[warp];
         const unsigned other = 32 * warp + (absent ? __builtin_ctz(absent) : 31 - __builtin_clz(lanes));
         if (observer) observer->deadlock(stuck, other);
@@ -399,9 +399,9 @@ void wait_for_helpers(Job& job) {
 }  // namespace
 
 // Gives null, or why the launch failed.
-extern "C" __attribute__((visibility("default"))) const char* rg_launch(Launch* launch) {
-    faults::Guard guard;
-    interrupts::Guard interruption(launch->interruptible);
+extern "C" __attribute__((visibility("default"))) const char* rg_launch(PackedLaunch* launch) {
+    faults::Handlers on_fault;
+    interrupts::Handlers on_interrupt(launch->interruptible);
     Job& job = *new Job{*launch, Bits(launch->grid.x) * launch->grid.y * launch->grid.z};
     work(job);
     wait_for_helpers(job);

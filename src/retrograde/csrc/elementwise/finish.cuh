@@ -15,7 +15,7 @@ RG_DEVICE Sum sum_strided(const Sum* terms, long long stride, int first, int ste
   return total + recent;
 }
 
-// Sums the matrix partials[slots][count] over its slots. A block takes 2^shift columns; its other threads share
+// Reduces the matrix partials[slots][count] over its slots. A block takes 2^shift columns; its other threads share
 // out the slots.
 template <class T, class Sum>
 RG_DEVICE void finish(T* target, const Sum* partials, long long count, long long slots, int shift, unsigned block) {

@@ -14,7 +14,7 @@ struct Divisor {
   Index value;
   unsigned magic, shift;
 
-  // Takes the lowest digit off `index`, and returns it.
+  // One step of delinearising: gives the innermost coordinate, and leaves the rest in `index`.
   RG_DEVICE Index take(Index& index) const {
     const Index whole = index;
     if constexpr (sizeof(Index) == 8) index = whole / value;
@@ -37,7 +37,7 @@ struct Axis {
   }
 };
 
-struct Space {
+struct IndexSpace {
   Axis<RANK_X> x;
   Axis<RANK_Y> y;
   Axis<RANK_W> w;
@@ -59,12 +59,12 @@ struct Tail {
 };
 
 struct Cursor {
-  const Space& space;
+  const IndexSpace& space;
   Index chunk[3];    // this block's number along X, Y and W
   Index x, y, w, z;  // where this step's tiles begin
   int step;
 
-  RG_DEVICE explicit Cursor(const Space& space) : space(space), step(0) {
+  RG_DEVICE explicit Cursor(const IndexSpace& space) : space(space), step(0) {
     z = blockIdx.x;
     chunk[0] = RANK_Y || RANK_Z ? space.chunks[0].take(z) : z;
     chunk[1] = RANK_Y ? space.chunks[1].take(z) : 0;

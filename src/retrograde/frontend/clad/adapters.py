@@ -11,7 +11,7 @@ from retrograde.frontend.clang.cxx_types import Type
 from retrograde.frontend.clang.layout import Layouts, count_leaves
 from retrograde.frontend.clang.tree import Node
 from retrograde.frontend.lower.flattening import Passed, call, flattened
-from retrograde.frontend.lower.memory import MAX_UNROLLED_LEAVES, Memory
+from retrograde.frontend.lower.memory import MAX_UNROLLED_LEAVES, MemoryBuilder
 from retrograde.ir.core import Function, Region, Value, const
 from retrograde.ir.ops import Shadow
 from retrograde.ir.types import POINTER, PointerType, computed_as
@@ -55,9 +55,11 @@ class Adapter:
         floats = [value for value in core.body.params if value.type.is_float]
         results = [value for value in core.body.yields if value.type.is_float]
 
-        def begin(derivatives: list[Value]) -> Memory:
+        def begin(derivatives: list[Value]) -> MemoryBuilder:
             params = [value.fresh() for value in core.body.params]
-            return Memory(Region([*params, *(Value(computed_as(value.type)) for value in derivatives)]), core.span)
+            return MemoryBuilder(
+                Region([*params, *(Value(computed_as(value.type)) for value in derivatives)]), core.span
+            )
 
         back, forth = begin(results), begin(floats)
         back.region.yields = [const(computed_as(value.type), 0) for value in floats]
@@ -73,7 +75,7 @@ class Adapter:
     def _wrap(self, outer: Function) -> Function:
         """Gives the function of scalars that `outer` now calls."""
         core = self._core()
-        b = Memory(outer.body)
+        b = MemoryBuilder(outer.body)
         params = list(outer.body.params)
         made = params.pop(0) if self.result and self.result.by_address else None
         arguments: list[Value] = []
@@ -86,11 +88,11 @@ class Adapter:
             outer.body.yields = results
         return core
 
-    def _begin(self, rule: Function) -> tuple[Memory, list[list[Value]]]:
+    def _begin(self, rule: Function) -> tuple[MemoryBuilder, list[list[Value]]]:
         held = [slot.new_values() for slot in self.slots]
-        return Memory(Region(value for values in held for value in values), rule.span), held
+        return MemoryBuilder(Region(value for values in held for value in values), rule.span), held
 
-    def _arguments(self, b: Memory, held: Sequence[list[Value]], types: Iterator[Type]) -> list[Value]:
+    def _arguments(self, b: MemoryBuilder, held: Sequence[list[Value]], types: Iterator[Type]) -> list[Value]:
         """Each input's scalars, in the form that the next of `types` takes."""
         arguments = []
         for one, slot, values in zip(self.inputs, self.slots, held, strict=True):
@@ -140,19 +142,19 @@ class Adapter:
         return Function(rule.name, b.region, rule.span)
 
 
-def _taken(b: Memory, like: Value) -> Value:
+def _taken(b: MemoryBuilder, like: Value) -> Value:
     """A new parameter, for the derivative of a float. Those of 16-bit floats come and go as floats."""
     b.region.params.append(Value(computed_as(like.type), f"d_{like.name}"))
     return b.cast(b.region.params[-1], like.type)
 
 
-def _given(b: Memory, derivatives: list[Value]) -> list[Value]:
+def _given(b: MemoryBuilder, derivatives: list[Value]) -> list[Value]:
     return [b.cast(value, computed_as(value.type)) for value in derivatives if value.type.is_float]
 
 
-def _shadow_or_zero(b: Memory, value: Value) -> Value:
+def _shadow_or_zero(b: MemoryBuilder, value: Value) -> Value:
     return b.add(Shadow(value)).result if value.type is POINTER else const(value.type, 0)
 
 
-def _passed(b: Memory, slot: Passed, parameter: Type, values: list[Value]) -> Value:
+def _passed(b: MemoryBuilder, slot: Passed, parameter: Type, values: list[Value]) -> Value:
     return slot._replace(by_address=parameter.is_reference or parameter.is_aggregate).gather(b, iter(values))

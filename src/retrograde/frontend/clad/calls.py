@@ -19,7 +19,7 @@ from retrograde.frontend.clang.tree import Node, Position
 from retrograde.frontend.environment import Environment
 
 _COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//.*|/\*[\s\S]*?\*/')
-_WRITTEN_OUT = re.compile(
+_LITERAL_CALL = re.compile(
     r'clad\s*::\s*gradient\s*(?:<[^<>()]*>\s*)?\(\s*&?\s*(?:::)?([\w:]+)\s*(?:,\s*"([^"\\]*)"\s*)?\)'
 )
 _TELLTALES = r"\bclad\b", r"\bgradient\s*[<(]|Differentiator/Thrust"
@@ -150,7 +150,7 @@ class CladProgram:
 
     def _add_lost_calls(self) -> None:
         """Clang drops a statement that uses what it has not seen, as it has not much of the host's library."""
-        for span, match in self._matches(_WRITTEN_OUT) if self._parse.errors else ():
+        for span, match in self._matches(_LITERAL_CALL) if self._parse.errors else ():
             found = [
                 function
                 for name, overloads in self._functions.items()

@@ -12,7 +12,7 @@ from retrograde.frontend.clang.soundness import Soundness
 from retrograde.frontend.clang.tree import Node
 
 
-class Finder:
+class RuleFinder:
     """A template must be instantiated by another parse. `probed` and `wanted` map the C++ that does so to its name."""
 
     def __init__(self, declarations: Declarations, soundness: Soundness, probed: dict[str, str]) -> None:

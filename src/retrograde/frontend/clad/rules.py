@@ -112,7 +112,7 @@ class Rule(ABC):
         )
 
 
-class Pullback(Rule):
+class PullbackRule(Rule):
     kind = "pullback"
     pairs_up = staticmethod(RuleParameter.has_adjoint)
 
@@ -136,7 +136,7 @@ class Pullback(Rule):
         )
 
 
-class Pushforward(Rule):
+class PushforwardRule(Rule):
     kind = "pushforward"
     pairs_up = staticmethod(RuleParameter.has_tangent)
 

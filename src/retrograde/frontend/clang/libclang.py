@@ -106,7 +106,7 @@ def native_folder() -> Path:
     raise Error(f"libclang is not installed: {_REINSTALL}")
 
 
-class _Library:
+class _Bindings:
     """The C functions, without their `clang_` prefix."""
 
     def __getattr__(self, name: str) -> Any:
@@ -133,7 +133,7 @@ def _load() -> ctypes.CDLL:
     return library
 
 
-clang = _Library()
+clang = _Bindings()
 
 
 def text_of(string: CXString) -> str:

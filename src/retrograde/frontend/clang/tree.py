@@ -74,9 +74,9 @@ class Node:
         if self.kind == Kind.UNEXPOSED_DECL and self.ask("Cursor_hasVarDeclGlobalStorage") == 1:
             self.kind = Kind.VARIABLE  # an instance of a variable template
 
-    def ask(self, question: str) -> int:
-        """The answer of one of libclang's many functions from a cursor to a flag or a count."""
-        return int(getattr(clang, question)(self.cursor))
+    def ask(self, query: str) -> int:
+        """The result of one of libclang's many functions from a cursor to a flag or a count."""
+        return int(getattr(clang, query)(self.cursor))
 
     @cached_property
     def children(self) -> list[Node]:

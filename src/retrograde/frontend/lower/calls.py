@@ -8,9 +8,9 @@ from retrograde.frontend.clang.kinds import FUNCTIONS, Kind
 from retrograde.frontend.clang.layout import refusal
 from retrograde.frontend.clang.tree import Node
 from retrograde.frontend.lower import host_calls, intrinsics
-from retrograde.frontend.lower.copying import Transfer, copy_object
+from retrograde.frontend.lower.copying import CopyKind, copy_object
 from retrograde.frontend.lower.expressions import object_of, unsupported
-from retrograde.frontend.lower.frame import Frame, Place
+from retrograde.frontend.lower.frame import Frame, Lvalue
 from retrograde.frontend.lower.objects import construct, initialize, pass_argument
 from retrograde.ir.core import Value
 
@@ -23,7 +23,7 @@ def call(f: Frame, node: Node, into: Value | None) -> Value | None:
     f.at(node)
     callee = callee_of(node)
     if callee is None:
-        return _construction(f, node, Place(into, node.type) if into else f.allocate(node.type))
+        return _construction(f, node, Lvalue(into, node.type) if into else f.allocate(node.type))
     function = callee.referenced if callee.kind in (Kind.NAME, Kind.MEMBER) else None
     if function is None or function.kind not in FUNCTIONS:
         return _through_pointer(f, node, into)
@@ -43,7 +43,7 @@ def call(f: Frame, node: Node, into: Value | None) -> Value | None:
         source = f.place(arguments[-1])
         target = object_of(f, callee) if callee.kind == Kind.MEMBER else f.place(arguments[0])
         f.at(node)
-        copy_object(f, target, source, Transfer.by(function))
+        copy_object(f, target, source, CopyKind.by(function))
         return target.address
     values = []
     if callee.kind == Kind.MEMBER and not has_this(function) and callee.operands:
@@ -74,7 +74,7 @@ def _result_address(f: Frame, signature: Type, into: Value | None) -> list[Value
     return [into or f.allocate(signature.result).address] if signature.result.is_aggregate else []
 
 
-def _construction(f: Frame, node: Node, target: Place) -> Value:
+def _construction(f: Frame, node: Node, target: Lvalue) -> Value:
     if node.referenced and node.referenced.kind == Kind.CONSTRUCTOR:
         construct(f, target, node.referenced, node.arguments)
     elif len(node.arguments) == 1 and node.arguments[0].type.plain is node.type.plain:  # a copy that is elided

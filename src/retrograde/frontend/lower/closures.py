@@ -6,7 +6,7 @@ from retrograde.frontend.clang.kinds import Kind
 from retrograde.frontend.clang.layout import refusal
 from retrograde.frontend.clang.tree import Node
 from retrograde.frontend.lower.copying import copy_object
-from retrograde.frontend.lower.frame import Closure, Frame, Place
+from retrograde.frontend.lower.frame import Closure, Frame, Lvalue
 
 
 def closure_of(node: Node) -> Closure:
@@ -26,7 +26,7 @@ def closure_of(node: Node) -> Closure:
     return Closure(variables, this)
 
 
-def capture(f: Frame, target: Place, node: Node) -> None:
+def capture(f: Frame, target: Lvalue, node: Node) -> None:
     closure = closure_of(node)
     held = {field: variable for variable, field in closure.variables.items()}
     for field in target.type.fields:

@@ -14,14 +14,14 @@ from retrograde.ir.types import POINTER
 _MAX_STEPS = 2_000_000
 
 
-class _Object:
+class _Storage:
     def __init__(self, data: bytes) -> None:
         self.data = bytearray(data)
         self.pointers: dict[int, Any] = {}
 
 
 class _Address(NamedTuple):
-    target: _Object
+    target: _Storage
     offset: int
 
 
@@ -34,7 +34,7 @@ class Interpreter:
 
     def initial_bytes(self, initializer: Region, size: int) -> bytes:
         """`initializer` takes the variable's address."""
-        variable = _Object(bytes(size))
+        variable = _Storage(bytes(size))
         self._run(initializer, {initializer.params[0]: _Address(variable, 0)})
         if any(variable.pointers.values()):
             raise SourceError(None, "a static variable that holds an address is not supported", "Hold an index.")
@@ -46,7 +46,7 @@ class Interpreter:
         if value not in known and isinstance(value, Buffer):
             if value.space is not Space.TABLE:
                 raise SourceError(None, f"an initial value that depends on '{value.name}' is not supported")
-            known[value] = _Address(_Object(self.contents(value)), 0)
+            known[value] = _Address(_Storage(self.contents(value)), 0)
         return known[value]
 
     def _run(self, region: Region, known: dict[Value, Any]) -> Label | None:
@@ -79,7 +79,7 @@ class Interpreter:
 
     def _compute(self, op: Op, operands: list[Any]) -> list[Any]:
         if isinstance(op, Alloc):
-            return [_Address(_Object(bytes(op.buffer.size or 0)), 0)]
+            return [_Address(_Storage(bytes(op.buffer.size or 0)), 0)]
         if isinstance(op, Call):
             body = op.callee.body
             known = dict(zip(body.params, operands, strict=True))

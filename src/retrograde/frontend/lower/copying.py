@@ -8,26 +8,26 @@ from retrograde.frontend.clang.cxx_types import Type
 from retrograde.frontend.clang.kinds import TypeKind
 from retrograde.frontend.clang.layout import refusal
 from retrograde.frontend.clang.tree import Node
-from retrograde.frontend.lower.frame import Frame, Place
+from retrograde.frontend.lower.frame import Frame, Lvalue
 from retrograde.ir.core import const
 from retrograde.ir.types import I32
 
 
-class Transfer(NamedTuple):
+class CopyKind(NamedTuple):
     assigns: bool = False
     moves: bool = False
 
     @classmethod
-    def by(cls, method: Node) -> Transfer:
+    def by(cls, method: Node) -> CopyKind:
         return cls(method.name == "operator=", method.type.parameters[0].kind == TypeKind.RVALUE_REFERENCE)
 
     def written_method(self, record: Type) -> Node | None:
         """The method that does it, unless that is the compiler's."""
-        question = "CXXMethod_is{}AssignmentOperator" if self.assigns else "CXXConstructor_is{}Constructor"
+        query = "CXXMethod_is{}AssignmentOperator" if self.assigns else "CXXConstructor_is{}Constructor"
         usable = [method for method in record.methods if not method.ask("CXXMethod_isDeleted")]
         for how in ("Move", "Copy") if self.moves else ("Copy", "Move"):
             for method in usable:
-                if method.ask(question.format(how)) and not method.type.parameters[0].referent.volatile:
+                if method.ask(query.format(how)) and not method.type.parameters[0].referent.volatile:
                     return None if method.ask("CXXMethod_isDefaulted") else method
         return None
 
@@ -39,10 +39,10 @@ class Transfer(NamedTuple):
         return not self.written_method(record) and all(self.is_of_bytes(part.type) for part in parts)
 
 
-COPY = Transfer()
+COPY = CopyKind()
 
 
-def copy_object(f: Frame, target: Place, source: Place, how: Transfer = COPY) -> None:
+def copy_object(f: Frame, target: Lvalue, source: Lvalue, how: CopyKind = COPY) -> None:
     type = target.type
     if how.is_of_bytes(type):
         f.b.copy(target.address, source.address, f.layouts.of(type), (type.volatile, source.type.volatile))

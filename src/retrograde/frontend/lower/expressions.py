@@ -10,7 +10,7 @@ from retrograde.frontend.clang.categories import is_lvalue, is_substituted, name
 from retrograde.frontend.clang.kinds import CASTS, FUNCTIONS, Kind, TypeKind
 from retrograde.frontend.clang.layout import offset_within, refusal, scalar_of, stride_of
 from retrograde.frontend.clang.tree import Node
-from retrograde.frontend.lower.frame import Frame, Place
+from retrograde.frontend.lower.frame import Frame, Lvalue
 from retrograde.frontend.lower.operators import binary, convert, promoted, updated
 from retrograde.ir.core import FALSE, NULL, TRUE, Buffer, Const, Region, Space, Value, const
 from retrograde.ir.ops import If, LaunchValue
@@ -87,31 +87,31 @@ def unsupported(f: Frame, node: Node) -> Exception:
     return refusal(f"{_NAMES_OF_UNSUPPORTED.get(node.kind, f'this construct ({node.kind_name})')} is not supported")
 
 
-def place(f: Frame, node: Node) -> Place:
+def place(f: Frame, node: Node) -> Lvalue:
     kind = node.kind
     if kind == Kind.PARENTHESES or is_substituted(node):
         return place(f, node.operands[-1])
     if kind == Kind.UNEXPOSED and names_same_object(node):
         inner = place(f, node.operands[0])
-        return f.as_base(inner, node.type) if node.type.is_record else Place(inner.address, node.type)
+        return f.as_base(inner, node.type) if node.type.is_record else Lvalue(inner.address, node.type)
     if kind == Kind.MEMBER and node.referenced and node.referenced.kind == Kind.FIELD:
         record = object_of(f, node)
         f.at(node)
-        return Place(f.dereference(f.field(record, node.referenced)).address, node.type)
+        return Lvalue(f.dereference(f.field(record, node.referenced)).address, node.type)
     if not is_lvalue(node):
         f.at(node)
         return f.materialize(node)
     if kind in (Kind.NAME, Kind.MEMBER):
-        return Place(_variable(f, node), node.type)
+        return Lvalue(_variable(f, node), node.type)
     if kind == Kind.SUBSCRIPT:
         base, index = node.operands
         values = [value(f, base), value(f, index)]
         f.at(node)
         if values[0].type is not POINTER:
             base, values = index, values[::-1]
-        return Place(f.b.element(values[0], promoted(f, values[1]), stride_of(base.type)), node.type)
+        return Lvalue(f.b.element(values[0], promoted(f, values[1]), stride_of(base.type)), node.type)
     if kind == Kind.UNARY:
-        return Place(value(f, node.operands[0]), node.type) if node.operator == "*" else _step(f, node)[0]
+        return Lvalue(value(f, node.operands[0]), node.type) if node.operator == "*" else _step(f, node)[0]
     if kind == Kind.BINARY and node.operator == ",":
         discard(f, node.operands[0])
         return place(f, node.operands[1])
@@ -121,24 +121,24 @@ def place(f: Frame, node: Node) -> Place:
         for arm in node.operands[1:]:
             if f.program.markers.covers(arm) and not arm.type.const:
                 raise f.program.markers.escape(arm)
-        return Place(choose(f, node, lambda arm: [place_to_read(f, arm).address])[0], node.type)
+        return Lvalue(choose(f, node, lambda arm: [place_to_read(f, arm).address])[0], node.type)
     if kind == Kind.STRING:
         if not node.name.startswith('"'):
             raise unsupported(f, node)
         data = codecs.escape_decode(node.name[1:-1].encode())[0].ljust(node.type.size, b"\0")
-        return Place(Buffer("text", Space.TABLE, I8, len(data), contents=data), node.type)
+        return Lvalue(Buffer("text", Space.TABLE, I8, len(data), contents=data), node.type)
     if kind in CASTS:
         inner = place(f, node.operands[-1])
         if kind != Kind.REINTERPRET_CAST and offset_within(inner.type, node.type):
             return f.as_base(inner, node.type)
         down = 0 if kind == Kind.REINTERPRET_CAST else offset_within(node.type, inner.type) or 0
-        return Place(f.b.offset(inner.address, -down), node.type)
+        return Lvalue(f.b.offset(inner.address, -down), node.type)
     address = f.call(node)
     assert address
-    return Place(address, node.type)
+    return Lvalue(address, node.type)
 
 
-def place_to_read(f: Frame, node: Node) -> Place:
+def place_to_read(f: Frame, node: Node) -> Lvalue:
     """For code that gets the object's address, and so cannot see that it is `non_differentiable`."""
     found = place(f, node)
     return f.detached_copy(found) if f.program.markers.needs_a_copy(node) else found
@@ -175,14 +175,14 @@ def _nothing(f: Frame, node: Node) -> list[Value]:
     return []
 
 
-def object_of(f: Frame, member: Node) -> Place:
+def object_of(f: Frame, member: Node) -> Lvalue:
     """The object before `.` or `->`. libclang hides an implicit `this`."""
     if not member.operands:
         f.at(member)
         return f.this()
     base = member.operands[0]
     if base.type.is_pointer:
-        return Place(value(f, base), base.type.pointee)
+        return Lvalue(value(f, base), base.type.pointee)
     return place(f, base) if member.referenced and member.referenced.kind == Kind.FIELD else place_to_read(f, base)
 
 
@@ -322,7 +322,7 @@ def choose(f: Frame, node: Node, lower: Callable[[Node], list[Value]]) -> list[V
     return f.b.add(If(condition, *regions)).results
 
 
-def _assign(f: Frame, node: Node) -> tuple[Place, Value]:
+def _assign(f: Frame, node: Node) -> tuple[Lvalue, Value]:
     left, right = node.operands
     result = value(f, right)
     target = place(f, left)
@@ -333,7 +333,7 @@ def _assign(f: Frame, node: Node) -> tuple[Place, Value]:
     return target, result
 
 
-def _step(f: Frame, node: Node) -> tuple[Place, Value]:
+def _step(f: Frame, node: Node) -> tuple[Lvalue, Value]:
     """`++` and `--`."""
     target = place(f, node.operands[0])
     f.at(node)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from retrograde.frontend.lower.memory import Memory, held_as
+from retrograde.frontend.lower.memory import MemoryBuilder, held_as
 from retrograde.ir.core import Function, Region, Value
 from retrograde.ir.ops import Call
 from retrograde.ir.types import CType, leaves
@@ -21,7 +21,7 @@ class Passed(NamedTuple):
     def new_values(self) -> list[Value]:
         return [Value(held_as(leaf), leaf.path) for leaf in leaves(self.ctype, self.name)]
 
-    def gather(self, b: Memory, values: Iterator[Value]) -> Value:
+    def gather(self, b: MemoryBuilder, values: Iterator[Value]) -> Value:
         """What to pass, made of the next of `values`."""
         if not self.by_address:
             return next(values)
@@ -30,12 +30,12 @@ class Passed(NamedTuple):
         return copy
 
 
-def call(b: Memory, function: Function, arguments: Sequence[Value]) -> list[Value]:
+def call(b: MemoryBuilder, function: Function, arguments: Sequence[Value]) -> list[Value]:
     return b.add(Call(function, arguments, [value.type for value in function.body.yields])).results
 
 
 def flattened(inner: Function, slots: Sequence[Passed], result: Passed | None, params: Sequence[Value]) -> Function:
-    b = Memory(Region(params))
+    b = MemoryBuilder(Region(params))
     values = iter(params)
     arguments = [slot.gather(b, values) for slot in slots]
     if result is None or not result.by_address:

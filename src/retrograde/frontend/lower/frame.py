@@ -13,7 +13,7 @@ from retrograde.frontend.clang.cxx_types import Type
 from retrograde.frontend.clang.layout import Layouts, count_leaves, destructors_of, offset_within, refusal, scalar_of
 from retrograde.frontend.clang.parsing import Parse
 from retrograde.frontend.clang.tree import Node
-from retrograde.frontend.lower.memory import MAX_UNROLLED_LEAVES, Memory
+from retrograde.frontend.lower.memory import MAX_UNROLLED_LEAVES, MemoryBuilder
 from retrograde.ir.builder import ZERO
 from retrograde.ir.core import Buffer, Const, Function, Region, Value
 from retrograde.ir.hosts import Service
@@ -23,7 +23,7 @@ from retrograde.ir.types import POINTER, Scalar
 MAX_NESTING = 256
 
 
-class Place(NamedTuple):
+class Lvalue(NamedTuple):
     address: Value
     type: Type
 
@@ -42,7 +42,7 @@ class Closure(NamedTuple):
     this: Node | None
 
 
-class Destination:
+class JumpTarget:
     """Where `break`, `continue`, `return` or `goto` leads."""
 
     def __init__(self, objects: int) -> None:
@@ -77,16 +77,16 @@ class Surroundings(Protocol):
 class Frame(ABC):
     def __init__(self, program: Surroundings, region: Region, caller: Span | None) -> None:
         self.program, self.parse, self.layouts = program, program.parse, program.layouts
-        self.b = Memory(region)
+        self.b = MemoryBuilder(region)
         self.caller = caller
         self.advice = ""  # the custom derivative to write for this function
-        self.variables: dict[Node, Place | Reference] = {}
+        self.variables: dict[Node, Lvalue | Reference] = {}
         self.constants: dict[Node, Const] = {}
-        self.self_object: Place | None = None  # of a method; of a lambda, its closure
+        self.self_object: Lvalue | None = None  # of a method; of a lambda, its closure
         self.closure: Closure | None = None
-        self.result: Place | None = None
-        self.targets: dict[str, Destination] = {}  # by keyword, or by a label's name
-        self.objects: list[Place] = []  # the local variables in scope that have a destructor
+        self.result: Lvalue | None = None
+        self.targets: dict[str, JumpTarget] = {}  # by keyword, or by a label's name
+        self.objects: list[Lvalue] = []  # the local variables in scope that have a destructor
         self.depth = 0
 
     @abstractmethod
@@ -94,7 +94,7 @@ class Frame(ABC):
         """The scalar that an expression gives; of an array, its address."""
 
     @abstractmethod
-    def place(self, node: Node) -> Place:
+    def place(self, node: Node) -> Lvalue:
         """The object that an expression names, or a temporary that holds its value."""
 
     @abstractmethod
@@ -102,7 +102,7 @@ class Frame(ABC):
         """Run an expression for its effects."""
 
     @abstractmethod
-    def initialize(self, target: Place, node: Node) -> None:
+    def initialize(self, target: Lvalue, node: Node) -> None:
         """Make a new object, or bind a reference, from an expression."""
 
     @abstractmethod
@@ -138,7 +138,7 @@ class Frame(ABC):
         self.b.span = span
         self.depth -= 1
 
-    def allocate(self, type: Type, name: str = "", alignment: int = 1) -> Place:
+    def allocate(self, type: Type, name: str = "", alignment: int = 1) -> Lvalue:
         """For an object whose destructor will not run. What our own containers hold is freed when the run ends."""
         for destructor in destructors_of(type):
             if not (self.program.on_host and self.parse.is_ours(destructor)):
@@ -147,9 +147,9 @@ class Frame(ABC):
                     "supported only for a host function's named variables",
                     "Move that work into a method, and call it.",
                 )
-        return Place(self.b.allocate(name, self.layouts.of(type), alignment), type)
+        return Lvalue(self.b.allocate(name, self.layouts.of(type), alignment), type)
 
-    def materialize(self, node: Node) -> Place:
+    def materialize(self, node: Node) -> Lvalue:
         temporary = self.allocate(node.type.plain)
         self.initialize(temporary, node)
         return temporary
@@ -157,62 +157,62 @@ class Frame(ABC):
     def detached(self, value: Value) -> Value:
         return self.b.apply("detach", value) if value.type.is_float else value
 
-    def detached_copy(self, place: Place) -> Place:
+    def detached_copy(self, place: Lvalue) -> Lvalue:
         ctype = self.layouts.of(place.type)
         if count_leaves(ctype) > MAX_UNROLLED_LEAVES:
             raise refusal("this object is non_differentiable, and too large to use whole", "Mark its class instead.")
         copy = self.b.allocate("", ctype)
         self.b.store_leaves(copy, ctype, [self.detached(value) for value in self.b.load_leaves(place.address, ctype)])
-        return Place(copy, place.type)
+        return Lvalue(copy, place.type)
 
-    def load(self, place: Place) -> Value:
+    def load(self, place: Lvalue) -> Value:
         if place.type.is_array:
             return place.address
         load = self.b.add(Load(place.address, ZERO, scalar_of(place.type)))
         load.volatile = place.type.volatile
         return load.result
 
-    def store(self, place: Place, value: Value) -> None:
+    def store(self, place: Lvalue, value: Value) -> None:
         self.b.add(Store(place.address, ZERO, value)).volatile = place.type.volatile
 
-    def as_base(self, place: Place, base: Type) -> Place:
+    def as_base(self, place: Lvalue, base: Type) -> Lvalue:
         offset = offset_within(place.type, base)
         if offset is None:
             raise refusal(f"cannot convert '{place.type}' to '{base}'")
-        return Place(self.b.offset(place.address, offset), base)
+        return Lvalue(self.b.offset(place.address, offset), base)
 
-    def field(self, record: Place, field: Node) -> Place:
+    def field(self, record: Lvalue, field: Node) -> Lvalue:
         """The field itself, even if it is a reference."""
         assert field.parent
         if field.parent.type.has_bit_fields:
             raise refusal(f"'{field.parent.type}' has bit-fields, which are not supported", "Use shifts and masks.")
         self.layouts.of(record.type)
         owner = self.as_base(record, field.parent.type)
-        return Place(self.b.offset(owner.address, field.field_offset), field.type)
+        return Lvalue(self.b.offset(owner.address, field.field_offset), field.type)
 
-    def element(self, array: Place, index: Value) -> Place:
-        return Place(self.b.element(array.address, index, array.type.pointee.size), array.type.pointee)
+    def element(self, array: Lvalue, index: Value) -> Lvalue:
+        return Lvalue(self.b.element(array.address, index, array.type.pointee.size), array.type.pointee)
 
-    def dereference(self, place: Place) -> Place:
-        return Place(self.load(place), place.type.pointee) if place.type.is_reference else place
+    def dereference(self, place: Lvalue) -> Lvalue:
+        return Lvalue(self.load(place), place.type.pointee) if place.type.is_reference else place
 
-    def variable(self, declaration: Node) -> Place | None:
+    def variable(self, declaration: Node) -> Lvalue | None:
         """A local variable, a parameter or a lambda's capture."""
         local = self.variables.get(declaration)
         if isinstance(local, Reference):
-            return Place(self.b.load(local.cell, POINTER), local.type)
+            return Lvalue(self.b.load(local.cell, POINTER), local.type)
         if local is None and self.closure and self.self_object and declaration in self.closure.variables:
             return self.dereference(self.field(self.self_object, self.closure.variables[declaration]))
         return local
 
-    def this(self) -> Place:
+    def this(self) -> Lvalue:
         """`*this`."""
         if self.self_object is None or (self.closure and not self.closure.this):
             raise refusal("'this' is not available here")
         if not (self.closure and self.closure.this):
             return self.self_object
         kept = self.field(self.self_object, self.closure.this)
-        return Place(self.load(kept), kept.type.pointee) if kept.type.is_pointer else kept
+        return Lvalue(self.load(kept), kept.type.pointee) if kept.type.is_pointer else kept
 
     def serve(self, what: str, template: str, operands: Sequence[Value], result: Scalar | None = None) -> Value | None:
         self.program.is_program = True

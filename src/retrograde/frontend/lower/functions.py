@@ -7,7 +7,7 @@ from retrograde.frontend.clang.kinds import Kind
 from retrograde.frontend.clang.layout import refusal, scalar_of
 from retrograde.frontend.clang.tree import Node
 from retrograde.frontend.lower import calls, expressions, host_calls, objects, statements
-from retrograde.frontend.lower.frame import Frame, Place
+from retrograde.frontend.lower.frame import Frame, Lvalue
 from retrograde.ir.core import Region, Value, const
 from retrograde.ir.types import POINTER
 
@@ -21,7 +21,7 @@ def empty_body(signature: Type, has_this: bool) -> Region:
     return Region(map(Value, types), yields=yields)
 
 
-class Body(Frame):
+class FunctionBody(Frame):
     is_static = False  # it is a static variable's initialiser, which has no side effects for clang to overlook
 
     def value(self, node: Node) -> Value:
@@ -29,13 +29,13 @@ class Body(Frame):
             return const(scalar_of(node.type), number)
         return expressions.value(self, node)
 
-    def place(self, node: Node) -> Place:
+    def place(self, node: Node) -> Lvalue:
         return expressions.place_to_read(self, node)
 
     def discard(self, node: Node) -> None:
         expressions.discard(self, node)
 
-    def initialize(self, target: Place, node: Node) -> None:
+    def initialize(self, target: Lvalue, node: Node) -> None:
         objects.initialize(self, target, node)
 
     def call(self, node: Node, into: Value | None = None) -> Value | None:
@@ -52,7 +52,7 @@ class Body(Frame):
     def statement(self, node: Node) -> None:
         statements.statement(self, node)
 
-    def initialize_static(self, variable: Place, initializer: Node) -> None:
+    def initialize_static(self, variable: Lvalue, initializer: Node) -> None:
         self.is_static = True
         self.initialize(variable, initializer)
 
@@ -65,13 +65,13 @@ class Body(Frame):
         self.program.markers.require_no_escape(function)
         params = list(region.params)
         if result.is_aggregate:
-            self.result = Place(params.pop(0), result)
+            self.result = Lvalue(params.pop(0), result)
         elif not result.is_void:
             self.result = self.allocate(result)
             self.store(self.result, region.yields[0])
         if calls.has_this(function):
             assert function.parent
-            self.self_object = Place(params.pop(0), function.parent.type)
+            self.self_object = Lvalue(params.pop(0), function.parent.type)
             self.closure = self.program.closures.get(function.parent.type)
         for parameter, value in zip(function.arguments, params, strict=True):
             self._receive(parameter, value)
@@ -86,10 +86,10 @@ class Body(Frame):
         type = parameter.type
         value.name = parameter.name
         if type.is_aggregate or (type.is_reference and not type.pointee.is_function):
-            self.variables[parameter] = Place(value, type.referent)
+            self.variables[parameter] = Lvalue(value, type.referent)
         else:
             self.at(parameter)
-            self.variables[parameter] = Place(self.b.cell(parameter.name, value), type)
+            self.variables[parameter] = Lvalue(self.b.cell(parameter.name, value), type)
 
     def _initialize_members(self, constructor: Node) -> None:
         """The written initialisers follow the parameters: a field's after its name, a base's after its type."""

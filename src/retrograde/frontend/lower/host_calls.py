@@ -8,7 +8,7 @@ from retrograde.frontend.clang.declarations import kind_of
 from retrograde.frontend.clang.kinds import Kind
 from retrograde.frontend.clang.layout import Layouts, destructors_of, refusal, scalar_of
 from retrograde.frontend.clang.tree import Node
-from retrograde.frontend.lower.frame import Frame, Place
+from retrograde.frontend.lower.frame import Frame, Lvalue
 from retrograde.frontend.lower.intrinsics import format_arguments
 from retrograde.frontend.lower.lifetimes import destroy
 from retrograde.frontend.lower.objects import default_initialize, pass_argument
@@ -57,7 +57,7 @@ def lower(f: Frame, function: Node, node: Node) -> Value | None:
         return const(scalar_of(node.type), 0)
     if function.name in _LIFETIMES:
         pointer, *initializer = node.arguments
-        element = Place(f.value(pointer), pointer.type.pointee)
+        element = Lvalue(f.value(pointer), pointer.type.pointee)
         f.initialize(element, initializer[0]) if initializer else destroy(f, element)
         return None
     if function.name == "fprintf":
@@ -147,13 +147,13 @@ def new(f: Frame, node: Node) -> Value:
     address = f.serve(*_SERVICES["malloc"], [f.b.apply("mul", count, element.size)], POINTER)
     assert address
     if initializer and not is_array:
-        f.initialize(Place(address, element), initializer)
+        f.initialize(Lvalue(address, element), initializer)
     elif is_array and element.innermost.is_record:
         with f.b.count(count) as index:
-            default_initialize(f, Place(f.b.element(address, index, element.size), element))
+            default_initialize(f, Lvalue(f.b.element(address, index, element.size), element))
     if initializer and is_array and initializer.kind == Kind.BRACES:
         for at, item in enumerate(initializer.operands):
-            f.initialize(Place(f.b.offset(address, at * element.size), element), item)
+            f.initialize(Lvalue(f.b.offset(address, at * element.size), element), item)
     return address
 
 
@@ -169,7 +169,7 @@ def delete(f: Frame, node: Node) -> None:
     f.at(node)
     if destructors_of(operand.type.pointee):
         with f.b.when(f.b.apply("ne", address, const(POINTER, 0))):
-            destroy(f, Place(address, operand.type.pointee))
+            destroy(f, Lvalue(address, operand.type.pointee))
     f.serve(*_SERVICES["free"], [address])
 
 

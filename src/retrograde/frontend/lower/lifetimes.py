@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from retrograde.frontend.clang.layout import destructors_of, is_union, own_destructor
-from retrograde.frontend.lower.frame import Frame, Place
+from retrograde.frontend.lower.frame import Frame, Lvalue
 from retrograde.ir.core import const
 from retrograde.ir.types import I32
 
 
-def destroy(f: Frame, place: Place) -> None:
+def destroy(f: Frame, place: Lvalue) -> None:
     type = place.type
     if not destructors_of(type):
         return

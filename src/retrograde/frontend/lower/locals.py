@@ -8,7 +8,7 @@ from retrograde.frontend.clang.kinds import Kind
 from retrograde.frontend.clang.layout import destructors_of, refusal, scalar_of
 from retrograde.frontend.clang.tree import Node
 from retrograde.frontend.lower.expressions import place
-from retrograde.frontend.lower.frame import Frame, Place, Reference
+from retrograde.frontend.lower.frame import Frame, Lvalue, Reference
 from retrograde.frontend.lower.objects import bind, default_initialize
 from retrograde.ir.core import Const, const
 from retrograde.ir.ops import Store
@@ -38,7 +38,7 @@ def _variable(f: Frame, node: Node) -> None:
         f.variables[node] = Reference(f.b.cell(node.name, address), type.pointee)
         return
     if f.program.on_host and destructors_of(type):
-        variable = Place(f.b.allocate(node.name, f.layouts.of(type), requested_alignment(node)), type)
+        variable = Lvalue(f.b.allocate(node.name, f.layouts.of(type), requested_alignment(node)), type)
         f.objects.append(variable)
     else:
         variable = f.allocate(type, node.name, requested_alignment(node))
@@ -72,7 +72,7 @@ def _decompose(f: Frame, node: Node, initializer: Node) -> None:
     """`auto [a, b] = whole;`"""
     f.at(node)
     if node.type.is_reference:
-        whole = Place(bind(f, node.type, initializer), node.type.pointee)
+        whole = Lvalue(bind(f, node.type, initializer), node.type.pointee)
     else:
         whole = f.allocate(node.type)
         f.initialize(whole, initializer)
@@ -84,10 +84,10 @@ def _decompose(f: Frame, node: Node, initializer: Node) -> None:
         f.variables[name] = Reference(f.b.cell(name.name, part.address), part.type)
 
 
-def _parts(f: Frame, whole: Place) -> list[Place]:
+def _parts(f: Frame, whole: Lvalue) -> list[Lvalue]:
     type = whole.type
     if type.is_array:
-        return [Place(f.b.offset(whole.address, at * type.pointee.size), type.pointee) for at in range(type.length)]
+        return [Lvalue(f.b.offset(whole.address, at * type.pointee.size), type.pointee) for at in range(type.length)]
     if type.declaration.qualified_name == "std::tuple":  # libc++ keeps each element in a base of its one field
         inner = f.field(whole, type.fields[0])
         return [part for base, _ in inner.type.bases for part in _parts(f, f.as_base(inner, base.type))]

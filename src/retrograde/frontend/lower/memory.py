@@ -47,7 +47,7 @@ def new_buffer(name: str, space: Space, ctype: CType, alignment: int = 1) -> Buf
     return buffer
 
 
-class Memory(Builder):
+class MemoryBuilder(Builder):
     def allocate(self, name: str, ctype: CType, alignment: int = 1) -> Buffer:
         return self.add(Alloc(new_buffer(name, Space.LOCAL, ctype, alignment))).buffer
 

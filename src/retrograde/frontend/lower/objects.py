@@ -12,8 +12,8 @@ from retrograde.frontend.clang.layout import is_anonymous, is_union, offset_with
 from retrograde.frontend.clang.tree import Node
 from retrograde.frontend.lower import expressions
 from retrograde.frontend.lower.closures import capture
-from retrograde.frontend.lower.copying import Transfer, copy_object
-from retrograde.frontend.lower.frame import Frame, Place
+from retrograde.frontend.lower.copying import CopyKind, copy_object
+from retrograde.frontend.lower.frame import Frame, Lvalue
 from retrograde.frontend.lower.operators import convert
 from retrograde.ir.core import Value, const
 from retrograde.ir.types import I32, U64, ArrayType
@@ -21,7 +21,7 @@ from retrograde.ir.types import I32, U64, ArrayType
 _LISTS = (Kind.BRACES, Kind.PARENTHESISED_LIST)
 
 
-def initialize(f: Frame, target: Place, node: Node) -> None:
+def initialize(f: Frame, target: Lvalue, node: Node) -> None:
     kind, type = node.kind, target.type
     if type.is_reference:
         f.store(target, bind(f, type, node))
@@ -60,7 +60,7 @@ def initialize(f: Frame, target: Place, node: Node) -> None:
         raise expressions.unsupported(f, node)
 
 
-def _initialized(f: Frame, target: Place, node: Node) -> list[Value]:
+def _initialized(f: Frame, target: Lvalue, node: Node) -> list[Value]:
     initialize(f, target, node)
     return []
 
@@ -109,7 +109,7 @@ def _scalar_from(f: Frame, type: Type, node: Node) -> Value:
     return convert(f, result, conversions[0].type.result, type)
 
 
-def _through_cast(f: Frame, target: Place, operand: Node) -> None:
+def _through_cast(f: Frame, target: Lvalue, operand: Node) -> None:
     if target.type.is_record and operand.type.is_array:  # `std::initializer_list`
         start, length = target.type.fields
         f.store(f.field(target, start), f.place(operand).address)
@@ -118,7 +118,7 @@ def _through_cast(f: Frame, target: Place, operand: Node) -> None:
         initialize(f, target, operand)
 
 
-def _from_object(f: Frame, target: Place, node: Node) -> None:
+def _from_object(f: Frame, target: Lvalue, node: Node) -> None:
     source = f.place(node)
     copy_object(f, target, f.as_base(source, target.type) if target.type.is_record else source)
 
@@ -126,7 +126,7 @@ def _from_object(f: Frame, target: Place, node: Node) -> None:
 # Brace lists. libclang shows them as written: with no conversions, no zeros, and no braces put back.
 
 
-def _from_list(f: Frame, target: Place, node: Node) -> None:
+def _from_list(f: Frame, target: Lvalue, node: Node) -> None:
     items, type = deque(node.operands), target.type
     if len(items) == 1 and _makes_whole(type, items[0]):
         initialize(f, target, items[0])
@@ -162,7 +162,7 @@ def _designator(item: Node) -> Node | None:
     return item.child(Kind.MEMBER_REF) if item.kind == Kind.UNEXPOSED and item.type.is_void else None
 
 
-def _fill(f: Frame, target: Place, items: deque[Node], braced: bool) -> None:
+def _fill(f: Frame, target: Lvalue, items: deque[Node], braced: bool) -> None:
     """Give each part of an aggregate the next of `items`."""
     type = target.type
     if type.is_array:
@@ -189,7 +189,7 @@ def _fill(f: Frame, target: Place, items: deque[Node], braced: bool) -> None:
             break
 
 
-def _take(f: Frame, part: Place, items: deque[Node]) -> None:
+def _take(f: Frame, part: Lvalue, items: deque[Node]) -> None:
     item = items[0]
     if item.kind == Kind.UNEXPOSED and item.type.is_void:
         raise expressions.unsupported(f, item)
@@ -201,7 +201,7 @@ def _take(f: Frame, part: Place, items: deque[Node]) -> None:
         _construct_from(f, part, [items.popleft()])
 
 
-def _construct_from(f: Frame, target: Place, arguments: list[Node]) -> None:
+def _construct_from(f: Frame, target: Lvalue, arguments: list[Node]) -> None:
     def mismatches(constructor: Node) -> int | None:
         parameters = constructor.arguments
         if len(parameters) < len(arguments) or any(not p.initializer for p in parameters[len(arguments) :]):
@@ -222,7 +222,7 @@ def _construct_from(f: Frame, target: Place, arguments: list[Node]) -> None:
     construct(f, target, best[0], arguments)
 
 
-def _value_initialize_elements(f: Frame, array: Place, start: int) -> None:
+def _value_initialize_elements(f: Frame, array: Lvalue, start: int) -> None:
     element = array.type.pointee
     rest = ArrayType(f.layouts.of(element), array.type.length - start)
     f.b.zero(f.b.offset(array.address, start * element.size), rest)
@@ -234,11 +234,11 @@ def _value_initialize_elements(f: Frame, array: Place, start: int) -> None:
 # Constructors
 
 
-def construct(f: Frame, target: Place, constructor: Node, arguments: Sequence[Node]) -> None:
+def construct(f: Frame, target: Lvalue, constructor: Node, arguments: Sequence[Node]) -> None:
     if target.type.is_array:
         default_initialize(f, target)
     elif constructor.ask("CXXMethod_isDefaulted") and arguments:
-        copy_object(f, target, f.place(arguments[0]), Transfer.by(constructor))
+        copy_object(f, target, f.place(arguments[0]), CopyKind.by(constructor))
     elif constructor.ask("CXXMethod_isDefaulted"):
         value_initialize(f, target)
     elif inherited := _inherited(constructor, target.type):
@@ -275,7 +275,7 @@ def _default_member(field: Node) -> Node | None:
     return last if fits or (expected.is_pointer and given.is_pointer) else None
 
 
-def _use_default_member(f: Frame, record: Place, field: Node) -> bool:
+def _use_default_member(f: Frame, record: Lvalue, field: Node) -> bool:
     initializer = _default_member(field)
     if initializer:
         outer = f.self_object, f.closure
@@ -306,7 +306,7 @@ def _has_default_work(type: Type) -> bool:
     return any(_has_default_work(part.type) for part in (*(base for base, _ in record.bases), *record.fields))
 
 
-def default_initialize(f: Frame, target: Place) -> None:
+def default_initialize(f: Frame, target: Lvalue) -> None:
     """As in `T x;`."""
     if not _has_default_work(target.type):
         return
@@ -321,13 +321,13 @@ def default_initialize(f: Frame, target: Place) -> None:
         initialize_members(f, target, {})
 
 
-def value_initialize(f: Frame, target: Place) -> None:
+def value_initialize(f: Frame, target: Lvalue) -> None:
     """As in `T x{};`."""
     f.b.zero(target.address, f.layouts.of(target.type))
     default_initialize(f, target)
 
 
-def initialize_members(f: Frame, target: Place, written: dict[Node | Type, Node], skip: Type | None = None) -> None:
+def initialize_members(f: Frame, target: Lvalue, written: dict[Node | Type, Node], skip: Type | None = None) -> None:
     """What a constructor does before its body. `written` has its initialisers, by field or by base."""
     for base, _ in target.type.bases:
         if base.type is not skip:

@@ -14,7 +14,7 @@ from retrograde.frontend.clang.layout import refusal
 from retrograde.frontend.clang.tree import Node
 from retrograde.frontend.lower.assembly import lower_assembly
 from retrograde.frontend.lower.expressions import unsupported
-from retrograde.frontend.lower.frame import Destination, Frame, Place
+from retrograde.frontend.lower.frame import Frame, JumpTarget, Lvalue
 from retrograde.frontend.lower.lifetimes import leave
 from retrograde.frontend.lower.locals import declare
 from retrograde.ir.core import FALSE, TRUE, Const, Region, Value, const
@@ -95,7 +95,7 @@ def block(f: Frame, statements: Sequence[Node]) -> None:
 @contextmanager
 def scope(f: Frame, name: str, hoisting: bool = False) -> Iterator[None]:
     """What is lowered within may jump to its end by `name`."""
-    outer, target, span = f.targets, Destination(len(f.objects)), f.b.span
+    outer, target, span = f.targets, JumpTarget(len(f.objects)), f.b.span
     f.targets = {**outer, name: target}
     with f.b.inside() as body:
         yield
@@ -275,7 +275,7 @@ def _range_for(f: Frame, node: Node, unroll: int | None) -> None:
     _loop(f, lambda: _differ(f, cursor, last), run_body, lambda: _advance(f, cursor), unroll=unroll)
 
 
-def _differ(f: Frame, cursor: Place, last: Place) -> Value:
+def _differ(f: Frame, cursor: Lvalue, last: Lvalue) -> Value:
     if cursor.type.scalar is POINTER:
         return f.b.apply("ne", f.load(cursor), f.load(last))
     result = f.invoke_declared(_method(cursor.type, "operator!=", 1), [cursor.address, last.address])
@@ -283,7 +283,7 @@ def _differ(f: Frame, cursor: Place, last: Place) -> Value:
     return result
 
 
-def _advance(f: Frame, cursor: Place) -> None:
+def _advance(f: Frame, cursor: Lvalue) -> None:
     if cursor.type.scalar is POINTER:
         f.store(cursor, f.b.element(f.load(cursor), const(I32, 1), cursor.type.pointee.size))
         return

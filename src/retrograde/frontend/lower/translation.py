@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from retrograde.errors import SourceError, Span
 from retrograde.frontend.clad.adapters import Adapter, Written
-from retrograde.frontend.clad.custom import Finder
+from retrograde.frontend.clad.custom import RuleFinder
 from retrograde.frontend.clad.markers import Markers
-from retrograde.frontend.clad.rules import Pullback, Pushforward
+from retrograde.frontend.clad.rules import PullbackRule, PushforwardRule
 from retrograde.frontend.clang.cxx_types import Type
 from retrograde.frontend.clang.declarations import Declarations, is_host_global, is_settable, kind_of
 from retrograde.frontend.clang.kinds import Kind, TypeKind
@@ -22,10 +22,10 @@ from retrograde.frontend.lower import host_calls
 from retrograde.frontend.lower.calls import has_this
 from retrograde.frontend.lower.constants import Interpreter
 from retrograde.frontend.lower.flattening import Passed, call, flattened
-from retrograde.frontend.lower.frame import Closure, Place
-from retrograde.frontend.lower.functions import Body, empty_body
+from retrograde.frontend.lower.frame import Closure, Lvalue
+from retrograde.frontend.lower.functions import FunctionBody, empty_body
 from retrograde.frontend.lower.locals import requested_alignment
-from retrograde.frontend.lower.memory import Memory, held_as, new_buffer
+from retrograde.frontend.lower.memory import MemoryBuilder, held_as, new_buffer
 from retrograde.ir.core import Buffer, Const, Entry, Function, Region, Space, Value, const
 from retrograde.ir.hosts import HostEntry
 from retrograde.ir.ops import Apply
@@ -36,7 +36,7 @@ _DYNAMIC_SHARED_ALIGNMENT = 16
 
 
 class _Job(NamedTuple):
-    body: Body
+    body: FunctionBody
     run: Callable[[], None]
     closure: Type | None = None  # it must wait until that lambda's expression has been lowered
 
@@ -55,7 +55,7 @@ class Translation:
         self.soundness = Soundness(self.parse)
         self.layouts = Layouts(self.soundness)
         self.markers = Markers(self.parse)
-        self.finder = Finder(declarations, self.soundness, probed)
+        self.finder = RuleFinder(declarations, self.soundness, probed)
         self.closures: dict[Type, Closure] = {}
         self._jobs: deque[_Job] = deque()
         self._functions: dict[Node, Function] = {}
@@ -153,7 +153,7 @@ class Translation:
             self.soundness.require(declaration)
             self.soundness.require(declaration.first_declaration)  # it has the default arguments
             inner = outer = self._functions[declaration] = self._declare(declaration)
-            rules = [self.finder.find(declaration, kind) for kind in (Pullback, Pushforward)]
+            rules = [self.finder.find(declaration, kind) for kind in (PullbackRule, PushforwardRule)]
             if any(rules):
                 inner = self._declare(declaration)
                 written = (Written(self.function(rule, caller), rule.type) if rule else None for rule in rules)
@@ -167,12 +167,12 @@ class Translation:
     def _declare(self, declaration: Node) -> Function:
         body = empty_body(declaration.type, has_this(declaration))
         function = Function(declaration.name, body, self.parse.span(declaration))
-        function.advice = Pullback(declaration).advice() if function.span else ""
+        function.advice = PullbackRule(declaration).advice() if function.span else ""
         return function
 
     def _define(self, declaration: Node, function: Function, caller: Span | None) -> None:
         if declaration.definition:
-            body = Body(self, function.body, caller)
+            body = FunctionBody(self, function.body, caller)
             body.advice = function.advice
             owner = declaration.parent.type if declaration.parent and has_this(declaration) else None
             captures = owner and owner.fields and not owner.fields[0].name
@@ -236,7 +236,7 @@ class Translation:
 
     def _dispatch(self, signature: Type, body: Region) -> None:
         body.ops = []
-        b = Memory(body)
+        b = MemoryBuilder(body)
         number, *arguments = body.params
         cells = [b.cell("", const(value.type, 0)) for value in body.yields]
         for function, its_number in self._numbers.items():
@@ -293,10 +293,10 @@ class Translation:
         region = Region([Value(POINTER)])
         self._initializers[buffer] = region, self.parse.span(variable) or user
         if initializer := variable.initializer:
-            body = Body(self, region, None)
+            body = FunctionBody(self, region, None)
             body.at(variable)
             self._jobs.append(
-                _Job(body, lambda: body.initialize_static(Place(region.params[0], variable.type), initializer))
+                _Job(body, lambda: body.initialize_static(Lvalue(region.params[0], variable.type), initializer))
             )
         return buffer
 

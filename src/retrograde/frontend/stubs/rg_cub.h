@@ -1,4 +1,4 @@
-// CUB's reductions and sums by prefix, over shuffles. As in CUB, only the first thread has a reduction's result.
+// CUB's reductions and prefix sums, over shuffles. As in CUB, only the first thread has a reduction's result.
 #pragma once
 #pragma clang system_header
 #include "rg_std.h"

@@ -73,7 +73,7 @@ template <unsigned N, class Parent = void> struct thread_block_tile {
 };
 
 using coalesced_group = thread_block_tile<32, thread_group>;
-RG_REFUSED("which threads are together may differ on the way back; use tiled_partition") coalesced_group coalesced_threads();
+RG_REFUSED("which threads are together may differ in the backward pass; use tiled_partition") coalesced_group coalesced_threads();
 
 RG_FUNCTION thread_block this_thread_block() { return {}; }
 RG_FUNCTION grid_group this_grid() { return {}; }

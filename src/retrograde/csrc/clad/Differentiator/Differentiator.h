@@ -51,12 +51,12 @@ RG_ANYWHERE Memory checked(const char* function, const char* name, Adjoint given
 }
 
 // A program is a host function whose gradient's run is the function's own too.
-enum Kind { KERNEL, FUNCTION, PROGRAM };
+enum FunctionKind { KERNEL, FUNCTION, PROGRAM };
 
 struct Entry {
     const char *function, *adjoint_names, *code;
     int adjoints;
-    Kind kind;
+    FunctionKind kind;
     void (*run)(const Launch& launch, void** arguments, const Adjoint* adjoints);
 };
 
@@ -134,7 +134,7 @@ public:
     RG_ANYWHERE void execute(Parameters... arguments, Adjoints... adjoints) const {
         if (entry.kind == rg::dispatch::KERNEL)
             return refuse("is a kernel, so its gradient takes execute_kernel, not execute");
-        go_back({{1, 1, 1}, {1, 1, 1}, 0, nullptr}, arguments..., adjoints...);
+        run_backward({{1, 1, 1}, {1, 1, 1}, 0, nullptr}, arguments..., adjoints...);
         if (entry.kind == rg::dispatch::FUNCTION) function(arguments...);
     }
 
@@ -152,7 +152,7 @@ private:
 
     // It runs before the function itself, as it needs the arguments as they were.
     template <class... Adjoints>
-    RG_ANYWHERE void go_back(const rg::Launch& shape, Parameters&... arguments, Adjoints... adjoints) const {
+    RG_ANYWHERE void run_backward(const rg::Launch& shape, Parameters&... arguments, Adjoints... adjoints) const {
         if (int(sizeof...(Adjoints)) != entry.adjoints)
             rg::fail(entry.function, "it takes %d adjoints (%s), got %d", entry.adjoints, entry.adjoint_names,
                      int(sizeof...(Adjoints)));
@@ -171,7 +171,7 @@ private:
                 Adjoints... adjoints) const {
         if (entry.kind != rg::dispatch::KERNEL)
             return refuse("is not a kernel, so its gradient takes execute, not execute_kernel");
-        go_back({grid, block, shared_mem, stream.stream}, arguments..., adjoints...);
+        run_backward({grid, block, shared_mem, stream.stream}, arguments..., adjoints...);
         if constexpr (std::is_void_v<Result> && !(std::is_reference_v<Parameters> || ...)) {
             void* addresses[] = {(void*)&arguments..., nullptr};
             if (grid.x && grid.y && grid.z)
