@@ -22,6 +22,7 @@ template <class T> __global__ void square(T* y, const T* x) { y[threadIdx.x] = x
 struct Job { const float* x; float* y; float scale; };
 __global__ void work(Job job) { job.y[threadIdx.x] = job.x[threadIdx.x] * job.x[threadIdx.x] * job.scale; }
 template <class F> __global__ void each(F f) { f(threadIdx.x); }
+auto squaring(float* y, const float* x) { return [=] __device__(int i) { y[i] = x[i] * x[i]; }; }
 __global__ void mirror(float* y, const float* x) {
   extern __shared__ float tile[];
   tile[threadIdx.x] = x[threadIdx.x] * x[threadIdx.x];
@@ -56,6 +57,7 @@ done:
 IDIOMS = {
     "a struct of pointers": "work<<<1, 4>>>(Job{a, b, 1});",
     "a device lambda": "each<<<1, 4>>>([=] __device__(int i) { b[i] = a[i] * a[i]; });",
+    "a device lambda from a helper": "each<<<1, 4>>>(squaring(b, a));",
     "a host lambda": "auto go = [&](float* to) { square<<<dim3(1, 1), dim3(4)>>>(to, a); }; go(b);",
     "dynamic shared memory": "mirror<<<1, 4, 16>>>(b, a); cudaMemcpy(y, b, 16, cudaMemcpyDefault); "
     "reverse(y, y + 4); goto done;",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import chain
 
 from retrograde.errors import Error, SourceError
@@ -17,7 +17,6 @@ from retrograde.frontend.clang.parsing import Diagnostic, Parse, settled_parse
 from retrograde.frontend.clang.soundness import Soundness
 from retrograde.frontend.clang.tree import Node
 from retrograde.frontend.deduction import Deduced, Open
-from retrograde.frontend.launched import DeviceSide
 from retrograde.frontend.lower.translation import Translation
 from retrograde.frontend.names import Name
 from retrograde.ir.core import Entry
@@ -123,7 +122,7 @@ class Reading:
         with room_to_recurse():
             while True:  # each round may find templates of custom derivatives that another parse must instantiate
                 declarations = self._declared_with(probes)
-                device = DeviceSide(partial(self._device._declared_with, probes)) if self._device else None
+                device = cache(partial(self._device._declared_with, probes)) if self._device else None
                 translation = Translation(declarations, probes, device=device)
                 function = (
                     self._instance(declarations, name, overloads) if is_instance else declarations.twin(overloads[0])

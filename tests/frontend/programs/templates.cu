@@ -102,3 +102,17 @@ template <int N> struct Derived : Base<N> {
 CASE(template_arguments_are_not_operands) {
   return Derived<two()>(x).both() + Derived<1>(y).Base<1>::times<4>() + decltype(y)() + __is_same(decltype(x), int);
 }
+
+// A lambda's captures are found wherever it was written.
+constexpr auto tripled = [factor = 3.0](double x) { return factor * x; };
+template <class... T> __device__ double squares(T... terms) { return ([terms] { return terms * terms; }() + ...); }
+template <class T> struct Eager {
+  T x;
+  T square = [this] { return x * x; }();
+  T cube;
+  __device__ Eager(T x) : x(x), cube([x, y = square] { return x * y; }()) {}
+};
+CASE(lambdas_in_other_places) {
+  auto outer = [x](auto a) { return [a, inner = [x] { return x; }](auto b) { return a * b * inner(); }; };
+  return tripled(x) * squares(x, y) + Eager<double>(y).cube + outer(y)(2) + outer(3)(y);
+}

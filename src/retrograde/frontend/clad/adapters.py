@@ -3,31 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from retrograde.errors import SourceError
 from retrograde.frontend.clad.rules import RuleParameter, inputs_of
 from retrograde.frontend.clang.cxx_types import Type
 from retrograde.frontend.clang.layout import Layouts, count_leaves
 from retrograde.frontend.clang.tree import Node
-from retrograde.frontend.lower.flattening import Passed, call, flattened
+from retrograde.frontend.lower.flattening import Passed, flattened
 from retrograde.frontend.lower.memory import MAX_UNROLLED_LEAVES, MemoryBuilder
 from retrograde.ir.core import Function, Region, Value, const
 from retrograde.ir.ops import Shadow
 from retrograde.ir.types import POINTER, PointerType, computed_as
 
 
-class Written(NamedTuple):
-    """A custom derivative as the user wrote it."""
-
-    function: Function
-    signature: Type
-
-
 class Adapter:
     """Builds a function of scalars round the user's, so that objects passed by value need no derivatives in memory."""
 
-    def __init__(self, layouts: Layouts, declaration: Node, inner: Function) -> None:
+    def __init__(self, layouts: Layouts, declaration: Node, inner: Function, outer: Function) -> None:
+        """Makes `outer` run `inner` through `core`, the function of scalars that gets the rules."""
         self.layouts, self.inner = layouts, inner
         self.inputs, result = inputs_of(declaration), declaration.type.result
         if result.is_reference or result.is_pointer:
@@ -35,6 +28,8 @@ class Adapter:
             raise SourceError(inner.span, cause)
         self.slots = [self._slot(one) for one in self.inputs]
         self.result = None if result.is_void else Passed("y", layouts.of(result), result.is_aggregate)
+        self.core = self._flattened()
+        self._call_core(outer.body)
 
     def _slot(self, one: RuleParameter) -> Passed:
         if not one.is_pointer and (one.target.const or not one.type.is_reference):
@@ -43,15 +38,9 @@ class Adapter:
                 return Passed(one.name, ctype, one.type.is_reference or one.type.is_aggregate)
         return Passed(one.name, PointerType(None), False)
 
-    def attach(self, outer: Function, pullback: Written | None, pushforward: Written | None) -> None:
-        """Make `outer` run the inner function, under these rules."""
-        core = self._wrap(outer)
-        core.pullback = self._pullback(*pullback) if pullback else None
-        core.pushforward = self._pushforward(*pushforward) if pushforward else None
-
-    def attach_zeros(self, outer: Function) -> None:
+    def attach_zeros(self) -> None:
         """As Clad treats a `non_differentiable` function: it runs, and no derivative is touched."""
-        core = self._wrap(outer)
+        core = self.core
         floats = [value for value in core.body.params if value.type.is_float]
         results = [value for value in core.body.yields if value.type.is_float]
 
@@ -64,29 +53,25 @@ class Adapter:
         back, forth = begin(results), begin(floats)
         back.region.yields = [const(computed_as(value.type), 0) for value in floats]
         forth.region.yields = [
-            *call(forth, self._core(), forth.region.params[: len(core.body.params)]),
+            *forth.call(self._flattened(), forth.region.params[: len(core.body.params)]),
             *(const(computed_as(value.type), 0) for value in results),
         ]
         core.pullback, core.pushforward = (Function(core.name, b.region, core.span) for b in (back, forth))
 
-    def _core(self) -> Function:
+    def _flattened(self) -> Function:
         return flattened(self.inner, self.slots, self.result, [v for slot in self.slots for v in slot.new_values()])
 
-    def _wrap(self, outer: Function) -> Function:
-        """Gives the function of scalars that `outer` now calls."""
-        core = self._core()
-        b = MemoryBuilder(outer.body)
-        params = list(outer.body.params)
+    def _call_core(self, body: Region) -> None:
+        b, params = MemoryBuilder(body), list(body.params)
         made = params.pop(0) if self.result and self.result.by_address else None
         arguments: list[Value] = []
         for slot, param in zip(self.slots, params, strict=True):
             arguments += b.load_leaves(param, slot.ctype) if slot.by_address else [param]
-        results = call(b, core, arguments)
+        results = b.call(self.core, arguments)
         if made and self.result:
             b.store_leaves(made, self.result.ctype, results)
         else:
-            outer.body.yields = results
-        return core
+            body.yields = results
 
     def _begin(self, rule: Function) -> tuple[MemoryBuilder, list[list[Value]]]:
         held = [slot.new_values() for slot in self.slots]
@@ -105,7 +90,7 @@ class Adapter:
                 arguments += b.load_leaves(values[0], self.layouts.of(type))
         return arguments
 
-    def _pullback(self, rule: Function, signature: Type) -> Function:
+    def attach_pullback(self, rule: Function, signature: Type) -> None:
         b, held = self._begin(rule)
         types = iter(signature.parameters)
         arguments = self._arguments(b, held, types)
@@ -120,26 +105,26 @@ class Adapter:
             )
             for slot, values in zip(self.slots, held, strict=True)
         ]
-        call(b, rule, arguments + adjoints)
+        b.call(rule, arguments + adjoints)
         for slot, adjoint in zip(self.slots, adjoints, strict=True):
             if not isinstance(slot.ctype, PointerType):
                 b.region.yields += _given(b, b.load_leaves(adjoint, slot.ctype))
-        return Function(rule.name, b.region, rule.span)
+        self.core.pullback = Function(rule.name, b.region, rule.span)
 
-    def _pushforward(self, rule: Function, signature: Type) -> Function:
+    def attach_pushforward(self, rule: Function, signature: Type) -> None:
         b, held = self._begin(rule)
         tangents = [[_taken(b, v) if v.type.is_float else _shadow_or_zero(b, v) for v in values] for values in held]
         types = iter(signature.parameters)
         arguments = self._arguments(b, held, types) + self._arguments(b, tangents, types)
         if self.result is None:
-            call(b, rule, arguments)
+            b.call(rule, arguments)
         else:
             pair = self.layouts.of(signature.result)
             made = b.allocate("", pair)
-            call(b, rule, [made, *arguments])
+            b.call(rule, [made, *arguments])
             both, count = b.load_leaves(made, pair), count_leaves(self.result.ctype)
             b.region.yields = both[:count] + _given(b, both[count:])
-        return Function(rule.name, b.region, rule.span)
+        self.core.pushforward = Function(rule.name, b.region, rule.span)
 
 
 def _taken(b: MemoryBuilder, like: Value) -> Value:

@@ -29,8 +29,7 @@ def _holds_floats(type: Type, seen: frozenset[Type] = frozenset()) -> bool:
     if type.is_pointer or type.is_reference or type.is_array:
         return type.pointee.is_void or _holds_floats(type.pointee, seen)
     if type.is_record and type not in seen:
-        parts = (*type.fields, *(base for base, _ in type.bases))
-        return any(_holds_floats(part.type, seen | {type}) for part in parts)
+        return any(_holds_floats(part, seen | {type}) for part in type.parts)
     return bool(type.scalar and type.scalar.is_float)
 
 
@@ -85,7 +84,9 @@ class Markers:
         return self.any and type.const and self.covers(node) and _holds_floats(type) and not self.on_class(type)
 
     def require_no_escape(self, function: Node) -> None:
-        for parent in function.walk() if self.any and not self.on(function) else ():
+        if not self.any or self.on(function):
+            return
+        for parent in function.walk():
             for node in parent.children:
                 if node.is_expression and node not in _leads_to(parent) and self._escapes(node, parent):
                     raise self.escape(node)

@@ -99,9 +99,8 @@ class Rule(ABC):
     def advice(self) -> str:
         """The declaration to write; nothing if the function cannot have one."""
         function = self.function
-        is_lambda = function.parent is not None and "(lambda at " in function.parent.name
         is_plain = function.kind in (Kind.FUNCTION, Kind.METHOD) and kind_of(function) != "kernel"
-        if is_lambda or not is_plain or not self.name.isidentifier():
+        if (function.parent and function.parent.is_lambda) or not is_plain or not self.name.isidentifier():
             return ""
         parameters = ", ".join(f"{type} {name}" for type, name in self.parameters())
         return (

@@ -117,7 +117,12 @@ class Type:
         return [self.tree.type(clang.Type_getTemplateArgumentAsType(self.raw, at)) for at in range(count)]
 
     def _members(self, visit: Any) -> list[Node]:
-        return [self.tree.node(cursor) for cursor in members_of(self.raw, visit)]
+        return [self.tree.node(cursor) for cursor in members_of(self.raw, visit)] if self.is_record else []
+
+    @property
+    def parts(self) -> list[Type]:
+        """Those of a class's bases and fields."""
+        return [part.type for part in (*(base for base, _ in self.bases), *self.fields)]
 
     @cached_property
     def fields(self) -> list[Node]:
@@ -134,7 +139,5 @@ class Type:
     @cached_property
     def bases(self) -> list[tuple[Node, int]]:
         """Each direct base's specifier, and its offset in bytes."""
-        record = self.declaration.cursor
-        return [
-            (base, clang.getOffsetOfBase(record, base.cursor) // 8) for base in self._members(clang.visitCXXBaseClasses)
-        ]
+        bases = self._members(clang.visitCXXBaseClasses)
+        return [(base, clang.getOffsetOfBase(self.declaration.cursor, base.cursor) // 8) for base in bases]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Literal
 
 from retrograde.frontend.clang.kinds import FUNCTIONS, RECORDS, Kind
@@ -56,6 +57,15 @@ class Declarations:
     def twin(self, function: Node) -> Node:
         """This parse's node for a function of another parse of the same text."""
         return next(one for one in self.functions[function.qualified_name] if one.position[1:] == function.position[1:])
+
+    def same_kernel(self, kernel: Node) -> Node | None:
+        """This parse's node for a kernel, or an instance of one, that another parse launches."""
+        return next((one for one in self._kernels if one.name == kernel.name and one.symbol == kernel.symbol), None)
+
+    @cached_property
+    def _kernels(self) -> list[Node]:
+        named = (node.referenced if node.kind == Kind.NAME else node for node in user_code(self.parse))
+        return [node for node in named if node and node.kind == Kind.FUNCTION and kind_of(node) == "kernel"]
 
     def _visit(self, scope: Node) -> None:
         for node in scope.children:

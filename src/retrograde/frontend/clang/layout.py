@@ -70,7 +70,7 @@ def offset_within(outer: Type, inner: Type) -> int | None:
 
 def own_destructor(type: Type) -> Node | None:
     """That of a class itself, unless it does nothing."""
-    for method in type.methods if type.is_record and type.size >= 0 else ():
+    for method in type.methods:
         if method.kind == Kind.DESTRUCTOR and not method.ask("CXXMethod_isDefaulted"):
             written = method.definition or (method.template and method.template.definition)
             body = written and written.child(Kind.BLOCK)
@@ -82,10 +82,9 @@ def own_destructor(type: Type) -> Node | None:
 def destructors_of(type: Type) -> list[Node]:
     """Those that do something, of an object and of its parts."""
     type = type.innermost
-    if not type.is_record or type.size < 0:
+    if type.size < 0:
         return []
-    parts = (*(base for base, _ in type.bases), *type.fields)
-    return [*filter(None, [own_destructor(type)]), *(found for part in parts for found in destructors_of(part.type))]
+    return [*filter(None, [own_destructor(type)]), *(found for part in type.parts for found in destructors_of(part))]
 
 
 def count_leaves(ctype: CType) -> int:

@@ -56,7 +56,7 @@ class Soundness:
     def _named_by(self, declaration: Node) -> list[Node]:
         if declaration.kind in _CLASSES:
             record = declaration.type
-            return [*record.fields, *(base.type.declaration for base, _ in record.bases)] if record.is_record else []
+            return [*record.fields, *(base.type.declaration for base, _ in record.bases)]
         named = [node.referenced for node in declaration.walk() if node.kind in _REFERENCES]
         found = [node for node in named if node and node.kind not in _CODE]
         found += [node for node in declaration.walk() if node.kind == Kind.VARIABLE]

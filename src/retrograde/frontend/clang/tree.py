@@ -96,12 +96,29 @@ class Node:
             yield node
             stack += reversed(node.children)
 
+    @cached_property
+    def lambdas(self) -> dict[Type, Node]:
+        """The lambda expressions within a function, by their types."""
+        found = {}
+        for node in self.walk():
+            captured = node.referenced if node.kind == Kind.VARIABLE_REF else None
+            if node.kind == Kind.LAMBDA:
+                found[node.type.plain] = node
+            elif captured and captured.initializer and captured.position == node.position:
+                found |= captured.initializer.lambdas  # in `[f = [x] {}]`, the inner one is no child of the outer
+        return found
+
     def child(self, kind: int) -> Node | None:
         return next((child for child in self.children if child.kind == kind), None)
 
     @property
     def is_expression(self) -> bool:
         return Kind.UNEXPOSED <= self.kind < Kind.ATTRIBUTED or self.kind == Kind.BIT_CAST
+
+    @property
+    def is_lambda(self) -> bool:
+        """Whether it is the class that a lambda expression makes."""
+        return self.name.startswith("(lambda at ")
 
     @cached_property
     def operands(self) -> list[Node]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from retrograde.frontend.clang.categories import callee_of
-from retrograde.frontend.clang.cxx_types import Type
 from retrograde.frontend.clang.kinds import FUNCTIONS, Kind
 from retrograde.frontend.clang.layout import refusal
 from retrograde.frontend.clang.tree import Node
@@ -11,7 +10,7 @@ from retrograde.frontend.lower import host_calls, intrinsics
 from retrograde.frontend.lower.copying import CopyKind, copy_object
 from retrograde.frontend.lower.expressions import object_of, unsupported
 from retrograde.frontend.lower.frame import Frame, Lvalue
-from retrograde.frontend.lower.objects import construct, initialize, pass_argument
+from retrograde.frontend.lower.objects import construct, initialize, pass_argument, pass_arguments
 from retrograde.ir.core import Value
 
 
@@ -51,27 +50,15 @@ def call(f: Frame, node: Node, into: Value | None) -> Value | None:
     receiver = arguments.pop(0) if has_this(function) and callee.kind != Kind.MEMBER else None
     is_assignment = function.name.startswith("operator") and function.name.endswith("=") and receiver is not None
     if is_assignment:  # its right side comes first
-        values = _arguments(f, function, arguments)
+        values = pass_arguments(f, function, arguments)
     if has_this(function):
         assert function.parent
         this = f.as_base(f.place(receiver) if receiver else object_of(f, callee), function.parent.type)
         values.insert(0, this.address)
     if not is_assignment:
-        values += _arguments(f, function, arguments)
+        values += pass_arguments(f, function, arguments)
     f.at(node)
-    result = _result_address(f, function.type, into)
-    return f.invoke_declared(function, [*result, *values]) or (result[0] if result else None)
-
-
-def _arguments(f: Frame, function: Node, arguments: list[Node]) -> list[Value]:
-    if len(arguments) != len(function.arguments):
-        raise refusal(f"'{function.name}' takes a variable number of arguments, which is not supported")
-    triples = zip(function.type.parameters, arguments, function.arguments, strict=True)
-    return [pass_argument(f, type, argument, parameter) for type, argument, parameter in triples]
-
-
-def _result_address(f: Frame, signature: Type, into: Value | None) -> list[Value]:
-    return [into or f.allocate(signature.result).address] if signature.result.is_aggregate else []
+    return f.invoke(function, values, into)
 
 
 def _construction(f: Frame, node: Node, target: Lvalue) -> Value:
@@ -92,5 +79,4 @@ def _through_pointer(f: Frame, node: Node, into: Value | None) -> Value | None:
     number = f.value(callee)
     values = [pass_argument(f, *pair) for pair in zip(signature.parameters, node.arguments, strict=True)]
     f.at(node)
-    result = _result_address(f, signature, into)
-    return f.invoke(f.program.dispatcher(signature), [number, *result, *values]) or (result[0] if result else None)
+    return f.emit_call(f.program.dispatcher(signature), signature, [*values, number], into)

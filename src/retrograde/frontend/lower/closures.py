@@ -2,24 +2,37 @@
 
 from __future__ import annotations
 
-from retrograde.frontend.clang.kinds import Kind
+from collections import defaultdict
+
+from retrograde.frontend.clang.cxx_types import Type
+from retrograde.frontend.clang.kinds import FUNCTIONS, Kind
 from retrograde.frontend.clang.layout import refusal
 from retrograde.frontend.clang.tree import Node
 from retrograde.frontend.lower.copying import copy_object
 from retrograde.frontend.lower.frame import Closure, Frame, Lvalue
 
 
-def closure_of(node: Node) -> Closure:
-    """A closure's fields have no names, but each has the location of the first mention of what it holds."""
-    mentions: dict[int, list[Node]] = {}
-    for inner in node.walk() if node.type.fields else ():
+def closure_called_by(method: Node) -> Closure | None:
+    """None unless `method` is the body of a lambda that captures something."""
+    record = method.parent
+    if not (record and record.parent and record.type.fields and record.is_lambda):
+        return None
+    expression = record.parent.lambdas.get(record.type) if record.parent.kind in FUNCTIONS else None
+    return _closure(record.type, expression or method)  # outside a function, there is no variable to capture by name
+
+
+def _closure(type: Type, code: Node) -> Closure:
+    """Its fields have no names. Each has the location of the first mention of what it holds, or of `y` in `[y = 1]`."""
+    mentions: dict[int, list[Node]] = defaultdict(list)
+    for inner in code.walk():
         named = inner.referenced if inner.kind in (Kind.NAME, Kind.VARIABLE_REF) else None
         if named and named.kind in (Kind.VARIABLE, Kind.PARAMETER, Kind.UNEXPOSED_DECL):
-            mentions.setdefault(inner.location.identity, []).append(named)
+            for place in inner, named:
+                mentions[place.location.identity].append(named)
     variables: dict[Node, Node] = {}
     this = None
-    for field in node.type.fields:
-        if variable := next((one for one in mentions.get(field.location.identity, ()) if one not in variables), None):
+    for field in type.fields:
+        if variable := next((one for one in mentions[field.location.identity] if one not in variables), None):
             variables[variable] = field
         else:
             this = field
@@ -27,8 +40,7 @@ def closure_of(node: Node) -> Closure:
 
 
 def capture(f: Frame, target: Lvalue, node: Node) -> None:
-    closure = closure_of(node)
-    held = {field: variable for variable, field in closure.variables.items()}
+    held = {field: variable for variable, field in _closure(node.type, node).variables.items()}
     for field in target.type.fields:
         kept, variable = f.field(target, field), held.get(field)
         if variable is None:
@@ -46,4 +58,3 @@ def capture(f: Frame, target: Lvalue, node: Node) -> None:
             f.store(kept, source.address)
         else:
             copy_object(f, kept, source)
-    f.program.closures[target.type.plain] = closure

@@ -33,10 +33,7 @@ class CopyKind(NamedTuple):
 
     def is_of_bytes(self, type: Type) -> bool:
         record = type.innermost
-        if not record.is_record:
-            return True
-        parts = (*(base for base, _ in record.bases), *record.fields)
-        return not self.written_method(record) and all(self.is_of_bytes(part.type) for part in parts)
+        return not self.written_method(record) and all(map(self.is_of_bytes, record.parts))
 
 
 COPY = CopyKind()
@@ -52,7 +49,7 @@ def copy_object(f: Frame, target: Lvalue, source: Lvalue, how: CopyKind = COPY) 
     elif method := how.written_method(type):
         if not method.type.parameters[0].is_reference or method.type.result.is_aggregate:
             raise refusal(f"'{type}' is assigned through a copy, which is not supported for a member")
-        f.invoke_declared(method, [target.address, source.address])
+        f.invoke(method, [target.address, source.address])
     else:
         for base, _ in type.bases:
             copy_object(f, f.as_base(target, base.type), f.as_base(source, base.type), how)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, cast
 
 from retrograde.frontend.clang.categories import is_lvalue, is_substituted, names_same_object
@@ -60,7 +61,7 @@ def _value(f: Frame, node: Node) -> Value:
         f.at(node)
         return convert(f, result, operand.type, node.type, reinterpret=kind == Kind.REINTERPRET_CAST)
     if kind == Kind.CONDITIONAL:
-        return choose(f, node, lambda arm: [value(f, arm)])[0]
+        return choose(f, node, partial(value, f))[0]
     if kind == Kind.CALL and not is_lvalue(node):
         result_of_call = f.call(node)
         assert result_of_call
@@ -121,7 +122,7 @@ def place(f: Frame, node: Node) -> Lvalue:
         for arm in node.operands[1:]:
             if f.program.markers.covers(arm) and not arm.type.const:
                 raise f.program.markers.escape(arm)
-        return Lvalue(choose(f, node, lambda arm: [place_to_read(f, arm).address])[0], node.type)
+        return Lvalue(choose(f, node, lambda arm: place_to_read(f, arm).address)[0], node.type)
     if kind == Kind.STRING:
         if not node.name.startswith('"'):
             raise unsupported(f, node)
@@ -151,7 +152,7 @@ def discard(f: Frame, node: Node) -> None:
     elif kind in (Kind.DELETE, Kind.THROW):
         f.host_only(node)
     elif kind == Kind.CONDITIONAL:
-        choose(f, node, lambda arm: _nothing(f, arm))
+        choose(f, node, f.discard)
     elif kind == Kind.BINARY and node.operator == ",":
         for operand in _flattened(node, ","):
             discard(f, operand)
@@ -168,11 +169,6 @@ def discard(f: Frame, node: Node) -> None:
         place(f, node)
     else:
         value(f, node)
-
-
-def _nothing(f: Frame, node: Node) -> list[Value]:
-    discard(f, node)
-    return []
 
 
 def object_of(f: Frame, member: Node) -> Lvalue:
@@ -307,18 +303,18 @@ def _short_circuit(f: Frame, where: Node, is_and: bool, left: Value, right: Node
     return f.b.add(If(left, *arms)).result
 
 
-def choose(f: Frame, node: Node, lower: Callable[[Node], list[Value]]) -> list[Value]:
-    """`?:`, with each arm lowered by `lower`."""
-    test, *arms = node.operands
+def choose(f: Frame, node: Node, lower: Callable[[Node], Value | None], parts: Sequence[Node] = ()) -> list[Value]:
+    """`?:`, or an `if` with these `parts`: a test and its arms. `lower` gives an arm's value, if it has one."""
+    test, *arms = parts or node.operands
     condition = value(f, test)
     if isinstance(condition, Const):
-        return lower(arms[0 if condition.value else 1])
+        return [result for arm in (arms[:1] if condition.value else arms[1:]) if (result := lower(arm))]
+    f.at(node)
     regions = []
     for arm in arms:
         with f.nested() as region:
-            region.yields = lower(arm)
+            region.yields = [result] if (result := lower(arm)) else []
         regions.append(region)
-    f.at(node)
     return f.b.add(If(condition, *regions)).results
 
 

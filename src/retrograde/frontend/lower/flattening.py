@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from retrograde.frontend.lower.memory import MemoryBuilder, held_as
 from retrograde.ir.core import Function, Region, Value
-from retrograde.ir.ops import Call
 from retrograde.ir.types import CType, leaves
 
 
@@ -30,21 +29,17 @@ class Passed(NamedTuple):
         return copy
 
 
-def call(b: MemoryBuilder, function: Function, arguments: Sequence[Value]) -> list[Value]:
-    return b.add(Call(function, arguments, [value.type for value in function.body.yields])).results
-
-
 def flattened(inner: Function, slots: Sequence[Passed], result: Passed | None, params: Sequence[Value]) -> Function:
     b = MemoryBuilder(Region(params))
     values = iter(params)
     arguments = [slot.gather(b, values) for slot in slots]
     if result is None or not result.by_address:
-        b.region.yields = call(b, inner, arguments)
+        b.region.yields = b.call(inner, arguments)
     elif inner.body.yields:  # it returns a reference
-        b.region.yields = b.load_leaves(call(b, inner, arguments)[0], result.ctype)
+        b.region.yields = b.load_leaves(b.call(inner, arguments)[0], result.ctype)
     else:
         made = b.allocate("", result.ctype)
-        call(b, inner, [made, *arguments])
+        b.call(inner, [made, *arguments])
         b.region.yields = b.load_leaves(made, result.ctype)
     outer = Function(inner.name, b.region, inner.span)
     outer.advice = inner.advice

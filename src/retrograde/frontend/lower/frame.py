@@ -5,20 +5,21 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 from retrograde.errors import Span
-from retrograde.frontend.clad.markers import Markers
 from retrograde.frontend.clang.cxx_types import Type
-from retrograde.frontend.clang.layout import Layouts, count_leaves, destructors_of, offset_within, refusal, scalar_of
-from retrograde.frontend.clang.parsing import Parse
+from retrograde.frontend.clang.layout import count_leaves, destructors_of, offset_within, refusal, scalar_of
 from retrograde.frontend.clang.tree import Node
 from retrograde.frontend.lower.memory import MAX_UNROLLED_LEAVES, MemoryBuilder
 from retrograde.ir.builder import ZERO
-from retrograde.ir.core import Buffer, Const, Function, Region, Value
+from retrograde.ir.core import Const, Function, Region, Value
 from retrograde.ir.hosts import Service
-from retrograde.ir.ops import Call, Label, Load, Store
+from retrograde.ir.ops import Label, Load, Store
 from retrograde.ir.types import POINTER, Scalar
+
+if TYPE_CHECKING:
+    from retrograde.frontend.lower.translation import Translation
 
 MAX_NESTING = 256
 
@@ -51,31 +52,8 @@ class JumpTarget:
         self.jumps = 0
 
 
-class Surroundings(Protocol):
-    """What a function needs from the rest of the program."""
-
-    parse: Parse
-    layouts: Layouts
-    markers: Markers
-    closures: dict[Type, Closure]
-    on_host: bool
-    is_program: bool  # it has needed the run (csrc/host) so far
-
-    def launched(self, kernel: Node, caller: Span | None) -> tuple[int, list[Buffer]]: ...
-
-    def function(self, declaration: Node, caller: Span | None) -> Function: ...
-
-    def number_of(self, function: Node, caller: Span | None) -> Const: ...
-
-    def dispatcher(self, signature: Type) -> Function: ...
-
-    def constant(self, variable: Node) -> Const | None: ...
-
-    def buffer(self, variable: Node, user: Span | None) -> Buffer: ...
-
-
 class Frame(ABC):
-    def __init__(self, program: Surroundings, region: Region, caller: Span | None) -> None:
+    def __init__(self, program: Translation, region: Region, caller: Span | None) -> None:
         self.program, self.parse, self.layouts = program, program.parse, program.layouts
         self.b = MemoryBuilder(region)
         self.caller = caller
@@ -219,9 +197,11 @@ class Frame(ABC):
         results = self.b.add(Service(what, template, operands, [result] if result else [])).results
         return results[0] if results else None
 
-    def invoke(self, callee: Function, arguments: Sequence[Value]) -> Value | None:
-        results = self.b.add(Call(callee, arguments, [value.type for value in callee.body.yields])).results
-        return results[0] if results else None
+    def invoke(self, declaration: Node, arguments: Sequence[Value], into: Value | None = None) -> Value | None:
+        return self.emit_call(self.program.function(declaration, self.here), declaration.type, arguments, into)
 
-    def invoke_declared(self, declaration: Node, arguments: Sequence[Value]) -> Value | None:
-        return self.invoke(self.program.function(declaration, self.here), arguments)
+    def emit_call(self, callee: Function, type: Type, arguments: Sequence[Value], into: Value | None) -> Value | None:
+        """Gives what `call` gives."""
+        made = [into or self.allocate(type.result).address] if type.result.is_aggregate else []
+        results = self.b.call(callee, [*made, *arguments]) or made
+        return results[0] if results else None

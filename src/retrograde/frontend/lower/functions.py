@@ -7,6 +7,7 @@ from retrograde.frontend.clang.kinds import Kind
 from retrograde.frontend.clang.layout import refusal, scalar_of
 from retrograde.frontend.clang.tree import Node
 from retrograde.frontend.lower import calls, expressions, host_calls, objects, statements
+from retrograde.frontend.lower.closures import closure_called_by
 from retrograde.frontend.lower.frame import Frame, Lvalue
 from retrograde.ir.core import Region, Value, const
 from retrograde.ir.types import POINTER
@@ -52,9 +53,9 @@ class FunctionBody(Frame):
     def statement(self, node: Node) -> None:
         statements.statement(self, node)
 
-    def initialize_static(self, variable: Lvalue, initializer: Node) -> None:
+    def initialize_static(self, type: Type, initializer: Node) -> None:
         self.is_static = True
-        self.initialize(variable, initializer)
+        self.initialize(Lvalue(self.b.region.params[0], type), initializer)
 
     def define(self, function: Node) -> None:
         self.at(function)
@@ -72,7 +73,7 @@ class FunctionBody(Frame):
         if calls.has_this(function):
             assert function.parent
             self.self_object = Lvalue(params.pop(0), function.parent.type)
-            self.closure = self.program.closures.get(function.parent.type)
+            self.closure = closure_called_by(function)
         for parameter, value in zip(function.arguments, params, strict=True):
             self._receive(parameter, value)
         if function.kind == Kind.CONSTRUCTOR:

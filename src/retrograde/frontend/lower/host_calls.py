@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from retrograde.frontend.clang.categories import callee_of
+from itertools import chain
+
 from retrograde.frontend.clang.cxx_types import Type
 from retrograde.frontend.clang.declarations import kind_of
 from retrograde.frontend.clang.kinds import Kind
@@ -11,7 +12,7 @@ from retrograde.frontend.clang.tree import Node
 from retrograde.frontend.lower.frame import Frame, Lvalue
 from retrograde.frontend.lower.intrinsics import format_arguments
 from retrograde.frontend.lower.lifetimes import destroy
-from retrograde.frontend.lower.objects import default_initialize, pass_argument
+from retrograde.frontend.lower.objects import default_initialize, scalars_of_arguments
 from retrograde.ir.core import Region, Value, const
 from retrograde.ir.hosts import External, KernelLaunch
 from retrograde.ir.types import I32, I64, POINTER, U64, PointerType
@@ -38,6 +39,7 @@ _SERVICES = {
     "srand": ("srand", "run.seed({0});"),
 }
 _TAKE_A_KERNEL = ("cudaFuncSetAttribute", "cudaFuncSetCacheConfig")  # hints, which the back ends give themselves
+_CONFIGURE_A_LAUNCH = ("cudaConfigureCall", "__cudaPushCallConfiguration")
 _BULK = {"memcpy": "__rg_copy", "memmove": "__rg_copy", "memset": "__rg_fill"}
 _LIFETIMES = ("__rg_construct", "__rg_destroy")
 _LONGEST_OBJECT = 64  # bytes that `memcpy` moves a scalar at a time, so that local variables stay values
@@ -75,30 +77,14 @@ def lower(f: Frame, function: Node, node: Node) -> Value | None:
 def launch(f: Frame, kernel: Node, node: Node) -> None:
     if not f.program.on_host:
         raise refusal(f"this launches the kernel '{kernel.name}' from the device", "Launch it from a host function.")
-    configuration = next(call for operand in node.operands[1:] if (call := _configuration(operand)))
-    grid, block, shared, _ = _values(f, configuration)
-    operands = [*grid, *block, f.b.cast(shared[0], I64), *(value for group in _values(f, node) for value in group)]
+    calls = (operand.bare for operand in node.operands[1:] if operand.bare.kind == Kind.CALL)
+    configuration = next(call for call in calls if call.name in _CONFIGURE_A_LAUNCH)
+    assert configuration.referenced
+    grid, block, (shared,), _ = scalars_of_arguments(f, configuration.referenced, configuration)
+    operands = [*grid, *block, f.b.cast(shared, I64), *chain(*scalars_of_arguments(f, kernel, node))]
     f.at(node)
     number, variables = f.program.launched(kernel, f.here)
     f.b.add(KernelLaunch(number, [*operands, *variables]))
-
-
-def _configuration(node: Node) -> Node | None:
-    call = node.bare
-    return (
-        call if call.kind == Kind.CALL and call.name in ("cudaConfigureCall", "__cudaPushCallConfiguration") else None
-    )
-
-
-def _values(f: Frame, call: Node) -> list[list[Value]]:
-    """The scalars of each argument."""
-    callee = callee_of(call)
-    assert callee and callee.referenced
-    function, found = callee.referenced, []
-    for type, argument, parameter in zip(function.type.parameters, call.arguments, function.arguments, strict=True):
-        value = pass_argument(f, type, argument, parameter)
-        found.append(f.b.load_leaves(value, f.layouts.of(type)) if type.is_aggregate else [value])
-    return found
 
 
 def external(layouts: Layouts, function: Node, body: Region) -> External | None:
@@ -127,8 +113,7 @@ def _leads_on(type: Type, within: bool = False) -> bool:
     type = type.innermost
     if type.is_pointer or type.is_reference:
         return not _is_handle(type) and (within or type.pointee.is_function or _leads_on(type.pointee, True))
-    parts = (*type.fields, *(base for base, _ in type.bases)) if type.is_record else ()
-    return any(_leads_on(part.type, within) for part in parts)
+    return any(_leads_on(part, within) for part in type.parts)
 
 
 def new(f: Frame, node: Node) -> Value:

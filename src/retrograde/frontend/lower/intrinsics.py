@@ -12,6 +12,7 @@ from retrograde.frontend.clang.layout import refusal, scalar_of
 from retrograde.frontend.clang.tree import Node
 from retrograde.frontend.lower.frame import Frame
 from retrograde.frontend.lower.memory import alignment_of
+from retrograde.frontend.lower.objects import scalars_of_arguments
 from retrograde.ir.builder import ZERO
 from retrograde.ir.core import Const, Value, const
 from retrograde.ir.numbers import from_bytes
@@ -50,34 +51,25 @@ def lower(f: Frame, function: Node, node: Node, into: Value | None) -> Value | N
     name = function.name.removeprefix("__builtin_")
     if name in _BY_SYNTAX:
         return _BY_SYNTAX[name](f, node)
-    if name in _CACHED_LOADS:
-        source = f.value(node.arguments[0])
-        f.at(node)
-        return _returned(f, f.b.load_leaves(source, f.layouts.of(node.type), hint=name), node.type, into)
-    if name in _CACHED_STORES:
-        target, ctype = f.value(node.arguments[0]), f.layouts.of(node.arguments[1].type)
-        values = _leaves_of(f, node.arguments[1])
-        f.at(node)
-        f.b.store_leaves(target, ctype, values, hint=name)
-        return None
-    if name in _SHUFFLES:
-        return _shuffle(f, function, node, into)
     if name in _HINTS:
         return None
     if _CONSTANTS.fullmatch(name):
         return const(scalar_of(node.type), name != "is_constant_evaluated" and (node.evaluate() or 0))
-    arguments = [f.value(_given(argument, function, at)) for at, argument in enumerate(node.arguments)]
-    f.at(node)
     if name in _PASS_THROUGH:
-        return arguments[0]
+        first, *_ = (f.value(argument) for argument in node.arguments)
+        return first
     if name != function.name and name != "trap":
         raise refusal(f"{function.name} is not supported", "Use CUDA's function for it.")
+    arguments = [value for scalars in scalars_of_arguments(f, function, node) for value in scalars]
+    f.at(node)
+    if name in _CACHED_LOADS:
+        return _returned(f, f.b.load_leaves(arguments[0], f.layouts.of(node.type), hint=name), node.type, into)
+    if name in _CACHED_STORES:
+        f.b.store_leaves(arguments[0], f.layouts.of(node.arguments[1].type), arguments[1:], hint=name)
+        return None
+    if name in _SHUFFLES:
+        return _returned(f, _shuffle(f, _SHUFFLES[name], arguments), node.type, into)
     return _of_values(f, name, arguments, node.type)
-
-
-def _given(argument: Node, function: Node, at: int) -> Node:
-    is_default = not argument.children and not argument.position.file
-    return (function.arguments[at].initializer or argument) if is_default else argument
 
 
 def _of_values(f: Frame, name: str, arguments: list[Value], result: Type) -> Value | None:
@@ -107,12 +99,6 @@ def _of_values(f: Frame, name: str, arguments: list[Value], result: Type) -> Val
     return None
 
 
-def _leaves_of(f: Frame, node: Node) -> list[Value]:
-    return (
-        f.b.load_leaves(f.place(node).address, f.layouts.of(node.type)) if node.type.is_aggregate else [f.value(node)]
-    )
-
-
 def _returned(f: Frame, values: list[Value], type: Type, into: Value | None) -> Value:
     if not type.is_aggregate:
         return values[0]
@@ -121,16 +107,12 @@ def _returned(f: Frame, values: list[Value], type: Type, into: Value | None) -> 
     return target
 
 
-def _shuffle(f: Frame, function: Node, node: Node, into: Value | None) -> Value:
-    given = [_leaves_of(f, _given(argument, function, at)) for at, argument in enumerate(node.arguments)]
-    (mask,), values, (selector,), (width,) = given
-    f.at(node)
+def _shuffle(f: Frame, mode: Any, arguments: list[Value]) -> list[Value]:
+    mask, *values, selector, width = arguments
     if any(value.type is POINTER for value in values):
         raise refusal("shuffling a pointer is not supported", "Shuffle an index.")
-    mode, selector = cast(Any, _SHUFFLES[function.name]), f.b.cast(selector, I32)
-    return _returned(
-        f, [f.b.add(Shuffle(mode, mask, value, selector, width)).result for value in values], node.type, into
-    )
+    selector = f.b.cast(selector, I32)
+    return [f.b.add(Shuffle(mode, mask, value, selector, width)).result for value in values]
 
 
 def format_arguments(f: Frame, arguments: list[Node]) -> tuple[list[str], list[Value]]:
@@ -141,7 +123,7 @@ def format_arguments(f: Frame, arguments: list[Node]) -> tuple[list[str], list[V
         if argument.bare.kind == Kind.STRING:
             parts.append(argument.bare.name.replace("{", "{{").replace("}", "}}"))
         else:
-            parts.append(f"{'(const char*)' * argument.type.is_pointer}{{{len(operands)}}}")
+            parts.append(f"{'(const char*)' if argument.type.is_pointer else ''}{{{len(operands)}}}")
             operands.append(f.value(argument))
     return parts, operands
 
@@ -219,13 +201,9 @@ def _memset(f: Frame, node: Node) -> Value:
     return target
 
 
-def _address_of(f: Frame, node: Node) -> Value:
-    return f.place(node.arguments[0]).address
-
-
 _BY_SYNTAX: dict[str, Callable[[Frame, Node], Value]] = {
     "printf": _printf,
     "memcpy": _memcpy,
     "memset": _memset,
-    "addressof": _address_of,
+    "addressof": lambda f, node: f.place(node.arguments[0]).address,
 }

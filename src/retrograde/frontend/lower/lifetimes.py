@@ -17,8 +17,10 @@ def destroy(f: Frame, place: Lvalue) -> None:
             destroy(f, f.element(place, f.b.apply("sub", type.length - 1, done)))
         return
     if destructor := own_destructor(type):
-        f.invoke_declared(destructor, [place.address])
-    for field in () if is_union(type) else reversed(type.fields):
+        f.invoke(destructor, [place.address])
+    if is_union(type):
+        return
+    for field in reversed(type.fields):
         destroy(f, f.field(place, field))
     for base, _ in reversed(type.bases):
         destroy(f, f.as_base(place, base.type))

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 from retrograde.frontend.clang.layout import count_leaves
 from retrograde.ir.builder import ZERO, Builder
-from retrograde.ir.core import Buffer, Const, Space, Value, const
-from retrograde.ir.ops import Access, Alloc, Load, Offset, Store, While, Wide
+from retrograde.ir.core import Buffer, Const, Function, Space, Value, const
+from retrograde.ir.ops import Access, Alloc, Call, Load, Offset, Store, While, Wide
 from retrograde.ir.types import (
     I32,
     POINTER,
@@ -50,6 +50,9 @@ def new_buffer(name: str, space: Space, ctype: CType, alignment: int = 1) -> Buf
 class MemoryBuilder(Builder):
     def allocate(self, name: str, ctype: CType, alignment: int = 1) -> Buffer:
         return self.add(Alloc(new_buffer(name, Space.LOCAL, ctype, alignment))).buffer
+
+    def call(self, function: Function, arguments: Sequence[Value]) -> list[Value]:
+        return self.add(Call(function, arguments, [value.type for value in function.body.yields])).results
 
     def element(self, address: Value, index: Value, stride: int) -> Value:
         if isinstance(index, Const) and index.value == 0:

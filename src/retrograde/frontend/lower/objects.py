@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
 
 from retrograde.frontend.clang.categories import is_lvalue
 from retrograde.frontend.clang.cxx_types import Type
@@ -44,7 +45,7 @@ def initialize(f: Frame, target: Lvalue, node: Node) -> None:
     elif kind == Kind.LAMBDA:
         capture(f, target, node)
     elif kind == Kind.CONDITIONAL:
-        expressions.choose(f, node, lambda arm: _initialized(f, target, arm))
+        expressions.choose(f, node, partial(initialize, f, target))
     elif kind == Kind.BINARY and node.operator == ",":
         f.discard(node.operands[0])
         initialize(f, target, node.operands[1])
@@ -58,11 +59,6 @@ def initialize(f: Frame, target: Lvalue, node: Node) -> None:
         value_initialize(f, target)
     else:
         raise expressions.unsupported(f, node)
-
-
-def _initialized(f: Frame, target: Lvalue, node: Node) -> list[Value]:
-    initialize(f, target, node)
-    return []
 
 
 def bind(f: Frame, reference: Type, node: Node) -> Value:
@@ -93,6 +89,20 @@ def pass_argument(f: Frame, type: Type, node: Node, parameter: Node | None = Non
     return copy.address
 
 
+def pass_arguments(f: Frame, function: Node, arguments: Sequence[Node]) -> list[Value]:
+    parameters = function.arguments
+    given = [*arguments, *(one.initializer for one in parameters[len(arguments) :] if one.initializer)]
+    if len(given) != len(parameters):
+        raise refusal(f"'{function.name}' takes a variable number of arguments, which is not supported")
+    return [pass_argument(f, *triple) for triple in zip(function.type.parameters, given, parameters, strict=True)]
+
+
+def scalars_of_arguments(f: Frame, function: Node, call: Node) -> list[list[Value]]:
+    """For a function that has no body to take an object's address."""
+    pairs = zip(function.type.parameters, pass_arguments(f, function, call.arguments), strict=True)
+    return [f.b.load_leaves(value, f.layouts.of(type)) if type.is_aggregate else [value] for type, value in pairs]
+
+
 def _scalar_from(f: Frame, type: Type, node: Node) -> Value:
     if node.kind in _LISTS:
         temporary = f.allocate(type.plain)
@@ -104,7 +114,7 @@ def _scalar_from(f: Frame, type: Type, node: Node) -> Value:
     conversions = [method for method in conversions if method.type.result.plain is type.plain] or conversions
     if len(conversions) != 1 or conversions[0].type.result.is_reference:
         raise refusal(f"cannot tell how '{node.type}' becomes '{type}' within braces", "Write the cast.")
-    result = f.invoke_declared(conversions[0], [f.place(node).address])
+    result = f.invoke(conversions[0], [f.place(node).address])
     assert result
     return convert(f, result, conversions[0].type.result, type)
 
@@ -246,12 +256,9 @@ def construct(f: Frame, target: Lvalue, constructor: Node, arguments: Sequence[N
         initialize_members(f, target, {}, skip=inherited[0])
     else:
         span = f.b.span
-        parameters = constructor.arguments
-        given = [*arguments, *(p.initializer for p in parameters[len(arguments) :] if p.initializer)]
-        triples = zip(constructor.type.parameters, given, parameters, strict=True)
-        values = [pass_argument(f, type, node, parameter) for type, node, parameter in triples]
+        values = pass_arguments(f, constructor, arguments)
         f.b.span = span
-        f.invoke_declared(constructor, [target.address, *values])
+        f.invoke(constructor, [target.address, *values])
 
 
 def _inherited(constructor: Node, record: Type) -> tuple[Type, Node] | None:
@@ -303,7 +310,7 @@ def _has_default_work(type: Type) -> bool:
         return True
     if not _is_aggregate(record) and not any(m.ask("CXXConstructor_isDefaultConstructor") for m in record.methods):
         raise refusal(f"cannot find the default constructor of '{record}'", "Call a constructor explicitly.")
-    return any(_has_default_work(part.type) for part in (*(base for base, _ in record.bases), *record.fields))
+    return any(map(_has_default_work, record.parts))
 
 
 def default_initialize(f: Frame, target: Lvalue) -> None:

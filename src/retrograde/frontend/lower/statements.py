@@ -13,11 +13,11 @@ from retrograde.frontend.clang.kinds import Kind
 from retrograde.frontend.clang.layout import refusal
 from retrograde.frontend.clang.tree import Node
 from retrograde.frontend.lower.assembly import lower_assembly
-from retrograde.frontend.lower.expressions import unsupported
+from retrograde.frontend.lower.expressions import choose, unsupported
 from retrograde.frontend.lower.frame import Frame, JumpTarget, Lvalue
 from retrograde.frontend.lower.lifetimes import leave
 from retrograde.frontend.lower.locals import declare
-from retrograde.ir.core import FALSE, TRUE, Const, Region, Value, const
+from retrograde.ir.core import FALSE, TRUE, Region, Value, const
 from retrograde.ir.ops import Alloc, If, Jump, Scope, While
 from retrograde.ir.types import BOOL, I32, POINTER
 
@@ -147,18 +147,7 @@ def _if(f: Frame, node: Node) -> None:
     ):
         statement(f, rest[0])
         rest = rest[1:]
-    test, *arms = _declare_condition(f, variable + rest)
-    condition = f.value(test)
-    if isinstance(condition, Const):
-        block(f, arms[:1] if condition.value else arms[1:])
-        return
-    f.at(node)
-    regions = []
-    for arm in arms:
-        with f.nested() as region:
-            statement(f, arm)
-        regions.append(region)
-    f.b.add(If(condition, *regions))
+    choose(f, node, f.statement, _declare_condition(f, variable + rest))
 
 
 # Loops
@@ -269,8 +258,8 @@ def _range_for(f: Frame, node: Node, unroll: int | None) -> None:
         return
     end = _method(sequence.type, "end", 0)
     last = f.allocate(end.type.result)
-    found = f.invoke_declared(end, [last.address] * last.type.is_aggregate + [sequence.address])
-    if found:
+    found = f.invoke(end, [sequence.address], into=last.address)
+    if found and not last.type.is_aggregate:
         f.store(last, found)
     _loop(f, lambda: _differ(f, cursor, last), run_body, lambda: _advance(f, cursor), unroll=unroll)
 
@@ -278,7 +267,7 @@ def _range_for(f: Frame, node: Node, unroll: int | None) -> None:
 def _differ(f: Frame, cursor: Lvalue, last: Lvalue) -> Value:
     if cursor.type.scalar is POINTER:
         return f.b.apply("ne", f.load(cursor), f.load(last))
-    result = f.invoke_declared(_method(cursor.type, "operator!=", 1), [cursor.address, last.address])
+    result = f.invoke(_method(cursor.type, "operator!=", 1), [cursor.address, last.address])
     assert result
     return result
 
@@ -286,10 +275,8 @@ def _differ(f: Frame, cursor: Lvalue, last: Lvalue) -> Value:
 def _advance(f: Frame, cursor: Lvalue) -> None:
     if cursor.type.scalar is POINTER:
         f.store(cursor, f.b.element(f.load(cursor), const(I32, 1), cursor.type.pointee.size))
-        return
-    step = _method(cursor.type, "operator++", 0)
-    result = [f.allocate(step.type.result).address] if step.type.result.is_aggregate else []
-    f.invoke_declared(step, [*result, cursor.address])
+    else:
+        f.invoke(_method(cursor.type, "operator++", 0), [cursor.address])
 
 
 _LOOPS = {Kind.WHILE: _while, Kind.DO: _do, Kind.FOR: _for, Kind.RANGE_FOR: _range_for}
@@ -341,7 +328,8 @@ def _switch(f: Frame, node: Node) -> None:
             _hoist(f, region)
             if case.labels:
                 runs[-1].append(((runs[-1][-1][0] if runs[-1] else []) + case.labels, region))
-                runs += [[]] * _ends_case(f, region)
+                if _ends_case(f, region):
+                    runs.append([])
         outer = f.b.region
         for run in filter(None, runs):
             with f.b.inside() as taken:

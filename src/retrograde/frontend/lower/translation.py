@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
 
 from retrograde.errors import SourceError, Span
-from retrograde.frontend.clad.adapters import Adapter, Written
+from retrograde.frontend.clad.adapters import Adapter
 from retrograde.frontend.clad.custom import RuleFinder
 from retrograde.frontend.clad.markers import Markers
 from retrograde.frontend.clad.rules import PullbackRule, PushforwardRule
@@ -17,12 +17,10 @@ from retrograde.frontend.clang.kinds import Kind, TypeKind
 from retrograde.frontend.clang.layout import Layouts, count_leaves, refusal, scalar_of
 from retrograde.frontend.clang.soundness import Soundness
 from retrograde.frontend.clang.tree import Node
-from retrograde.frontend.launched import DeviceSide
 from retrograde.frontend.lower import host_calls
 from retrograde.frontend.lower.calls import has_this
 from retrograde.frontend.lower.constants import Interpreter
-from retrograde.frontend.lower.flattening import Passed, call, flattened
-from retrograde.frontend.lower.frame import Closure, Lvalue
+from retrograde.frontend.lower.flattening import Passed, flattened
 from retrograde.frontend.lower.functions import FunctionBody, empty_body
 from retrograde.frontend.lower.locals import requested_alignment
 from retrograde.frontend.lower.memory import MemoryBuilder, held_as, new_buffer
@@ -35,38 +33,32 @@ MAX_PARAMETER_LEAVES = 4096
 _DYNAMIC_SHARED_ALIGNMENT = 16
 
 
-class _Job(NamedTuple):
-    body: FunctionBody
-    run: Callable[[], None]
-    closure: Type | None = None  # it must wait until that lambda's expression has been lowered
-
-
 class Translation:
     def __init__(
-        self,
-        declarations: Declarations,
-        probed: dict[str, str],
-        is_program: bool = False,
-        device: DeviceSide | None = None,
+        self, declarations: Declarations, probed: dict[str, str], device: Callable[[], Declarations] | None = None
     ) -> None:
-        """`device` is given if `__CUDA_ARCH__` makes the device's reading of the source differ from the host's."""
+        """`device` reads the source as the device does, where `__CUDA_ARCH__` makes that differ from the host."""
         self._device = device
         self.declarations, self.parse = declarations, declarations.parse
         self.soundness = Soundness(self.parse)
         self.layouts = Layouts(self.soundness)
         self.markers = Markers(self.parse)
         self.finder = RuleFinder(declarations, self.soundness, probed)
-        self.closures: dict[Type, Closure] = {}
-        self._jobs: deque[_Job] = deque()
+        self._jobs: deque[tuple[FunctionBody, Callable[[], None]]] = deque()
         self._functions: dict[Node, Function] = {}
         self._numbers: dict[Node, Const] = {}
         self._dispatchers: dict[Type, Function] = {}
         self._buffers: dict[Node, Buffer] = {}
         self._initializers: dict[Buffer, tuple[Region, Span | None]] = {}
         self._dynamic_shared: Buffer | None = None
-        self._probed = probed
         self._kernels: dict[Node, tuple[Entry, list[Node]]] = {}  # and the variables that each uses
-        self.on_host, self.is_program = False, is_program
+        self.on_host = False
+        self.is_program = False  # it has needed the run (csrc/host) so far
+
+    def _another(self, declarations: Declarations) -> Translation:
+        other = Translation(declarations, self.finder.probed, self._device)
+        other.finder.wanted = self.finder.wanted
+        return other
 
     def entry(self, function: Node, name: str) -> Entry:
         function = function.definition or function
@@ -79,8 +71,8 @@ class Translation:
             raise _placed(error, self.parse.span(function)) from None
         self._drain()
         if self.is_program and not known_to_be_program:  # a program's `memcpy` is lowered differently
-            again = Translation(self.declarations, self._probed, is_program=True, device=self._device)
-            again.finder = self.finder
+            again = self._another(self.declarations)
+            again.is_program = True
             return again.entry(function, name)
         result, types = function.type.result, function.type.parameters
         slots = [
@@ -101,20 +93,20 @@ class Translation:
         """A kernel's number, and the variables to pass it."""
         kernel, self.is_program = kernel.definition or kernel, True
         if kernel not in self._kernels:
-            arguments = ", ".join(text or "_" for text in kernel.template_arguments) if kernel.template else ""
-            name = f"{kernel.qualified_name}<{arguments}>" if arguments else kernel.qualified_name
-            if self._device:
-                self._kernels[kernel] = self._as_the_device_reads(self._device, kernel, name)
-            else:
-                own = Translation(self.declarations, self._probed)
-                own.finder, own.closures = self.finder, self.closures
-                self._kernels[kernel] = own.entry(kernel, name), list(own._settable())
+            self._kernels[kernel] = self._lower_kernel(kernel)
         return list(self._kernels).index(kernel), [self.buffer(node, caller) for node in self._kernels[kernel][1]]
 
-    def _as_the_device_reads(self, device: DeviceSide, kernel: Node, name: str) -> tuple[Entry, list[Node]]:
-        own = Translation(device.declarations, self._probed, device=device)
-        own.finder.wanted = self.finder.wanted
-        entry = own.entry(device.kernel(kernel), name)
+    def _lower_kernel(self, kernel: Node) -> tuple[Entry, list[Node]]:
+        arguments = ", ".join(text or "_" for text in kernel.template_arguments) if kernel.template else ""
+        name = f"{kernel.qualified_name}<{arguments}>" if arguments else kernel.qualified_name
+        own = self._another(self._device() if self._device else self.declarations)
+        on_device = own.declarations.same_kernel(kernel) if self._device else kernel
+        if on_device is None:
+            raise refusal(
+                f"the kernel '{kernel.display_name}' is not there when __CUDA_ARCH__ is defined",
+                "Neither a kernel's parameters nor a template's launch may depend on that macro.",
+            )
+        entry = own.entry(on_device, name)
         variables = [self.declarations.variables.get(node.qualified_name) for node in own._settable()]
         found = [node for node in variables if node]
         seen_here = self._signature(kernel, name).parameters, [self.layouts.describe(node.type) for node in found]
@@ -153,14 +145,16 @@ class Translation:
             self.soundness.require(declaration)
             self.soundness.require(declaration.first_declaration)  # it has the default arguments
             inner = outer = self._functions[declaration] = self._declare(declaration)
-            rules = [self.finder.find(declaration, kind) for kind in (PullbackRule, PushforwardRule)]
-            if any(rules):
+            pullback, pushforward = (self.finder.find(declaration, kind) for kind in (PullbackRule, PushforwardRule))
+            if pullback or pushforward or (self.markers.on(declaration) and _gives_a_value(declaration)):
                 inner = self._declare(declaration)
-                written = (Written(self.function(rule, caller), rule.type) if rule else None for rule in rules)
-                Adapter(self.layouts, declaration, inner).attach(outer, *written)
-            elif self.markers.on(declaration) and _gives_a_value(declaration):
-                inner = self._declare(declaration)
-                Adapter(self.layouts, declaration, inner).attach_zeros(outer)
+                adapter = Adapter(self.layouts, declaration, inner, outer)
+                if pullback:
+                    adapter.attach_pullback(self.function(pullback, caller), pullback.type)
+                if pushforward:
+                    adapter.attach_pushforward(self.function(pushforward, caller), pushforward.type)
+                if not (pullback or pushforward):
+                    adapter.attach_zeros()
             self._define(declaration, inner, caller)
         return self._functions[declaration]
 
@@ -174,9 +168,7 @@ class Translation:
         if declaration.definition:
             body = FunctionBody(self, function.body, caller)
             body.advice = function.advice
-            owner = declaration.parent.type if declaration.parent and has_this(declaration) else None
-            captures = owner and owner.fields and not owner.fields[0].name
-            self._jobs.append(_Job(body, lambda: body.define(declaration), owner if captures else None))
+            self._jobs.append((body, partial(body.define, declaration)))
         elif declaration.annotation == "library":
             apply = Apply(declaration.name, function.body.params, function.body.yields[0].type)
             function.body.ops, function.body.yields = [apply], [apply.result]
@@ -197,21 +189,12 @@ class Translation:
             )
 
     def _drain(self) -> None:
-        waiting = 0
         while self._jobs:
-            job = self._jobs.popleft()
-            if job.closure and job.closure not in self.closures and self._device and not self.on_host:
-                made = self._device.closure(job.closure)
-                self.closures |= {job.closure: made} if made else {}
-            if job.closure and job.closure not in self.closures and waiting <= len(self._jobs):
-                self._jobs.append(job)
-                waiting += 1
-                continue
-            waiting = 0
+            body, lower = self._jobs.popleft()
             try:
-                job.run()
+                lower()
             except SourceError as error:
-                raise _placed(error, job.body.here) from None
+                raise _placed(error, body.here) from None
         for signature, dispatcher in self._dispatchers.items():
             self._dispatch(signature, dispatcher.body)
         for buffer in list(self._initializers):
@@ -227,22 +210,22 @@ class Translation:
         return self._numbers.setdefault(function, const(U64, len(self._numbers) + 1))
 
     def dispatcher(self, signature: Type) -> Function:
-        """Takes a function's number and then its arguments, and calls it."""
+        """Takes a function's arguments and then its number, and calls it."""
         if signature not in self._dispatchers:
             body = empty_body(signature, has_this=False)
-            body.params.insert(0, Value(U64))
+            body.params.append(Value(U64))
             self._dispatchers[signature] = Function("call", body)
         return self._dispatchers[signature]
 
     def _dispatch(self, signature: Type, body: Region) -> None:
         body.ops = []
         b = MemoryBuilder(body)
-        number, *arguments = body.params
+        *arguments, number = body.params
         cells = [b.cell("", const(value.type, 0)) for value in body.yields]
         for function, its_number in self._numbers.items():
             if (function.type.result, function.type.parameters) == (signature.result, signature.parameters):
                 with b.when(b.apply("eq", number, its_number)):
-                    for cell, result in zip(cells, call(b, self._functions[function], arguments), strict=True):
+                    for cell, result in zip(cells, b.call(self._functions[function], arguments), strict=True):
                         b.store(cell, result)
         body.yields = [b.load(cell, value.type) for cell, value in zip(cells, body.yields, strict=True)]
 
@@ -295,9 +278,7 @@ class Translation:
         if initializer := variable.initializer:
             body = FunctionBody(self, region, None)
             body.at(variable)
-            self._jobs.append(
-                _Job(body, lambda: body.initialize_static(Lvalue(region.params[0], variable.type), initializer))
-            )
+            self._jobs.append((body, partial(body.initialize_static, variable.type, initializer)))
         return buffer
 
     def _contents(self, buffer: Buffer) -> bytes:
