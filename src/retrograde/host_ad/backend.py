@@ -18,34 +18,30 @@ from retrograde.runtime.device import CompiledKernel, get_device
 
 _TYPES = {number: type for type, number in FLOATS.items()}
 _THREADS = 256
-_SWEEP = """#include "retrograde.cuh"
-extern "C" __global__ void {name}({type}* to, {operand}, long long count) {{
+_FOR_EACH = """#include "host/widening.cuh"
+extern "C" __global__ void {name}({parameters}, long long count) {{
   const long long i = blockIdx.x * (long long)blockDim.x + threadIdx.x;
-  if (i < count) to[i] = {value};
+  if (i < count) {statement};
 }}
 """
-_CONVERT = """#include "host/widening.cuh"
-extern "C" __global__ void convert_adjoints(float* floats, {type}* narrow, long long count, bool widens) {{
-  const long long i = blockIdx.x * (long long)blockDim.x + threadIdx.x;
-  if (i < count) rg::host::widen_or_round(floats + i, narrow + i, widens);
-}}
-"""
+# The parameters, their types, and the statement of each kernel. `T` is the type of an element, `Sum` of a sum.
+_KERNELS = {
+    "fill_bytes": ("{T}* to, {T} byte", (POINTER, U8), "to[i] = byte"),
+    "add_adjoints": ("{T}* to, const {T}* from", (POINTER, POINTER), "to[i] = {T}({Sum}(to[i]) + {Sum}(from[i]))"),
+    "convert_adjoints": (
+        "float* floats, {T}* narrow, bool widens",
+        (POINTER, POINTER, BOOL),
+        "rg::host::widen_or_round(floats + i, narrow + i, widens)",
+    ),
+}
 
 
 @functools.cache
-def _converter(device: int, type: Scalar) -> CompiledKernel:
-    text = _CONVERT.format(type=type.cuda)
-    return get_device(device).load(KernelCode("convert_adjoints", text, (POINTER, POINTER, I64, BOOL), False))
-
-
-@functools.cache
-def _sweep(device: int, type: Scalar) -> CompiledKernel:
-    """Adds one array of floats to another, or fills bytes."""
-    name, wide = "add_adjoints" if type.is_float else "fill_bytes", computed_as(type).cuda
-    operand = f"const {type.cuda}* from" if type.is_float else "unsigned char byte"
-    value = f"{type.cuda}({wide}(to[i]) + {wide}(from[i]))" if type.is_float else "byte"
-    text = _SWEEP.format(name=name, type=type.cuda, operand=operand, value=value)
-    return get_device(device).load(KernelCode(name, text, (POINTER, POINTER if type.is_float else U8, I64), False))
+def _kernel(device: int, name: str, type: Scalar) -> CompiledKernel:
+    parameters, types, statement = _KERNELS[name]
+    parameters, statement = (text.format(T=type.cuda, Sum=computed_as(type).cuda) for text in (parameters, statement))
+    text = _FOR_EACH.format(name=name, parameters=parameters, statement=statement)
+    return get_device(device).load(KernelCode(name, text, (*types, I64), False))
 
 
 class Backend:
@@ -94,21 +90,21 @@ class Backend:
             self.device.synchronize(self.stream)
 
     def fill(self, target: int, byte: int, nbytes: int, *_: int) -> None:
-        self.sweep(U8, target, byte, nbytes) if byte else self.device.clear(target, nbytes, self.stream)
+        if byte:
+            self.for_each(nbytes, "fill_bytes", U8, target, byte)
+        else:
+            self.device.clear(target, nbytes, self.stream)
 
     def add(self, target: int, source: int, nbytes: int, floats: int) -> None:
-        self.sweep(_TYPES[floats], target, source, nbytes)
-
-    def sweep(self, type: Scalar, target: int, operand: int, nbytes: int) -> None:
-        if count := nbytes // type.size:
-            self.for_each(count, _sweep(self.device.index, type), [target, operand, count])
+        self.for_each(nbytes // _TYPES[floats].size, "add_adjoints", _TYPES[floats], target, source)
 
     def convert(self, floats: int, narrow: int, count: int, type: int, *, widens: bool) -> None:
-        if count:
-            self.for_each(count, _converter(self.device.index, _TYPES[type]), [floats, narrow, count, widens])
+        self.for_each(count, "convert_adjoints", _TYPES[type], floats, narrow, widens)
 
-    def for_each(self, count: int, kernel: CompiledKernel, arguments: list[int]) -> None:
-        kernel.launch((-(-count // _THREADS), 1, 1), (_THREADS, 1, 1), 0, arguments, self.stream)
+    def for_each(self, count: int, name: str, type: Scalar, *arguments: int) -> None:
+        if count:
+            kernel = _kernel(self.device.index, name, type)
+            kernel.launch((-(-count // _THREADS), 1, 1), (_THREADS, 1, 1), 0, [*arguments, count], self.stream)
 
     def synchronize(self, *_: int) -> None:
         if isinstance(self.device, CudaDevice):
