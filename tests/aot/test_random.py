@@ -33,7 +33,7 @@ def variants(case):
     """None if the kernel has no gradient, or none but for one block."""
     function, first = target_of(rg.compile(case.source).kernel, "this test").fixed, case.launches[0]
     with suppress(rg.Error):
-        subject = Subject(function.lower, choose_floats(function.lower(), frozenset(case.names)).named)
+        subject = Subject.of(function.lower(), choose_floats(function.lower(), frozenset(case.names)).named)
         hints = Hints((first.block,) * (case.seed % 2), first.grid, values=integers_of(case, first))
         found = variants_of(subject, Options(hints))
         if len(found) > 1:

@@ -5,16 +5,16 @@ from __future__ import annotations
 import textwrap
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import cache, partial
+from itertools import compress
 
 from retrograde.aot.gradient_text import Piece, gradient_text, private_namespace
-from retrograde.aot.host_text import string, wrapped
+from retrograde.aot.host_text import function_text, string
 from retrograde.aot.parameters import element_type, flattening
-from retrograde.aot.pasting import included, macros_in, shielded
+from retrograde.aot.pasting import included, macros_in, shielded, support
 from retrograde.aot.plans import Options
 from retrograde.aot.program_text import program_text
-from retrograde.aot.samples import Hints, samples_for
+from retrograde.aot.samples import MOST_BLOCK_SHAPES, Hints, if_valid
 from retrograde.aot.subject import Member, Subject, choose_as_clad
 from retrograde.aot.targets import RUNNING, built_only_for
 from retrograde.dispatch.adjoints import parse_names
@@ -27,7 +27,6 @@ from retrograde.ir.core import Entry
 from retrograde.ir.types import PointerType, Scalar, Signature, size_of, sole_scalar
 from retrograde.limits import compilation
 
-_MOST_BLOCKS = 3  # to tune for
 _FIND = """\
 namespace rg::dispatch {{
 namespace {{
@@ -80,7 +79,7 @@ def with_gradients(
     on_host = "".join(each.test for each in gradients if each.wanted.on_host)
     running = [private_namespace("rg::targets", RUNNING.format(architectures[0]))] if architectures else []
     code = "\n".join([*running, *(each.text for each in gradients), _FIND.format(on_device, on_host)])
-    headers = dict.fromkeys(["clad/Differentiator/Differentiator.h", *(h for one in gradients for h in one.includes)])
+    headers = dict.fromkeys([*(h for one in gradients for h in one.includes), "clad/Differentiator/Differentiator.h"])
     return "".join(
         [
             "#define RETROGRADE_GENERATES_GRADIENTS\n",
@@ -145,9 +144,8 @@ class _Gradient:
         if signature.is_program:
             self.as_program()
         elif signature.kind == "kernel":
-            subject = Subject(lower, self.choice.named)
-            piece = gradient_text(subject, Options(_hints(wanted, subject)))
-            self.settle("KERNEL", piece, self.unpacking(subject.members, ["execute(launch, a);"]))
+            subject = Subject.of(lower(), self.choice.named)
+            self.settle("kernel", gradient_text(subject, Options(_hints(wanted, subject))), ["execute(launch, a);"])
         else:
             try:
                 self.as_function()
@@ -158,13 +156,11 @@ class _Gradient:
 
     def as_program(self) -> None:
         self.signature = self.signature._replace(is_program=True)
-        piece, before, members = program_text(self.lower, self.choice.named, Options(), self.name)
-        self.settle("PROGRAM", piece, self.unpacking(members, ["execute(a);"]))
-        self.text: str = f"{before}\n{self.text}"
+        self.settle("program", program_text(self.lower(), self.choice.named, Options(), self.name), ["execute(a);"])
 
     def as_function(self) -> None:
-        signature, subject = self.signature, Subject(self.lower, self.choice.named)
-        qualifiers = " ".join(["__host__"] * self.wanted.on_host + ["__device__"] * self.wanted.on_device)
+        signature, subject = self.signature, Subject.of(self.lower(), self.choice.named)
+        qualifiers = " ".join(compress(("__host__", "__device__"), (self.wanted.on_host, self.wanted.on_device)))
         lines, rest = [], subject.members[len(signature.leaves()) + len(signature.variables) :]
         if signature.result:
             result, *rest = rest
@@ -176,16 +172,16 @@ class _Gradient:
                 lines.append(f"{scalar.cuda} result[] = {{{ones}}}, seed[] = {{{ones}}};")
                 lines.append(f"a.{result.name} = {{result, {size}}}, a.{result.adjoint} = {{seed, {size}}};")
         lines += [*(f"a.{member.name} = {member.label};" for member in rest), "execute(launch, a);"]
-        piece = gradient_text(subject, Options(), qualifiers)
-        self.settle("FUNCTION", piece, self.unpacking(subject.members, lines, qualifiers))
+        self.settle("function", gradient_text(subject, Options(), qualifiers), lines, qualifiers)
 
-    def settle(self, kind: str, piece: Piece, unpacking: str) -> None:
-        namespace = f"rg::{'serial' if kind == 'FUNCTION' else 'generated'}::{self.name}"
-        self.includes, self.text = piece.includes, private_namespace(namespace, f"{piece.text}\n{unpacking}")
+    def settle(self, kind: str, piece: Piece, last: Sequence[str], qualifiers: str = "") -> None:
+        namespace = f"rg::{'serial' if kind == 'function' else 'generated'}::{self.name}"
+        text = f"{piece.text}\n{self.unpacking(piece.members, last, qualifiers)}"
+        self.includes, self.text = support(kind), piece.before + private_namespace(namespace, text)
         names, parameters = self.wanted.names, self.choice.parameters
         asked = f"index == {names}" if isinstance(names, int) else f"names && same(names, {string(names)})"
         strings = map(string, (self.signature.name, ", ".join(parameters), piece.readable))
-        fields = ", ".join([*strings, str(len(parameters)), kind, f"{namespace}::unpack"])
+        fields = ", ".join([*strings, str(len(parameters)), kind.upper(), f"{namespace}::unpack"])
         self.test = f"  if (function == (const void*){self.wanted.address} && {asked})\n    return {{{fields}}};\n"
         self.device_test = self.test
 
@@ -197,7 +193,7 @@ class _Gradient:
     def keep_to_devices(self, condition: str) -> None:
         self.text, self.device_test = (f"#if {condition}\n{text}#endif\n" for text in (self.text, self.test))
 
-    def unpacking(self, members: Sequence[Member], last: Sequence[str], qualifiers: str = "") -> str:
+    def unpacking(self, members: Sequence[Member], last: Sequence[str], qualifiers: str) -> str:
         """The function that an `Entry` runs."""
         signature, named, values, adjoints, lines = self.signature, self.choice.parameters, {}, {}, []
         for position, (name, ctype) in enumerate(signature.parameters):
@@ -210,10 +206,9 @@ class _Gradient:
                 given = f'"{signature.name}", "{name}", adjoints[{named.index(name)}]'
                 lines.append(f"const rg::Memory {adjoints[name]} = rg::dispatch::checked<{type}>({given});")
                 lines.append(f"(void){adjoints[name]};")
-        lines += [*flattening(signature, members, values, adjoints), *last]
         parameters = "const rg::Launch& launch, void** arguments, const rg::dispatch::Adjoint* adjoints"
-        head = f"[[maybe_unused]] {qualifiers} inline void unpack({parameters}) {{"
-        return "\n".join([wrapped(head, 0), *map(wrapped, lines), "}\n"])
+        head = f"[[maybe_unused]] {qualifiers} inline void unpack({parameters})"
+        return function_text(head, [*lines, *flattening(signature, members, values, adjoints), *last])
 
 
 def _names(wanted: Wanted, signature: Signature) -> frozenset[str] | None:
@@ -229,12 +224,9 @@ def _names(wanted: Wanted, signature: Signature) -> frozenset[str] | None:
 
 def _hints(wanted: Wanted, subject: Subject) -> Hints:
     """From the launches that can be read, if they are valid. The first gives the sizes."""
-    if wanted.executions:
-        first, blocks = wanted.executions[0], dict.fromkeys(execution.block for execution in wanted.executions)
-        labels = {member.label for member in subject.members if not member.is_array}
-        values = {name: value for name, value in first.integers.items() if name in labels}
-        hints = Hints(tuple(blocks)[:_MOST_BLOCKS], first.grid, values=values)
-        with suppress(ArgumentError):
-            samples_for(subject, hints)
-            return hints
-    return Hints()
+    if not wanted.executions:
+        return Hints()
+    first, blocks = wanted.executions[0], dict.fromkeys(execution.block for execution in wanted.executions)
+    labels = {member.label for member in subject.members if not member.is_array}
+    values = {name: value for name, value in first.integers.items() if name in labels}
+    return if_valid(subject, Hints(tuple(blocks)[:MOST_BLOCK_SHAPES], first.grid, values=values))

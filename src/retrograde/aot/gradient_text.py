@@ -11,7 +11,7 @@ from retrograde.aot.extents import measuring
 from retrograde.aot.host_text import WIDTH, PlanText, shape_and, string, wrapped
 from retrograde.aot.parameters import arguments_struct
 from retrograde.aot.plans import ExportedVariant, Options, variants_of
-from retrograde.aot.subject import Subject
+from retrograde.aot.subject import Member, Subject
 from retrograde.compiler.codegen.expressions import Expression
 from retrograde.errors import SourceError
 from retrograde.ir.core import Value
@@ -37,12 +37,13 @@ namespace {{
 
 
 class Piece(NamedTuple):
-    """Text for the inside of a namespace, and the headers of ours that must come before it."""
+    """Text for the inside of a namespace."""
 
     text: str
-    includes: tuple[str, ...]
+    members: Sequence[Member]  # of its `Arguments`
     readable: str  # its best variant's kernels
     read: frozenset[int] = frozenset()  # the arrays whose contents it needs
+    before: str = ""  # text for outside any namespace
 
 
 def comment(text: str, indent: str = "") -> list[str]:
@@ -69,7 +70,6 @@ class _GradientPrinter:
         self.subject, self.qualifiers, self.trusting = subject, qualifiers, trusting
         self.inline = f"{qualifiers} inline".strip()
         self.run = "rg::serial::Run" if qualifiers else "rg::Run"
-        self.includes = dict.fromkeys(["export/serial.cuh" if qualifiers else "export/run.cuh"])
         members = subject.members
         self.inputs = shape_and(f"a.{member.name}" for member in members)
         self.adjoints = [Expression(f"a.{members[at].adjoint}") for at in subject.named]
@@ -82,11 +82,11 @@ class _GradientPrinter:
             if not any(plan.kernels == its_plan.kernels and later.serves(variant) for later, its_plan in kept):
                 kept.insert(0, (variant, plan))
         parts = [arguments_struct(self.subject.members), *(self.variant(*pair) for pair in kept)]
-        parts += [*([] if self.trusting else [self.measure()]), self.execute(kept)]
-        if "rg::half" in parts[0] or "rg::bfloat16" in parts[0]:
-            self.includes["retrograde.cuh"] = None
+        if not self.trusting:
+            parts.append(self.measure())
+        parts.append(self.execute(kept))
         read = frozenset(at for variant, _ in kept for at in variant.read)
-        return Piece("\n\n".join(parts) + "\n", tuple(self.includes), "\n".join(kept[0][1].kernels), read)
+        return Piece("\n\n".join(parts) + "\n", self.subject.members, "\n".join(kept[0][1].kernels), read)
 
     def plan_text(self, variant: ExportedVariant) -> PlanText:
         names = dict(zip(variant.plan.body.params, [*self.inputs, *self.adjoints], strict=True))
@@ -96,7 +96,6 @@ class _GradientPrinter:
         return "\n".join([f"{self.inline} {head} {{", *lines, "}\n"])
 
     def namespace(self, name: str, remarks: Sequence[str], plan: PlanText, functions: Sequence[str]) -> str:
-        self.includes |= plan.includes
         body = "\n".join([*plan.kernels, *functions])
         return "\n".join([*remarks, f"namespace {name} {{\n", body, f"}}  // namespace {name}"])
 
@@ -120,8 +119,6 @@ class _GradientPrinter:
             tests += [f"a.{name}.aligned()" for name in names]
         tests += size_tests(variant.asked, self.inputs[7:])
         lines = condition_lines(variant.guards.symbols, variant.asked, self.inputs)
-        if any("rg::proof" in line for line in lines):
-            self.includes["export/proof.cuh"] = None
         if tests and lines:
             return [wrapped(f"if (!({' && '.join(tests)})) return false;"), *lines]
         return [wrapped(f"return {' && '.join(tests)};")] if tests else lines

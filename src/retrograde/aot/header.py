@@ -6,18 +6,18 @@ import os
 from collections.abc import Sequence
 
 from retrograde.aot.gradient_text import comment, gradient_text, private_namespace
-from retrograde.aot.host_text import wrapped
+from retrograde.aot.host_text import function_text
 from retrograde.aot.parameters import adjoint_type, flattening, parameter_type
-from retrograde.aot.pasting import pasted, shielded
+from retrograde.aot.pasting import pasted, shielded, support
 from retrograde.aot.plans import Options
 from retrograde.aot.program_text import program_text
-from retrograde.aot.subject import Choice, Member, Subject, choose_floats
+from retrograde.aot.subject import Subject, choose_floats
 from retrograde.aot.targets import RUNNING, built_only_for, refusing
 from retrograde.compiler.codegen.names import Names, identifier
 from retrograde.dispatch.functions import Instantiation
 from retrograde.errors import Error
 from retrograde.frontend.architectures import Group, groups_of
-from retrograde.ir.types import PointerType, Scalar, Signature
+from retrograde.ir.types import PointerType, Scalar
 from retrograde.limits import compilation
 
 _ONE_ALONE = """\
@@ -42,118 +42,104 @@ _OWN_NAMES = ("a", "grid", "block", "shared_mem", "stream", "execute", "execute_
 def header(
     function: Instantiation, names: frozenset[str] | None, namespace: str, options: Options, macros: set[str]
 ) -> str:
-    entry, source = function.lower(), function.library.source
-    signature, span, choice = entry.signature, entry.function.span, choose_floats(entry, names)
-    door = _Door(signature._replace(is_program=signature.kind == "host"), choice)
-    groups = groups_of(lambda one: function.at(one).lower(), source.architectures)
+    signature, source = function.signature, function.library.source
+    interface, groups = (
+        _Interface(function, names),
+        groups_of(lambda one: function.at(one).lower(), source.architectures),
+    )
     if len(groups) > 1:
-        text, includes = _for_each_group(function, names, door, namespace, options, groups)
+        text = _for_each_group(function, names, interface, namespace, options, groups)
     else:
-        text, includes = _gradient(function, door, namespace, options)
-    calls = [f"execute({door.call})"]
-    if signature.kind == "kernel":
-        calls = [f"execute_kernel(grid, block, {pair}{door.call})" for pair in ("", "shared_mem, stream, ")]
+        text = interface.gradient(namespace, options)
+    calls = (
+        [f"execute_kernel(grid, block, {interface.call})", interface.full_call]
+        if interface.is_kernel
+        else [interface.full_call]
+    )
 
     variables = ", ".join(variable.name for variable in signature.variables)
-    meaning = _OF_A_KERNEL if signature.kind == "kernel" else _OF_A_FUNCTION
-    place = f" in {os.path.basename(span.file)}" if span else ""
+    meaning = _OF_A_KERNEL if interface.is_kernel else _OF_A_FUNCTION
+    if variables:
+        meaning += f" Include it after the declaration of {variables}."
+    place = f" in {os.path.basename(interface.span.file)}" if interface.span else ""
     remarks = [
         *comment(f"The gradient of {signature.name}{place}. Written by `retrograde emit`."),
         "//",
         *(line for call in calls for line in comment(f"{namespace}::{call};", "  ")),
         "//",
-        *comment(meaning + f" Include it after the declaration of {variables}." * bool(variables)),
+        *comment(meaning),
         *comment(f"What all gradients share comes first. This one starts at `namespace {namespace}`."),
     ]
-    system, support = pasted(includes)
-    code = "\n".join(filter(None, ["\n".join([*system, ""]), support, text]))
+    code = f"{pasted(support('kernel' if interface.is_kernel else 'program', options.deterministic))}\n{text}"
     return "\n".join([*remarks, "#pragma once", "", shielded(code, macros)])
-
-
-def _gradient(function: Instantiation, door: _Door, namespace: str, options: Options) -> tuple[str, Sequence[str]]:
-    """Its text, and the headers of ours that must come before it."""
-    if function.signature.kind == "kernel":
-        subject = Subject(function.lower, door.choice.named)
-        piece, before, front = gradient_text(subject, options), "", door.of_kernel(door.passing(subject.members))
-    else:
-        name = f"{identifier(namespace)}_recorded"
-        piece, before, members = program_text(function.lower, door.choice.named, options, name)
-        front = door.of_function(door.recording(members))
-    return "\n".join(filter(None, [before, private_namespace(namespace, f"{piece.text}\n{front}")])), piece.includes
 
 
 def _for_each_group(
     function: Instantiation,
     names: frozenset[str] | None,
-    door: _Door,
+    interface: _Interface,
     namespace: str,
     options: Options,
     groups: list[Group],
-) -> tuple[str, Sequence[str]]:
-    texts, includes, refusals = [], list[str](), []
+) -> str:
+    texts, refusals = [], []
     statements = ["const int rg_architecture = running_architecture();"]
-    is_kernel = function.signature.kind == "kernel"
-    call = f"execute_kernel(grid, block, shared_mem, stream, {door.call})" if is_kernel else f"execute({door.call})"
     for group in groups:
         inner = f"sm_{group.architecture // 10}"
         try:
-            twin = function.at(group.architecture)
-            own = _Door(twin.signature._replace(is_program=not is_kernel), choose_floats(twin.lower(), names))
-            if own.declared != door.declared:
+            own = _Interface(function.at(group.architecture), names)
+            if own.declared != interface.declared:
                 raise Error("the function's parameters depend on __CUDA_ARCH__")
-            text, needed = _gradient(twin, own, f"{namespace}::{inner}", options)
+            texts.append(built_only_for(group, own.gradient(f"{namespace}::{inner}", options)))
+            statements.append(f"if ({group.holds('rg_architecture')}) return {inner}::{interface.full_call};")
         except Error as error:
             refusals.append(error)
             texts.append(refusing(group._replace(refusal=error)))
-            continue
-        texts.append(built_only_for(group, text))
-        includes += needed
-        statements.append(f"if ({group.holds('rg_architecture')}) return {inner}::{call};")
     if len(refusals) == len(groups):
         raise refusals[0]
     statements.append('throw rg::Error("there is no gradient for this architecture");')
     running = RUNNING.format(function.library.source.architecture)
-    front = door.of_kernel(statements) if is_kernel else door.of_function(statements)
-    return "\n".join([*texts, private_namespace(namespace, f"{running}\n{front}")]), includes
+    return "\n".join([*texts, private_namespace(namespace, f"{running}\n{interface.definitions(statements)}")])
 
 
-class _Door:
+class _Interface:
     """The functions that a program calls."""
 
-    def __init__(self, signature: Signature, choice: Choice) -> None:
-        self.signature, self.choice = signature, choice
+    def __init__(self, function: Instantiation, names: frozenset[str] | None) -> None:
+        entry, self.lower, self.is_kernel = function.lower(), function.lower, function.signature.kind == "kernel"
+        self.signature = signature = entry.signature._replace(is_program=not self.is_kernel)
+        self.span, self.choice = entry.function.span, choose_floats(entry, names)
         self.result = signature.result.cuda if isinstance(signature.result, Scalar) else "void"
         taken, types = Names(_OWN_NAMES), dict(signature.parameters)
         own = {name: taken.new(name) for name in types}
-        adjoints = {name: taken.new(f"d_{name}") for name in choice.parameters}
+        adjoints = {name: taken.new(f"d_{name}") for name in self.choice.parameters}
         self.declared = [f"{parameter_type(types[name])} {own[name]}" for name in own]
         self.declared += [f"{adjoint_type(types[name])} {adjoints[name]}" for name in adjoints]
         self.call = ", ".join([*own.values(), *adjoints.values()])
-        self.values = {name: own[name] + ".memory" * isinstance(types[name], PointerType) for name in own}
+        start = "execute_kernel(grid, block, shared_mem, stream, " if self.is_kernel else "execute("
+        self.full_call = f"{start}{self.call})"
+        self.values = own | {name: f"{own[name]}.memory" for name in own if isinstance(types[name], PointerType)}
         self.adjoints = {name: f"{adjoint}.memory" for name, adjoint in adjoints.items()}
 
-    def function(self, head: str, first: Sequence[str], statements: Sequence[str]) -> str:
-        opening = wrapped(f"inline {head}({', '.join([*first, *self.declared])}) {{", 0)
-        return "\n".join([opening, *map(wrapped, statements), "}\n"])
+    def gradient(self, namespace: str, options: Options) -> str:
+        if self.is_kernel:
+            piece = gradient_text(Subject.of(self.lower(), self.choice.named), options)
+            last = "return execute({grid, block, shared_mem, stream}, a);"
+        else:
+            piece = program_text(self.lower(), self.choice.named, options, f"{identifier(namespace)}_recorded")
+            last = (
+                "execute(a);" if self.result == "void" else f"return rg::field<{self.result}>(&execute(a)[0].value, 0);"
+            )
+        front = self.definitions([*flattening(self.signature, piece.members, self.values, self.adjoints), last])
+        return piece.before + private_namespace(namespace, f"{piece.text}\n{front}")
 
-    def passing(self, members: Sequence[Member]) -> list[str]:
-        """The statements that run a kernel's gradient."""
-        last = "return execute({grid, block, shared_mem, stream}, a);"
-        return [*flattening(self.signature, members, self.values, self.adjoints), last]
-
-    def recording(self, members: Sequence[Member]) -> list[str]:
-        """The statements that run a host function's."""
-        last = "execute(a);" if self.result == "void" else f"return rg::field<{self.result}>(&execute(a)[0].value, 0);"
-        return [*flattening(self.signature, members, self.values, self.adjoints), last]
-
-    def of_kernel(self, statements: Sequence[str]) -> str:
-        head, shape = "const char* execute_kernel", ["dim3 grid", "dim3 block"]
+    def definitions(self, statements: Sequence[str]) -> str:
+        if not self.is_kernel:
+            return function_text(f"inline {self.result} execute({', '.join(self.declared)})", statements)
+        head, declared = "inline const char* execute_kernel(dim3 grid, dim3 block", ", ".join(self.declared)
         forms = [
-            self.function(head, [*shape, "size_t shared_mem", "cudaStream_t stream"], statements),
-            self.function(head, shape, [f"return execute_kernel(grid, block, 0, nullptr, {self.call});"]),
+            function_text(f"{head}, size_t shared_mem, cudaStream_t stream, {declared})", statements),
+            function_text(f"{head}, {declared})", [f"return execute_kernel(grid, block, 0, nullptr, {self.call});"]),
             _ONE_ALONE.format(count=len(self.declared) + 1),
         ]
         return "\n".join(forms)
-
-    def of_function(self, statements: Sequence[str]) -> str:
-        return self.function(f"{self.result} execute", [], statements)

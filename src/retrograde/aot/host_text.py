@@ -42,6 +42,10 @@ def wrapped(statement: str, indent: int = 2) -> str:
     return "\n".join(lines).replace("\0", " ")
 
 
+def function_text(head: str, statements: Iterable[str]) -> str:
+    return "\n".join([wrapped(f"{head} {{", 0), *map(wrapped, statements), "}\n"])
+
+
 def shape_and(arguments: Iterable[str]) -> list[Expression]:
     """What the host calls a launch's parameters."""
     return [Expression(text, UNARY) if text[0] == "(" else Expression(text) for text in (*_SHAPE, *arguments)]
@@ -90,7 +94,6 @@ class PlanText:
         launches = [op for op in plan.body.ops if isinstance(op, Parallel)]
         self.params = {blocks: kernel_params(blocks, plan.body.params[7:]) for blocks in launches}
         self.kernel_names = {blocks.name: kernel_name(blocks) for blocks in launches}
-        self.includes: dict[str, None] = {}
         self.kernels = [self._kernel(blocks) for blocks in launches]
         self.sized = [names[op.operands[0]].text for op in plan.body.ops if isinstance(op, SizeOf)]
 
@@ -102,10 +105,7 @@ class PlanText:
 
     def _kernel(self, blocks: Parallel) -> str:
         text = kernel(blocks, self.params[blocks], fast_math=False, checked=False).text
-        headers = re.findall(r'^#include "(.*)"\n', text, re.MULTILINE)
         text = re.sub(r"^#include .*\n", "", text, flags=re.MULTILINE).replace(GUARDED_TRIPS, "").lstrip()
-        if "rg::" in text or "RG_" in text:
-            self.includes |= dict.fromkeys(headers)
         text = text.replace("rg_trips<", "rg::trips<")
         if not self.qualifiers:
             return text.replace('extern "C" __global__', "__global__")

@@ -2,13 +2,16 @@
 
 Each integer that depends on a named one gets a perturbation: a double whose value is zero, and through which the
 derivative flows. The integers themselves stay as they are, so no result, branch or address changes.
+
+    k = 3 * n; y = x * k;    becomes    k = 3 * n; k_real = 3 * n_real; y = x * (float)(k + k_real);
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from retrograde.compiler.analysis.flow import merges
+from retrograde.compiler.analysis.flow import merges, reachable
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Buffer, Op, Region, Value, const, substitute
 from retrograde.ir.launch import Launch
@@ -75,14 +78,11 @@ def _flows(op: Op) -> Iterable[tuple[object, Iterable[object]]]:
 
 
 def _varied(ops: Iterable[Op], seeds: Iterable[object]) -> set[object]:
-    flows = [(target, list(sources)) for op in ops for target, sources in _flows(op)]
-    varied, count = set(seeds), 0
-    while count < len(varied):
-        count = len(varied)
-        for target, sources in flows:
-            if not varied.isdisjoint(sources):
-                varied.add(target)
-    return varied
+    following: dict[object, list[object]] = defaultdict(list)
+    for target, sources in (flow for op in ops for flow in _flows(op)):
+        for source in sources:
+            following[source].append(target)
+    return reachable(seeds, following.__getitem__)
 
 
 class _Perturbations:

@@ -8,16 +8,27 @@ from collections.abc import Iterable
 
 from retrograde.runtime.device import INCLUDE
 
+_SUPPORT = {
+    "kernel": ("export/run.cuh", "export/proof.cuh"),
+    "program": ("export/program.cuh", "export/proof.cuh"),
+    "function": ("export/serial.cuh",),
+}
 _OUR_INCLUDE = re.compile(r'^#include "(?!cpu/)([\w./]+)"\n', re.MULTILINE)
 _DEFINITION = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.MULTILINE)
 _NOT_CODE = re.compile(r'//.*|"(?:\\.|[^"\\\n])*"|^#include.*', re.MULTILINE)
 _SYSTEM_INCLUDE = re.compile(r"^#include <.*>\n", re.MULTILINE)
 
 
+def support(kind: str, deterministic: bool = False) -> list[str]:
+    """The headers of ours that must come before a gradient of this kind, a key of `_SUPPORT`."""
+    headers = ["retrograde.cuh", *_SUPPORT[kind]]
+    return [*headers, "retrograde_exact.cuh"] if deterministic else headers
+
+
 def _texts(headers: Iterable[str]) -> dict[str, str]:
     """These headers and those of ours that they include, each after what it needs."""
     texts: dict[str, str] = {}
-    for name in sorted(headers, key=lambda name: name != "retrograde.cuh"):
+    for name in headers:
         with open(os.path.join(INCLUDE, name), encoding="utf-8") as file:
             text = file.read()
         needed = (os.path.normpath(os.path.join(os.path.dirname(name), one)) for one in _OUR_INCLUDE.findall(text))
@@ -29,14 +40,14 @@ def _guard(name: str) -> str:
     return "RETROGRADE_PASTED_" + re.sub(r"\W", "_", name).upper()
 
 
-def pasted(headers: Iterable[str]) -> tuple[list[str], str]:
-    """The lines that include what these headers need of the system's, and their text, each under a guard."""
+def pasted(headers: Iterable[str]) -> str:
+    """The lines that include what these headers need of the system's, and then their text, each under a guard."""
     texts, parts = _texts(headers), []
     for name, text in texts.items():
         text = _SYSTEM_INCLUDE.sub("", _OUR_INCLUDE.sub("", text)).replace("#pragma once\n", "")
         parts.append(f"#ifndef {_guard(name)}\n#define {_guard(name)}\n" + re.sub(r"\n{3,}", "\n\n", text) + "#endif\n")
-    system = {line.strip() for text in texts.values() for line in _SYSTEM_INCLUDE.findall(text)}
-    return sorted(system, key=lambda line: (".h" not in line, line)), "\n".join(parts)
+    system = {line for text in texts.values() for line in _SYSTEM_INCLUDE.findall(text)}
+    return "\n".join(["".join(sorted(system, key=lambda line: (".h" not in line, line))), *parts])
 
 
 def included(headers: Iterable[str]) -> str:

@@ -2,48 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
 
 from retrograde.aot.gradient_text import Piece, gradient_text, private_namespace
 from retrograde.aot.host_subject import HostSubject
-from retrograde.aot.host_text import PlanText, shape_and, string, wrapped
+from retrograde.aot.host_text import PlanText, function_text, shape_and, string, wrapped
 from retrograde.aot.parameters import arguments_struct
 from retrograde.aot.plans import Options
-from retrograde.aot.samples import Hints, samples_for
-from retrograde.aot.subject import Member, Subject, members_of
-from retrograde.compiler.codegen.expressions import Expression
+from retrograde.aot.samples import MOST_BLOCK_SHAPES, Hints, if_valid
+from retrograde.aot.subject import Subject
 from retrograde.compiler.pipeline import plan_forward
-from retrograde.errors import ArgumentError, SourceError
+from retrograde.errors import SourceError
 from retrograde.host_ad.code import INTEGERS, FailureSite, floats_among
-from retrograde.host_ad.kernels import widened_arguments
-from retrograde.host_ad.printing import print_host
+from retrograde.host_ad.kernels import describe_kernel, widened_arguments
+from retrograde.host_ad.pipeline import compile_inlined
 from retrograde.ir.core import Const, Entry, Value
 from retrograde.ir.hosts import KernelLaunch
 from retrograde.ir.types import scalars_in
 
-_MOST_BLOCKS = 3  # to tune each kernel for
 
-
-class ProgramText(NamedTuple):
-    """`piece` defines `Arguments` and `execute(Arguments)`, which gives the flattened result."""
-
-    piece: Piece
-    before: str  # for outside any namespace
-    members: list[Member]
-
-
-def program_text(lower: Callable[[], Entry], named: Sequence[int], options: Options, name: str) -> ProgramText:
-    """`name` is an identifier that no other gradient has."""
-    subject = HostSubject(lower, named)
-    signature, kernels = subject.signature, []
-    for number, kernel in enumerate(subject.kernels):
+def program_text(entry: Entry, named: Sequence[int], options: Options, name: str) -> Piece:
+    """Defines `Arguments`, and `execute(Arguments)`, which gives the flattened result. No other gradient has `name`."""
+    subject = HostSubject(entry, named)
+    signature, members, count = subject.signature, subject.members, len(subject.body.yields)
+    kernels, described = [], []
+    for number, (kernel, integers) in enumerate(zip(subject.kernels, subject.integers, strict=True)):
         hints = _hints(kernel, [op for op in subject.launches if op.number == number], options.hints)
         widened = widened_arguments(kernel.launch(), kernel.signature)
-        kernels.append(_Kernel(kernel, options._replace(hints=hints, widened=widened), subject.integers[number]))
-    members, count = members_of(signature, subject.arguments, subject.named), len(subject.body.yields)
-    code = print_host(subject.entry, subject.integers)
+        kernels.append(_Kernel(kernel, options._replace(hints=hints, widened=widened), integers))
+        described.append(describe_kernel(kernel.launch(), kernel.signature, number, integers))
+    code = compile_inlined(subject.function, described)
     on_device = [variable for variable in signature.variables if not variable.on_host]
     uses_device = bool(kernels or code.allocates_on_device or code.device_arguments or on_device)
     rows = [f"{{{each.row(f'kernel_{number}')}}}," for number, each in enumerate(kernels)]
@@ -54,14 +42,12 @@ def program_text(lower: Callable[[], Entry], named: Sequence[int], options: Opti
         arguments_struct(members) + "\n",
         "inline std::vector<rg::host::Operand> execute(Arguments a) {",
         f"  rg::program::Call call({string(signature.name)}, {'kernels' if uses_device else 'nullptr'}, sites);",
-        *map(wrapped, _inputs(subject, members)),
+        *map(wrapped, _inputs(subject)),
         f"  return call.execute(rg::host::{name}::record, {count}, {options.scratch_limit});",
         "}\n",
     ]
-    includes = dict.fromkeys(["export/program.cuh", *(header for each in kernels for header in each.includes)])
     readable = "\n".join([*(each.readable for each in kernels), code.text])
-    piece = Piece("\n".join(parts), tuple(includes), readable)
-    return ProgramText(piece, private_namespace(f"rg::host::{name}", code.text), members)
+    return Piece("\n".join(parts), members, readable, before=private_namespace(f"rg::host::{name}", code.text) + "\n")
 
 
 def _hints(subject: Subject, launches: Sequence[KernelLaunch], given: Hints) -> Hints:
@@ -71,17 +57,13 @@ def _hints(subject: Subject, launches: Sequence[KernelLaunch], given: Hints) -> 
         found = tuple(int(value.value) for value in values if isinstance(value, Const))
         return found if len(found) == len(values) else ()
 
-    blocks = tuple(filter(None, dict.fromkeys(constants(op.operands[3:6]) for op in launches)))[:_MOST_BLOCKS]
+    blocks = tuple(filter(None, dict.fromkeys(constants(op.operands[3:6]) for op in launches)))[:MOST_BLOCK_SHAPES]
     values = {member.label: given.values[member.label] for member in subject.members if member.label in given.values}
     for op in launches[:1]:
         pairs = zip(subject.members, op.arguments, strict=True)
         values |= {member.label: value.value for member, value in pairs if isinstance(value, Const)}
     grid = constants(launches[0].operands[:3]) if launches else ()
-    hints = Hints(blocks or given.blocks, grid or given.grid, given.shared_mem, values)
-    with suppress(ArgumentError):
-        samples_for(subject, hints)
-        return hints
-    return Hints()
+    return if_valid(subject, Hints(blocks or given.blocks, grid or given.grid, given.shared_mem, values))
 
 
 def _site(site: FailureSite) -> str:
@@ -89,24 +71,20 @@ def _site(site: FailureSite) -> str:
     return f"{{{', '.join(map(string, parts))}}},"
 
 
-def _inputs(subject: HostSubject, members: Sequence[Member]) -> list[str]:
+def _inputs(subject: HostSubject) -> Iterator[str]:
     """The statements that give the run its inputs, in its order."""
-    count, lines = len(subject.signature.leaves()), []
-    on_device = [False] * count + [not variable.on_host for variable in subject.signature.variables]
-    for at, member in enumerate(members):
-        given, scalars = [string(member.label), f"a.{member.name}"], scalars_in(subject.types[at])
+    methods = ["array"] * len(subject.signature.leaves())
+    methods += ["array" if variable.on_host else "variable" for variable in subject.signature.variables]
+    for at, member in enumerate(subject.members):
+        given, scalars = [string(member.label), f"a.{member.name}"], scalars_in(member.holds)
         if member.is_array:
             types = floats_among(scalars) or (sum(INTEGERS[scalar] for scalar in scalars) if member.adjoint else 0)
             given.append(f"{{{types}, {str(not scalars or not all(each.is_float for each in scalars)).lower()}}}")
-        given += [f"a.{member.adjoint}"] * bool(member.adjoint and at not in subject.perturbed)
-        lines.append(
-            f"call.{'variable' if on_device[at] else 'array' if member.is_array else 'scalar'}({', '.join(given)});"
-        )
-    perturbed = [members[at] for at in subject.perturbed]
-    lines[count:count] = [
-        f'call.scalar<double, {one.type.cuda}>("{one.label}", 0, a.{one.adjoint});' for one in perturbed
-    ]
-    return lines
+        if member.adjoint and at not in subject.perturbed:
+            given.append(f"a.{member.adjoint}")
+        yield f"call.{methods[at] if member.is_array else 'scalar'}({', '.join(given)});"
+    for member in (subject.members[at] for at in subject.perturbed):
+        yield f'call.scalar<double, {member.type.cuda}>("{member.label}", 0, a.{member.adjoint});'
 
 
 class _Kernel:
@@ -116,13 +94,11 @@ class _Kernel:
         self.integers = integers  # the run names these, whether or not the gradient does
         self.subject, self.refusal, self.readable = subject, "", ""
         self.read: frozenset[int] | None = None
-        self.includes: list[str] = []
         parts = [arguments_struct(subject.members) + "\n"]
         try:
             if not subject.usage.written.isdisjoint(subject.named):
                 piece = gradient_text(subject, options, trusting=True)
                 parts, self.read, self.readable = [piece.text], piece.read, piece.readable
-                self.includes += piece.includes
         except SourceError as error:
             self.refusal = str(error)  # it matters only if a named output turns out to depend on this kernel
         parts += [self.unpack(), self.forward()]
@@ -137,17 +113,15 @@ class _Kernel:
             given = f"given.arguments[{at}]"
             scalar = f"rg::field<{member.type.cuda}>(&{given}.value, 0)"
             lines.append(f"a.{member.name} = {f'rg::program::array_of({given})' if member.is_array else scalar};")
-            lines += [f"a.{member.adjoint} = {given}.adjoint;"] * bool(member.adjoint)
-        return "\n".join(
-            ["inline Arguments unpack(const rg::host::Launch& given) {", *map(wrapped, lines), "  return a;\n}\n"]
-        )
+            if member.adjoint:
+                lines.append(f"a.{member.adjoint} = {given}.adjoint;")
+        return function_text("inline Arguments unpack(const rg::host::Launch& given)", [*lines, "return a;"])
 
     def forward(self) -> str:
         subject = self.subject
         plan = plan_forward(subject.launch())
-        inputs: list[Expression] = shape_and(f"a.{member.name}" for member in subject.members)
+        inputs = shape_and(f"a.{member.name}" for member in subject.members)
         text = PlanText(plan, dict(zip(plan.body.params, inputs, strict=True)))
-        self.includes += text.includes
         lines = [
             "inline void launch(const rg::host::Launch& given) {",
             "  const rg::Launch launch = rg::program::shape_of(given);",

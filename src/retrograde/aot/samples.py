@@ -20,6 +20,7 @@ _LARGE = {1: 1 << 22, 2: 1 << 12, 3: 1 << 8}  # by the axes of the grid
 _FACTOR = 32
 _TILE_LENGTHS = (64, 128, 256, 512, 1024)
 _MOST_BLOCKS = 65535  # along y and z
+MOST_BLOCK_SHAPES = 3  # to tune for, of those that a program's launches have
 UNKNOWN_SIZE = 1 << 40
 _BLOCKS = {1: (256,), 2: (16, 16), 3: (8, 8, 4)}
 
@@ -68,6 +69,15 @@ def samples_for(subject: Subject, hints: Hints, large: bool = False) -> list[Sam
             raise ArgumentError(f"the grid to tune for must have blocks, got {grid}")
         found.append(Sample(grid, block, [*grid, *block, shared, *values], sizes))
     return found
+
+
+def if_valid(subject: Subject, hints: Hints) -> Hints:
+    """For hints that were read from a program, whose launches need not be valid."""
+    try:
+        samples_for(subject, hints)
+    except ArgumentError:
+        return Hints()
+    return hints
 
 
 def _check(subject: Subject, hints: Hints) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from retrograde.aot.integers import perturb_integers
@@ -13,9 +13,22 @@ from retrograde.compiler.pipeline import as_launch, usage_of
 from retrograde.compiler.prepare import prepare
 from retrograde.dispatch.adjoints import find_slots, require_an_output, returns_floats
 from retrograde.errors import SourceError
-from retrograde.ir.core import Buffer, Entry, Value, substitute, used_in
+from retrograde.host_ad.code import declared
+from retrograde.ir.core import Buffer, Entry, Function, Value, clone_region, substitute, used_in
 from retrograde.ir.launch import AXES, Launch
-from retrograde.ir.types import BF16, F16, PointerType, Scalar, Signature, leaves, scalars_in, sole_scalar
+from retrograde.ir.types import (
+    BF16,
+    F16,
+    F64,
+    POINTER,
+    CType,
+    PointerType,
+    Scalar,
+    Signature,
+    leaves,
+    scalars_in,
+    sole_scalar,
+)
 from retrograde.plan.request import Request, Usage
 
 _BUILT_INS = [f"{what}.{axis}" for what in ("gridDim", "blockDim", "blockIdx", "threadIdx") for axis in AXES]
@@ -27,18 +40,20 @@ class Member(NamedTuple):
     name: str
     label: str  # as the source spells it
     type: Scalar
-    is_array: bool
+    holds: CType | None  # its declared type, or that of its elements
     adjoint: str  # its adjoint's member, if it has one
+
+    @property
+    def is_array(self) -> bool:
+        return self.type is POINTER
 
 
 def members_of(signature: Signature, arguments: Sequence[Value], named: Sequence[int]) -> list[Member]:
-    labels = [*(leaf.path for leaf in signature.leaves()), *(variable.name for variable in signature.variables)]
-    labels += [argument.name for argument in arguments[len(labels) :]]
-    names = Names(["Arguments"])
-    own = [names.new(label) for label in labels]
+    names, labelled = Names(["Arguments"]), declared(signature, arguments)
+    own = [names.new(label) for label, _ in labelled]
     return [
-        Member(name, label, value.type, isinstance(value, Buffer), names.new(f"d_{name}") * (at in named))
-        for at, (name, label, value) in enumerate(zip(own, labels, arguments, strict=True))
+        Member(own[at], label, arguments[at].type, holds, names.new(f"d_{own[at]}") if at in named else "")
+        for at, (label, holds) in enumerate(labelled)
     ]
 
 
@@ -49,35 +64,44 @@ class Perturbed(NamedTuple):
 
 
 class Subject:
-    """A kernel's arguments are its leaves and then its variables.
+    """A kernel's arguments are its leaves, its variables, and a perturbation for each integer among `perturbed`.
 
     Any other function runs on the calling thread. Its result's address follows, and then the built-ins that it reads.
     """
 
     def __init__(
-        self, lower: Callable[[], Entry], named: Iterable[int], given: Mapping[int, int] | None = None
+        self, signature: Signature, launch: Launch, named: Iterable[int], perturbed: Sequence[int] = ()
     ) -> None:
-        """`given` is as for `perturb_integers`."""
-        self._lower, self._given = lower, given or {}
-        entry = lower()
-        self.signature, self.span = entry.signature, entry.function.span
-        self.is_kernel = self.signature.kind == "kernel"
-        launch = self.launch()
-        self.usage = usage_of(launch)
+        self.signature, self.span, self.is_kernel = signature, launch.function.span, signature.kind == "kernel"
+        self._launch, self.usage = launch, usage_of(launch)
+        self._given = {at: twin for twin, at in enumerate(perturbed, len(launch.arguments))}
+        launch.params.extend(Value(F64, f"{launch.arguments[at].name}_real") for at in perturbed)
         self.named = tuple(named)
         self.integers = [at for at in self.named if at not in self.usage.floats and _is_integer(launch.arguments[at])]
         if self.integers:
             self._drop_idle_integers()
 
-        self.members = members_of(self.signature, launch.arguments, self.named)
-        self.converted = {*self.integers, *(at for at in self.named if self._holds_halves(at))}
+        self.members = members_of(signature, launch.arguments, self.named)
+        halves = [at for at in self.named if scalars_in(self.members[at].holds) & {F16, BF16}]
+        self.converted = {*self.integers, *halves}
+
+    @staticmethod
+    def of(entry: Entry, named: Iterable[int] = ()) -> Subject:
+        launch = as_launch(entry)
+        if entry.signature.kind != "kernel":
+            _take_built_ins(launch, entry.signature)
+        return Subject(entry.signature, launch, named)
+
+    def naming(self, named: Iterable[int], perturbed: Sequence[int] = ()) -> Subject:
+        return Subject(self.signature, self.launch(), sorted(named), perturbed)
 
     def launch(self) -> Launch:
         """Fresh IR, which the caller may change."""
-        launch = as_launch(self._lower())
-        if not self.is_kernel:
-            self._take_built_ins(launch)
-        return launch
+        function, copies = self._launch.function, dict[Value, Value]()
+        body = clone_region(function.body, copies)
+        for original, copy in copies.items():
+            copy.serial = original.serial  # it orders terms, and the kernels are to be those that Python runs
+        return Launch(Function(function.name, body, function.span))
 
     def perturbed(self) -> Perturbed:
         launch = self.launch()
@@ -94,23 +118,18 @@ class Subject:
         self.named = tuple(at for at in self.named if at not in self.integers or at not in idle)
         self.integers = [at for at in self.integers if at not in idle]
 
-    def _holds_halves(self, position: int) -> bool:
-        flat = self.signature.leaves()
-        ctype = flat[position].type if position < len(flat) else self.signature.result
-        return not scalars_in(ctype.pointee if isinstance(ctype, PointerType) else ctype).isdisjoint((F16, BF16))
 
-    def _take_built_ins(self, launch: Launch) -> None:
-        if launch.shared or cooperates(launch.threads):
-            cause = f"'{self.signature.name}' works with other threads, so one thread cannot differentiate it alone"
-            raise SourceError(self.span, cause, "Differentiate the kernel that calls it.")
-        used = set(used_in(launch.body.ops))
-        built_ins = [*launch.grid, *launch.block, *launch.block_index, *launch.thread_index]
-        taken = {value: Value(value.type, name) for value, name in zip(built_ins, _BUILT_INS, strict=True)}
-        substitute(launch.body, taken)
-        launch.params.extend(taken[value] for value in built_ins if value in used)
-        for argument in launch.arguments:
-            if isinstance(argument, Buffer) and argument.name == "result" and argument.element is None:
-                argument.element = sole_scalar(self.signature.result)
+def _take_built_ins(launch: Launch, signature: Signature) -> None:
+    if launch.shared or cooperates(launch.threads):
+        cause = f"'{signature.name}' works with other threads, so one thread cannot differentiate it alone"
+        raise SourceError(launch.function.span, cause, "Differentiate the kernel that calls it.")
+    if isinstance(result := launch.params[-1], Buffer) and signature.result:
+        result.element = sole_scalar(signature.result)
+    used = set(used_in(launch.body.ops))
+    built_ins = [*launch.grid, *launch.block, *launch.block_index, *launch.thread_index]
+    taken = {value: Value(value.type, name) for value, name in zip(built_ins, _BUILT_INS, strict=True)}
+    substitute(launch.body, taken)
+    launch.params.extend(taken[value] for value in built_ins if value in used)
 
 
 def _scalar(argument: Value) -> Scalar | None:
@@ -164,7 +183,8 @@ def choose_floats(entry: Entry, names: frozenset[str] | None) -> Choice:
     require_an_output(signature, slots, usage)
     named = tuple(position for slot in slots for position in slot.positions)
     _warn_of_inputs_left_out(signature, usage, names, named)
-    named += (len(signature.leaves()) + len(signature.variables),) * returns_floats(signature)
+    if returns_floats(signature):
+        named += (len(declared(signature)),)
     return Choice(list(dict.fromkeys(slot.parameter for slot in slots)), named)
 
 
@@ -177,7 +197,8 @@ def choose_as_clad(entry: Entry, names: frozenset[str] | None) -> Choice:
     for position, (owner, leaf) in enumerate(zip(owners, signature.leaves(), strict=True)):
         scalars = scalars_in(leaf.type.pointee if isinstance(leaf.type, PointerType) else leaf.type)
         counts = any(scalar.is_float or (scalar.is_integer and len(scalars) == 1) for scalar in scalars)
-        named += [position] if owner in parameters and (counts or position in usage.floats) else []
+        if owner in parameters and (counts or position in usage.floats):
+            named.append(position)
     _warn_of_inputs_left_out(signature, usage, names, named)
     if any(scalar.is_float or scalar.is_integer for scalar in scalars_in(signature.result)):
         named.append(len(owners) + len(signature.variables))

@@ -13,70 +13,53 @@ from retrograde.compiler.passes.counting import count_loops
 from retrograde.compiler.passes.hoist import hoist_invariants
 from retrograde.compiler.passes.normalise import dissolve_custom_calls
 from retrograde.compiler.passes.simplify import simplify
-from retrograde.compiler.pipeline import as_launch, usage_of
-from retrograde.host_ad.code import FLOATS, INTEGERS, floats_among
+from retrograde.compiler.pipeline import usage_of
+from retrograde.host_ad.code import FLOATS, INTEGERS, declared, floats_among
 from retrograde.host_ad.reach import reach_function, steps_of
-from retrograde.ir.core import Buffer, Entry, Region, Space, Value, used_in
+from retrograde.ir.core import Buffer, Region, Space, Value, used_in
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Access, Atomic, Load, Loop, Opaque
-from retrograde.ir.types import BF16, F16, CType, PointerType, Signature, scalars_in
+from retrograde.ir.types import BF16, F16, CType, Signature, scalars_in
 
 
-def describe_kernel(entry: Entry, number: int, integers: Container[int]) -> str:
-    """Defines `kernel_N` and `reach_N`."""
-    launch, signature = as_launch(entry), entry.signature
+def describe_kernel(launch: Launch, signature: Signature, number: int, integers: Container[int] = ()) -> str:
+    """Defines `kernel_N` and `reach_N`. `integers` has the positions of the integer arguments that have adjoints."""
     usage, counted = usage_of(launch), _with_counted_loops(launch)
-    reach, walkers = reach_function(f"reach_{number}", counted), _walkers(counted)
+    reach, lockstep = reach_function(f"reach_{number}", counted), _lockstep_groups(counted)
     dissolve_custom_calls(launch.body)
-    accesses, late = accesses_by_buffer(launch.body), _loaded_after_a_write(launch.body, set(), across_passes=False)
-    in_a_later_pass = _loaded_after_a_write(launch.body, set(), across_passes=True)
-    rows, float_types, bits = [], _float_types(launch, signature), _Bits(launch)
-    for at, (argument, (name, ctype)) in enumerate(zip(launch.arguments, _declared(signature), strict=True)):
+    accesses, moves = accesses_by_buffer(launch.body), Moves(launch.body)
+    late = [_loaded_after_a_write(launch.body, set(), across_iterations) for across_iterations in (False, True)]
+    activity = Activity(launch.body, (), (), differentiable_operands)
+    rows = []
+    for at, (name, ctype) in enumerate(declared(signature, launch.arguments)):
+        argument = launch.arguments[at]
         own = accesses.get(argument, []) if isinstance(argument, Buffer) else []
-        floats = float_types[at] or (sum(INTEGERS.get(type, 0) for type in scalars_in(ctype)) if at in integers else 0)
-        is_read = at in usage.loaded or any(isinstance(op, Atomic) and not op.adds for op in own)
-        flags = (
-            isinstance(argument, Buffer),
-            is_read,
-            at in usage.written,
-            any(op.writes and not op.type.is_float for op in own),
-            argument in late,
-            argument in in_a_later_pass,
-        )
-        fields = [json.dumps(name), floats, *(str(flag).lower() for flag in flags), walkers.get(argument, 0)]
-        fields += bits.describe(argument, own)
-        rows.append(f"  {{{', '.join(map(str, fields))}}},\n")
-    fields = [
-        json.dumps(signature.name),
-        number,
-        len(rows),
-        f"parameters_{number}",
-        str(_is_repeatable(launch)).lower(),
-    ]
+        as_integers = sum(INTEGERS.get(type, 0) for type in scalars_in(ctype)) if at in integers else 0
+        only_copied = bool(own) and all(map(moves.only_copies, own))
+        ends = activity.downstream(result for op in own for result in op.results)
+        stored = [value for op in own if only_copied or not op.type.is_float for value in op.operands[2:]]
+        starts = {node[0] if isinstance(node, tuple) else node for node in activity.upstream(stored)}
+        sources = {1 << position % 64 for position, other in enumerate(launch.arguments) if other in starts}
+        parameter = {  # the fields of a `Parameter`, in order
+            "name": name,
+            "floats": _float_types(own, ctype) or as_integers,
+            "is_pointer": isinstance(argument, Buffer),
+            "loaded": at in usage.loaded or any(isinstance(op, Atomic) and not op.adds for op in own),
+            "written": at in usage.written,
+            "writes_integers": any(op.writes and not op.type.is_float for op in own),
+            "loaded_late": argument in late[0],
+            "loaded_in_a_later_iteration": argument in late[1],
+            "lockstep_group": lockstep.get(argument, 0),
+            "only_copied": only_copied,
+            "only_indexes": not any(op.type.is_float for op in own) and not any(map(_is_float, ends)),
+            "sources": sum(sources),
+        }
+        rows.append(f"  {{{', '.join(map(json.dumps, parameter.values()))}u}},\n")  # the last is 64 bits, unsigned
+    fields = f"{json.dumps(signature.name)}, {number}, {len(rows)}, parameters_{number}, {_is_repeatable(launch):d}"
     return (
         f"constexpr Parameter parameters_{number}[] = {{\n{''.join(rows) or '  {}'}}};\n"
-        f"constexpr Kernel kernel_{number} = {{{', '.join(map(str, fields))}}};\n\n{reach}"
+        f"constexpr Kernel kernel_{number} = {{{fields}}};\n\n{reach}"
     )
-
-
-class _Bits:
-    """Where the bytes of a kernel's arrays go, where it does not compute with them as floats."""
-
-    def __init__(self, launch: Launch) -> None:
-        self.arguments, self.moves = launch.arguments, Moves(launch.body)
-        self.activity = Activity(launch.body, (), (), differentiable_operands)
-
-    def describe(self, argument: Value, accesses: Sequence[Access]) -> list[object]:
-        """The fields `only_copied`, `only_indexes` and `sources` of its `Parameter`."""
-        activity = self.activity
-        copied = bool(accesses) and all(map(self.moves.only_copies, accesses))
-        ends = activity.downstream(result for op in accesses for result in op.results)
-        indexes = not any(op.type.is_float for op in accesses) and not any(map(_is_float, ends))
-        stored = [value for op in accesses if copied or not op.type.is_float for value in op.operands[2:]]
-        starts = activity.upstream(stored)
-        reached = {node[0] if isinstance(node, tuple) else node for node in starts}
-        sources = {at % 64 for at, other in enumerate(self.arguments) if other in reached}
-        return [str(copied).lower(), str(indexes).lower(), f"{sum(1 << at for at in sources):#x}ull"]
 
 
 def _is_float(node: Node) -> bool:
@@ -86,28 +69,17 @@ def _is_float(node: Node) -> bool:
 def widened_arguments(launch: Launch, signature: Signature) -> tuple[int, ...]:
     """Those that hold only one type of 16-bit floats. The run keeps their adjoints as floats."""
     dissolve_custom_calls(launch.body)
-    return tuple(
-        at for at, floats in enumerate(_float_types(launch, signature)) if floats in (FLOATS[F16], FLOATS[BF16])
-    )
-
-
-def _declared(signature: Signature) -> list[tuple[str, CType | None]]:
-    """The name of each argument, and its type or that of its elements."""
-    declared: list[tuple[str, CType | None]] = [
-        (leaf.path, leaf.type.pointee if isinstance(leaf.type, PointerType) else leaf.type)
-        for leaf in signature.leaves()
-    ]
-    return declared + [(variable.name, variable.type) for variable in signature.variables]
-
-
-def _float_types(launch: Launch, signature: Signature) -> list[int]:
-    """Those that each argument is accessed as, or else declared as."""
     accesses = accesses_by_buffer(launch.body)
-    used = [accesses.get(argument, []) if isinstance(argument, Buffer) else [] for argument in launch.arguments]
-    return [
-        floats_among(op.type for op in own) or floats_among(scalars_in(ctype))
-        for own, (_, ctype) in zip(used, _declared(signature), strict=True)
+    types = [
+        _float_types(accesses.get(argument, []) if isinstance(argument, Buffer) else [], ctype)
+        for argument, (_, ctype) in zip(launch.arguments, declared(signature, launch.arguments), strict=True)
     ]
+    return tuple(at for at, floats in enumerate(types) if floats in (FLOATS[F16], FLOATS[BF16]))
+
+
+def _float_types(accesses: Sequence[Access], ctype: CType | None) -> int:
+    """Those that an argument is accessed as, or else declared as."""
+    return floats_among(op.type for op in accesses) or floats_among(scalars_in(ctype))
 
 
 def _with_counted_loops(launch: Launch) -> Launch:
@@ -118,14 +90,14 @@ def _with_counted_loops(launch: Launch) -> Launch:
     return counted
 
 
-def _loaded_after_a_write(region: Region, written: set[Buffer], across_passes: bool) -> set[Buffer]:
+def _loaded_after_a_write(region: Region, written: set[Buffer], across_iterations: bool) -> set[Buffer]:
     """The arrays that a thread may load once it has written to another. `__restrict__` rules out an overlap."""
     found: set[Buffer] = set()
     for op in region.ops:
-        if isinstance(op, Loop) and across_passes:
+        if isinstance(op, Loop) and across_iterations:
             written |= written_in([op])
         for inner in op.regions:
-            found |= _loaded_after_a_write(inner, written, across_passes)
+            found |= _loaded_after_a_write(inner, written, across_iterations)
         for buffer in read_by(op) if isinstance(op, Load | Opaque) else ():
             others = (other for other in written if other is not buffer and other.space is Space.GLOBAL)
             if not buffer.restrict and any(not other.restrict for other in others):
@@ -134,7 +106,7 @@ def _loaded_after_a_write(region: Region, written: set[Buffer], across_passes: b
     return found
 
 
-def _walkers(launch: Launch) -> dict[Value, int]:
+def _lockstep_groups(launch: Launch) -> dict[Value, int]:
     """A number for each array that is accessed only at one loop's `i`, the same where loop and element are."""
     nested = {inner for loop in launch.body.find(Loop) for inner in loop.body.find(Loop)}
     steps = {value for loop in launch.body.find(Loop) if loop not in nested for value, _ in steps_of(loop)}

@@ -14,7 +14,7 @@ from retrograde.dispatch.objects import decode
 from retrograde.errors import ArgumentError, Error, SourceError
 from retrograde.host_ad import bridge
 from retrograde.host_ad.backend import Backend
-from retrograde.host_ad.code import FailureSite, HostCode, floats_among
+from retrograde.host_ad.code import FailureSite, HostCode, declared, floats_among
 from retrograde.host_ad.launches import LaunchedKernel, Launcher
 from retrograde.host_ad.placement import MixedCall, available_memory, choose_device
 from retrograde.ir.numbers import convert, from_bytes, to_bytes
@@ -34,9 +34,9 @@ class Cost(NamedTuple):
 
 def host_code(function: Instantiation) -> HostCode:
     def build(entry: Any) -> HostCode:
-        from retrograde.host_ad.printing import print_host
+        from retrograde.host_ad.pipeline import compile_host
 
-        return print_host(entry)
+        return compile_host(entry)
 
     return function.cached(("host",), build)
 
@@ -54,7 +54,7 @@ class HostProgram:
         unknown = frozenset(at for at, pointer in pointers.items() if not pointer.pointee)
         self.slots = find_slots(self.signature, names, self.untyped, unknown)
         self.parameters = list(dict.fromkeys(slot.parameter for slot in self.slots))
-        self.labels = [*(leaf.path for leaf in self.leaves), *(variable.name for variable in self.signature.variables)]
+        self.labels = [label for label, _ in declared(self.signature)]
         self.limit, self.cost = limit, Cost(0, 0)
         self.suited: set[int] = set()  # the devices that it is known to hold for
         self.launcher = functools.cache(lambda number: Launcher(LaunchedKernel(function, number), options, limit))

@@ -1,4 +1,11 @@
-"""Rewrites a host function so that it records itself: each number that may carry a derivative gets an id."""
+"""Makes a host function record itself on a tape as it runs, since its control flow and pointers are known only then.
+
+Each number that may carry a derivative gets an id: its place on the tape, or 0 if it depends on no named input. The
+result has no parameters, results or memory operations of its own, only statements that use `run` (csrc/host/program.h).
+
+    y[0] = a * b;    becomes    id = a_id | b_id ? run.depend(run.depend(0, a_id, b), b_id, a) : 0;
+                                run.store(y, 4, F32, id), write<float>(y, a * b);
+"""
 
 from __future__ import annotations
 
@@ -12,12 +19,23 @@ from retrograde.compiler.passes.normalise import dissolve_custom_calls
 from retrograde.errors import SourceError
 from retrograde.host_ad.code import FLOATS, floats_among
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import TRUE, Const, Op, Region, Value, const, free_in, substitute
+from retrograde.ir.core import TRUE, Buffer, Const, Op, Region, Space, Value, const, free_in, remove, substitute
 from retrograde.ir.hosts import External, KernelLaunch, Service
 from retrograde.ir.ops import BIT_TRICKS, Alloc, Apply, Custom, Distance, If, Load, Loop, Offset, Opaque, Shadow, Store
-from retrograde.ir.types import F32, F64, I64, POINTER, U32, Scalar, computed_as, scalars_in
+from retrograde.ir.types import F32, F64, I32, I64, POINTER, U32, Scalar, computed_as, scalars_in
 
 PASSIVE = const(U32, 0)
+_LAUNCH = """{{
+  const Shape shape = {{{{{}, {}, {}}}, {{{}, {}, {}}}, {}}};
+  Operand operands[] = {{OPERANDS}};
+  reach_NUMBER(shape, operands);
+  run.launch(kernel_NUMBER, shape, operands);
+}}"""
+_ENTER = """{{
+  void* const pointers[] = {{POINTERS}};
+  const Id ids[] = {{IDS}};
+  run.enter(pointers, {}, ids, {}, {});
+}}"""
 
 
 class Obstruct(Service):
@@ -28,44 +46,37 @@ class Obstruct(Service):
         self.cause = cause
 
 
-class TapedLaunch(Op):
-    """Operands: as a `KernelLaunch`'s, then an id for each of its arguments."""
-
-    def __init__(self, launch: KernelLaunch, ids: Sequence[Value]) -> None:
-        super().__init__([*launch.operands, *ids])
-        self.number, self.count = launch.number, len(ids)
-
-
-class Enter(Op):
-    """Starts a call whose inside is not recorded. Operands: the pointers that it is given, then its floats' ids."""
-
-    def __init__(self, pointers: Sequence[Value], ids: Sequence[Value], has_pullback: bool) -> None:
-        super().__init__([*pointers, *ids])
-        self.pointers, self.has_pullback = len(pointers), has_pullback
-
-
 class Leave(Op):
-    """Ends it, and gives its float results' ids. `pullback` takes the pointers, then the seeds."""
+    """Ends a call whose inside is not recorded, and gives its float results' ids.
 
-    def __init__(self, pullback: Region, pointers: int) -> None:
-        super().__init__([], [U32] * (len(pullback.params) - pointers), [pullback])
-        self.pointers = pointers
+    Its region is the pullback, which takes the call's pointers and then the seeds. If it has none, `cause` says so.
+    """
 
-
-class LeaveUnknown(Op):
-    """Ends one that has no derivative, and gives its float results' ids."""
-
-    def __init__(self, call: External) -> None:
-        super().__init__([], [U32 for result in call.results if result.type.is_float])
-        self.cause, self.advice = f"'{call.name}' has no body here, and a named output depends on it", call.advice
+    cause = advice = ""
 
 
-def tape(body: Region) -> dict[Value, Value]:
-    """Gives the id of each value that has one. Those of the parameters are for the caller to bind."""
+def drop_annotations(body: Region) -> None:
+    """Removes what our headers tell only the compiler. An event waits for the device only if some time is asked for."""
+    is_timed = any(op.what == "events_are_timed" for op in body.find(Service))
+    untimed = [op for op in body.find(Service) if op.what == "event_time" and not is_timed]
+    remove(body, {*untimed, *(op for op in body.find(Service) if op.what in ("on_device", "events_are_timed"))})
+    substitute(body, {op.result: const(F64, 0) for op in untimed})
+
+
+def tape(body: Region) -> None:
     taper = _Taper(_carriers(body))
-    taper.ids = {param: Value(U32, f"{param.name}_id") for param in body.params if param.type.is_float}
+    start = taper.b.region
+    taper.take_arguments(body)
     taper.function(body)
-    return taper.ids
+    with taper.b.inside(body):
+        for at, value in enumerate(body.yields):
+            taper.serve(f"results[{at}] = {_operand(value)};", [value, taper.id(value)])
+    body.params, body.ops, body.yields = [], [*start.ops, *body.ops], []
+
+
+def _operand(value: Value) -> str:
+    """The template of an `Operand`, from a value and its id."""
+    return "{{bits<" + value.type.cuda + ">({}), {}, {{}}}}"
 
 
 def _carried_by(op: Apply) -> list[Value]:
@@ -108,6 +119,20 @@ class _Taper:
             service.add_result(result)
         return service
 
+    def take_arguments(self, body: Region) -> None:
+        """Defines the function's parameters, their ids, and the constant tables that it uses."""
+        for at, param in enumerate(body.params):
+            self.serve(f"{{r0}} = read<{param.type.cuda}>(&arguments[{at}].value);", [], param)
+            if param.type.is_float:
+                self.ids[param] = self.serve(f"{{r0}} = arguments[{at}].id;", [], Value(U32, f"{param.name}_id")).result
+        for table in free_in(body.ops):
+            if isinstance(table, Buffer) and table.space is Space.TABLE:
+                data = table.contents.ljust(table.size or 0, b"\0")
+                text = "".join(
+                    c if " " <= c <= "~" and c not in '"\\?{}' else f"\\{ord(c):03o}" for c in map(chr, data)
+                )
+                self.serve(f'{{r0}} = run.table("{text}", {len(data)});', [], table)
+
     def function(self, body: Region) -> None:
         """Its arrays last as long as it does."""
         outer, self.allocations = self.allocations, []
@@ -138,7 +163,7 @@ class _Taper:
         elif isinstance(op, Shadow):
             self.serve("{r0} = run.shadow({0});", op.operands, op.result)
         elif isinstance(op, KernelLaunch):
-            b.add(TapedLaunch(op, [self.id(value) for value in op.arguments]))
+            self.launch(op)
         elif isinstance(op, If):
             self.branch(op)
         elif isinstance(op, Loop):
@@ -235,26 +260,43 @@ class _Taper:
         op.unroll = None
         self.b.add(op)
 
+    def launch(self, op: KernelLaunch) -> None:
+        operands = ", ".join(map(_operand, op.arguments)) or "{{}}"
+        pairs = (each for value in op.arguments for each in (value, self.id(value)))
+        self.serve(_LAUNCH.replace("OPERANDS", operands).replace("NUMBER", str(op.number)), [*op.operands[:7], *pairs])
+
+    def enter(self, pointers: Sequence[Value], operands: Sequence[Value], has_pullback: bool) -> None:
+        """Starts a call whose inside is not recorded."""
+        ids = [self.id(value) for value in operands if value.type.is_float]
+        lists = [", ".join("{}" for _ in values) or "0" for values in (pointers, ids)]
+        template = _ENTER.replace("POINTERS", lists[0]).replace("IDS", lists[1])
+        self.serve(template, [*pointers, *ids, *(const(I32, n) for n in (len(pointers), len(ids), has_pullback))])
+
+    def leave(self, floats: Sequence[Value], *pullback: Region) -> Leave:
+        leave = self.b.add(Leave([], [U32] * len(floats), pullback))
+        self.ids.update(zip(floats, leave.results, strict=True))
+        return leave
+
     def external(self, op: External) -> None:
-        b = self.b
         if self.records:
-            ids = [self.id(value) for value in op.operands if value.type.is_float]
-            b.add(Enter([op.operands[at] for at in op.arrays], ids, has_pullback=False))
+            self.enter([op.operands[at] for at in op.arrays], op.operands, has_pullback=False)
         for at, type in op.arrays.items():
             scalars = scalars_in(type.pointee) or {F32, U32}  # `void*` may lead to anything
             flags = not type.const, floats_among(scalars), not all(scalar.is_float for scalar in scalars)
             self.serve("run.lend({{0}}, {:d}, {}, {:d});".format(*flags), [op.operands[at]])
-        b.add(op)
+        self.b.add(op)
         self.serve("run.take_back();", [])
         if self.records:
-            self.ids.update(zip(op.results, b.add(LeaveUnknown(op)).results, strict=False))
+            leave = self.leave([result for result in op.results if result.type.is_float])
+            leave.cause, leave.advice = f"'{op.name}' has no body here, and a named output depends on it", op.advice
 
     def custom(self, op: Custom) -> None:
         forward, backward = op.regions
         dissolve_custom_calls(forward)
         _require_plain_pointers(op)
         pointers = [value for value in free_in([op]) if value.type is POINTER]
-        self.b.add(Enter(pointers, [self.id(value) for value in op.operands], has_pullback=True))
+        self.enter(pointers, op.operands, has_pullback=True)
+        floats = [result for result in op.results if result.type.is_float][: len(backward.params)]
         recalled = [Value(POINTER, pointer.name) for pointer in pointers]
         substitute(backward, dict(zip(pointers, recalled, strict=True)))
         backward.params[:0] = recalled
@@ -265,8 +307,7 @@ class _Taper:
         self.b.region.ops += forward.ops
         for result, value in zip(op.results, forward.yields, strict=True):
             self.compute(result, "cast", value)
-        floats = [result for result in op.results if result.type.is_float]
-        self.ids.update(zip(floats, self.b.add(Leave(backward, len(pointers))).results, strict=False))
+        self.leave(floats, backward)
 
 
 def _require_plain_pointers(op: Custom) -> None:
