@@ -158,11 +158,8 @@ class PullbackCall(_OperatorCall):
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> tuple[Any, ...]:
         ((seed, *operands), variables), (seed_move, *moves) = _saved(ctx), tangents[3:]
-        point, need, terms = (
-            _OperatorAt(ctx.operator, operands, variables),
-            [dtype is not None for dtype in ctx.dtypes],
-            [],
-        )
+        point = _OperatorAt(ctx.operator, operands, variables)
+        need, terms = [dtype is not None for dtype in ctx.dtypes], []
         if seed_move is not None:
             terms.append(point.pullback(seed_move, need))
         if any(move is not None for move in moves):

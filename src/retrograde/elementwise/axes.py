@@ -125,7 +125,7 @@ def group_by_columns(dims: Sequence[Dim], width: int) -> Axes | None:
     Y is a dimension that every reduction is over, and X all that is inside it. If X is not a multiple of `width`,
     it takes in several positions of Y.
     """
-    reductions = frozenset().union(*(dim.reductions for dim in dims))
+    reductions = Axes(dims).reductions
     if not reductions or _turning_point(dims) is not None:
         return None
     for at, dim in enumerate(dims[1:], 1):

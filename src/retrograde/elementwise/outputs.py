@@ -42,7 +42,8 @@ def claim_output_memory(function: str, target: object, inputs: Sequence[object],
         if value is target or not (array := strided_view(value)):
             continue
         start, end = array.extent()
-        if start < high and low < end and _places(array) != _places(out) and _share_memory(array, out):
+        may_overlap = start < high and low < end and _places(array) != _places(out)
+        if may_overlap and _outlines_meet(_outline(array), _outline(out)):
             raise ArgumentError(
                 f"{function}: 'out' (shape {out.shape}, strides {out.strides}) partly overlaps '{name}' "
                 f"(shape {array.shape}, strides {array.strides}). Pass exactly an input, or memory of its own"
@@ -72,10 +73,6 @@ def _outlines_meet(first: Any, second: Any) -> bool:
         return bool(numpy.shares_memory(first, second, max_work=_OVERLAP_EFFORT))  # type: ignore[arg-type]
     except numpy.exceptions.TooHardError:
         return True
-
-
-def _share_memory(first: Array, second: Array) -> bool:
-    return _outlines_meet(_outline(first), _outline(second))
 
 
 def _repeats_elements(array: Array) -> bool:

@@ -85,9 +85,8 @@ class ScalarFunction:
         return ScalarFunction(DeviceFunction(tangent_target(self._target, function, names)), self.name)
 
     def _candidates(self, count: int) -> list[Candidate]:
-        return [
-            one for one in (self._target.open.candidates if self._target.open else ()) if len(one.parameters) == count
-        ]
+        overloads = self._target.open
+        return [one for one in overloads.candidates if len(one.parameters) == count] if overloads else []
 
     def parameter_names(self, count: int) -> Sequence[str]:
         """Those of a call with `count` operands."""

@@ -45,10 +45,10 @@ class Group(NamedTuple):
 
     def holds(self, number: str) -> str:
         """A C++ condition on a value of `__CUDA_ARCH__`."""
-        tests = [
-            " && ".join([f"{number} >= {start}"] * bool(start) + [f"{number} < {stop}"] * bool(stop)) or "1"
-            for start, stop in self.ranges
-        ]
+        tests = []
+        for start, stop in self.ranges:
+            bounds = [f"{number} {relation} {bound}" for relation, bound in ((">=", start), ("<", stop)) if bound]
+            tests.append(" && ".join(bounds) or "1")
         return tests[0] if len(tests) == 1 else " || ".join(f"({test})" for test in tests)
 
     def has(self, architecture: int) -> bool:

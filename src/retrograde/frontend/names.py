@@ -28,8 +28,10 @@ class Name(NamedTuple):
 
 def _split_off(text: str, opening: str, closing: str) -> tuple[str, str]:
     """The text before the brackets that end it, and those brackets."""
+    if not text.endswith(closing):
+        return text, ""
     depth = 0
-    for at in reversed(range(len(text)) if text.endswith(closing) else ()):
+    for at in reversed(range(len(text))):
         depth += (text[at] == closing) - (text[at] == opening)
         if depth == 0:
             return text[:at].strip(), text[at:]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from itertools import chain
@@ -22,6 +21,7 @@ from retrograde.frontend.names import Name
 from retrograde.ir.core import Entry
 from retrograde.ir.types import VariableInfo
 from retrograde.limits import compilation
+from retrograde.suggestions import suggestion
 
 
 class Reading:
@@ -102,13 +102,8 @@ class Reading:
         lost = self._lost.get(name.rpartition("::")[2])
         if lost:
             return Soundness(self.parse).explain(lost)
-        close = within or difflib.get_close_matches(name, self.names(), n=1, cutoff=0.5)
-        hint = (
-            f"did you mean {' or '.join(map(repr, close))}?"
-            if close
-            else f"it has {', '.join(self.names()[:20]) or 'none'}"
-        )
-        return Error(f"{self._sources.path} has no function '{name}'; {hint}")
+        hint = f"; did you mean {' or '.join(map(repr, within))}?" if within else suggestion(name, self.names())
+        return Error(f"{self._sources.path} has no function '{name}'{hint}")
 
     @compilation
     def lower(self, name: str) -> Entry:

@@ -22,9 +22,10 @@ def _operator(name: str) -> Operator:
     from retrograde.api.module import load
     from retrograde.elementwise.operator import Operator
     from retrograde.elementwise.scalar import ScalarFunction
+    from retrograde.ops._second_derivatives import reverse_div_grad
 
     module = load(_os.path.join(_os.path.dirname(_os.path.dirname(__file__)), "csrc", "ops", "operators.cu"))
-    function, reverse = ("divide", _reverse_div_grad) if name == "div_grad" else (name, None)
+    function, reverse = ("divide", reverse_div_grad) if name == "div_grad" else (name, None)
     return Operator(ScalarFunction(module[function], name), "dy", reverse)
 
 
@@ -34,12 +35,6 @@ def _get(name: str) -> Operator:
     from retrograde.ops._loaded import OPERATORS
 
     return OPERATORS[name]
-
-
-def _reverse_div_grad(*arguments: Any) -> Any:
-    from retrograde.ops._second_derivatives import reverse_div_grad
-
-    return reverse_div_grad(*arguments)
 
 
 def div_grad(dy: Any, a: Any, b: Any, *, need: Sequence[bool] = (True, True)) -> tuple[Any, ...]:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
 
 def reverse_div_grad(seeds: Sequence[Any], operands: Sequence[Any], need: Sequence[bool]) -> list[Any]:
     """The gradients of `dy`, `a` and `b` from those of `da = dy / conj(b)` and `db = -dy * conj(a / b / b)`."""
+    import torch
+
     like = next(seed for seed in seeds if seed is not None)
     dy, a, b = (
         torch.as_tensor(x, device=like.device, dtype=None if torch.is_tensor(x) else like.dtype) for x in operands

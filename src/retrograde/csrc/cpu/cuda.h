@@ -13,7 +13,6 @@
 #define __launch_bounds__(...)
 #define __align__(n) __attribute__((aligned(n)))
 #define __shared__ static thread_local  // a block's threads all run on one core
-#define __builtin_assume(condition) ((void)0)
 #define RG_EXTERN_SHARED(name) unsigned char* const name = rg::context.shared
 
 #define threadIdx (rg::context.thread)
@@ -90,36 +89,27 @@ inline T* checked(T* pointer, const volatile void* base, int mode, int site) {
 
 // The library's entry point: `kernel`, called with arguments that are laid out as a C struct.
 
-template <class... Parameters>
-struct Unpack {
-    template <Address offset, class Function, class... Ready>
-    static __forceinline__ void call(Function kernel, const char*, Ready... ready) { kernel(ready...); }
-};
+template <class T>
+__forceinline__ T next_argument(const void* packed, Address& end) {
+    end = (end + alignof(T) - 1) / alignof(T) * alignof(T) + sizeof(T);
+    return *reinterpret_cast<const T*>(static_cast<const char*>(packed) + end - sizeof(T));
+}
 
-template <class First, class... Rest>
-struct Unpack<First, Rest...> {
-    template <Address offset, class Function, class... Ready>
-    static __forceinline__ void call(Function kernel, const char* arguments, Ready... ready) {
-        constexpr Address start = (offset + alignof(First) - 1) / alignof(First) * alignof(First);
-        const First first = *reinterpret_cast<const First*>(arguments + start);
-        Unpack<Rest...>::template call<start + sizeof(First)>(kernel, arguments, ready..., first);
-    }
+struct InOrder {  // braces, unlike a call's parentheses, evaluate from left to right
+    template <class... Parameters>
+    __forceinline__ InOrder(void (*kernel)(Parameters...), Same<Parameters>... arguments) { kernel(arguments...); }
 };
 
 template <bool whole_block, class... Parameters>
 __forceinline__ void run(void (*kernel)(Parameters...), const void* packed) {
-    const char* arguments = static_cast<const char*>(packed);
-    if constexpr (whole_block) {
-        const uint3 size = blockDim;
-        for (unsigned z = 0; z < size.z; ++z)
-            for (unsigned y = 0; y < size.y; ++y)
-                for (unsigned x = 0; x < size.x; ++x) {
-                    threadIdx = {x, y, z};
-                    Unpack<Parameters...>::template call<0>(kernel, arguments);
-                }
-    } else {
-        Unpack<Parameters...>::template call<0>(kernel, arguments);
-    }
+    const uint3 size = whole_block ? blockDim : uint3{1, 1, 1};
+    for (unsigned z = 0; z < size.z; ++z)
+        for (unsigned y = 0; y < size.y; ++y)
+            for (unsigned x = 0; x < size.x; ++x) {
+                if (whole_block) threadIdx = {x, y, z};
+                Address end = 0;
+                InOrder{kernel, next_argument<Parameters>(packed, end)...};
+            }
 }
 
 }  // namespace rg
@@ -132,7 +122,8 @@ __forceinline__ void run(void (*kernel)(Parameters...), const void* packed) {
     rg::context.scheduler->fail("it reached a trap or a failed assertion");
     __builtin_unreachable();
 }
-inline void __nanosleep(unsigned) { rg::context.scheduler->pause(); }
+inline float __uint_as_float(unsigned bits) { return rg::from_bits<float>(bits); }
+inline double __longlong_as_double(long long bits) { return rg::from_bits<double>(bits); }
 inline long long clock64() {
     static long long ticks;
     return __atomic_add_fetch(&ticks, 1, __ATOMIC_RELAXED);

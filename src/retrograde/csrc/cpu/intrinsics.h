@@ -60,7 +60,6 @@ inline Integer saturated(double whole) {
 #define RG_MODE(mode, to_whole) \
     RG_ARITHMETIC(float, f, __fmaf, mode) \
     RG_ARITHMETIC(double, d, __fma, mode) \
-    RG_ROUNDED(float, __fmaf_ieee, mode, (float x, float y, float z), fma(x, y, z), x, y, z) \
     RG_ROUNDED(float, __double2float, mode, (double x), x, x) \
     RG_CONVERSIONS(int, int, mode, to_whole) \
     RG_CONVERSIONS(unsigned, uint, mode, to_whole) \
@@ -83,29 +82,13 @@ RG_MODE(rn, rint) RG_MODE(rz, trunc) RG_MODE(ru, ceil) RG_MODE(rd, floor)
 #define __tanf(x) tanf(x)
 #define __tanhf(x) tanhf(x)
 #define __powf(x, y) powf(x, y)
-#define __sincosf(x, sine, cosine) sincosf(x, sine, cosine)
 inline float __fdividef(float x, float y) { return x / y; }
 inline float __frsqrt_rn(float x) { return rsqrtf(x); }
 inline float __saturatef(float x) { return x > 1 ? 1 : x > 0 ? x : 0; }
 
-#define RG_REINTERPRET(To, name, From) \
-    inline To name(From from) { \
-        To to; \
-        __builtin_memcpy(&to, &from, sizeof to); \
-        return to; \
-    }
-RG_REINTERPRET(int, __float_as_int, float) RG_REINTERPRET(float, __int_as_float, int)
-RG_REINTERPRET(unsigned, __float_as_uint, float) RG_REINTERPRET(float, __uint_as_float, unsigned)
-RG_REINTERPRET(long long, __double_as_longlong, double) RG_REINTERPRET(double, __longlong_as_double, long long)
-#undef RG_REINTERPRET
-
 namespace rg {
 inline unsigned long long joined(unsigned low, unsigned high) { return high * (1ull << 32) | low; }
 }  // namespace rg
-
-inline int __double2hiint(double x) { return int(__double_as_longlong(x) >> 32); }
-inline int __double2loint(double x) { return int(__double_as_longlong(x)); }
-inline double __hiloint2double(int high, int low) { return __longlong_as_double(rg::joined(low, high)); }
 
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }

@@ -24,25 +24,17 @@
 
 RG_FROM_C(int, int, ilogb) RG_FROM_C(long, long, lrint) RG_FROM_C(long, long, lround)
 RG_FROM_C(long long, long long, llrint) RG_FROM_C(long long, long long, llround)
-RG_FROM_C(double, float, ldexp, int) RG_FROM_C(double, float, scalbn, int) RG_FROM_C(double, float, scalbln, long)
-RG_FROM_C(double, float, frexp, int*)
+RG_FROM_C(double, float, ldexp, int) RG_FROM_C(double, float, scalbn, int)
 
 extern "C" {
 double fma(double, double, double) noexcept;
 float fmaf(float, float, float) noexcept;
-double modf(double, double*) noexcept;
-float modff(float, float*) noexcept;
-double remquo(double, double, int*) noexcept;
-float remquof(float, float, int*) noexcept;
-double nan(const char*) noexcept;
-float nanf(const char*) noexcept;
 double jn(int, double) noexcept, yn(int, double) noexcept;
 }
 
 inline float fma(float x, float y, float z) { return fmaf(x, y, z); }
 inline float ldexp(float x, int n) { return ldexpf(x, n); }
 inline float scalbn(float x, int n) { return scalbnf(x, n); }
-inline float frexp(float x, int* exponent) { return frexpf(x, exponent); }
 inline float jnf(int n, float x) { return float(jn(n, x)); }
 inline float ynf(int n, float x) { return float(yn(n, x)); }
 
@@ -126,19 +118,10 @@ inline double normal_cdf(double x) {
 #include "../math_table.h"
 
 #define RG_BOTH_PRECISIONS(T, f) \
-    inline T fdivide##f(T x, T y) { return x / y; } \
     inline T norm3d##f(T x, T y, T z) { return T(hypot(hypot(double(x), double(y)), double(z))); } \
     inline T norm4d##f(T x, T y, T z, T w) { return T(hypot(norm3d(x, y, z), double(w))); } \
     inline T rnorm3d##f(T x, T y, T z) { return T(1 / norm3d(x, y, z)); } \
-    inline T rnorm4d##f(T x, T y, T z, T w) { return T(1 / norm4d(x, y, z, w)); } \
-    inline T norm##f(int count, const T* values) { \
-        double length = 0; \
-        for (int i = 0; i < count; ++i) length = hypot(length, double(values[i])); \
-        return T(length); \
-    } \
-    inline T rnorm##f(int count, const T* values) { return 1 / norm##f(count, values); } \
-    inline void sincos##f(T x, T* sine, T* cosine) { *sine = sin(x), *cosine = cos(x); } \
-    inline void sincospi##f(T x, T* sine, T* cosine) { *sine = sinpi(x), *cosine = cospi(x); }
+    inline T rnorm4d##f(T x, T y, T z, T w) { return T(1 / norm4d(x, y, z, w)); }
 RG_BOTH_PRECISIONS(double, )
 RG_BOTH_PRECISIONS(float, f)
 
@@ -147,14 +130,6 @@ inline auto min(A a, B b) { return decltype(a + b)(b) < decltype(a + b)(a) || a 
 template <class A, class B>
 inline auto max(A a, B b) { return decltype(a + b)(a) < decltype(a + b)(b) || a != a ? b : a; }
 template <class T> inline auto abs(T x) { return x <= 0 ? 0 - x : x; }
-inline long labs(long x) { return x < 0 ? -x : x; }
-inline long long llabs(long long x) { return x < 0 ? -x : x; }
-inline unsigned umin(unsigned a, unsigned b) { return min(a, b); }
-inline unsigned umax(unsigned a, unsigned b) { return max(a, b); }
-inline long long llmin(long long a, long long b) { return min(a, b); }
-inline long long llmax(long long a, long long b) { return max(a, b); }
-inline unsigned long long ullmin(unsigned long long a, unsigned long long b) { return min(a, b); }
-inline unsigned long long ullmax(unsigned long long a, unsigned long long b) { return max(a, b); }
 
 #undef RG_OVERLOAD_1
 #undef RG_OVERLOAD_2

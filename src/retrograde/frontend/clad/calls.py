@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import operator
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from retrograde.errors import SourceError, Span
@@ -12,25 +11,21 @@ from retrograde.frontend import names
 from retrograde.frontend.clad.markers import Markers
 from retrograde.frontend.clang.declarations import Declarations, user_code
 from retrograde.frontend.clang.depth import room_to_recurse
+from retrograde.frontend.clang.expansion import without_comments
 from retrograde.frontend.clang.headers import Sources
 from retrograde.frontend.clang.kinds import CASTS, Kind, TypeKind
 from retrograde.frontend.clang.parsing import settled_parse
 from retrograde.frontend.clang.tree import Node, Position
 from retrograde.frontend.environment import Environment
+from retrograde.frontend.lower.operators import ARITHMETIC, SHIFTS
+from retrograde.ir.numbers import evaluate
+from retrograde.ir.types import I64
 
-_COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//.*|/\*[\s\S]*?\*/')
 _LITERAL_CALL = re.compile(
     r'clad\s*::\s*gradient\s*(?:<[^<>()]*>\s*)?\(\s*&?\s*(?:::)?([\w:]+)\s*(?:,\s*"([^"\\]*)"\s*)?\)'
 )
 _TELLTALES = r"\bclad\b", r"\bgradient\s*[<(]|Differentiator/Thrust"
 _THRUST_DERIVATIVES = re.compile(r"#\s*include\s*.clad/Differentiator/Thrust")
-_ARITHMETIC: dict[str, Callable[[int, int], int]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": lambda a, b: a // b if b else 0,
-    "<<": lambda a, b: a << b % 64,
-}
 _MOST_STEPS = 16  # from a variable to its initialiser, and on
 NO_THRUST = "Thrust's algorithms and containers cannot be differentiated", "Write that step as a kernel."
 
@@ -60,7 +55,7 @@ class CladProgram:
         self, text: str, path: str, include_dirs: Sequence[str], defines: Mapping[str, str], environment: Environment
     ) -> None:
         sources = Sources(text, path, include_dirs, defines, environment)
-        self.texts = {path: _COMMENT.sub(_blanked, text) for path, text in sources.texts.items()}
+        self.texts = {path: without_comments(text) for path, text in sources.texts.items()}
         self.uses_clad = all(any(re.search(word, text) for text in self.texts.values()) for word in _TELLTALES)
         self._sources = sources
 
@@ -79,7 +74,8 @@ class CladProgram:
             by_call = {node.extent: self._add_call(node) for node in nodes if _calls(node, "gradient")}
             for node in (node for node in nodes if _calls(node, "execute_kernel")):
                 self._add_execution(node, by_call)
-        self._add_lost_calls()
+        if self._parse.errors:
+            self._add_lost_calls()
         return list(self._found.values())
 
     def _matches(self, pattern: re.Pattern[str]) -> Iterator[tuple[Span, re.Match[str]]]:
@@ -117,17 +113,8 @@ class CladProgram:
             name += names.selector_of(template or function)
         on_device, is_kernel = bool(function.child(Kind.DEVICE)), bool(function.child(Kind.GLOBAL))
         on_host = not on_device or bool(function.child(Kind.HOST))
-        wanted = Wanted(
-            name,
-            address.replace("(anonymous namespace)::", ""),
-            given,
-            span,
-            on_host,
-            on_device,
-            is_kernel,
-            [],
-            passive,
-        )
+        address = address.replace("(anonymous namespace)::", "")
+        wanted = Wanted(name, address, given, span, on_host, on_device, is_kernel, [], passive)
         return self._found.setdefault((name, given), wanted)
 
     def _template_arguments(self, function: Node, template: Node, span: Span | None) -> Iterator[str]:
@@ -150,7 +137,7 @@ class CladProgram:
 
     def _add_lost_calls(self) -> None:
         """Clang drops a statement that uses what it has not seen, as it has not much of the host's library."""
-        for span, match in self._matches(_LITERAL_CALL) if self._parse.errors else ():
+        for span, match in self._matches(_LITERAL_CALL):
             found = [
                 function
                 for name, overloads in self._functions.items()
@@ -159,10 +146,6 @@ class CladProgram:
             ]
             if len(found) == 1:
                 self._add(found[0], match[2] or "", span)
-
-
-def _blanked(match: re.Match[str]) -> str:
-    return match[1] or re.sub(r"[^\n]", " ", match[0])
 
 
 def _calls(node: Node, name: str) -> bool:
@@ -192,12 +175,14 @@ def _source_of(node: Node) -> Node:
 
 def _integer(node: Node, depth: int = 0) -> int | None:
     node = _source_of(node)
-    if node.kind == Kind.BINARY and node.operator in _ARITHMETIC and depth < _MOST_STEPS // 2:
-        left, right = (_integer(operand, depth + 1) for operand in node.operands)
-        return None if left is None or right is None else _ARITHMETIC[node.operator](left, right)
     if not node.position.file:  # a default argument, which in a dim3 is 1
         return 1
-    number = node.evaluate() if node.type.scalar else None
+    function = (ARITHMETIC | SHIFTS).get(node.operator) if node.kind == Kind.BINARY else None
+    if function and depth < _MOST_STEPS // 2:
+        left, right = (_integer(operand, depth + 1) for operand in node.operands)
+        number = None if left is None or right is None else evaluate(function, [left, right], I64, I64)
+    else:
+        number = node.evaluate() if node.type.scalar else None
     return number if isinstance(number, int) else None
 
 

@@ -43,7 +43,9 @@ class RuleFinder:
         for candidate in candidates:
             if candidate.ask("isInvalidDeclaration"):
                 self.soundness.require(candidate)
-        for namespace in self.declarations.custom_namespaces if self.parse.errors and not candidates else ():
+        if candidates:
+            return
+        for namespace in self.declarations.custom_namespaces:
             errors = [error for error in self.parse.errors if self.parse.holds(namespace, error.position)]
             if errors and re.search(rf"\b{re.escape(name)}\b", self.parse.text(namespace)):
                 raise self.soundness.explain(errors[0])
@@ -52,7 +54,7 @@ class RuleFinder:
         """Clang deduces the template's arguments from a call. Where it cannot, they are the function's."""
         head = ", ".join(f"__rg_type<{type}> {name}" for type, name in rule.parameters())
         given = ", ".join(name for _, name in rule.parameters())
-        space = "__device__ " * (kind_of(template) == "device")
+        space = "__device__ " if kind_of(template) == "device" else ""
         explicit = rule.function.template_arguments
         for brackets in ("", *([f"<{', '.join(map(str, explicit))}>"] if explicit and None not in explicit else [])):
             text = f"{space}void {{name}}({head}) {{ ::{template.qualified_name}{brackets}({given}); }}"

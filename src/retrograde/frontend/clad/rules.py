@@ -52,7 +52,7 @@ def inputs_of(function: Node) -> list[RuleParameter]:
     pairs = enumerate(zip(function.arguments, function.type.parameters, strict=True))
     inputs = [RuleParameter(parameter.name or f"arg{at}", type, False, str(type)) for at, (parameter, type) in pairs]
     if has_this(function) and function.parent:
-        spelling = f"{'const ' * function.ask('CXXMethod_isConst')}{function.parent.type}*"
+        spelling = f"{'const ' if function.ask('CXXMethod_isConst') else ''}{function.parent.type}*"
         inputs.insert(0, RuleParameter("self", function.parent.type, True, spelling))
     return inputs
 
@@ -102,11 +102,12 @@ class Rule(ABC):
         is_plain = function.kind in (Kind.FUNCTION, Kind.METHOD) and kind_of(function) != "kernel"
         if (function.parent and function.parent.is_lambda) or not is_plain or not self.name.isidentifier():
             return ""
+        space = "__device__ " if kind_of(function) == "device" else ""
         parameters = ", ".join(f"{type} {name}" for type, name in self.parameters())
         return (
             f"Write a custom derivative for '{function.name}':\n"
             f"    namespace {'::'.join(('clad', 'custom_derivatives', *self.scopes))} {{\n"
-            f"    {'__device__ ' * (kind_of(function) == 'device')}{self.returned()} {self.name}({parameters});\n"
+            f"    {space}{self.returned()} {self.name}({parameters});\n"
             "    }"
         )
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Literal
 
+from retrograde.frontend.clang.expansion import without_comments
 from retrograde.frontend.clang.kinds import FUNCTIONS, RECORDS, Kind
 from retrograde.frontend.clang.layout import destructors_of
 from retrograde.frontend.clang.parsing import Diagnostic, Parse
-from retrograde.frontend.clang.soundness import without_comments
 from retrograde.frontend.clang.tree import Node
 
 _CUSTOM_NAMESPACES = (("clad", "custom_derivatives"), ("retrograde", "custom_derivatives"))
@@ -115,7 +115,7 @@ def lost_functions(declarations: Declarations) -> dict[str, Diagnostic]:
     errors = [(span.line, e) for e in parse.errors if (span := parse.span_at(e.position)) and span.file == sources.path]
     if not errors:
         return {}
-    text = without_comments(sources.texts[sources.path])
+    text = without_comments(sources.texts[sources.path], keep_literals=False)
     known = {name.rpartition("::")[2] for name in (*declarations.functions, *declarations.custom)}
     matches = (match for match in _KERNEL_OR_UNINDENTED_FUNCTION.finditer(text) if match[1] not in known)
     lines = [(match[1], text.count("\n", 0, match.start(1)) + 1) for match in matches]

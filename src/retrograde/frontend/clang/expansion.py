@@ -11,9 +11,8 @@ from collections.abc import Iterable
 from retrograde.frontend.source_file import MAX_BYTES
 
 _LITERAL = r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'"""
-_COMMENT = r"//.*|/\*[\s\S]*?\*/"
-_DEFINITION = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(?:\(([^)]*)\))?((?:\\\n|.)*)", re.MULTILINE)
-_IGNORED = re.compile(rf"({_LITERAL})|{_COMMENT}")
+DEFINITION = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(?:\(([^)]*)\))?((?:\\\n|.)*)", re.MULTILINE)
+_LITERAL_OR_COMMENT = re.compile(rf"({_LITERAL})|//.*|/\*[\s\S]*?\*/")
 _NAME = re.compile(rf"{_LITERAL}|^[ \t]*#(?:\\\n|.)*|\w+", re.MULTILINE)  # or a directive, which is no macro's name
 _PARAMETER = re.compile(rf"{_LITERAL}|\s*##\s*|(#\s*)?(\w+)")
 _OPENING = re.compile(r"\s*\(")
@@ -29,15 +28,14 @@ class Expander:
         self.definitions: dict[str, tuple[list[str] | None, str]] = {}
         self.expansions: dict[tuple[str, ...], str] = {}
         for text in texts:
-            for match in _DEFINITION.finditer(_without_comments(text)):
-                names = (
-                    None if match[2] is None else re.findall(r"\w+", re.sub(r"(?<!\w)\.\.\.", "__VA_ARGS__", match[2]))
-                )
+            for match in DEFINITION.finditer(without_comments(text)):
+                parameters = re.sub(r"(?<!\w)\.\.\.", "__VA_ARGS__", match[2] or "")
+                names = None if match[2] is None else re.findall(r"\w+", parameters)
                 self.definitions[match[1]] = names, match[3].replace("\\\n", " ").strip()
 
     def expanded(self, text: str) -> str:
         """Each line keeps its number."""
-        return self.expand(_without_comments(text), set()) if self.definitions else text
+        return self.expand(without_comments(text), set()) if self.definitions else text
 
     def expand(self, text: str, active: set[str]) -> str:
         pieces, done, at, length = [], 0, 0, 0
@@ -78,8 +76,13 @@ class Expander:
         return self.expansions[key]
 
 
-def _without_comments(text: str) -> str:
-    return _IGNORED.sub(lambda match: match[1] or " " + "\\\n" * match[0].count("\n"), text)
+def without_comments(text: str, keep_literals: bool = True) -> str:
+    """The rest keeps its lines and columns. As in C++, a directive goes on through a comment of several lines."""
+
+    def blank(match: re.Match[str]) -> str:
+        return match[0] if match[1] and keep_literals else re.sub(".", " ", match[0]).replace("\n", "\\\n")
+
+    return _LITERAL_OR_COMMENT.sub(blank, text)
 
 
 def _read_call(text: str, at: int) -> tuple[list[str], int] | None:

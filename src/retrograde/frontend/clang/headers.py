@@ -11,6 +11,7 @@ from pathlib import Path
 
 from retrograde.errors import Error
 from retrograde.frontend.clang.depth import is_deep
+from retrograde.frontend.clang.expansion import without_comments
 from retrograde.frontend.clang.libclang import native_folder
 from retrograde.frontend.environment import Environment, Findings, Lookup
 from retrograde.frontend.lower.xorwow import jump_table
@@ -61,17 +62,19 @@ _NOT_MISSED = (
     "pthread.h semaphore.h signal.h dirent.h dlfcn.h getopt.h libgen.h strings.h execinfo.h locale.h setjmp.h mpi.h "
     "Python.h nccl.h nvml.h nvrtc.h mma.h cuda/* cuda_fp[468].h cuda_pipeline.h cuda_gl_interop.h"
 )
-# The prelude has what device code can use of these. The rest is for the host, and slow to parse.
-_IN_THE_PRELUDE = (
-    "assert.h cassert math.h cmath stdio.h cstdio stdlib.h cstdlib string.h cstring stdint.h cstdint cstddef cfloat "
-    "climits ctype.h cctype errno.h cerrno unistd.h memory.h malloc.h inttypes.h cinttypes "
-    "sys/types.h sys/stat.h fcntl.h omp.h wchar.h"
-)
-_FOR_THE_HOST = (
-    "algorithm numeric iostream istream ostream fstream sstream iomanip string string_view vector map set "
-    "unordered_map unordered_set list deque queue stack memory random thread mutex atomic stdexcept exception "
-    "filesystem regex future condition_variable iterator typeinfo bitset locale valarray cwchar"
-)
+# What stands in for the standard headers that are slow to parse. The prelude has what device code can use of the first.
+_STANDARD_HEADERS = {
+    (): "assert.h cassert math.h cmath stdio.h cstdio stdlib.h cstdlib string.h cstring stdint.h cstdint cstddef "
+    "cfloat climits ctype.h cctype errno.h cerrno unistd.h memory.h malloc.h inttypes.h cinttypes "
+    "sys/types.h sys/stat.h fcntl.h omp.h wchar.h",
+    ("rg_host.h",): "algorithm numeric iostream istream ostream fstream sstream iomanip string string_view vector map "
+    "set unordered_map unordered_set list deque queue stack memory random thread mutex atomic stdexcept exception "
+    "filesystem regex future condition_variable iterator typeinfo bitset locale valarray cwchar",
+    ("rg_host.h", "rg_std.h"): "functional",
+    ("rg_host.h", "rg_chrono.h"): "chrono",
+    ("rg_clocks.h",): "time.h ctime sys/time.h",
+    ("rg_complex.h",): "complex",
+}
 # Files often rely on another header to bring these in. A pattern that starts with a literal is quick to search for.
 _NAMED = {
     "rg_containers.h": (r"::(?:array|tuple|tie|make_tuple|pair|make_pair|swap|initializer_list|\w*_sequence)\b",),
@@ -82,7 +85,6 @@ _NAMED = {
 _INCLUDE = re.compile(r'include(?:_next)?[ \t]*(?:\([ \t]*)?([<"])([^>"\n]+)[>"]')  # `__has_include` too
 _COMPUTED_INCLUDE = r"include(?:[ \t]+|[ \t]*\([ \t]*)[A-Z_]"
 _MACRO_FOR_A_HEADER = re.compile(r'define[ \t]+\w+[ \t]+([<"])([^>"\n]+)[>"]')
-_COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//.*|/\*[\s\S]*?\*/')
 _DEFINED = re.compile(r"#[ \t]*define[ \t]+(\w+)")
 _SPACED_LAUNCH = re.compile(r"<<[ \t]+<(?=[^;]*?>>[ \t]*>)|>>[ \t]+>(?=\s*\()")
 _SPECIAL_REGISTER = re.compile(r'("mov\.\w+\s+%\d+\s*,\s*%)(?=[a-z])')
@@ -112,14 +114,11 @@ class Sources:
         self.library_headers: set[str] = set()  # the names that no file of the user's answers
         self.redirections: dict[str, str] = {}  # the text at each place that only Windows would find
         self.asked_nvcc = False
-        self.stand_ins = {str(STANDARD / name): "" for name in _IN_THE_PRELUDE.split()}
-        self.stand_ins |= {str(STANDARD / name): "#include <rg_host.h>\n" for name in _FOR_THE_HOST.split()}
-        self.stand_ins[str(STANDARD / "functional")] = "#include <rg_host.h>\n#include <rg_std.h>\n"
-        self.stand_ins[str(STANDARD / "chrono")] = "#include <rg_host.h>\n#include <rg_chrono.h>\n"
-        self.stand_ins |= {
-            str(STANDARD / name): "#include <rg_clocks.h>\n" for name in ("time.h", "ctime", "sys/time.h")
+        self.stand_ins = {
+            str(STANDARD / name): _including(ours)
+            for ours, names in _STANDARD_HEADERS.items()
+            for name in names.split()
         }
-        self.stand_ins[str(STANDARD / "complex")] = "#include <rg_complex.h>\n"
         self._followed: set[str] = set()
         self._follow_includes()
 
@@ -149,12 +148,13 @@ class Sources:
         macros = {name.partition("(")[0] for name in self.defines}
         macros.update(name for text in self.texts.values() for name in _DEFINED.findall(text))
         clashing = sorted(macros & _our_names()) if macros else []
-        first = "".join(f"#include <{header}>\n" for header in (FOLDER / "prelude.h", *self.implied))
-        first += "#include <version>\n" * bool(settled)  # libc++ notes its compiler once, and must see clang then
+        first = _including([str(FOLDER / "prelude.h"), *self.implied])
+        if settled:
+            first += _including(["version"])  # libc++ notes its compiler once, and must see clang then
         texts = {path: text and _restoring(text, [*clashing, *settled]) for path, text in self.stand_ins.items()}
         texts[str(FIRST)] = _restoring(first, clashing)
         for name, definition in settled.items():
-            texts[str(FIRST)] += f"#undef {name}\n" + f"#define {name}{definition}\n" * (definition is not None)
+            texts[str(FIRST)] += f"#undef {name}\n" + ("" if definition is None else f"#define {name}{definition}\n")
         return texts
 
     def mention(self, *patterns: str) -> bool:
@@ -163,7 +163,7 @@ class Sources:
     def code_with(self, pattern: str) -> list[str]:
         """The texts and the options' macros that have `pattern` outside a comment, without their comments."""
         texts = (text for text in (*self.texts.values(), *self.defines.values()) if re.search(pattern, text))
-        return [code for text in texts if re.search(pattern, code := _COMMENT.sub(r"\1", text))]
+        return [code for text in texts if re.search(pattern, code := without_comments(text))]
 
     def note_opened(self, opened: Iterable[tuple[str, str]]) -> None:
         """The parser has read these files of the user's, each for its includer."""
@@ -184,7 +184,7 @@ class Sources:
         if self.size == size:
             self._look_as_on_windows(name, includer)
         if self.size == size and (known := self._known_in_any_case(name)):
-            self.redirections[str(TOOLKIT / name)] = f"#include <{known}>\n"
+            self.redirections[str(TOOLKIT / name)] = _including([known])
             self._look_for(known, None)
         self._follow_includes()
 
@@ -245,8 +245,11 @@ class Sources:
     def _known_in_any_case(self, name: str) -> str | None:
         plain = name.replace("\\", "/")
         spellings = plain, plain.lower(), plain.lower().replace("aten/", "ATen/").replace("cucomplex", "cuComplex")
-        known = (one for one in spellings if one != name and self.knows(one))
-        return next(known, None)
+        return next((one for one in spellings if one != name and self.knows(one)), None)
+
+
+def _including(headers: Iterable[str]) -> str:
+    return "".join(f"#include <{header}>\n" for header in headers)
 
 
 def _restoring(text: str, macros: Sequence[str]) -> str:

@@ -143,10 +143,6 @@ def text_of(string: CXString) -> str:
     return data.decode(errors="surrogateescape")
 
 
-def pointers_to(texts: list[bytes]) -> Any:
-    return ctypes.cast((c_char_p * len(texts))(*texts), POINTER(c_char_p))
-
-
 def _keep(cursor: CXCursor, found: list[CXCursor]) -> int:
     found.append(cursor)
     return _CONTINUE

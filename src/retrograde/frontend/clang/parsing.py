@@ -6,7 +6,7 @@ import os
 import re
 import weakref
 from collections.abc import Iterator
-from ctypes import byref, c_size_t, c_void_p, string_at
+from ctypes import byref, c_char_p, c_size_t, c_void_p, string_at
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -14,14 +14,7 @@ from retrograde.errors import SourceError, Span
 from retrograde.frontend.clang import headers
 from retrograde.frontend.clang.depth import on_large_stack
 from retrograde.frontend.clang.kinds import Kind
-from retrograde.frontend.clang.libclang import (
-    CXUnsavedFile,
-    InclusionVisitor,
-    clang,
-    native_folder,
-    pointers_to,
-    text_of,
-)
+from retrograde.frontend.clang.libclang import CXUnsavedFile, InclusionVisitor, clang, native_folder, text_of
 from retrograde.frontend.clang.macros import compilers_macros
 from retrograde.frontend.clang.tree import Node, Position, Tree, position
 from retrograde.frontend.environment import absolute
@@ -92,7 +85,7 @@ class Parse:
         flags = [os.fsencode(flag) for flag in _flags(sources, standard, architecture)]
         path = os.fsencode(_main_file(sources))
         options = _KEEP_GOING | records_macros
-        arguments = (index, path, pointers_to(flags), len(flags), files, len(files), options, byref(unit))
+        arguments = (index, path, (c_char_p * len(flags))(*flags), len(flags), files, len(files), options, byref(unit))
         parse = partial(clang.parseTranslationUnit2, *arguments)
         if on_large_stack(parse) if sources.is_deep else parse():
             raise SourceError(Span(sources.path, 1, 1), "clang could not parse this file")

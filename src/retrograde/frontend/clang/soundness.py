@@ -7,9 +7,12 @@ a declaration is sound only if no error lies within it, nor within any type or c
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import filterfalse
 
 from retrograde.errors import SourceError
+from retrograde.frontend.clang.expansion import DEFINITION, without_comments
 from retrograde.frontend.clang.kinds import FUNCTIONS, RECORDS, Kind
 from retrograde.frontend.clang.parsing import MAX_BRACKET_DEPTH, Diagnostic, Parse
 from retrograde.frontend.clang.tree import Node, Position
@@ -18,17 +21,10 @@ _CODE = (*FUNCTIONS, Kind.FUNCTION_TEMPLATE)
 _CLASSES = (*RECORDS, Kind.CLASS_TEMPLATE, Kind.PARTIAL_SPECIALIZATION)
 _JUDGED_WHEN_USED = (*_CODE, *_CLASSES, Kind.FRIEND, Kind.TYPEDEF, Kind.ALIAS, Kind.ALIAS_TEMPLATE, Kind.VARIABLE)
 _REFERENCES = (Kind.TYPE_REF, Kind.TEMPLATE_REF, Kind.NAME, Kind.MEMBER)
-_COMMENT_OR_STRING = re.compile(r'//.*|/\*[\s\S]*?\*/|"(?:\\.|[^"\\\n])*"')
 _WORD = re.compile(r"[A-Za-z_]\w*")
-_MACRO = re.compile(r"#[ \t]*define[ \t]+(\w+)((?:\\\n|.)*)")
 _LIBRARIES = {name.lower(): name for name in ("Thrust", "cuBLAS", "cuDNN", "cuFFT", "cuSPARSE", "cuSOLVER", "NCCL")}
 _LIBRARY = re.compile(rf"(?:identifier|type name|template|namespace) '({'|'.join(_LIBRARIES)})", re.IGNORECASE)
 _UNSUPPORTED_HEADERS = ("mma.h", "cuda/barrier", "cuda/pipeline", "cuda/atomic", "cuda_pipeline.h", "cuda_fp8.h")
-
-
-def without_comments(text: str) -> str:
-    """Without string literals too. Lines keep their numbers."""
-    return _COMMENT_OR_STRING.sub(lambda match: " " + "\n" * match[0].count("\n"), text)
 
 
 class Soundness:
@@ -69,21 +65,20 @@ class Soundness:
     def _dropped_from(self, function: Node) -> list[Node]:
         """What its text names and its tree does not. Clang drops a use of an invalid declaration without a word."""
         words: set[str] = set()
-        pending = [without_comments(self.parse.text(function))]
+        pending = [without_comments(self.parse.text(function), keep_literals=False)]
         while pending:
             fresh = set(_WORD.findall(pending.pop())) - words
             words |= fresh
             pending += [self._macros[word] for word in fresh if word in self._macros]
         words &= self._at_file_scope.keys()
-        pattern = function.template and function.template.definition
-        for node in (*function.walk(), *(pattern.walk() if pattern else ())) if words else ():
+        if not words:
+            return []
+        pattern = (function.template and function.template.definition) or function
+        for node in (*function.walk(), *pattern.walk()):
             if node.kind < Kind.UNEXPOSED or node.kind in _REFERENCES:
                 words -= {node.name, (node.referenced or node).name}
         suspects = [node for word in sorted(words) for node in self._at_file_scope[word]]
-        return [
-            *suspects,
-            *(member for node in suspects if node.kind == Kind.CLASS_TEMPLATE for member in node.children),
-        ]
+        return suspects + [member for node in suspects if node.kind == Kind.CLASS_TEMPLATE for member in node.children]
 
     def _overlooked_by(self, function: Node) -> list[Node]:
         """The parameters of the overloads that a call passed over, where one might have fitted better if sound."""
@@ -100,20 +95,26 @@ class Soundness:
     def _macros(self) -> dict[str, str]:
         bodies: dict[str, str] = {}
         for text in self.parse.sources.texts.values():
-            for name, body in _MACRO.findall(without_comments(text)):
+            for name, _, body in DEFINITION.findall(without_comments(text, keep_literals=False)):
                 bodies[name] = f"{bodies.get(name, '')} {body}"
         return bodies
 
     @cached_property
     def _at_file_scope(self) -> dict[str, list[Node]]:
         found: dict[str, list[Node]] = {}
+        for node in self._users_declarations():
+            found.setdefault(node.name, []).append(node)
+        return found
+
+    def _users_declarations(self, within: tuple[int, ...] = ()) -> Iterator[Node]:
+        """Those in the file, in its namespaces, and in the scopes of these kinds."""
         scopes = [self.parse.tree.root]
         for scope in scopes:
-            for node in scope.children:
-                if not self.parse.is_ours(node):
-                    is_scope = node.kind in (Kind.NAMESPACE, Kind.LINKAGE)
-                    (scopes if is_scope else found.setdefault(node.name, [])).append(node)
-        return found
+            for node in filterfalse(self.parse.is_ours, scope.children):
+                if node.kind in (Kind.NAMESPACE, Kind.LINKAGE, *within):
+                    scopes.append(node)
+                else:
+                    yield node
 
     def error_in(self, node: Node) -> Diagnostic | None:
         if node.kind == Kind.CLASS_TEMPLATE:
@@ -137,19 +138,11 @@ class Soundness:
         for error in self.parse.errors:
             stray = error.position
             if "extraneous closing brace" in error.message and stray.file == end.file and stray.offset >= end.offset:
-                starts = (node.extent[0] for node in self._definitions(self.parse.tree.root))
+                declared = self._users_declarations(within=_CLASSES)
+                starts = (node.extent[0] for node in declared if node.kind in _CODE and node.child(Kind.BLOCK))
                 if not any(start.file == end.file and end.offset <= start.offset < stray.offset for start in starts):
                     return error
         return None
-
-    def _definitions(self, scope: Node) -> list[Node]:
-        found = []
-        for node in scope.children:
-            if node.kind in (Kind.NAMESPACE, Kind.LINKAGE, *_CLASSES) and not self.parse.is_ours(node):
-                found += self._definitions(node)
-            elif node.kind in _CODE and node.child(Kind.BLOCK):
-                found.append(node)
-        return found
 
     def nearest_error(self, place: Position) -> Diagnostic:
         """The last error before `place`, or else the first of all."""

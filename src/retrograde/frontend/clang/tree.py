@@ -104,7 +104,7 @@ class Node:
             captured = node.referenced if node.kind == Kind.VARIABLE_REF else None
             if node.kind == Kind.LAMBDA:
                 found[node.type.plain] = node
-            elif captured and captured.initializer and captured.position == node.position:
+            elif captured and captured.initializer and captured.location.identity == node.location.identity:
                 found |= captured.initializer.lambdas  # in `[f = [x] {}]`, the inner one is no child of the outer
         return found
 

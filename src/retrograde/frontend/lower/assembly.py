@@ -40,8 +40,8 @@ def lower_assembly(f: Frame, node: Node) -> None:
     quoted = json.dumps(code).replace("{", "{{").replace("}", "}}")
     written = ", ".join(f'"{constraint}"({{r{at}}})' for at, (constraint, _) in enumerate(outputs))
     read = ", ".join(f'"{constraint}"({{{at}}})' for at, (constraint, _) in enumerate(inputs))
-    clobbers = ' : "memory"' * (effect == "memory")
-    template = f"{seeds}asm{' volatile' * (effect != 'none')}({quoted} : {written} : {read}{clobbers});"
+    clobbers = ' : "memory"' if effect == "memory" else ""
+    template = f"{seeds}asm{'' if effect == 'none' else ' volatile'}({quoted} : {written} : {read}{clobbers});"
     types = [scalar_of(place.type) for _, place in outputs]
     op = f.b.add(Opaque("inline PTX", template, operands, types, effect, gpu_only=True, advice=f.advice))
     for (_, place), result in zip(outputs, op.results, strict=True):

@@ -16,7 +16,7 @@ from retrograde.ir.types import POINTER
 def empty_body(signature: Type, has_this: bool) -> Region:
     """The parameters that a function of this type takes, and placeholders for what it yields."""
     result = signature.result
-    types = [POINTER] * (result.is_aggregate + has_this)
+    types = [POINTER for is_passed in (result.is_aggregate, has_this) if is_passed]
     types += [POINTER if type.is_aggregate else scalar_of(type) for type in signature.parameters]
     yields = [] if result.is_void or result.is_aggregate else [const(scalar_of(result), 0)]
     return Region(map(Value, types), yields=yields)

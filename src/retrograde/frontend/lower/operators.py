@@ -9,8 +9,8 @@ from retrograde.ir.core import NULL, Const, Value, const
 from retrograde.ir.ops import Distance
 from retrograde.ir.types import BF16, BOOL, F16, I32, I64, POINTER, computed_as
 
-_ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div", "%": "rem", "&": "and", "|": "or", "^": "xor"}
-_SHIFTS = {"<<": "shl", ">>": "shr"}
+ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div", "%": "rem", "&": "and", "|": "or", "^": "xor"}
+SHIFTS = {"<<": "shl", ">>": "shr"}
 _COMPARISONS = {"<": "lt", "<=": "le", "==": "eq", "!=": "ne"}
 _MIRRORED = {">": "lt", ">=": "le"}
 
@@ -53,9 +53,9 @@ def binary(f: Frame, operator: str, left: Value, right: Value, left_type: Type, 
         return f.b.apply(_COMPARISONS[operator], promoted(f, left), promoted(f, right))
     if operator in _MIRRORED:
         return f.b.apply(_MIRRORED[operator], promoted(f, right), promoted(f, left))
-    if operator in _SHIFTS:
-        return f.b.apply(_SHIFTS[operator], promoted(f, left), right)
-    if operator not in _ARITHMETIC:
+    if operator in SHIFTS:
+        return f.b.apply(SHIFTS[operator], promoted(f, left), right)
+    if operator not in ARITHMETIC:
         raise refusal(f"the operator {operator} is not supported")
     if left.type is POINTER and right.type is POINTER:
         return f.b.add(Distance(left, right, stride_of(left_type), I64)).result
@@ -63,12 +63,12 @@ def binary(f: Frame, operator: str, left: Value, right: Value, left_type: Type, 
         return f.b.element(left, promoted(f, right), stride_of(left_type) * (-1 if operator == "-" else 1))
     if right.type is POINTER:
         return f.b.element(right, promoted(f, left), stride_of(right_type))
-    return f.b.cast(f.b.apply(_ARITHMETIC[operator], promoted(f, left), promoted(f, right)), left.type)
+    return f.b.cast(f.b.apply(ARITHMETIC[operator], promoted(f, left), promoted(f, right)), left.type)
 
 
 def updated(f: Frame, operator: str, old: Value, operand: Value, type: Type, operand_type: Type) -> Value:
     """What `x op= operand` stores. Clang has converted `operand` to the type in which the result is computed."""
     if old.type is POINTER:
         return binary(f, operator, old, operand, type, operand_type)
-    left = old if operator in _SHIFTS else f.b.cast(old, operand.type)
+    left = old if operator in SHIFTS else f.b.cast(old, operand.type)
     return f.b.cast(binary(f, operator, left, operand, type, operand_type), old.type)
