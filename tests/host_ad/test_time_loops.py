@@ -1,4 +1,4 @@
-"""What long loops keep for the way back, and that their gradients do not depend on it."""
+"""What long loops keep for the backward pass, and that their gradients do not depend on it."""
 
 import random
 from pathlib import Path

@@ -150,7 +150,7 @@ class _Proof:
         return text or "Form()"
 
     def variable(self, number: int) -> str:
-        kind = "pass" if number < 1000 else "remainder" if number % 2 else "quotient"
+        kind = "iteration" if number < 1000 else "remainder" if number % 2 else "quotient"
         return self.variables.setdefault(number, _INDICES[number] if number < len(_INDICES) else f"{kind}_{number}")
 
 

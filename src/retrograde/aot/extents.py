@@ -1,4 +1,10 @@
-"""The launch that measures how far a kernel reaches into each array, since a C++ pointer comes with no size."""
+"""The launch that measures how far a kernel reaches into each array, since a C++ pointer comes with no size.
+
+It follows indices that data decide, which no analysis can. Only the addresses are computed, and none of the caller's
+arrays is written.
+
+    y[i] = x[table[i]];    becomes    x_up = max(x_up, table[i] + 1); ...; atomicMax(&records[...], x_up);
+"""
 
 from __future__ import annotations
 
@@ -30,7 +36,6 @@ class Measuring(NamedTuple):
 
 
 def measuring(launch: Launch, slots: int) -> Measuring:
-    """Only the addresses are computed, and none of the caller's arrays is written."""
     body, start, end = launch.body, Builder(), Builder()
     dissolve_custom_calls(body)
     arrays = [argument for argument in launch.arguments if isinstance(argument, Buffer)]
@@ -62,7 +67,7 @@ def measuring(launch: Launch, slots: int) -> Measuring:
     mark_original_loads(launch, Ownership(launch, Oracle(launch.params, None)))
     copies = privatise([body], launch.arguments)
     if slots > 1 and not launch.shared and not cooperates(launch.threads):
-        _walk(launch)
+        _make_persistent(launch)
     body.ops = [*start.region.ops, *body.ops, *end.region.ops]
     tidy(body, lambda buffer: buffer is records)
     launch.blocks.body.ops[:-1] = [op for op in launch.blocks.body.ops[:-1] if op.result in used_in(body.ops)]
@@ -74,8 +79,8 @@ def measuring(launch: Launch, slots: int) -> Measuring:
     return Measuring(plan, {copy: array for copy, array in copies.items() if copy in used})
 
 
-def _walk(launch: Launch) -> None:
-    """A few blocks take the place of many, so that there are few records to make."""
+def _make_persistent(launch: Launch) -> None:
+    """A few persistent blocks take the place of many, so that there are few records to make."""
     host, b, forward, index = Builder(), Builder(), list(launch.grid), list(launch.block_index)
     left: Value = const(U32, _MOST_BLOCKS)
     for axis in reversed(range(len(forward))):

@@ -1,4 +1,4 @@
-"""Runs a host function that launches kernels, alone or with its way back."""
+"""Runs a host function that launches kernels, alone or with its backward pass."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from retrograde.runtime.memo import unlocked_cached_property
 class Cost(NamedTuple):
     """Of the last run."""
 
-    kept_bytes: int  # the most that were held at once for the way back
+    kept_bytes: int  # the most that were held at once for the backward pass
     repeated_steps: int  # launches and copies that were run again from a checkpoint
 
 

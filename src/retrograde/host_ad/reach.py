@@ -1,4 +1,9 @@
-"""Which bytes of each array a launch may touch, as C++ that bounds each index by interval arithmetic."""
+"""Which bytes of each array a launch may touch, as C++ that bounds each index by interval arithmetic.
+
+The bounds may be loose but are never too narrow. An index need not be affine: it may be clamped, masked, or loaded.
+
+    if (i < n) x[max(i - 1, 0)]    gives    reach = bytes(max(sub(at_most(i, n, 1), 1), 0), 4);
+"""
 
 from __future__ import annotations
 

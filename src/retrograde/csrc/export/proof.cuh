@@ -1,5 +1,5 @@
 // Decides from a launch's numbers whether its threads keep to elements of their own, as a tuned variant assumes.
-// It answers as retrograde's conditions.py does.
+// It answers as retrograde's plan/guards.py does.
 #pragma once
 
 #include <algorithm>
@@ -72,7 +72,7 @@ Within fits(Form form) {
     return {form, lowest, lowest + (std::is_same_v<Integer, bool> ? 1 : count - 1)};
 }
 
-// A guard, under which `form` is at least zero; or a division of `form`, which defines two variables.
+// An inequality, under which `form` is at least zero; or a division of `form`, which defines two variables.
 struct Step {
     Form form;
     std::vector<Within> provided;
@@ -89,13 +89,14 @@ struct Reach {
     std::set<std::pair<int, int>> arms;  // the branches around it, and which arm
 };
 
-using Digit = std::tuple<Wide, Wide, bool>;  // its stride, its last value, and whether two values of it must not meet
+// Of a delinearised index: its stride, its last value, and whether two values of it must not meet.
+using Axis = std::tuple<Wide, Wide, bool>;
 
-inline bool distinct(std::vector<Digit> digits) {
-    std::sort(digits.begin(), digits.end());
+inline bool distinct(std::vector<Axis> axes) {
+    std::sort(axes.begin(), axes.end());
     Wide span = 0;
     bool matters = false;
-    for (const auto& [stride, last, must] : digits) {
+    for (const auto& [stride, last, must] : axes) {
         if (last <= 0) continue;
         matters |= must;
         if (matters && stride <= span) return false;
@@ -104,14 +105,14 @@ inline bool distinct(std::vector<Digit> digits) {
     return true;
 }
 
-// The variables under one access, with their ranges and guards.
+// The variables under one access, with their ranges and inequalities.
 struct Space {
     using Division = std::tuple<int, Terms, Wide, Wide>;  // its quotient, its dividend in two parts, its divisor
 
     std::map<int, Range> ranges;
     std::set<int> threads, fixed;
     std::set<std::pair<int, int>> arms;
-    std::vector<Form> guards;
+    std::vector<Form> inequalities;
     std::vector<Division> divisions;
     Form index;
     bool known = true, empty = false;
@@ -125,7 +126,7 @@ struct Space {
         for (int loop : reach.loops) ranges[loop] = {0, 1ll << 31};
         for (const Step& step : reach.steps)
             if (step.quotient) divide(step);
-            else if (defined(step.form) && holds(step.provided)) tighten(guards.emplace_back(reduced(step.form)));
+            else if (defined(step.form) && holds(step.provided)) tighten(inequalities.emplace_back(reduced(step.form)));
         index = reduced(reach.element);
         known &= defined(index) && holds(reach.provided);
         for (const auto& range : ranges) empty |= range.second.first > range.second.second;
@@ -159,9 +160,14 @@ struct Space {
         });
     }
 
-    void tighten(const Form& guard) {
-        const Wide slack = interval(guard).second;
-        for (const auto& [variable, factor] : guard.terms) {
+    template <class Test>
+    void forget(Test test) {
+        inequalities.erase(std::remove_if(inequalities.begin(), inequalities.end(), test), inequalities.end());
+    }
+
+    void tighten(const Form& inequality) {
+        const Wide slack = interval(inequality).second;
+        for (const auto& [variable, factor] : inequality.terms) {
             auto& [low, high] = ranges[variable];
             const Wide reach = floor_divide(slack, magnitude(factor));
             if (factor > 0) low = std::max(low, high - reach);
@@ -188,11 +194,11 @@ struct Space {
         Wide size = 0;
         for (const auto& term : group) size = gcd(size, term.second);
         Form unit;
-        std::vector<Digit> digits;
+        std::vector<Axis> axes;
         for (const auto& [variable, factor] : group) {
             if (!ranges.count(variable)) return false;
             unit.terms[variable] = factor / size;
-            digits.push_back({magnitude(factor / size), ranges[variable].second - ranges[variable].first, true});
+            axes.push_back({magnitude(factor / size), ranges[variable].second - ranges[variable].first, true});
         }
         const auto times = [&](const Form& form) {
             return form.factor(group.begin()->first) / unit.terms.begin()->second;
@@ -202,11 +208,10 @@ struct Space {
                                [&](auto& t) { return form.factor(t.first) == times(form) * t.second; });
         };
         forms.push_back(&index);
-        if (!std::all_of(forms.begin(), forms.end(), [&](Form* form) { return multiple(*form); }) || !distinct(digits))
+        if (!std::all_of(forms.begin(), forms.end(), [&](Form* form) { return multiple(*form); }) || !distinct(axes))
             return false;
-        guards.erase(std::remove_if(guards.begin(), guards.end(), [&](Form& guard) { return !multiple(guard); }),
-                     guards.end());
-        for (Form& guard : guards) forms.push_back(&guard);
+        forget([&](const Form& inequality) { return !multiple(inequality); });
+        for (Form& inequality : inequalities) forms.push_back(&inequality);
         for (Form* form : forms) {
             form->set(into, times(*form));
             for (const auto& term : group) form->set(term.first, 0);
@@ -220,15 +225,14 @@ struct Space {
         return true;
     }
 
-    // Guards on one variable become its range.
+    // Inequalities on one variable become its range.
     void settle() {
-        for (const Form& guard : guards)
-            if (guard.terms.size() == 1) tighten(guard);
-        guards.erase(std::remove_if(guards.begin(), guards.end(), [&](Form& g) { return interval(g).first >= 0; }),
-                     guards.end());
+        for (const Form& inequality : inequalities)
+            if (inequality.terms.size() == 1) tighten(inequality);
+        forget([&](const Form& inequality) { return interval(inequality).first >= 0; });
     }
 
-    // Changes variables until they are independent digits. Says whether it could.
+    // Changes variables until they are independent axes. Says whether it could.
     bool untangle() {
         settle();
         const int count = int(divisions.size());
@@ -249,7 +253,7 @@ struct Space {
             ranges.erase(merged);
             if (threads.count(merged)) threads.insert({quotient, quotient + 1});
             forms.back() = &index;
-            for (Form& guard : guards) forms.push_back(&guard);
+            for (Form& inequality : inequalities) forms.push_back(&inequality);
             for (Form* form : forms) {
                 const Wide factor = form->factor(merged);
                 form->set(merged, 0);
@@ -259,11 +263,11 @@ struct Space {
             }
             settle();
         }
-        while (!guards.empty()) {
-            const auto guard = std::min_element(guards.begin(), guards.end(),
-                                                [](auto& a, auto& b) { return a.terms.size() < b.terms.size(); });
+        while (!inequalities.empty()) {
+            const auto inequality = std::min_element(inequalities.begin(), inequalities.end(),
+                                                     [](auto& a, auto& b) { return a.terms.size() < b.terms.size(); });
             const int into = std::min(-1 - count, ranges.empty() ? 0 : ranges.begin()->first) - 1;
-            if (guard->terms.size() < 2 || !merge(guard->terms, into, {})) guards.erase(guard);
+            if (inequality->terms.size() < 2 || !merge(inequality->terms, into, {})) inequalities.erase(inequality);
         }
         return true;
     }
@@ -271,10 +275,9 @@ struct Space {
     // Keeps what both agree on.
     void weaken(const Space& other) {
         std::map<Terms, Wide> weakest;
-        for (const Form& guard : other.guards) weakest[guard.terms] = guard.constant;
-        guards.erase(std::remove_if(guards.begin(), guards.end(), [&](Form& g) { return !weakest.count(g.terms); }),
-                     guards.end());
-        for (Form& guard : guards) guard.constant = std::max(guard.constant, weakest[guard.terms]);
+        for (const Form& inequality : other.inequalities) weakest[inequality.terms] = inequality.constant;
+        forget([&](const Form& own) { return !weakest.count(own.terms); });
+        for (Form& own : inequalities) own.constant = std::max(own.constant, weakest[own.terms]);
         for (const auto& [variable, range] : other.ranges) {
             Range& own = ranges.emplace(variable, range).first->second;
             own = {std::min(own.first, range.first), std::max(own.second, range.second)};
@@ -287,8 +290,8 @@ struct Space {
     }
 };
 
-// Each element is reached by: one thread; one pass of one thread; one execution of one access. Or no address wraps
-// round.
+// Each element is reached by: one thread; one iteration of one thread; one execution of one access. Or no address
+// wraps round.
 enum Claim { OWNED, IN_STEP, ONCE, PLAIN };
 
 // Finds the first and last element of accesses that differ only by constants, if they keep apart as `claim` says.
@@ -306,13 +309,13 @@ inline bool span_of(Claim claim, std::vector<Space>& spaces, Range& span) {
     joint.index.constant = 0;
     if (!joint.untangle()) return false;
     stride = stride ? stride : 1;
-    std::vector<Digit> digits = {{stride, (highest - lowest) / stride, claim != OWNED}};
+    std::vector<Axis> axes = {{stride, (highest - lowest) / stride, claim != OWNED}};
     for (const auto& [variable, range] : joint.ranges)
-        digits.push_back({magnitude(joint.index.factor(variable)), range.second - range.first,
+        axes.push_back({magnitude(joint.index.factor(variable)), range.second - range.first,
                           claim != OWNED || joint.threads.count(variable)});
     span = joint.interval(joint.index);
     span = {span.first + lowest, span.second + highest};
-    return distinct(digits);
+    return distinct(axes);
 }
 
 inline bool prove(Claim claim, const Extents& extents, bool per_block, const std::vector<Reach>& reaches) {

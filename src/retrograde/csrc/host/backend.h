@@ -91,7 +91,7 @@ struct Input {
 };
 
 struct Options {
-    Size limit = -1;       // on the bytes of values kept for the way back; -1 leaves it to the run
+    Size limit = -1;       // on the bytes of values kept for the backward pass; -1 leaves it to the run
     Size available = FAR;  // on the device, of which a run then plans to use at most half
     int processors = 1;
 };

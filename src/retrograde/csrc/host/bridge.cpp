@@ -1,4 +1,4 @@
-// The run for Python, which serves as the back end through one callback. hosts/bridge.py mirrors the layouts here.
+// The run for Python, which serves as the back end through one callback. host_ad/bridge.py mirrors the layouts here.
 #include "run.h"
 
 namespace rg::host {

@@ -1,7 +1,7 @@
-// The past contents of device memory, for the way back.
+// The past contents of device memory, for the backward pass.
 //
 // At first a value is kept when it is about to be lost and a gradient will read it. Once those take a share of the
-// limit, only checkpoints are kept, spaced ever more widely, and the way back repeats the steps between them.
+// limit, only checkpoints are kept, spaced ever more widely, and the backward pass repeats the steps between them.
 #pragma once
 
 #include "memory.h"
@@ -71,7 +71,7 @@ public:
         }
     }
 
-    // Makes sure, before any adjoint changes, that the way back has room to repeat steps.
+    // Makes sure, before any adjoint changes, that the backward pass has room to repeat steps.
     void turn() {
         if (!has_checkpoints()) return;
         const Size state = working_set(0, now());
@@ -251,7 +251,7 @@ private:
 
     void require_room(Size bytes) const {
         if (options.limit >= 0 && used + bytes > options.limit)
-            throw Failure{"the way back needs at least " + std::to_string(used + bytes) +
+            throw Failure{"the backward pass needs at least " + std::to_string(used + bytes) +
                           " bytes for values that are "
                           "overwritten or freed, but scratch_limit is " +
                           std::to_string(options.limit)};

@@ -213,7 +213,7 @@ private:
         return memory;
     }
 
-    // Whether the launch has a way back. If so, this chooses its gradient.
+    // Whether the launch has a backward pass. If so, this chooses its gradient.
     bool find_active() {
         bool reads_varied = false, writes_varied = false;
         for (int at = 0; at < kernel.count; ++at) {
@@ -255,9 +255,9 @@ private:
             for (int b : arrays()) {
                 const Parameter &first = kernel.parameters[a], &second = kernel.parameters[b];
                 if (a == b || !first.written || !shares_block(a, b) || !parts[a].reach.meets(parts[b].reach)) continue;
-                const bool in_step =
-                    first.walker && first.walker == second.walker && parts[a].place.offset == parts[b].place.offset;
-                if (second.written || second.loaded_late || (second.loaded_in_a_later_pass && !in_step))
+                const bool in_step = first.lockstep_group && first.lockstep_group == second.lockstep_group &&
+                                     parts[a].place.offset == parts[b].place.offset;
+                if (second.written || second.loaded_late || (second.loaded_in_a_later_iteration && !in_step))
                     obstacle = "'" + std::string(first.name) + "' of " + kernel.name +
                                " is written, and may overlap '" + second.name +
                                "', which is used after that: give them separate allocations";

@@ -21,9 +21,9 @@ struct Parameter {
     Floats floats;  // a scalar's type, or those that an array is accessed or else declared as
     bool is_pointer, loaded, written, writes_integers;
     // These matter if it overlaps another array.
-    bool loaded_late;             // after a write to another
-    bool loaded_in_a_later_pass;  // of a loop that writes to another
-    int walker;  // if not 0: each pass of one loop takes the same new element of all arrays with this number
+    bool loaded_late;                  // after a write to another
+    bool loaded_in_a_later_iteration;  // of a loop that writes to another
+    int lockstep_group;  // if not 0: each iteration of one loop takes the same new element of all arrays in this group
     bool only_copied;  // nothing computes with its elements, so they may be floats of any type
     bool only_indexes;  // its integers reach no float
     Bits sources;  // bit `at % 64` is set for each parameter whose bits may reach the integers that it is given

@@ -1,4 +1,4 @@
-// Runs a printed host function, and then its way back.
+// Runs a printed host function, and then its backward pass.
 #pragma once
 
 #include "custom.h"

@@ -57,7 +57,7 @@ public:
         events.push_back(std::move(event));
     }
 
-    // The way back.
+    // The backward pass.
 
     void turn() {
         adjoints.resize(count + 1);

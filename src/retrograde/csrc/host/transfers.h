@@ -23,7 +23,7 @@ public:
     Tape tape;
     const int& site;
     bool records = true;    // false within a call that has a custom derivative
-    bool remembers = true;  // false on the way back
+    bool remembers = true;  // false in the backward pass
 
     Block& allocate(Size bytes, Space space) {
         Block& block = memory.allocate(bytes, space);
