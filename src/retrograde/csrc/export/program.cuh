@@ -40,16 +40,16 @@ inline Memory array_of(const host::Argument& argument) {
     return memory;
 }
 
-template <class Number, class Sum>
-__global__ void add_adjoints(Number* to, const Number* from, Size count) {
+template <class Number, class Sum = Number>
+__global__ void add_adjoints(Size count, void* to, const void* from) {
     const Size at = Size(blockIdx.x) * blockDim.x + threadIdx.x;
-    if (at < count) to[at] = Number(Sum(to[at]) + Sum(from[at]));
+    if (at < count) ((Number*)to)[at] = Number(Sum(((Number*)to)[at]) + Sum(((const Number*)from)[at]));
 }
 
 template <class Narrow>
-__global__ void convert_adjoints(float* floats, Narrow* narrow, Size count, bool widens) {
+__global__ void convert_adjoints(Size count, void* floats, void* narrow, bool widens) {
     const Size at = Size(blockIdx.x) * blockDim.x + threadIdx.x;
-    if (at < count) host::widen_or_round(floats + at, narrow + at, widens);
+    if (at < count) host::widen_or_round((float*)floats + at, (Narrow*)narrow + at, widens);
 }
 
 // All its work goes to the default stream. `kernels` is null for a function that leaves the GPU alone.
@@ -183,41 +183,32 @@ private:
     void pull_back(const host::Launch& launch) override { kernels[launch.kernel].pull_back(launch); }
 
     void copy(void* to, const void* from, Size bytes, host::Direction direction) override {
-        const bool waits = direction != host::Direction::within_device;
-        check(function,
-              waits ? cudaMemcpy(to, from, bytes, cudaMemcpyDefault)
-                    : cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault),
-              "to copy an array");
+        const cudaError_t status = direction == host::Direction::within_device
+                                       ? cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault)
+                                       : cudaMemcpy(to, from, bytes, cudaMemcpyDefault);
+        check(function, status, "to copy an array");
     }
 
-    template <class Number, class Sum = Number>
-    void add_as(void* to, const void* from, Size bytes) {
-        Size count = bytes / sizeof(Number);
-        void* arguments[] = {&to, &from, &count};
-        if (count)
-            check(function,
-                  cudaLaunchKernel(add_adjoints<Number, Sum>, dim3((count + 255) / 256), dim3(256), arguments, 0,
-                                   nullptr),
-                  "to add adjoints");
+    template <class... Parameters>
+    void for_each(void (*kernel)(Size, Parameters...), Size count, Parameters... arguments) {
+        void* addresses[] = {&count, &arguments...};
+        const dim3 grid((count + 255) / 256), block(256);
+        if (count) check(function, cudaLaunchKernel(kernel, grid, block, addresses, 0, nullptr), "to sum adjoints");
     }
 
     void add(void* to, const void* from, Size bytes, host::Floats type) override {
-        if (type == host::F64) add_as<double>(to, from, bytes);
-        else if (type == host::F32) add_as<float>(to, from, bytes);
-        else if (type == host::I32) add_as<unsigned>(to, from, bytes);
-        else if (type == host::I64) add_as<host::Bits>(to, from, bytes);
-        else if (type == host::F16) add_as<half, float>(to, from, bytes);
-        else add_as<bfloat16, float>(to, from, bytes);
+        const Size count = bytes / host::Memory::size_of(type);
+        if (type == host::F64) for_each(add_adjoints<double>, count, to, from);
+        else if (type == host::F32) for_each(add_adjoints<float>, count, to, from);
+        else if (type == host::I32) for_each(add_adjoints<unsigned>, count, to, from);
+        else if (type == host::I64) for_each(add_adjoints<host::Bits>, count, to, from);
+        else if (type == host::F16) for_each(add_adjoints<half, float>, count, to, from);
+        else for_each(add_adjoints<bfloat16, float>, count, to, from);
     }
 
     void convert(void* floats, void* narrow, Size count, host::Floats type, bool widens) override {
-        void* arguments[] = {&floats, &narrow, &count, &widens};
-        const auto start = [&](auto kernel) {
-            return cudaLaunchKernel(kernel, dim3((count + 255) / 256), dim3(256), arguments, 0, nullptr);
-        };
-        if (count)
-            check(function, type == host::F16 ? start(convert_adjoints<half>) : start(convert_adjoints<bfloat16>),
-                  "to convert adjoints");
+        if (type == host::F16) for_each(convert_adjoints<half>, count, floats, narrow, widens);
+        else for_each(convert_adjoints<bfloat16>, count, floats, narrow, widens);
     }
 
     // An exported gradient was compiled before the run could show what its arrays hold.

@@ -1,4 +1,6 @@
 // The run for Python, which serves as the back end through one callback. host_ad/bridge.py mirrors the layouts here.
+#include <optional>
+
 #include "run.h"
 
 namespace rg::host {
@@ -78,24 +80,22 @@ extern "C" __attribute__((visibility("default"))) bool rg_execute(Function funct
                                                                   int result_count, const Options* options,
                                                                   Outcome* outcome) {
     Served backend(serve, *answer);
-    Failure failure;
+    std::optional<Failure> failure;
     std::vector<Input> given(inputs, inputs + input_count);
     try {
         std::vector<Operand> made(result_count);
         Runner(backend, *options, outcome->statistics).execute(function, given, made);
-        std::copy(given.begin(), given.end(), inputs);
         std::copy(made.begin(), made.end(), results);
-        std::fflush(stdout);
-        return true;
     } catch (const Failure& thrown) {
         failure = thrown;
     } catch (const std::bad_alloc&) {
-        failure.cause = "the host is out of memory for the record of this run";
+        failure = Failure{"the host is out of memory for the record of this run"};
     }
     std::copy(given.begin(), given.end(), inputs);
     std::fflush(stdout);
-    outcome->site = failure.site;
-    std::snprintf(outcome->cause, sizeof outcome->cause, "%s", failure.cause.c_str());
+    if (!failure) return true;
+    outcome->site = failure->site;
+    std::snprintf(outcome->cause, sizeof outcome->cause, "%s", failure->cause.c_str());
     return false;
 }
 

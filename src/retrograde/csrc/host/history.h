@@ -252,8 +252,7 @@ private:
     void require_room(Size bytes) const {
         if (options.limit >= 0 && used + bytes > options.limit)
             throw Failure{"the backward pass needs at least " + std::to_string(used + bytes) +
-                          " bytes for values that are "
-                          "overwritten or freed, but scratch_limit is " +
+                          " bytes for values that are overwritten or freed, but scratch_limit is " +
                           std::to_string(options.limit)};
     }
 

@@ -44,9 +44,8 @@ public:
         const auto is_zero = [](char byte) { return !byte; };  // as is an integer that was only cleared
         if (!type && place.block->varied && !place.block->has_integers &&
             !std::all_of(place.address(), place.address() + bytes, is_zero))
-            fail(
-                "this reads floats that have a derivative as integers or bytes, which loses it: use memcpy, or a "
-                "pointer to floats");
+            fail("this reads floats that have a derivative as integers or bytes, which loses it: use memcpy, or a "
+                 "pointer to floats");
         if (!machine.records) return 0;
         const Floats held = place.block->contents.within(Range{0, bytes} + place.offset);
         if (held & BITS || (held && !(held & type) && !(held & (held - 1)))) return tape.reinterpret(site);
@@ -84,7 +83,7 @@ public:
     void release(void* address) override {
         if (!address) return;
         const Place place = memory.find(address, 0, "frees");
-        if (place.offset) fail(("this frees a pointer into the middle of " + place.block->describe()).c_str());
+        if (place.offset) throw Failure{"this frees a pointer into the middle of " + place.block->describe()};
         if (place.block->may_free) freed_arguments.push_back(address);
         if (place.block->argument) machine.on_host(place);
         machine.release(*place.block);
@@ -162,9 +161,8 @@ private:
     Place on_host(const void* address, Size bytes, const char* verb) {
         const Place place = memory.find(address, bytes, verb);
         if (place.block->on_device())
-            fail(("this host code " + std::string(verb) + " device memory (" + place.block->describe() +
-                  "): use cudaMemcpy")
-                     .c_str());
+            throw Failure{"this host code " + std::string(verb) + " device memory (" + place.block->describe() +
+                          "): use cudaMemcpy"};
         return machine.on_host(place);
     }
 
@@ -194,10 +192,8 @@ private:
             const Size offset = last ? base - last->base : 0;
             if (last && offset < (last->size == FAR ? 1 : last->size)) {
                 if (adjoint != (last->shadow ? last->shadow + offset : nullptr))
-                    fail(("'" + std::string(input->name) + "' overlaps " + last->describe() +
-                          ", and their adjoints do not "
-                          "overlap likewise: pass them apart")
-                             .c_str());
+                    throw Failure{"'" + std::string(input->name) + "' overlaps " + last->describe() +
+                                  ", and their adjoints do not overlap likewise: pass them apart"};
                 last->size = std::min(std::max(last->size, offset + input->size), FAR);
                 if (input->space == Space::both) last->space = Space::both;
             } else {
