@@ -53,6 +53,11 @@ RIGHT = {
         "widen<<<1, 8>>>(b, (__half*)c + 8);",
         SEED,
     ),
+    "one_copy_moves_floats_and_then_halves": (
+        "twice<<<1, 4>>>(c, a); copy<<<1, 1>>>((int4*)c + 1, (int4*)c); twice<<<1, 4>>>(a, c + 4);"
+        "narrow<<<1, 8>>>((__half*)c, a); copy<<<1, 1>>>((int4*)c + 1, (int4*)c); widen<<<1, 8>>>(b, (__half*)c + 8);",
+        [*4 * SEED[:4], *SEED[4:]],
+    ),
     "half_cleared": ("twice<<<1, 8>>>(b, a); clear<<<1, 1>>>((int4*)b + 1);", [*2 * SEED[:4], *ZEROS]),
     "overwritten_by_integers": ("twice<<<1, 8>>>(b, a); copy<<<1, 4>>>((int*)b, m);", [*ZEROS, *2 * SEED[4:]]),
     "integers_in_the_same_workspace": (

@@ -40,7 +40,7 @@ public:
         for (int axis = 0; axis < 3; ++axis) key.push_back(Bits(shape.grid[axis]) << 32 | shape.block[axis]);
         for (const Argument& one : launch.arguments)
             key.insert(key.end(),
-                       {one.value, Bits(one.size), bits(one.adjoint), Bits(one.named + 2 * one.reaches_back)});
+                       {one.value, Bits(one.size), bits(one.adjoint), one.named, one.reaches_back, one.holds});
         if (const auto known = prepared.find(key); known != prepared.end()) return (launch = known->second).plan % 2;
         launch.plan = int(ask(PREPARE, launch));
         if (prepared.size() > MOST_REMEMBERED) prepared.clear();
