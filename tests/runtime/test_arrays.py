@@ -8,7 +8,8 @@ import torch
 from runtime.handwritten import code
 
 import retrograde as rg
-from retrograde.plan.plan import Plan
+from retrograde.ir.types import I32, POINTER
+from retrograde.plan.plan import AllocateStep, FillStep, LaunchStep, OccupancyStep, Plan, PlanSlot, ReadBackStep
 from retrograde.runtime.arrays.views import view
 from retrograde.runtime.executor import Executable
 
@@ -56,9 +57,8 @@ def test_an_array_is_read_and_a_new_one_is_filled(module, library, device):
     assert (array.dtype, array.shape, array.strides, array.nbytes) == ("float32", (2, 3), (3, 1), 24)
     y, other = array.empty_like(), array.empty_like()
     assert y.address != other.address
-    call = module.twice._target.fixed.bind((y.object, x))
-    module.twice._target.fixed.add_variables(call)
-    module.twice._target.fixed.forward(call.device).run((1, 1, 1), (6, 1, 1), 0, call.values, call.sizes, 0, call.like)
+    call = module.twice._target.fixed.bind((y, x))
+    module.twice._target.fixed.launch(((1, 1, 1), (6, 1, 1), 0), call)
     result = y.object if hasattr(y.object, "tolist") else torch.as_tensor(y.object, device="cuda")
     assert result.tolist() == [[2, 4, 6], [8, 10, 12]]
     if library not in ("dlpack", "interface"):
@@ -88,31 +88,52 @@ def test_no_gpu(module):
         module.twice.launch(1, 1, claimed, claimed)
 
 
-PLAN = """
-def run(host, grid, block, shared_mem, values, sizes):
-    host.clear(values[0], 4)
-    scratch = host.allocate(values[1])
-    host.clear(scratch, 4)
-    host.launch(0, (host.resident_blocks(0, 32, 0), 1, 1), block, shared_mem, (scratch,))
-    host.copy(values[0] + 4, scratch, 4)
-    return scratch % 256, host.read(scratch, "float32")
-"""
+def counting_plan():
+    """Clears `y`, has each resident thread count itself in scratch, and hands that count to a second kernel."""
+    slots = {
+        "y": ("output", 0),
+        "size": ("integer", 1),
+        "threads": ("shape", 3),
+        "shared": ("shape", 6),
+        **{str(value): ("constant", value) for value in (0, 1, 4)},
+        "scratch": ("scratch", 0),
+        "blocks": ("computed", 0),
+        "count": ("computed", 0),
+    }
+    y, size, threads, shared, zero, one, four, scratch, blocks, count = range(len(slots))
+    steps = (
+        FillStep(y, None, four),
+        AllocateStep(scratch, size),
+        FillStep(scratch, None, four),
+        OccupancyStep(blocks, 0, threads, zero),
+        LaunchStep(0, (blocks, one, one), (threads, one, one), (shared,), (scratch,)),
+        ReadBackStep(count, scratch, zero, I32),
+        LaunchStep(1, (one, one, one), (one, one, one), (), (y, scratch, count)),
+    )
+    report = "y[1] = count, y[2] = (unsigned long long)scratch % 256;"
+    kernels = (
+        code("int* n", "atomicAdd(n, 1);"),
+        code("float* y, int* scratch, int count", report, [POINTER] * 2 + [I32]),
+    )
+    return Plan(kernels, tuple(PlanSlot(name, *rest) for name, rest in slots.items()), steps)
 
 
 @pytest.mark.parametrize("library", ["torch", "cupy", "dlpack"])
 def test_a_plan_fails_before_it_writes(library, device):
-    y = view(make(library, device, np.float32([7, 7])))
-    executable = Executable(Plan((code("float* y", "atomicAdd(y, 1.0f);"),), PLAN), y.device)
+    y = view(make(library, device, np.float32([7, 7, 7])))
+    executable = Executable(counting_plan(), y.device)
 
     def run(scratch, shared=0):
-        return executable.run((1, 1, 1), (32, 1, 1), shared, [y.address, scratch], [8, 0], y.stream(), y)
+        values = [y.address, scratch]
+        executable.specialised(((1, 1, 1), (32, 1, 1), shared), values, [12, 0]).run(values, y.stream(), y)
 
     for scratch, shared, message in (1 << 47, 0, "out of memory"), (4, 1 << 20, "shared memory"):
         with pytest.raises(rg.Error, match=message):
             run(scratch, shared)
     assert y.item() == 7
-    misalignment, count = run(4)
-    assert (misalignment, count % (32 * executable.device.processors), y.item()) == (0, 0, 0)
+    run(4)
+    cleared, count, misalignment = np.frombuffer(executable.device.read(y.address, 12, y.stream()), np.float32)
+    assert (misalignment, count % (32 * executable.device.processors), cleared) == (0, 0, 0)
     assert count > 0
 
 

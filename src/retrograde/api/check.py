@@ -16,8 +16,8 @@ from retrograde.dispatch.instances import Instance
 from retrograde.dispatch.launching import launch_shape
 from retrograde.errors import Error
 from retrograde.ir.types import BF16, F32, F64, Scalar, sole_scalar
-from retrograde.plan.plan import Plan
-from retrograde.runtime.device import Triple, get_device
+from retrograde.plan.plan import LaunchShape, Plan
+from retrograde.runtime.device import get_device
 from retrograde.runtime.executor import Executable
 
 Doubles = NDArray[np.float64]
@@ -36,12 +36,11 @@ def check(gradient: object, grid: Any, block: Any, /, *args: Any, shared_mem: in
     if not isinstance(gradient, Gradient):
         raise mismatch("rg.check", "what rg.gradient gives", gradient)
     gradient._require(True, "rg.check")
-    grid, block, shared_mem = launch_shape(grid, block, shared_mem)
-    instance = gradient._resolve(args)
+    shape, instance = launch_shape(grid, block, shared_mem), gradient._resolve(args)
     call = instance.function.bind(args)
-    if 0 not in grid:
+    if 0 not in shape[0]:
         with ExitStack() as stack, np.errstate(all="ignore"):
-            _Checker(instance, (grid, block, shared_mem), call, stack).run()
+            _Checker(instance, shape, call, stack).run()
 
 
 def _doubles(data: bytes, type: Scalar) -> Doubles:
@@ -64,14 +63,11 @@ def _compile(entry: Any) -> tuple[Plan, list[tuple[int, Scalar]]]:
 
 
 class _Checker:
-    def __init__(
-        self, instance: Instance, shape: tuple[Triple, Triple, int], call: Arguments, stack: ExitStack
-    ) -> None:
+    def __init__(self, instance: Instance, shape: LaunchShape, call: Arguments, stack: ExitStack) -> None:
         self.instance, self.shape, self.call, self.stack = instance, shape, call, stack
         self.device, self.stream = get_device(call.device), call.stream
-        self.settings = instance.function.add_variables(call)
-        program, twins = instance.function.cached(("in double",), _compile)
-        self.executable = Executable(program, call.device)
+        instance.function.place_variables(call)
+        plan, twins = instance.function.cached(("in double",), _compile)
         self.random = np.random.default_rng(0)
 
         # The kernel runs on copies: of each array that it writes, and in double of each array of floats.
@@ -85,6 +81,7 @@ class _Checker:
             self.floats[position, type] = self.upload(values.tobytes(), keep=position in instance.usage.written), values
             self.values.append(self.floats[position, type][0])
             self.sizes.append(values.nbytes)
+        self.in_double = Executable(plan, call.device).specialised(shape, self.values, self.sizes)
         self.tolerance = max(_TOLERANCES[type.size] for type in (F64, *(type for _, type in twins)))
         self.seeds: dict[tuple[int, Scalar], Doubles] = {}
 
@@ -110,7 +107,7 @@ class _Checker:
 
     def run(self) -> None:
         call, slots = self.call, [s for s in self.instance.slots if not s.is_array or self.call.values[s.position]]
-        named, adjoints = [], {}
+        places, adjoints = {}, {}
         for slot in slots:
             scalar = sole_scalar(slot.type)
             for position in slot.positions:
@@ -121,11 +118,10 @@ class _Checker:
                     self.seeds[position, type] = seed
                     units = np.frombuffer(data, f"u{type.size}", len(seed))
                     units[indices] = np.frombuffer(_bytes(seed, type), units.dtype)[indices]
-                named.append(position)
+                places[position] = len(call.values)
                 adjoints[position] = self.upload(bytes(data)), len(data)
                 call.add(*adjoints[position])
-        loaded = self.instance.choose(*self.shape, call, tuple(named), False, ())
-        loaded.executable.run(*self.shape, call.values, call.sizes, self.stream, call.like)
+        self.instance.run(self.shape, call, places)
 
         self.centre = self.outputs()
         for slot in slots:
@@ -141,7 +137,7 @@ class _Checker:
             self.device.write(address, data, self.stream)
         if changed:
             self.device.write(changed[0], changed[1].tobytes(), self.stream)
-        self.executable.run(*self.shape, self.values, self.sizes, self.stream, self.call.like)
+        self.in_double.run(self.values, self.stream, self.call.like)
         found = [
             np.where(seed != 0, seed * _doubles(self.download(self.floats[key][0], seed.nbytes), F64), 0)
             for key, seed in self.seeds.items()

@@ -6,25 +6,22 @@ import os
 import re
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
-from retrograde.dispatch.arguments import Arguments
 from retrograde.dispatch.functions import Instantiation
-from retrograde.dispatch.variants import Loaded, Variants
+from retrograde.dispatch.variants import Variants
 from retrograde.frontend.architectures import alternatives, groups_of
-from retrograde.ir.numbers import Number
-from retrograde.plan.plan import Plan
-from retrograde.plan.request import Request
+from retrograde.plan.listing import listing
+from retrograde.plan.plan import AllocateStep, DeviceStep, FillStep, LaunchStep, Plan
+from retrograde.plan.request import Request, Variant
 from retrograde.runtime import cache
-from retrograde.runtime.device import INCLUDE, Triple
-from retrograde.runtime.executor import Executable, Host
+from retrograde.runtime.device import INCLUDE
 
 _INCLUDE = re.compile(r'#include "(retrograde\w*\.cuh)"\n')
 
 
-def kernels_text(program: Plan) -> str:
+def kernels_text(plan: Plan) -> str:
     """The kernels without their includes, and each helper once."""
-    paragraphs = [part for code in program.kernels for part in _INCLUDE.sub("", code.text).strip().split("\n\n")]
+    paragraphs = [part for code in plan.kernels for part in _INCLUDE.sub("", code.text).strip().split("\n\n")]
     return "\n\n".join(dict.fromkeys(paragraphs)) + "\n"
 
 
@@ -32,7 +29,8 @@ def general_source(function: Instantiation, request: Request) -> str:
     """The gradient for any launch, on any GPU that it may be built for."""
 
     def write(architecture: int) -> str:
-        return standalone_source(Variants(function.at(architecture)).general(request).program, function.signature.name)
+        variant = Variants(function.at(architecture), request).general(request)
+        return standalone_source(variant.program, function.signature.name)
 
     source = function.library.source
     if not source.architectures:
@@ -42,20 +40,16 @@ def general_source(function: Instantiation, request: Request) -> str:
     return alternatives(groups, write, source.architecture)
 
 
-def standalone_source(program: Plan, name: str) -> str:
+def standalone_source(plan: Plan, name: str) -> str:
     """Needs nothing but CUDA. A comment gives the host's part."""
     text = re.sub(
-        r"RG_EXTERN_SHARED\((\w+)\)", r"extern __shared__ __align__(16) unsigned char \1[]", kernels_text(program)
+        r"RG_EXTERN_SHARED\((\w+)\)", r"extern __shared__ __align__(16) unsigned char \1[]", kernels_text(plan)
     )
-    headers = dict.fromkeys(header for code in program.kernels for header in _INCLUDE.findall(code.text))
+    headers = dict.fromkeys(header for code in plan.kernels for header in _INCLUDE.findall(code.text))
     pasted = [_header(header) for header in headers if "rg::" in text]
-    steps = re.split(r"(?=def measure|def run)", program.host, maxsplit=1)[1].splitlines()
-    comment = [
-        f"// The gradient of {name}, for any launch. The host runs it so:",
-        *(f"//   {step}".rstrip() for step in steps),
-        "",
-    ]
-    return "\n".join([*comment, *pasted, text if program.kernels else "// It needs no kernel.\n"])
+    steps = [f"//   {line}" for line in listing(plan)]
+    comment = [f"// The gradient of {name}, for any launch. The host runs it so:", *steps, ""]
+    return "\n".join([*comment, *pasted, text if plan.kernels else "// It needs no kernel.\n"])
 
 
 def _header(name: str) -> str:
@@ -63,47 +57,20 @@ def _header(name: str) -> str:
         return file.read().replace("#pragma once\n", "")
 
 
-class _Rehearsal(Host):
-    """Notes each step, and runs only those that a count depends on. Those write nothing but scratch."""
-
-    def __init__(self, executable: Executable, call: Arguments) -> None:
-        super().__init__(executable, call.stream, call.like, call.values, call.sizes)
-        self.names = [code.name for code in executable.program.kernels]
-        self.log: list[str] = []
-        self.scratch_bytes = 0
-
-    def allocate(self, nbytes: int) -> int:
-        self.scratch_bytes += nbytes
-        self.log.append(f"take {nbytes:,} bytes of scratch")
-        return super().allocate(nbytes)
-
-    def launch(self, kernel: int, grid: Triple, block: Triple, shared: int, values: Sequence[Number]) -> None:
-        self.log.append(f"{self.names[kernel]}<<<{grid}, {block}{f', {shared}' * bool(shared)}>>>")
-        super().launch(kernel, grid, block, shared, values)
-
-    def clear(self, address: int, nbytes: int) -> None:
-        self.log.append(f"zero {nbytes:,} bytes")
-        super().clear(address, nbytes)
-
-    def copy(self, target: int, source: int, nbytes: int) -> None:
-        self.log.append(f"copy {nbytes:,} bytes")
-        super().copy(target, source, nbytes)
-
-    def read(self, address: int, dtype: str) -> Number:
-        count = super().read(address, dtype)
-        self.log.append(f"wait for the count of passes: {count}")
-        return count
+def explain(variant: Variant, steps: Sequence[DeviceStep | int]) -> str:
+    """`steps` are those of a rehearsal, with the counts that it read."""
+    plan, notes = variant.program, variant.notes or ("nothing named depends on anything named",)
+    scratch = sum(step.size for step in steps if isinstance(step, AllocateStep))
+    lines = ["Decisions", *(f"  {note}" for note in notes), "", "Steps", *(f"  {_said(plan, step)}" for step in steps)]
+    return "\n".join([*lines, f"  scratch in all: {scratch:,} bytes", "", kernels_text(plan)])
 
 
-def explain(loaded: Loaded, grid: Triple, block: Triple, shared_mem: int, call: Arguments) -> str:
-    program, host = loaded.variant.program, _Rehearsal(loaded.executable, call)
-    scope: dict[str, Any] = {}
-    exec(program.host, scope)
-    try:
-        scope["run"](host, grid, block, shared_mem, call.values, call.sizes)
-    finally:
-        for address, free in host.scratch:
-            free(address)
-    notes = loaded.variant.notes or ("nothing named depends on anything named",)
-    lines = ["Decisions", *(f"  {note}" for note in notes), "", "Steps", *(f"  {step}" for step in host.log)]
-    return "\n".join([*lines, f"  scratch in all: {host.scratch_bytes:,} bytes", "", kernels_text(program)])
+def _said(plan: Plan, step: DeviceStep | int) -> str:
+    match step:
+        case AllocateStep(_, size):
+            return f"take {size:,} bytes of scratch"
+        case FillStep(_, source, size):
+            return f"{'zero' if source is None else 'copy'} {size:,} bytes"
+        case LaunchStep(kernel, grid, block, shared):
+            return f"{plan.kernels[kernel].name}<<<{grid}, {block}{f', {sum(shared)}' if any(shared) else ''}>>>"
+    return f"wait for the count of iterations: {step}"

@@ -7,7 +7,8 @@ made an operator, or differentiated in reverse, which gives second derivatives.
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from retrograde.api.module import target_of
@@ -25,7 +26,7 @@ from retrograde.dispatch.launching import launch_shape
 from retrograde.dispatch.untyped import typed_by_arguments
 from retrograde.errors import ArgumentError, Error
 from retrograde.ir.types import CType, Parameter, PointerType, Scalar, StructType, leaves
-from retrograde.runtime.device import Allocation, get_device
+from retrograde.runtime.device import get_device
 
 if TYPE_CHECKING:
     from retrograde.ir.core import Entry
@@ -115,11 +116,10 @@ class Derivative:
         shared_mem, stream, args = split_launch_options(
             args, self._target, self._names, lambda given: self._function(given).named, "tangents"
         )
-        grid, block, shared_mem = launch_shape(grid, block, shared_mem)
-        function = self._function(args)
-        with _Bound(function, args, stream) as call:
-            if 0 not in grid:
-                function.launch(grid, block, shared_mem, call)
+        shape, function = launch_shape(grid, block, shared_mem), self._function(args)
+        with _bound(function, args, stream) as call:
+            if 0 not in shape[0]:
+                function.launch(shape, call)
 
     def execute(self, *args: Any) -> Any:
         """Call the function with its arguments and then their tangents, and give the tangent of its result."""
@@ -132,7 +132,7 @@ class Derivative:
         if len(args) != count + len(function.named):
             wanted = f"{count} arguments and {len(function.named)} tangents ({', '.join(function.named)})"
             raise ArgumentError(f"execute of {self._target.name} takes {wanted}, got {len(args)}")
-        with _Bound(function, args, None) as call:
+        with _bound(function, args, None) as call:
             return function.call(call)
 
     def __repr__(self) -> str:
@@ -154,38 +154,24 @@ def _completed(tangent: Any, primal: Any, ctype: CType) -> Any:
     return whole
 
 
-class _Bound:
+@contextmanager
+def _bound(function: TangentFunction, args: Sequence[Any], stream: int | None) -> Iterator[Arguments]:
     """A call's arguments and tangents, with zeroed scratch for the tangents that the caller does not see."""
-
-    def __init__(self, function: TangentFunction, args: Sequence[Any], stream: int | None) -> None:
-        parameters = function.primal.signature.parameters
-        given = {name: (value, type) for (name, type), value in zip(parameters, args, strict=False)}
-        tangents = [
-            _completed(t, *given[name]) for name, t in zip(function.named, args[len(parameters) :], strict=True)
-        ]
-        hidden = [given[name][0] for name in function.scratch]  # these stand in until scratch replaces them
-        self.call = call = function.bind([*args[: len(parameters)], *tangents, *hidden], stream)
-        labels = [leaf.path for leaf in function.primal.signature.leaves()]
-        pairs = list(enumerate(function.primal_of, len(labels)))
-        differentiated = {slot.position for slot in function.slots if slot.is_array}
+    parameters, usage = function.primal.signature.parameters, function.primal.usage
+    given = {name: (value, type) for (name, type), value in zip(parameters, args, strict=False)}
+    tangents = [_completed(t, *given[name]) for name, t in zip(function.named, args[len(parameters) :], strict=True)]
+    hidden = [given[name][0] for name in function.scratch]  # these stand in until scratch replaces them
+    call = function.bind([*args[: len(parameters)], *tangents, *hidden], stream)
+    labels = function.labels[: function.primal.variables.start]
+    pairs = list(enumerate(function.primal_of, len(labels)))
+    differentiated = {slot.position for slot in function.slots if slot.is_array}
+    for at, own in pairs:
+        if own in differentiated and call.sizes[at] < call.sizes[own]:
+            array = call.arrays[at]
+            raise mismatch(f"the tangent of '{labels[own]}'", "an array as long as its own", array and array.object)
+    check_overlaps(call, labels, usage, {at: own for at, own in pairs if own in differentiated}, "tangent")
+    with ExitStack() as stack:
         for at, own in pairs:
-            if own in differentiated and call.sizes[at] < call.sizes[own]:
-                array = call.arrays[at]
-                raise mismatch(f"the tangent of '{labels[own]}'", "an array as long as its own", array and array.object)
-        usage = function.primal.usage
-        check_overlaps(call, labels, usage, {at: own for at, own in pairs if own in differentiated}, "tangent")
-        self.hidden = [(at, own) for at, own in pairs if own not in differentiated and own in usage.written]
-        self.scratch: list[Allocation] = []
-
-    def __enter__(self) -> Arguments:
-        call, device = self.call, get_device(self.call.device)
-        for at, own in self.hidden:
-            if call.sizes[own]:
-                self.scratch.append((call.like or device).allocate(call.sizes[own], call.stream))
-                call.values[at], call.sizes[at] = self.scratch[-1][0], call.sizes[own]
-                device.clear(self.scratch[-1][0], call.sizes[own], call.stream)
-        return call
-
-    def __exit__(self, *error: object) -> None:
-        for address, free in self.scratch:
-            free(address)
+            if own not in differentiated and own in usage.written and (size := call.sizes[own]):
+                get_device(call.device).clear(stack.enter_context(call.scratch(at, size)), size, call.stream)
+        yield call

@@ -55,7 +55,7 @@ class Gradient:
         self._limit = -1 if scratch_limit is None else min(operator.index(scratch_limit), 1 << 62)
         self._instances: dict[Instantiation, Instance] = {}
         self._in_place: dict[tuple[Instance, Groups], InPlace] = {}
-        self._warm = WarmCalls()
+        self._warm_executions, self._warm_pullbacks = WarmCalls(), WarmCalls()
         self._programs: dict[Instantiation, HostProgram] = {}
         fixed = target.fixed
         self._program = self._host_program(fixed) if fixed and fixed.signature.is_program else None
@@ -121,23 +121,30 @@ class Gradient:
             shared_mem, stream, args = split_launch_options(
                 args, self._target, self._names, lambda given: self._resolve(given[:count]).parameters, "adjoints"
             )
-        if self._warm.repeat((grid, block, shared_mem), args, stream):
+        items = (*args, grid, block, shared_mem)
+        if self._warm_executions.repeat(items, stream) is not None:
             return
         shape, instance = launch_shape(grid, block, shared_mem), self._resolve(args[:count])
         call = instance.function.bind(args[:count], stream)
-        executable = self._serving(instance, call).execute(*shape, call, args[count:])
-        if executable and instance.is_flat:
-            self._warm.remember((grid, block, shared_mem), shape, args, call, executable)
+        self._serving(instance, call).execute(shape, call, args[count:])
+        if instance.function.is_flat:
+            self._warm_executions.remember(items, call, {})
 
     def pullback(
         self, grid: Any, block: Any, /, *args: Any, seeds: Mapping[str, Any], shared_mem: int = 0, stream: Any = None
     ) -> dict[str, Any]:
         """Fresh gradients of the named inputs, from `seeds`, the gradients of the named outputs. Changes nothing."""
         self._require(True, "pullback")
-        grid, block, shared_mem = launch_shape(grid, block, shared_mem)
-        instance = self._resolve(args)
-        call = instance.function.bind(args, stream_handle(stream))
-        return self._serving(instance, call).pullback(grid, block, shared_mem, call, seeds)
+        stream = stream_handle(stream)
+        items = (*args, *seeds.values(), grid, block, shared_mem, *seeds) if type(seeds) is dict else ()
+        gradients = self._warm_pullbacks.repeat(items, stream)
+        if gradients is None:
+            shape, instance = launch_shape(grid, block, shared_mem), self._resolve(args)
+            call = instance.function.bind(args, stream)
+            gradients = self._serving(instance, call).pullback(shape, call, seeds)
+            if items and instance.function.is_flat:
+                self._warm_pullbacks.remember(items, call, gradients)
+        return gradients
 
     def execute(self, *args: Any, device: Any = None) -> Any:
         """Call the function, give its result, and add that result's gradient to the adjoints after the arguments.
@@ -163,7 +170,7 @@ class Gradient:
 
     @property
     def cost(self) -> Cost:
-        """What the last `execute` of a host function kept for the way back, and how many steps it repeated."""
+        """What the last `execute` of a host function kept for the backward pass, and how many steps it repeated."""
         return self._program.cost if self._program else Cost(0, 0)
 
     @property
@@ -184,10 +191,11 @@ class Gradient:
     def explain(self, grid: Any, block: Any, /, *args: Any, shared_mem: int = 0) -> str:
         """What `pullback` does for this launch: what is saved, recomputed or atomic and why, its steps, its code."""
         self._require(True, "explain")
-        grid, block, shared_mem = launch_shape(grid, block, shared_mem)
-        instance = self._resolve(args)
+        shape, instance = launch_shape(grid, block, shared_mem), self._resolve(args)
         call = instance.function.bind(args)
-        return self._serving(instance, call).explain(grid, block, shared_mem, call)
+        if 0 in shape[0]:
+            return "The grid is empty, so nothing runs."
+        return explain.explain(*self._serving(instance, call).rehearse(shape, call))
 
     def _repr_html_(self) -> str | None:
         """In a notebook, the highlighted source."""

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from retrograde.dispatch.arguments import mismatch
+from retrograde.dispatch.fast_path import WarmCalls
 from retrograde.dispatch.functions import Callee, Instantiation, Library
 from retrograde.dispatch.launching import launch_shape, stream_handle
 from retrograde.dispatch.objects import encode
@@ -163,19 +164,27 @@ def target_of(routine: object, caller: str) -> Callee:
 class Kernel(Routine):
     """A `__global__` function."""
 
+    def __init__(self, target: Callee) -> None:
+        super().__init__(target)
+        self._warm = WarmCalls()
+
     def launch(
         self, grid: Any, block: Any, /, *args: Any, shared_mem: int = 0, stream: Any = None, check: bool = False
     ) -> None:
         """Run the kernel where its arrays are. `check` reports races and bad accesses, on the CPU."""
-        grid, block, shared_mem = launch_shape(grid, block, shared_mem)
-        function = self._target.resolve(args)
-        call = function.bind(args, stream_handle(stream))
+        items, stream = (*args, grid, block, shared_mem), stream_handle(stream)
+        if not check and self._warm.repeat(items, stream) is not None:
+            return
+        shape, function = launch_shape(grid, block, shared_mem), self._target.resolve(args)
+        call = function.bind(args, stream)
         if check and call.device != CPU:
             raise ArgumentError(
                 f"check=True runs on the CPU, but the arrays are on {device_name(call.device)}: pass host arrays"
             )
-        if 0 not in grid:
-            function.launch(grid, block, shared_mem, call, bool(check))
+        if 0 not in shape[0]:
+            function.launch(shape, call, bool(check))
+        if function.is_flat and not check:
+            self._warm.remember(items, call, {})
 
     def __call__(self, *args: Any, **options: Any) -> None:
         name = self._target.name

@@ -257,6 +257,22 @@ class Companion:
 _FLOATS = {scalar for scalar in Scalar if scalar.is_float}
 
 
+def bind_adjoints(call: Arguments, companions: Sequence[Companion], given: Mapping[str, Any]) -> dict[int, int]:
+    """Adds the adjoints that a caller gave, by parameter. Gives the place of each by its argument's position."""
+    start, positions = len(call.values), list[int]()
+    for companion in companions:
+        slot = companion.slot
+        adjoint = given[slot.parameter]
+        if slot.keys and (adjoint := pick(slot, adjoint, companion.role, optional=False)) is None:
+            continue
+        if not companion.pointer or call.values[slot.position]:
+            companion.bind(call, adjoint)
+            positions += slot.positions
+    places = range(start, len(call.values))
+    call.note_writes(places)
+    return dict(zip(positions, places, strict=True))
+
+
 def _same_layout(a: Array, b: Array) -> bool:
     return a.shape == b.shape and all(n == 1 or x == y for n, x, y in zip(a.shape, a.strides, b.strides, strict=True))
 

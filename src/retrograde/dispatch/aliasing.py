@@ -14,10 +14,9 @@ from retrograde.dispatch.instances import Instance
 from retrograde.errors import ArgumentError
 from retrograde.ir.types import PointerType, sole_scalar
 from retrograde.plan.guards import Guards
-from retrograde.plan.request import Request
+from retrograde.plan.plan import DeviceStep, LaunchShape
+from retrograde.plan.request import Request, Variant
 from retrograde.runtime.arrays.views import view
-from retrograde.runtime.device import Triple
-from retrograde.runtime.executor import Executable
 from retrograde.runtime.memo import Memo
 
 if TYPE_CHECKING:
@@ -28,13 +27,13 @@ Groups = tuple[tuple[int, ...], ...]  # the positions of the arguments that are 
 
 def find_groups(instance: Instance, call: Arguments) -> Groups:
     """Any other overlap with a written array is left to be refused."""
-    values, sizes = call.values, call.sizes
-    if len({values[at] for at in instance.pointers}) == len(instance.pointers):
+    function, values, sizes = instance.function, call.values, call.sizes
+    if len({values[at] for at in function.pointers}) == len(function.pointers):
         return ()
-    types = dict(instance.function.signature.parameters)
+    types = dict(function.signature.parameters)
     alike: dict[object, list[int]] = {}
-    for at in instance.pointers:
-        pointer = types.get(instance.labels[at])
+    for at in function.pointers:
+        pointer = types.get(function.labels[at])
         if sizes[at] and isinstance(pointer, PointerType) and (scalar := sole_scalar(pointer.pointee)):
             alike.setdefault((values[at], sizes[at], scalar), []).append(at)
     return tuple(
@@ -59,26 +58,23 @@ class InPlace:
     """Stands for `original` in the calls that have these groups."""
 
     def __init__(self, original: Instance, groups: Groups) -> None:
-        self.original, self.groups, labels = original, groups, original.labels
-        self.kept = {labels[at]: labels[group[0]] for group in groups for at in group[1:]}
+        self.original, self.groups, self.labels = original, groups, original.function.labels
+        self.kept = {self.labels[at]: self.labels[group[0]] for group in groups for at in group[1:]}
         names = frozenset(original.parameters) - self.kept.keys()
-        self.joined = Instance(_Joined(original.function, groups), names, original.options, original.limit)
+        options, limit = original.variants.options, original.variants.limit
+        self.joined = Instance(_Joined(original.function, groups), names, options, limit)
         self.safe: Memo[bool] = Memo(256)
 
-    def execute(
-        self, grid: Triple, block: Triple, shared: int, call: Arguments, adjoints: Sequence[Any]
-    ) -> Executable | None:
-        self.require_no_race(grid, block, shared, call)
-        return self.joined.execute(grid, block, shared, self.without_repeats(call), self.join_adjoints(adjoints))
+    def execute(self, shape: LaunchShape, call: Arguments, adjoints: Sequence[Any]) -> None:
+        self.require_no_race(shape, call)
+        self.joined.execute(shape, self.without_repeats(call), self.join_adjoints(adjoints))
 
     def call(self, call: Arguments, adjoints: Sequence[Any]) -> Any:
         return self.joined.call(self.without_repeats(call), self.join_adjoints(adjoints))
 
-    def pullback(
-        self, grid: Triple, block: Triple, shared: int, call: Arguments, seeds: Mapping[str, Any]
-    ) -> dict[str, Any]:
+    def pullback(self, shape: LaunchShape, call: Arguments, seeds: Mapping[str, Any]) -> dict[str, Any]:
         original = self.original
-        self.require_no_race(grid, block, shared, call)
+        self.require_no_race(shape, call)
         seeded = original.bind_seeds(call, seeds)
         returned = original.usage.loaded.intersection(original.named)
         for group in self.groups:
@@ -86,16 +82,16 @@ class InPlace:
                 if len(several := [at for at in group if at in positions]) > 1:
                     raise self.refusal(several, f"one array cannot have a {what} for each: use execute_kernel")
         given = {self.kept.get(name, name): seed for name, seed in seeds.items() if seed is not None}
-        gradients = self.joined.pullback(grid, block, shared, self.without_repeats(call), given)
-        unread = {original.labels[group[0]] for group in self.groups if group[0] not in returned}
+        gradients = self.joined.pullback(shape, self.without_repeats(call), given)
+        unread = {self.labels[group[0]] for group in self.groups if group[0] not in returned}
         return {name: gradient for name, gradient in gradients.items() if name not in unread}
 
-    def explain(self, grid: Triple, block: Triple, shared: int, call: Arguments) -> str:
-        self.require_no_race(grid, block, shared, call)
-        return self.joined.explain(grid, block, shared, self.without_repeats(call))
+    def rehearse(self, shape: LaunchShape, call: Arguments) -> tuple[Variant, list[DeviceStep | int]]:
+        self.require_no_race(shape, call)
+        return self.joined.rehearse(shape, self.without_repeats(call))
 
     def refusal(self, positions: Sequence[int], cause: str) -> ArgumentError:
-        first, second = (self.original.labels[at] for at in sorted(positions[:2]))
+        first, second = (self.labels[at] for at in sorted(positions[:2]))
         return ArgumentError(f"'{first}' overlaps '{second}' exactly, and {cause}")
 
     def without_repeats(self, call: Arguments) -> Arguments:
@@ -109,19 +105,20 @@ class InPlace:
         for name in given.keys() & self.kept.keys():
             own, kept = view(given[name]), view(given[self.kept[name]])
             if not own or not kept or any(getattr(own, a) != getattr(kept, a) for a in ("address", "nbytes", "dtype")):
-                positions = [self.original.labels.index(each) for each in (name, self.kept[name])]
+                positions = [self.labels.index(each) for each in (name, self.kept[name])]
                 raise self.refusal(positions, "one array has one adjoint: pass the same for both")
         return [given[name] for name in self.joined.parameters]
 
-    def require_no_race(self, grid: Triple, block: Triple, shared: int, call: Arguments) -> None:
+    def require_no_race(self, shape: LaunchShape, call: Arguments) -> None:
         """A stencil in place has no one result, and so no gradient."""
-        key = (grid, block, *(call.values[at] for at in self.original.integers), *call.sizes)
+        (grid, block, shared), function = shape, self.original.function
+        key = (grid, block, *(call.values[at] for at in function.integers), *call.sizes)
         if 0 in grid or key in self.safe:
             return
         inputs = [*grid, *block, shared, *call.values]
         request = Request(
             tuple(sorted(self.joined.usage.written)),
-            null=tuple(at for at in self.original.pointers if not call.values[at]),
+            null=tuple(at for at in function.pointers if not call.values[at]),
             block=block,
         )
         for group in self.groups:

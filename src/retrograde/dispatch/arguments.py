@@ -1,9 +1,10 @@
-"""Binds Python arguments to a signature, as the flat numbers and addresses that a program takes."""
+"""Binds Python arguments to a signature, as the flat numbers and addresses that a plan takes."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from ctypes import c_float
 from typing import Any
 
@@ -26,16 +27,18 @@ from retrograde.ir.types import (
     sole_scalar,
 )
 from retrograde.runtime.arrays.views import Array, dtype_name, view
-from retrograde.runtime.device import CPU, device_name
+from retrograde.runtime.device import CPU, device_name, get_device
+from retrograde.runtime.executor import Replayable
 from retrograde.suggestions import suggestion
 
 _COMPLEX = {2: "complex32", 4: "complex64", 8: "complex128"}  # by the size of a part
 
 
 class Arguments:
-    """The arguments of one call, flattened. `values`, `sizes` and `arrays` have an item for each leaf."""
+    """The arguments of one call, flattened. `values`, `sizes` and `arrays` have an item for each leaf.
 
-    __slots__ = ("_first", "_read_only", "_stream", "arrays", "device", "like", "sizes", "values", "written")
+    Then come the addresses of the function's variables and of its result, and then any adjoints and seeds.
+    """
 
     def __init__(self, stream: int | None = None) -> None:
         self.values: list[Number] = []
@@ -44,6 +47,8 @@ class Arguments:
         self.written: Collection[int] = ()  # the positions last given to `note_writes`
         self.device = CPU
         self.like: Array | None = None  # the first array with a device. Results and scratch come from its library
+        self.replayed: Replayable | None = None  # what was last run on these values
+        self.settings: Sequence[object] = ()  # they own the variables' memory
         self._stream, self._first = stream, ""
         self._read_only: tuple[tuple[int, str], ...] = ()
 
@@ -58,6 +63,20 @@ class Arguments:
         self.values.append(value)
         self.sizes.append(size)
         self.arrays.append(array)
+
+    def run(self, replayable: Replayable) -> None:
+        self.replayed = replayable
+        replayable.run(self.values, self.stream, self.like)
+
+    @contextmanager
+    def scratch(self, place: int, size: int) -> Iterator[int]:
+        """Puts the address of new memory at this place among the values, and gives it."""
+        address, free = (self.like or get_device(self.device)).allocate(size, self.stream)
+        try:
+            self.values[place], self.sizes[place] = address, size
+            yield address
+        finally:
+            free(address)
 
     def add_array(self, label: str, array: Array, size: int) -> None:
         if self.like is None:
@@ -146,6 +165,7 @@ class Binding:
     def __init__(self, signature: Signature) -> None:
         self.signature = signature
         self._binders = [binder(parameter.name, parameter.type) for parameter in signature.parameters]
+        self._hidden = range(len(signature.variables) + (signature.result is not None))
 
     def bind(self, arguments: Sequence[object], stream: int | None = None, call: Arguments | None = None) -> Arguments:
         if len(arguments) != len(self._binders):
@@ -156,6 +176,8 @@ class Binding:
         call = call or Arguments(stream)
         for bind, argument in zip(self._binders, arguments):  # noqa: B905
             bind(call, argument)
+        for _ in self._hidden:  # their addresses depend on the device, which an adjoint may be the first to show
+            call.add(0)
         return call
 
 
@@ -326,10 +348,12 @@ def _struct_binder(label: str, struct: StructType, fields: Sequence[Binder]) -> 
                 bind_field(call, value[name])
             return
         if struct.kind == "complex" and not isinstance(value, tuple | list):
-            number, _ = call.read_number(label, needs, value)
+            number, array = call.read_number(label, needs, value)
             if not isinstance(number, int | float | complex):
                 raise mismatch(label, needs, value)
-            value = number.real, number.imag
-        bind_in_order(call, value)
+            bind_in_order(call, (number.real, number.imag))
+            call.arrays[-2] = None if isinstance(number, complex) else array  # a real scalar's array is its real part's
+        else:
+            bind_in_order(call, value)
 
     return bind

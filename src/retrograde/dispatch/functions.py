@@ -1,4 +1,4 @@
-"""A module's functions as the front doors use them: from a name and a call's arguments to compiled programs."""
+"""A module's functions as the front doors use them: from a name and a call's arguments to compiled plans."""
 
 from __future__ import annotations
 
@@ -8,18 +8,19 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from retrograde.dispatch.arguments import Arguments, Binding
+from retrograde.dispatch.launching import ONE_THREAD
 from retrograde.dispatch.objects import decode
 from retrograde.dispatch.source import Source
 from retrograde.dispatch.variables import Setting
 from retrograde.errors import Error
 from retrograde.frontend.deduction import ArgumentKind, Open
-from retrograde.ir.types import BOOL, F64, I32, I64, Signature, size_of
-from retrograde.plan.plan import Plan
+from retrograde.ir.types import BOOL, F64, I32, I64, PointerType, Scalar, Signature, size_of
+from retrograde.plan.plan import LaunchShape, Plan
 from retrograde.plan.request import Usage
 from retrograde.runtime import cache
 from retrograde.runtime.arrays.views import SCALARS, dtype_name, view
 from retrograde.runtime.cuda import driver
-from retrograde.runtime.device import CPU, Triple
+from retrograde.runtime.device import CPU, get_device
 from retrograde.runtime.executor import Executable
 from retrograde.runtime.memo import unlocked_cached_property
 
@@ -39,8 +40,14 @@ class Instantiation:
         self._executables: dict[tuple[int, bool], Executable] = {}
         self.fast_math = library.fast_math
         self.digest = cache.digest(library.source.digest, name, self.fast_math, *derived)
-        self.signature = cache.cached(("signature", self.digest), self._find_signature)
-        self.bind = Binding(self.signature).bind
+        self.signature = signature = cache.cached(("signature", self.digest), self._find_signature)
+        self.bind, flat = Binding(signature).bind, signature.leaves()
+        self.labels = [*(leaf.path for leaf in flat), *(variable.name for variable in signature.variables)]
+        self.variables = range(len(flat), len(self.labels))  # their positions among the flattened arguments
+        self.pointers = [at for at, leaf in enumerate(flat) if isinstance(leaf.type, PointerType)]
+        self.integers = [at for at, leaf in enumerate(flat) if isinstance(leaf.type, Scalar) and not leaf.type.is_float]
+        simple = all(isinstance(parameter.type, Scalar | PointerType) for parameter in signature.parameters)
+        self.is_flat = simple and not signature.variables  # its values are its arguments, one for one
 
     def _find_signature(self) -> Signature:
         entry = self.lower()
@@ -99,43 +106,36 @@ class Instantiation:
             settings.get(v.name) or settings.setdefault(v.name, Setting(v.initial)) for v in self.signature.variables
         ]
 
-    def add_variables(self, call: Arguments, settings: list[Setting] | None = None) -> list[Setting]:
-        """Add the hidden arguments, once the call's device is known. Keep the result until the work is launched."""
-        if not self.signature.variables:
-            return []
-        settings = settings or self.settings()
-        for setting in settings:
-            call.add(setting.address(call.device, call.stream), len(setting.data))
-        return settings
+    def place_variables(self, call: Arguments) -> None:
+        """Gives the call their addresses, once its device is known."""
+        if self.variables:
+            call.settings = settings = self.settings()
+            for at, setting in zip(self.variables, settings, strict=True):
+                call.values[at], call.sizes[at] = setting.address(call.device, call.stream), len(setting.data)
 
     def forward(self, device: int, checked: bool = False) -> Executable:
         """The function itself: a kernel's launch, or another function's call on one thread."""
         executable = self._executables.get((device, checked))
         if executable is None:
-            program = self.on(device).cached(("forward", checked), lambda entry: self._compile(entry, checked))
-            executable = self._executables[device, checked] = Executable(program, device)
+            plan = self.on(device).cached(("forward", checked), lambda entry: self._compile(entry, checked))
+            executable = self._executables[device, checked] = Executable(plan, device)
         return executable
 
-    def launch(self, grid: Triple, block: Triple, shared_mem: int, call: Arguments, checked: bool = False) -> None:
+    def launch(self, shape: LaunchShape, call: Arguments, checked: bool = False) -> None:
         executable = self.forward(call.device, checked)
-        call.note_writes(executable.program.written)
-        _settings = self.add_variables(call)
-        executable.run(grid, block, shared_mem, call.values, call.sizes, call.stream, call.like)
+        call.note_writes(executable.written)
+        self.place_variables(call)
+        call.run(executable.specialised(shape, call.values, call.sizes))
 
     def call(self, call: Arguments) -> Any:
         """Run a function that is not a kernel, and give its result."""
-        executable, result, stream = self.forward(call.device), self.signature.result, call.stream
-        call.note_writes(executable.program.written)
-        _settings = self.add_variables(call)
-        size = 0 if result is None else size_of(result)
-        address, free = (call.like or executable.device).allocate(size or 1, stream)
-        try:
-            if result is not None:
-                call.add(address, size)
-            executable.run((1, 1, 1), (1, 1, 1), 0, call.values, call.sizes, stream, call.like)
-            return None if result is None else decode(result, executable.device.read(address, size, stream))
-        finally:
-            free(address)
+        result = self.signature.result
+        if result is None:
+            self.launch(ONE_THREAD, call)
+            return None
+        with call.scratch(len(self.labels), size_of(result) or 1) as address:
+            self.launch(ONE_THREAD, call)
+            return decode(result, get_device(call.device).read(address, size_of(result), call.stream))
 
     def _compile(self, entry: Entry, checked: bool) -> Plan:
         from retrograde.compiler.pipeline import compile_call, compile_launch

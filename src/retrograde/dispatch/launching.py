@@ -6,9 +6,10 @@ import operator
 from typing import Any
 
 from retrograde.errors import ArgumentError
-from retrograde.runtime.device import Triple
+from retrograde.plan.plan import LaunchShape, Triple
 
 MOST_THREADS = 1024
+ONE_THREAD: LaunchShape = (1, 1, 1), (1, 1, 1), 0
 _GRID_LIMITS, _BLOCK_LIMITS = (2**31 - 1, 65535, 65535), (1024, 1024, 64)
 
 
@@ -27,7 +28,7 @@ def _triple(what: str, given: Any, lowest: int, limits: Triple) -> Triple:
     return x, y, z
 
 
-def launch_shape(grid: Any, block: Any, shared_mem: Any = 0) -> tuple[Triple, Triple, int]:
+def launch_shape(grid: Any, block: Any, shared_mem: Any = 0) -> LaunchShape:
     """`grid` and `block` as triples, and the bytes of shared memory. The grid is empty if it has a 0."""
     grid = (grid, 1, 1) if type(grid) is int and 0 <= grid < 0x80000000 else _triple("grid", grid, 0, _GRID_LIMITS)
     if type(block) is int and 0 < block <= MOST_THREADS:

@@ -24,6 +24,15 @@ def decode(ctype: CType, data: bytes, offset: int = 0) -> object:
     return {field.name: decode(field.type, data, offset + field.offset) for field in ctype.fields}
 
 
+def ones(ctype: CType) -> bytes:
+    """An object whose floats are 1, and all else 0."""
+    data = bytearray(size_of(ctype) or 1)
+    for _, offset, scalar in leaves(ctype):
+        if isinstance(scalar, Scalar) and scalar.is_float:
+            data[offset : offset + scalar.size] = to_bytes(1.0, scalar)
+    return bytes(data)
+
+
 def encode(name: str, ctype: CType, value: object) -> bytes:
     """The bytes of an object that is given as an argument would be, or as an array, which may be shorter."""
     if POINTER in scalars_in(ctype):

@@ -7,10 +7,27 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from retrograde.dispatch.functions import Instantiation
+from retrograde.errors import ArgumentError, SourceError
 from retrograde.ir.numbers import Number
+from retrograde.plan.plan import LaunchShape
 from retrograde.plan.request import Request, Variant
+from retrograde.plan.specialise import Places
 from retrograde.runtime import cache
-from retrograde.runtime.executor import Executable
+from retrograde.runtime.device import get_device
+from retrograde.runtime.executor import Executable, Replayable, picker
+from retrograde.runtime.memo import Memo
+
+_MOST_REMEMBERED = 4096  # launches whose variant is looked up rather than worked out
+
+
+class Convention(NamedTuple):
+    """What a gradient's call has beside its arguments, and what is known of its addresses, as in `Request`."""
+
+    adjoints: Places  # of each named argument
+    seeds: Places | None = None  # given in `pullback`'s convention, and not in `execute_kernel`'s
+    null: tuple[int, ...] = ()
+    contended: tuple[int, ...] = ()
+    aligned: bool = True
 
 
 class Loaded(NamedTuple):
@@ -21,9 +38,51 @@ class Loaded(NamedTuple):
 class Variants:
     """A request has a short list of variants, in memory and on disk. A launch takes the first that holds for it."""
 
-    def __init__(self, function: Instantiation) -> None:
-        self.function = function
+    def __init__(self, function: Instantiation, options: Request, limit: int = -1) -> None:
+        self.function, self.options, self.limit = function, options, limit
         self.loaded: dict[tuple[Request, int], list[Loaded]] = {}
+        self._integers = picker(function.integers)
+        self._chosen = Memo[Loaded | SourceError](_MOST_REMEMBERED)
+
+    def specialised(
+        self, convention: Convention, device: int, shape: LaunchShape, values: Sequence[Number], sizes: Sequence[int]
+    ) -> Replayable:
+        executable = self.choose(convention, device, shape, values, sizes).executable
+        return executable.specialised(shape, values, sizes, convention.adjoints, convention.seeds or (), self.limit)
+
+    def choose(
+        self, convention: Convention, device: int, shape: LaunchShape, values: Sequence[Number], sizes: Sequence[int]
+    ) -> Loaded:
+        key = (convention, device, shape, *sizes, *self._integers(values))
+        chosen = self._chosen.get(key)
+        if chosen is None:
+            inputs = [*shape[0], *shape[1], shape[2], *values]
+            try:
+                chosen = self.find(self._request(convention, device, shape), device, inputs, sizes)
+            except SourceError as refusal:  # a host function's run goes on, and may meet it at every step
+                chosen = refusal
+            self._chosen.keep(key, chosen)
+        if isinstance(chosen, SourceError):
+            raise chosen.with_traceback(None)
+        return chosen
+
+    def _request(self, convention: Convention, device: int, shape: LaunchShape) -> Request:
+        (grid, block, shared), most_shared, usage = shape, get_device(device).most_shared, self.function.usage
+        if shared > most_shared:
+            raise ArgumentError(f"shared_mem is {shared:,} bytes, but only {most_shared:,} fit in a block")
+        named, seeds = tuple(dict(convention.adjoints)), convention.seeds
+        unseeded = [] if seeds is None else sorted(usage.written.intersection(named) - dict(seeds).keys())
+        return self.options._replace(
+            named=named,
+            fresh=seeds is not None,
+            unseeded=tuple(unseeded),
+            null=convention.null,
+            contended=convention.contended,
+            aligned=convention.aligned,
+            grid=(int(grid == (1, 1, 1) and usage.signals), int(grid[1] == 1), int(grid[2] == 1)),
+            block=block,
+            shared_limit=most_shared,
+        )
 
     def find(self, request: Request, device: int, inputs: Sequence[Number], sizes: Sequence[int]) -> Loaded:
         def holds(variant: Variant) -> bool:
@@ -38,7 +97,7 @@ class Variants:
             key = cache.digest(function.digest, "gradient", _stable(request), number)
             variant = cache.fetch(key)
             if variant is None:
-                variant = Variants(function).compile(request, inputs, sizes)
+                variant = Variants(function, self.options).compile(request, inputs, sizes)
                 cache.store(key, variant)
                 break
             if holds(variant):

@@ -12,8 +12,8 @@ import numpy
 from retrograde.elementwise import dtypes
 from retrograde.elementwise.layout import ALIGNMENT, Layout, Shape, broadcast
 from retrograde.errors import ArgumentError
-from retrograde.frameworks.script import BorrowedArray
 from retrograde.frameworks.tracing import is_traced
+from retrograde.runtime.arrays.borrowed import BorrowedArray
 from retrograde.runtime.arrays.views import Array, NumpyArray, dtype_name, view
 from retrograde.runtime.device import CPU, device_name
 

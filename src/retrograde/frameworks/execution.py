@@ -14,8 +14,8 @@ from retrograde.dispatch.untyped import typed_by_arguments
 from retrograde.dispatch.variables import lay_out
 from retrograde.errors import ArgumentError
 from retrograde.frameworks.interface import Flat, Interface
-from retrograde.frameworks.script import BorrowedArray
 from retrograde.ir.types import CType, PointerType, Scalar, StructType, leaves, size_of, sole_scalar
+from retrograde.runtime.arrays.borrowed import BorrowedArray
 from retrograde.runtime.arrays.views import Array, Shape
 from retrograde.runtime.device import CPU
 from retrograde.runtime.memo import Memo
@@ -87,7 +87,7 @@ class Form:
     """What calls with one layout and one set of dtypes share. It needs no sizes, which may be symbolic.
 
     A forward call has a result for each output that is not null. If the kernel has variables there is one more, a
-    copy of their bytes, which the way back takes as its last seed, and a tangent's call as its last array.
+    copy of their bytes, which the backward pass takes as its last seed, and a tangent's call as its last array.
     """
 
     def __init__(self, execution: Execution, flat: Flat, dtypes: Sequence[str]) -> None:
@@ -98,12 +98,22 @@ class Form:
         shapes = [[1 if extent else 0 for extent in array.shape] for array in flat.arrays]
         arrays = [BorrowedArray(shape, dtype, CPU) for shape, dtype in zip(shapes, dtypes, strict=True)]
         blank = Flat(flat.layout, arrays, [1] * len(flat.integers), [1.0] * len(flat.floats))
-        self.function = execution.target.resolve(self.arguments(blank, arrays, lambda *_: None)[0])
+        self.function = execution.target.resolve(self.arguments(blank, arrays, lambda *_: None))
         signature, found = self.function.signature, execution.outputs_of(self.function)
         outputs = dict(zip(map(names.index, interface.output_names), found, strict=True))
-        arguments = self.arguments(blank, arrays, lambda at, shape: BorrowedArray(shape, found[outputs[at]], CPU))[0]
+
+        def output(at: int, shape: Shape) -> Array:
+            return BorrowedArray(shape, found[outputs[at]], CPU)
+
+        arguments = self.arguments(blank, arrays, output)
         self.function = typed_by_arguments(self.function, arguments)
+        self.function.bind(arguments)  # refuses a float that is in the wrong place
+
+        # A float binds as an array of one element does, and that shows its position among the flattened arguments.
+        floats = [BorrowedArray((), "float64", CPU) for _ in flat.floats]
+        arguments = self.arguments(Flat(flat.layout, arrays, blank.integers, floats), arrays, output)
         bound, self._leaves = self.function.bind(arguments).arrays, signature.leaves()
+        self.floats = [bound.index(one) for one in floats]
 
         # For each array: its position among the flattened arguments, unless it is an integer or complex scalar.
         self.places = [bound.index(array) if array in bound else None for array in arrays]
@@ -121,14 +131,13 @@ class Form:
         offsets, self._variable_bytes = lay_out(signature.variables)
         self.variables = [(at, size_of(one.type)) for at, one in zip(offsets, signature.variables, strict=True)]
 
-    def arguments(
-        self, flat: Flat, arrays: Sequence[Array], output: Callable[[int, Shape], Array | None]
-    ) -> tuple[list[Any], list[Any]]:
-        """The kernel's arguments, and its launch as it was given. `output` makes one from its index and shape."""
-        arguments, shapes, launch = flat.rebuild(arrays)
+    def arguments(self, flat: Flat, arrays: Sequence[Array], output: Callable[[int, Shape], Array | None]) -> list[Any]:
+        """The kernel's. `output` makes one from its index and shape."""
+        inputs, shapes, _ = flat.rebuild(arrays)
+        arguments = list(inputs)
         for at, shape in zip(self._fresh, shapes, strict=True):
             arguments.insert(at, None if shape is None else output(at, shape))
-        return arguments, launch
+        return arguments
 
     def shapes(self, flat: Flat) -> list[Any]:
         """Of each result."""

@@ -21,8 +21,8 @@ except ImportError:
 from retrograde.api.module import target_of
 from retrograde.frameworks.execution import Execution, Form, is_inexact
 from retrograde.frameworks.interface import Callback, Flat, Interface, Outputs
-from retrograde.frameworks.script import BorrowedArray
-from retrograde.frameworks.steps import Steps
+from retrograde.frameworks.passes import Passes, Wanted
+from retrograde.runtime.arrays.borrowed import BorrowedArray
 from retrograde.runtime.arrays.foreign import dlpack_place
 from retrograde.runtime.arrays.views import dtype_name
 from retrograde.runtime.device import CPU
@@ -58,11 +58,9 @@ def function(
         arrays = [jax.numpy.asarray(array) for array in flat.arrays]
         if dtype is not None:
             arrays = [a.astype(dtype) if a.ndim and "float" in dtype_name(a.dtype) else a for a in arrays]
-        dtypes = [dtype_name(array.dtype) for array in arrays]
-        form = execution.form(flat, dtypes)
-        kinds = [(array.shape, dtype, CPU) for array, dtype in zip(arrays, dtypes, strict=True)]
-        Steps(form, flat, kinds, (), CPU)  # a bad argument is refused now, not from inside XLA
+        form = execution.form(flat, [dtype_name(array.dtype) for array in arrays])
         step = _Step(form, flat.layout, tuple(flat.integers), tuple(map(float.hex, flat.floats)))
+        step.passes(arrays)  # a bad argument is refused now, not from inside XLA
         results = _differentiable(step, *_vary_alike(arrays, arrays))
         if form.function.signature.variables:
             _this_thread.has_called = True
@@ -94,18 +92,9 @@ class _Step(NamedTuple):
     integers: tuple[int, ...]
     floats: tuple[str, ...]  # in hexadecimal, which tells -0.0 from 0.0 and lets a NaN equal itself
 
-    def flat(self, arrays: Sequence[Any]) -> Flat:
-        return Flat(self.layout, arrays, self.integers, [float.fromhex(text) for text in self.floats])
-
-
-@functools.lru_cache(256)
-def _steps(step: _Step, kinds: tuple[Any, ...], numbers: tuple[Any, ...], device: int, _exactly: str) -> Steps:
-    return Steps(step.form, step.flat([BorrowedArray(*kind) for kind in kinds]), kinds, numbers, device)
-
-
-def _steps_for(step: _Step, arrays: Sequence[BorrowedArray], device: int, stream: int) -> Steps:
-    numbers = tuple(arrays[index].item(stream) for index in step.form.scalars)
-    return _steps(step, tuple((a.shape, a.dtype, a.device) for a in arrays), numbers, device, repr(numbers))
+    def passes(self, arrays: Sequence[Any]) -> Passes:
+        flat = Flat(self.layout, arrays, self.integers, [float.fromhex(text) for text in self.floats])
+        return Passes(self.form, flat, [(array.shape, dtype_name(array.dtype), CPU) for array in arrays])
 
 
 def _varying_axes(array: Any) -> frozenset[str]:
@@ -128,15 +117,17 @@ def _buffer(buffer: Any) -> BorrowedArray:
 
 
 def _call_back(
-    run: Callable[[list[BorrowedArray], list[BorrowedArray], int], None],
-    kinds: Sequence[tuple[Any, str]],
-    arrays: Sequence[Any],
+    step: _Step, passes: Passes, wanted: Wanted | None, kinds: Sequence[tuple[Any, str]], arrays: Sequence[Any]
 ) -> list[Any]:
-    """Results of these shapes and dtypes, which `run` fills from the arrays, on a stream."""
+    """Results of these shapes and dtypes, which one of the `passes` fills from the arrays."""
+    floats = [float.fromhex(text) for text in step.floats]
 
     def callback(context: Any, results: Sequence[Any], *inputs: Any) -> None:
-        targets = [_buffer(result) for result in results]
-        run([_buffer(array) for array in inputs], targets, 0 if targets[0].device == CPU else context.stream)
+        buffers = [_buffer(buffer) for buffer in (*inputs, *results)]
+        like = buffers[len(inputs)]
+        stream = 0 if like.device == CPU else context.stream
+        scalars = [buffers[index].item(stream) for index in step.form.scalars]
+        passes.run(wanted, [buffer.address for buffer in buffers], floats, scalars, like, stream)
 
     @jax.custom_jvp  # type: ignore[untyped-decorator]
     def opaque(*inputs: Any) -> list[Any]:
@@ -155,25 +146,16 @@ def _call_back(
 
 @functools.partial(jax.jit, static_argnums=0)
 def _forward(step: _Step, *arrays: Any) -> list[Any]:
-    def run(inputs: list[BorrowedArray], results: list[BorrowedArray], stream: int) -> None:
-        steps = _steps_for(step, inputs, results[0].device, stream)
-        steps.forward([buffer.address for buffer in (*inputs, *results)], stream, results[0])
-
-    return _call_back(run, list(zip(step.form.shapes(step.flat(arrays)), step.form.dtypes, strict=True)), arrays)
+    passes = step.passes(arrays)
+    return _call_back(step, passes, None, list(zip(passes.shapes, step.form.dtypes, strict=True)), arrays)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _pullback(step: _Step, arrays: Sequence[Any], seeds: dict[int, Any], needed: dict[int, None]) -> dict[int, Any]:
-    form, count = step.form, len(arrays)
-
-    def run(inputs: list[BorrowedArray], results: list[BorrowedArray], stream: int) -> None:
-        script = _steps_for(step, inputs[:count], results[0].device, stream).backward(seeded, list(needed))
-        script.run([buffer.address for buffer in (*inputs, *results)], stream, results[0])
-
-    seeded = list(seeds)
-    form.instance(seeded, list(needed))  # what cannot be differentiated is refused now, not from inside XLA
-    kinds = [(arrays[at].shape, form.gradient_dtypes[at]) for at in needed]
-    gradients = _call_back(run, kinds, [*arrays, *seeds.values()])
+    wanted = tuple(seeds), tuple(needed)
+    step.form.instance(*wanted)  # what cannot be differentiated is refused now, not from inside XLA
+    kinds = [(arrays[at].shape, step.form.gradient_dtypes[at]) for at in needed]
+    gradients = _call_back(step, step.passes(arrays), wanted, kinds, [*arrays, *seeds.values()])
     return {at: gradient.astype(arrays[at].dtype) for at, gradient in zip(needed, gradients, strict=True)}
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from retrograde.errors import Error
 from retrograde.host_ad.bridge import TO_HOST, WITHIN_DEVICE
 from retrograde.host_ad.code import FLOATS
-from retrograde.host_ad.launches import Launcher, Plan
+from retrograde.host_ad.launches import Backward, Launcher
 from retrograde.ir.types import BOOL, I64, POINTER, U8, Scalar, computed_as
 from retrograde.plan.plan import KernelCode
 from retrograde.runtime.arrays.views import Array
@@ -50,7 +50,7 @@ class Backend:
     def __init__(self, device: int, stream: int, like: Array | None, launcher: Callable[[int], Launcher]) -> None:
         self.device, self.stream, self.like, self.launcher = get_device(device), stream, like, launcher
         self.frees: dict[int, Callable[[int], object]] = {}
-        self.plans: list[Plan] = []
+        self.plans: list[Backward | Error] = []
         self.answer = ctypes.c_int64()  # the bridge makes it negative before each call
         self.failure: BaseException | None = None
         self.services: tuple[Callable[[int, int, int, int], int | None], ...] = (

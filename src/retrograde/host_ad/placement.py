@@ -18,8 +18,6 @@ from retrograde.runtime.device import CPU, Device, device_name
 class MixedCall(Arguments):
     """Takes arrays in host memory beside those on one GPU. `device` and `like` are that GPU's."""
 
-    __slots__ = ()
-
     def add_array(self, label: str, array: Array, size: int) -> None:
         if array.device != CPU:
             return super().add_array(label, array, size)

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from retrograde.dispatch.adjoints import Companion, find_slots, pick, returns_floats
+from retrograde.dispatch.adjoints import Companion, bind_adjoints, find_slots, returns_floats
 from retrograde.dispatch.arguments import Arguments
 from retrograde.dispatch.functions import Instantiation
 from retrograde.dispatch.objects import decode
@@ -70,9 +70,6 @@ class HostProgram:
 
     def run(self, arguments: Sequence[object], adjoints: Sequence[Any], device: object) -> Any:
         call = self.function.bind(arguments, call=MixedCall())
-        call.values += [0] * len(self.signature.variables)
-        call.sizes += [0] * len(self.signature.variables)
-        call.arrays += [None] * len(self.signature.variables)
         adjoint_at = self.bind_adjoints(call, adjoints)
         index, stream = choose_device(call, self.code, device), call.stream
         self.require_same_code(index)
@@ -109,13 +106,8 @@ class HostProgram:
 
     def bind_adjoints(self, call: Arguments, adjoints: Sequence[Any]) -> dict[int, int]:
         """Where among the call's values each argument's adjoint is."""
-        found: dict[int, int] = {}
-        for slot in self.slots:
-            given = pick(slot, adjoints[self.parameters.index(slot.parameter)], "the adjoint of", optional=False)
-            if not ((given is None and slot.keys) or (slot.is_array and not call.values[slot.position])):
-                found.update(zip(slot.positions, range(len(call.values), len(call.values) + slot.length), strict=True))
-                Companion(slot, "the adjoint of").bind(call, given)
-        call.note_writes(found.values())
+        companions = [Companion(slot, "the adjoint of") for slot in self.slots]
+        found = bind_adjoints(call, companions, dict(zip(self.parameters, adjoints, strict=True)))
         for at, place in found.items():
             own, array = call.arrays[place], call.arrays[at]
             if own and array and call.sizes[at] and own.device != array.device:

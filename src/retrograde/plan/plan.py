@@ -2,10 +2,31 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from retrograde.errors import Span
 from retrograde.ir.types import Scalar
+
+Triple = tuple[int, int, int]
+LaunchShape = tuple[Triple, Triple, int]  # the grid, the block, and the bytes of dynamic shared memory
+
+Role = Literal[
+    # These belong to one of the kernel's flattened arguments, and `number` is its position.
+    "argument",  # an array that the plan only reads
+    "output",  # an array that the plan may write
+    "scalar",  # a number that the plan only hands to its kernels
+    "integer",  # a number that the plan's expressions read
+    "size",  # of an array, in bytes
+    "adjoint",
+    "seed",
+    # The others.
+    "shape",  # `number` counts through the grid, the block and the bytes of shared memory
+    "scratch limit",  # negative for none
+    "constant",  # `number` is its value
+    "computed",
+    "residual",  # scratch that holds forward values for the backward pass
+    "scratch",
+]
 
 
 class Site(NamedTuple):
@@ -27,15 +48,78 @@ class KernelCode(NamedTuple):
     gpu_only: Span | None = None  # the first piece of inline PTX
 
 
+class PlanSlot(NamedTuple):
+    """An integer, a float or an address that a plan's steps refer to, by its index in `Plan.slots`."""
+
+    name: str
+    role: Role
+    number: int = 0
+
+
+class ComputeStep(NamedTuple):
+    """An integer expression, as `ir.numbers.evaluate` takes it."""
+
+    target: int
+    function: str
+    operands: tuple[int, ...]
+    source: Scalar
+    type: Scalar
+
+
+class OccupancyStep(NamedTuple):
+    """Asks how many blocks of a kernel the device holds at once."""
+
+    target: int
+    kernel: int  # an index in `Plan.kernels`
+    threads: int
+    shared: int
+
+
+class RequireStep(NamedTuple):
+    condition: int
+    message: str  # formatted with `details`
+    details: tuple[int, ...]
+
+
+class AllocateStep(NamedTuple):
+    target: int
+    size: int
+
+
+class FillStep(NamedTuple):
+    target: int
+    source: int | None  # None for zeros
+    size: int
+
+
+class LaunchStep(NamedTuple):
+    kernel: int
+    grid: Triple
+    block: Triple
+    shared: tuple[int, ...]  # the bytes of each dynamic shared array
+    arguments: tuple[int, ...]
+
+
+class ReadBackStep(NamedTuple):
+    """Waits for the device, and reads a count from an array there."""
+
+    target: int
+    source: int
+    element: int
+    type: Scalar
+
+
+DeviceStep = AllocateStep | FillStep | LaunchStep
+Step = ComputeStep | OccupancyStep | RequireStep | ReadBackStep | DeviceStep
+
+
 class Plan(NamedTuple):
-    """A plan, printed. `host` is Python text that defines `run(host, grid, block, shared_mem, values, sizes)`.
+    """What the host does for one call. No step depends on the value of a float or of an address."""
 
-    `grid` and `block` are triples. `values` has a number or an address for each argument, and `sizes` the bytes
-    behind each address (0 for a number). `host` is the runtime's `Host`, through which the text does all its work.
-    """
+    kernels: tuple[KernelCode, ...] = ()
+    slots: tuple[PlanSlot, ...] = ()
+    steps: tuple[Step, ...] = ()
 
-    kernels: tuple[KernelCode, ...]
-    host: str
-    written: frozenset[int] = frozenset()  # the positions of the addresses that it may write through
-    used: frozenset[int] = frozenset()  # of a gradient: the positions of the arrays whose contents it needs
-    sized: frozenset[int] = frozenset()  # and of those that it takes to start where they point, as it asks their size
+    def positions(self, role: Role) -> frozenset[int]:
+        """Of the arguments that have a slot with this role. What no step refers to has no slot."""
+        return frozenset(slot.number for slot in self.slots if slot.role == role)

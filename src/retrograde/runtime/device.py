@@ -10,12 +10,11 @@ from collections.abc import Callable, Sequence
 from retrograde.errors import Error
 from retrograde.ir.numbers import Number, convert, to_bytes
 from retrograde.ir.types import BF16, Scalar
-from retrograde.plan.plan import KernelCode
+from retrograde.plan.plan import KernelCode, Triple
 
 CPU = -1  # in place of a GPU's ordinal
 INCLUDE = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "csrc")
 
-Triple = tuple[int, int, int]
 Allocation = tuple[int, Callable[[int], object]]  # an address, and the function that frees it
 
 _FORMATS = dict(zip(Scalar, "?bhiqBHIQeHfdQ", strict=True))
@@ -45,12 +44,6 @@ class CompiledKernel(ABC):
     @abstractmethod
     def launch(self, grid: Triple, block: Triple, shared: int, values: Sequence[Number], stream: int) -> None:
         """Run on a grid that is not empty. `values` has a number or an address for each of `code.params`."""
-
-    def packed(
-        self, grid: Triple, block: Triple, shared: int, values: Sequence[Number], stream: int
-    ) -> Callable[[], None]:
-        """The same launch, made ready to run many times, through `Device.take_steps`."""
-        return functools.partial(self.launch, grid, block, shared, values, stream)
 
     @abstractmethod
     def prepare(self, block: Triple, shared: int) -> None:
@@ -94,10 +87,6 @@ class Device(ABC):
 
     @abstractmethod
     def synchronize(self, stream: int) -> None: ...
-
-    def take_steps(self, steps: Sequence[Callable[[], None]]) -> None:
-        for step in steps:
-            step()
 
     def is_capturing(self, stream: int) -> bool:
         """Whether work on `stream` goes into a CUDA graph."""

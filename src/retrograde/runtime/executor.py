@@ -1,210 +1,152 @@
-"""Running a `Plan`: its host text does all its work through a `Host`."""
+"""Runs plans. Each is specialised once for a call's integers and sizes, and then replayed on any floats and arrays."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from retrograde.ir.numbers import Number, from_bytes
-from retrograde.plan.plan import Plan
-from retrograde.runtime.arrays.views import SCALARS, Array
-from retrograde.runtime.device import Allocation, CompiledKernel, Device, Triple, get_device
+from retrograde.plan.plan import AllocateStep, DeviceStep, FillStep, LaunchShape, LaunchStep, Plan
+from retrograde.plan.specialise import Places, Stage, specialise
+from retrograde.runtime.arrays.views import Array
+from retrograde.runtime.device import CompiledKernel, get_device
+from retrograde.runtime.memo import Memo, unlocked_cached_property
 
-_CLEAR, _COPY = -1, -2  # steps that are not kernels
+_MOST_REMEMBERED = 1024
+
+Picker = Callable[[Sequence[Any]], Sequence[Any]]
+_Action = Callable[[list[Any], int], None]  # takes the frame and the stream
+
+
+def picker(places: Sequence[int]) -> Picker:
+    """Gives these items of a sequence, in a fraction of the time of a comprehension."""
+    if len(places) > 1:
+        return operator.itemgetter(*places)
+    return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
 
 
 class Executable:
-    """A program on one device. Each kernel is compiled when a run first needs it."""
+    """A plan on one device, and its replay cache. Each kernel is compiled when a run first needs it."""
 
-    def __init__(self, program: Plan, device: int) -> None:
-        self.program, self.device = program, get_device(device)
+    def __init__(self, plan: Plan, device: int) -> None:
+        self.plan, self.device = plan, get_device(device)
+        self.read, self.written = plan.positions("argument"), plan.positions("output")
+        self.checked = any(code.sites is not None for code in plan.kernels)
         self.kernels: dict[int, CompiledKernel] = {}
-        self._host = CheckingHost if any(code.sites is not None for code in program.kernels) else Host
-        scope: dict[str, Any] = {}
-        exec(compile(program.host, "<retrograde plan>", "exec"), scope)
-        self._run: Callable[..., Any] = scope["run"]
+        self._integers = picker(sorted(plan.positions("integer")))
+        self._sizes: Picker = tuple if self.checked else picker(sorted(plan.positions("size")))
+        self._replays = Memo[Replayable](_MOST_REMEMBERED)
 
     def load(self, indices: set[int]) -> None:
         missing = sorted(indices - self.kernels.keys())
-        codes = [self.program.kernels[index] for index in missing]
+        codes = [self.plan.kernels[index] for index in missing]
         if len(missing) > 1:
             with ThreadPoolExecutor() as pool:
                 self.kernels.update(zip(missing, pool.map(self.device.load, codes), strict=True))
         elif missing:
             self.kernels[missing[0]] = self.device.load(codes[0])
 
+    def specialised(
+        self,
+        shape: LaunchShape,
+        values: Sequence[Number],
+        sizes: Sequence[int],
+        adjoints: Places = (),
+        seeds: Places = (),
+        limit: int = -1,
+    ) -> Replayable:
+        """`sizes` has the bytes behind each of `values`, or 0 for a number."""
+        key = (shape, adjoints, seeds, limit, len(values), *self._sizes(sizes), *self._integers(values))
+        if found := self._replays.get(key):
+            return found
+        stage = specialise(self.plan, shape, values, sizes, adjoints, seeds, limit, self._occupancy)
+        return self._replays.keep(key, Replayable(self, stage))
+
+    def _occupancy(self, kernel: int, threads: int, shared: int) -> int:
+        self.load({kernel})
+        return self.kernels[kernel].resident_blocks(threads, shared)
+
+
+class Replayable:
+    """A stage of a specialised plan, on a device.
+
+    Whatever can fail (compiling, a block that does not fit, allocating) does so before the stage writes anything.
+    """
+
+    def __init__(self, executable: Executable, stage: Stage) -> None:
+        self.executable, self.device, self.stage = executable, executable.device, stage
+        self._added, self._read_back = stage.added, stage.read_back
+        self._allocations = [step for step in stage.steps if isinstance(step, AllocateStep)]
+        self._next = Memo[Replayable](_MOST_REMEMBERED)  # by the count
+
+    def after(self, steps: Sequence[DeviceStep]) -> Replayable:
+        """With these first. Their places are among the call's values."""
+        return Replayable(self.executable, self.stage._replace(steps=(*steps, *self.stage.steps)))
+
     def run(
-        self,
-        grid: Triple,
-        block: Triple,
-        shared_mem: int,
-        values: Sequence[Number],
-        sizes: Sequence[int],
-        stream: int = 0,
-        like: Array | None = None,
-    ) -> Any:
-        """Run the host text, and give what it returns. Scratch comes from the library of the array `like`."""
-        host = self._host(self, stream, like, values, sizes)
+        self, values: Sequence[Number], stream: int, like: Array | None, rehearsal: list[DeviceStep | int] | None = None
+    ) -> None:
+        """Scratch comes from the library of the array `like`.
+
+        A `rehearsal` gets each step and count. Only the steps before a count are then taken, which write only scratch.
+        """
+        if rehearsal is not None:
+            rehearsal += self.stage.steps
+            if not self._read_back:
+                return
+        frame: list[Any] = [*values, *self._added]
+        actions, scratch = self._actions, []
         try:
-            result = self._run(host, grid, block, shared_mem, values, sizes)
-            host.flush()
-        finally:
-            for address, free in host.scratch:
-                free(address)
-        if like is not None and like.synchronous:
-            self.device.synchronize(stream)
-        return result
-
-    def record(
-        self,
-        grid: Triple,
-        block: Triple,
-        shared_mem: int,
-        values: Sequence[Number],
-        sizes: Sequence[int],
-        stream: int,
-        like: Array,
-    ) -> Recording | None:
-        """The steps of a run, made ready to repeat and not yet taken. None if it waits for a count, or is checked."""
-        if self._host is not Host or "read" in self._run.__code__.co_names:
-            return None
-        host = Host(self, stream, like, values, sizes)
-        try:
-            self._run(host, grid, block, shared_mem, values, sizes)
-        finally:
-            for address, free in host.scratch:
-                free(address)
-        return Recording(
-            self.device, host.packed(), host.scratch_sizes, [address for address, _ in host.scratch], stream
-        )
-
-
-class Recording(NamedTuple):
-    device: Device
-    steps: list[Callable[[], None]]
-    sizes: list[int]  # of its scratch
-    addresses: list[int]
-    stream: int
-
-    def replay(self, like: Array | None) -> bool:
-        """Does nothing, and says so, unless the pool of `like` gives the same scratch again, as it mostly does."""
-        scratch: list[Allocation] = []
-        try:
-            for size, address in zip(self.sizes, self.addresses, strict=True):
-                assert like
-                scratch.append(like.allocate(size, self.stream))
-                if scratch[-1][0] != address:
-                    return False
-            self.device.take_steps(self.steps)
+            for place, size in self._allocations:
+                scratch.append(allocation := (like or self.device).allocate(size or 1, stream))
+                frame[place] = allocation[0]
+            for action in actions:
+                action(frame, stream)
+            if self._read_back:
+                (_, source, element, type), resume = self._read_back
+                count = int(from_bytes(self.device.read(frame[source] + element * type.size, type.size, stream), type))
+                if rehearsal is not None:
+                    rehearsal.append(count)
+                following = self._next.get(count) or self._next.keep(count, Replayable(self.executable, resume(count)))
+                following.run(frame, stream, like, rehearsal)
         finally:
             for address, free in scratch:
                 free(address)
-        return True
+        if like is not None and like.synchronous:
+            self.device.synchronize(stream)
+
+    @unlocked_cached_property
+    def _actions(self) -> list[_Action]:
+        steps = self.stage.steps
+        self.executable.load({step.kernel for step in steps if isinstance(step, LaunchStep) and 0 not in step.grid})
+        return [action for step in steps if (action := self._action(step))]
+
+    def _action(self, step: DeviceStep) -> _Action | None:
+        device, checked = self.device, self.executable.checked
+        match step:
+            case AllocateStep(_, size) if size >> 48:
+                raise device.out_of_memory(size)
+            case AllocateStep(target, size) if checked:  # reading it unwritten gives NaN
+                return lambda frame, stream: device.write(frame[target], b"\xff" * size, stream)
+            case FillStep(target, None, size) if size:
+                return lambda frame, stream: device.clear(frame[target], size, stream)
+            case FillStep(target, int(source), size) if size:
+                return lambda frame, stream: device.copy(frame[target], frame[source], size, stream)
+            case LaunchStep(index, grid, block, parts, arguments) if 0 not in grid:
+                kernel, shared, pick = self.executable.kernels[index], sum(parts), picker(arguments)
+                kernel.prepare(block, shared)
+                if not checked:
+                    return lambda frame, stream: kernel.launch(grid, block, shared, pick(frame), stream)
+                from retrograde.runtime.cpu.checking import launch_checked
+
+                arrays = [(place, size) for place, size in enumerate(self.stage.sizes) if size]
+                return lambda frame, _: launch_checked(
+                    kernel, grid, block, shared, pick(frame), [(frame[place], size) for place, size in arrays]
+                )
+        return None
 
 
-class Host:
-    """One run's access to the device.
-
-    Work is held back until the text ends or reads a value. So whatever can fail (compiling, allocating, a block
-    that does not fit) does so before anything is written.
-    """
-
-    __slots__ = ("_executable", "_like", "_steps", "_stream", "scratch", "scratch_sizes")
-
-    def __init__(
-        self, executable: Executable, stream: int, like: Array | None, values: Sequence[Number], sizes: Sequence[int]
-    ) -> None:
-        self._executable, self._stream, self._like = executable, stream, like
-        self._steps: list[tuple[Any, ...]] = []
-        self.scratch: list[Allocation] = []
-        self.scratch_sizes: list[int] = []
-
-    def resident_blocks(self, kernel: int, threads: int, shared: int) -> int:
-        executable = self._executable
-        if kernel not in executable.kernels:
-            executable.load({kernel})
-        return executable.kernels[kernel].resident_blocks(threads, shared)
-
-    def allocate(self, nbytes: int) -> int:
-        device = self._executable.device
-        if nbytes >> 48:
-            raise device.out_of_memory(nbytes)
-        allocation = (self._like or device).allocate(nbytes or 1, self._stream)
-        self.scratch.append(allocation)
-        self.scratch_sizes.append(nbytes or 1)
-        return allocation[0]
-
-    def launch(self, kernel: int, grid: Triple, block: Triple, shared: int, values: Sequence[Number]) -> None:
-        if 0 not in grid:
-            self._steps.append((kernel, grid, block, shared, values))
-
-    def clear(self, address: int, nbytes: int) -> None:
-        if nbytes:
-            self._steps.append((_CLEAR, address, nbytes))
-
-    def copy(self, target: int, source: int, nbytes: int) -> None:
-        if nbytes:
-            self._steps.append((_COPY, target, source, nbytes))
-
-    def read(self, address: int, dtype: str) -> Number:
-        self.flush()
-        scalar = SCALARS[dtype]
-        return from_bytes(self._executable.device.read(address, scalar.size, self._stream), scalar)
-
-    def flush(self) -> None:
-        executable, steps, stream = self._executable, self._steps, self._stream
-        kernels = executable.kernels
-        for step in steps:
-            if step[0] >= 0:
-                if step[0] not in kernels:
-                    executable.load({other[0] for other in steps if other[0] >= 0})
-                if step is not steps[0]:  # the first one's own failure comes early enough
-                    kernels[step[0]].prepare(step[2], step[3])
-        for step in steps:
-            if step[0] >= 0:
-                self._launch(kernels[step[0]], step[1], step[2], step[3], step[4])
-            elif step[0] == _CLEAR:
-                executable.device.clear(step[1], step[2], stream)
-            else:
-                executable.device.copy(step[1], step[2], step[3], stream)
-        steps.clear()
-
-    def packed(self) -> list[Callable[[], None]]:
-        """What `flush` would do."""
-        executable, stream = self._executable, self._stream
-        executable.load({step[0] for step in self._steps if step[0] >= 0})
-        others: dict[int, Callable[..., None]] = {_CLEAR: executable.device.clear, _COPY: executable.device.copy}
-        steps: list[tuple[int, Any]] = [(kind, (*rest, stream)) for kind, *rest in self._steps]
-        return [executable.kernels[kind].packed(*a) if kind >= 0 else partial(others[kind], *a) for kind, a in steps]
-
-    def _launch(
-        self, kernel: CompiledKernel, grid: Triple, block: Triple, shared: int, values: Sequence[Number]
-    ) -> None:
-        kernel.launch(grid, block, shared, values, self._stream)
-
-
-class CheckingHost(Host):
-    """For kernels that are instrumented for checking mode, which must be told where each array ends."""
-
-    __slots__ = ("_extents",)
-
-    def __init__(
-        self, executable: Executable, stream: int, like: Array | None, values: Sequence[Number], sizes: Sequence[int]
-    ) -> None:
-        super().__init__(executable, stream, like, values, sizes)
-        self._extents = [(int(value), size) for value, size in zip(values, sizes, strict=True) if size]
-
-    def allocate(self, nbytes: int) -> int:
-        address = super().allocate(nbytes)
-        self._extents.append((address, nbytes))
-        self._executable.device.write(address, b"\xff" * nbytes, self._stream)  # reading it unwritten gives NaN
-        return address
-
-    def _launch(
-        self, kernel: CompiledKernel, grid: Triple, block: Triple, shared: int, values: Sequence[Number]
-    ) -> None:
-        from retrograde.runtime.cpu.checking import launch_checked
-
-        launch_checked(kernel, grid, block, shared, values, self._extents)
+def without_kernels(device: int, steps: Sequence[DeviceStep]) -> Replayable:
+    return Replayable(Executable(Plan(), device), Stage(tuple(steps)))

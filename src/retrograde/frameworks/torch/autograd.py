@@ -109,7 +109,7 @@ def _saved(ctx: Any, form: Form) -> Sequence[Tensor]:
 def _save(
     ctx: Any, call: Call, tensors: Sequence[Tensor], results: Sequence[Tensor], ready: Prepared | None = None
 ) -> Sequence[Tensor]:
-    form = ready.form if ready else find_form(call, tensors)[0]
+    form = ready.passes.form if ready else find_form(call, tensors)[0]
     ctx.saved_call = call, form, ready  # the form keeps the function's key alive
     ctx.save_for_backward(*(saved := (*tensors, *(results[-1:] if form.variables else ()))))
     ctx.set_materialize_grads(False)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ from torch._compile import _disable_dynamo
 from retrograde.errors import Error
 from retrograde.frameworks.execution import Execution, Form
 from retrograde.frameworks.interface import Flat
-from retrograde.frameworks.steps import Steps
+from retrograde.frameworks.passes import Passes
 from retrograde.runtime.arrays.torch import DTYPES, NAMES, TorchArray
 
 executions: weakref.WeakValueDictionary[str, Execution] = weakref.WeakValueDictionary()
@@ -32,47 +32,51 @@ def find_form(call: Sequence[Any], tensors: Sequence[Tensor]) -> tuple[Form, Fla
     return form, flat, next((device for device in devices if device.type != "cpu"), devices[0])
 
 
-class Prepared:
-    """All that is decided for calls that differ only in their tensors' contents. Its methods are their whole cost."""
-
-    def __init__(self, form: Form, flat: Flat, device: torch.device, numbers: Sequence[Any]) -> None:
-        self.form, self.device, self._like = form, device, TorchArray(torch.empty(0, device=device))
+class _TorchPasses(Passes):
+    def __init__(self, form: Form, flat: Flat, device: torch.device) -> None:
+        self.device, self.like = device, TorchArray(torch.empty(0, device=device))
         kinds = [(array.shape, array.dtype, array.device) for array in map(TorchArray, flat.arrays)]
-        self._steps = Steps(form, flat, kinds, numbers, self._like.device)
-        self._results = [(shape, DTYPES[dtype]) for shape, dtype in zip(self._steps.shapes, form.dtypes, strict=True)]
+        super().__init__(form, flat, kinds, self.like.device)
+        self.results = [(shape, DTYPES[dtype]) for shape, dtype in zip(self.shapes, form.dtypes, strict=True)]
+
+
+class Prepared(NamedTuple):
+    """All of a call but its tensors' addresses. Its methods are its whole cost."""
+
+    passes: _TorchPasses
+    floats: Sequence[float]
+    scalars: Sequence[Any]
 
     def forward(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        tensors = [*map(_dense, tensors)]
-        results = [torch.empty(shape, dtype=dtype, device=self.device) for shape, dtype in self._results]
-        self._steps.forward([tensor.data_ptr() for tensor in tensors + results], self._like.stream(), self._like)
+        passes, tensors = self.passes, [*map(_dense, tensors)]
+        results = [torch.empty(shape, dtype=dtype, device=passes.device) for shape, dtype in passes.results]
+        addresses = [tensor.data_ptr() for tensor in tensors + results]
+        passes.run(None, addresses, self.floats, self.scalars, passes.like, passes.like.stream())
         return results
 
     def backward(
         self, tensors: Sequence[Tensor], seeds: Sequence[Tensor], seeded: Sequence[int], needed: Sequence[int]
     ) -> list[Tensor]:
-        form, dense = self.form, [*map(_dense, (*tensors, *seeds))]
+        passes, form, dense = self.passes, self.passes.form, [*map(_dense, (*tensors, *seeds))]
         gradients = [
-            torch.empty(tensors[at].shape, dtype=DTYPES[form.gradient_dtypes[at]], device=self.device)
+            torch.empty(tensors[at].shape, dtype=DTYPES[form.gradient_dtypes[at]], device=passes.device)
             if at in form.scalars
             else torch.empty_like(dense[at])
             for at in needed
         ]
-        addresses = [tensor.data_ptr() for tensor in dense + gradients]
-        self._steps.backward(seeded, needed).run(addresses, self._like.stream(), self._like)
+        wanted, addresses = (tuple(seeded), tuple(needed)), [tensor.data_ptr() for tensor in dense + gradients]
+        passes.run(wanted, addresses, self.floats, self.scalars, passes.like, passes.like.stream())
         return [g.to(tensors[at]) for at, g in zip(needed, gradients, strict=True)] if form.scalars else gradients
 
 
 def prepare(call: Sequence[Any], tensors: Sequence[Tensor]) -> Prepared:
-    key = (*call[:2], *call[2], *map(float.hex, call[3]), *[(t.shape, t.dtype, t.device) for t in tensors])
-    execution = executions.get(call[0])
-    prepared: Prepared | None = execution.memory.get(key) if execution else None
-    if prepared is None:
-        form, flat, device = find_form(call, tensors)
-        numbers = [TorchArray(tensors[at]).item() if tensors[at].numel() else 0 for at in form.scalars]
-        exact = (key, repr(numbers)) if numbers else key  # a scalar in a tensor must be read on every call
-        memory = form.execution.memory
-        prepared = memory.get(exact) or memory.keep(exact, Prepared(form, flat, device, numbers))
-    return prepared
+    function, layout, integers, floats = call
+    key, execution = (layout, *integers, *[(t.shape, t.dtype, t.device) for t in tensors]), executions.get(function)
+    passes: _TorchPasses | None = execution.memory.get(key) if execution else None
+    if passes is None:
+        passes = _TorchPasses(*find_form(call, tensors))
+        passes.form.execution.memory.keep(key, passes)
+    return Prepared(passes, floats, [TorchArray(tensors[at]).item() for at in passes.form.scalars])
 
 
 def _dense(tensor: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -25,13 +26,13 @@ def stream_getter(device: int) -> Callable[[], int]:
 
 def layout_test(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
     """Says of as many tensors whether they have these ones' types, devices, shapes, strides and lazy signs."""
-    try:
+    with contextlib.suppress(AttributeError, TypeError):  # it is private, and five times as fast
         guards = _native._dynamo.guards.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
-    except (AttributeError, TypeError):  # it is private, and five times as fast
-        wanted = _layouts(*tensors)
-        return lambda *others: _layouts(*others) == wanted
-    check: Callable[..., bool] = guards.check
-    return check
+        check: Callable[..., bool] = guards.check
+        if check(*tensors):  # it takes no tensor twice
+            return check
+    wanted = _layouts(*tensors)
+    return lambda *others: _layouts(*others) == wanted
 
 
 def _layouts(*tensors: torch.Tensor) -> list[object]:

@@ -16,9 +16,9 @@ from typing import Any
 from retrograde.errors import ArgumentError, Error, SourceError
 from retrograde.ir.numbers import Number
 from retrograde.ir.types import BF16
-from retrograde.plan.plan import KernelCode
+from retrograde.plan.plan import KernelCode, Triple
 from retrograde.runtime.cpu.cxx import C_LIBRARY_ONLY, load_library
-from retrograde.runtime.device import CPU, Allocation, CompiledKernel, Device, Triple, layout, packable
+from retrograde.runtime.device import CPU, Allocation, CompiledKernel, Device, layout, packable
 
 MOST_SHARED = 227 << 10  # as on the largest GPUs
 _LONGEST_OPTIMISED = 100_000  # characters: optimising one long function takes more than linear time
@@ -114,7 +114,7 @@ class CpuKernel(CompiledKernel):
 
     def launch(self, grid: Triple, block: Triple, shared: int, values: Sequence[Number], stream: int) -> None:
         if self.code.sites is not None:
-            raise Error(f"{self.code.name} is instrumented for checking mode, so it runs only through its Program")
+            raise Error(f"{self.code.name} is instrumented for checking mode, so it runs only through its Plan")
         self.run(grid, block, shared, values)
 
     def run(

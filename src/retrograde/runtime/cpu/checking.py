@@ -9,10 +9,10 @@ from typing import Any
 
 from retrograde.errors import Error, SourceError
 from retrograde.ir.numbers import Number
-from retrograde.plan.plan import Site
+from retrograde.plan.plan import Site, Triple
 from retrograde.runtime.cpu.backend import FORWARD, REVERSED, CpuKernel
 from retrograde.runtime.cpu.cxx import load_library
-from retrograde.runtime.device import CPU, CompiledKernel, Triple, get_device
+from retrograde.runtime.device import CPU, CompiledKernel, get_device
 
 _ORDERS = (REVERSED, 2, 3, FORWARD)  # the last one's results stay
 _RACE, _OUT_OF_BOUNDS, _NULL_POINTER, _DIVERGENT_BARRIER, _DEADLOCK = range(1, 6)

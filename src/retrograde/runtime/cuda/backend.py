@@ -10,13 +10,13 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from retrograde.errors import ArgumentError, Error
+from retrograde.errors import ArgumentError
 from retrograde.ir.numbers import Number
 from retrograde.ir.types import BF16
-from retrograde.plan.plan import KernelCode
+from retrograde.plan.plan import KernelCode, Triple
 from retrograde.runtime.cuda import driver
 from retrograde.runtime.cuda.nvrtc import compile_cubin
-from retrograde.runtime.device import Allocation, CompiledKernel, Device, Triple, layout, packable
+from retrograde.runtime.device import Allocation, CompiledKernel, Device, layout, packable
 
 _CONFIG = "@7IQ16xQ"  # a CUlaunchConfig with no attributes, then the size of the parameters that follow it
 _HEAD = struct.calcsize(_CONFIG)
@@ -24,20 +24,14 @@ _MOST_PARAMETER_BYTES = 32764
 _POOL_KEEPS = 256 << 20
 
 
-def _launch_memory(parameter_bytes: int) -> tuple[Any, Any, Any]:
-    """Room for a launch, and the two pointers into it that the driver takes."""
-    memory = (ctypes.c_uint64 * ((_HEAD + parameter_bytes) // 8 + 1))()
-    start = ctypes.addressof(memory)
-    extra = (ctypes.c_void_p * 5)(1, start + _HEAD, 2, start + _HEAD - 8, 0)  # CU_LAUNCH_PARAM_BUFFER_*
-    return memory, ctypes.byref(memory), ctypes.byref(extra)
-
-
 class _LaunchBuffer(threading.local):
     """Each thread packs a launch into memory of its own, so that the driver call has nothing left to convert."""
 
     def __init__(self) -> None:
-        context = ctypes.c_void_p()
-        self.parts = *_launch_memory(_MOST_PARAMETER_BYTES), context, ctypes.byref(context)
+        memory, context = (ctypes.c_uint64 * ((_HEAD + _MOST_PARAMETER_BYTES) // 8 + 1))(), ctypes.c_void_p()
+        start = ctypes.addressof(memory)
+        extra = (ctypes.c_void_p * 5)(1, start + _HEAD, 2, start + _HEAD - 8, 0)  # CU_LAUNCH_PARAM_BUFFER_*
+        self.parts = memory, ctypes.byref(memory), ctypes.byref(extra), context, ctypes.byref(context)
 
 
 _buffer = _LaunchBuffer()
@@ -130,9 +124,6 @@ class CudaDevice(Device):
         self.call("cuMemcpyHtoDAsync", address, data, len(data), stream)
         self.synchronize(stream)
 
-    def take_steps(self, steps: Sequence[Callable[[], None]]) -> None:
-        self.in_context(Device.take_steps, self, steps)
-
     def is_capturing(self, stream: int) -> bool:
         return bool(stream and self.call("cuStreamIsCapturing", stream))
 
@@ -196,24 +187,7 @@ class CudaKernel(CompiledKernel):
             result = device.in_context(device.launch_kernel, config, self._handle, None, extra if values else None)
         if result:
             self.prepare(block, shared)
-            raise self._failure(result, grid, block)
-
-    def packed(
-        self, grid: Triple, block: Triple, shared: int, values: Sequence[Number], stream: int
-    ) -> Callable[[], None]:
-        self.prepare(block, shared)
-        memory, config, extra = _launch_memory(self._size)
-        self._pack(memory, 0, *grid, *block, shared, stream, self._size, *packable(self.code.params, values))
-        device, handle, extra = self._device, self._handle, extra if values else None
-
-        def launch() -> None:
-            if result := device.launch_kernel(config, handle, None, extra):
-                raise self._failure(result, grid, block)
-
-        return launch
-
-    def _failure(self, result: int, grid: Triple, block: Triple) -> Error:
-        return driver.failure(result, f"to launch {self.code.name} on a grid of {grid} and blocks of {block}")
+            raise driver.failure(result, f"to launch {self.code.name} on a grid of {grid} and blocks of {block}")
 
     def resident_blocks(self, threads: int, shared: int) -> int:
         count = self._resident.get((threads, shared))
