@@ -13,6 +13,7 @@ SOURCE = """
 #include <chrono>
 #include <iomanip>
 #include <iostream>
+#include <memory>
 #include <sstream>
 #include <vector>
 #include <thrust/device_vector.h>
@@ -68,6 +69,7 @@ IDIOMS = {
     "m[1][0] = x[0]; square<<<1, 4>>>(two[1], two[0]); m[0][0] *= m[1][0] * m[1][0]; "
     "cudaMemcpy(b, &m[0][0], 4, cudaMemcpyHostToDevice);",
     "an object on the heap": "Solver* solver = new Solver; solver->step(b, a); delete solver;",
+    "a unique_ptr": "auto solver = make_unique<Solver>(); solver->step(b, a);",
     "new with values": "float *z = new float[4]{x[0], x[1], x[2]}, *last = new float(x[3]); z[3] += *last; "
     "cudaMemcpy(a, z, 16, cudaMemcpyDefault); square<<<1, 4>>>(b, a); delete[] z; delete last;",
     "a vector type": "square<<<1, 4>>>(b, a); float4 v; cudaMemcpy(&v, b, 16, cudaMemcpyDeviceToHost); "
@@ -126,3 +128,8 @@ def test_messages_are_printed_once(capfd):
 def test_libraries_are_refused_by_name(body, advice):
     with pytest.raises(rg.SourceError, match=f"{advice} can be neither run nor differentiated"):
         differentiate(body)
+
+
+def test_a_temporary_unique_ptr_does_not_skip_the_users_destructor():
+    with pytest.raises(rg.SourceError, match="has a destructor that does something"):
+        differentiate("make_unique<Solver>()->step(b, a);")

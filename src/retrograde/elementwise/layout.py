@@ -31,17 +31,6 @@ def size(dims: Sequence[Dim]) -> int:
     return math.prod(dim.extent for dim in dims)
 
 
-def broadcast(shapes: Sequence[Shape]) -> Shape | None:
-    """The shape that all stretch to, or None if they conflict."""
-    result = []
-    for axis in range(-max(map(len, shapes), default=0), 0):
-        extents = {shape[axis] for shape in shapes if len(shape) >= -axis} - {1}
-        if len(extents) > 1:
-            return None
-        result.append(extents.pop() if extents else 1)
-    return tuple(result)
-
-
 def stretched(layout: Layout, rank: int) -> Shape:
     """An operand's strides once it is broadcast to `rank` dimensions."""
     own = [0 if extent == 1 else stride for extent, stride in zip(layout.shape, layout.strides or (), strict=True)]

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy
 
 from retrograde.elementwise import dtypes
-from retrograde.elementwise.layout import ALIGNMENT, Layout, Shape, broadcast
+from retrograde.elementwise.layout import ALIGNMENT, Layout, Shape
 from retrograde.errors import ArgumentError
 from retrograde.frameworks.tracing import is_traced
 from retrograde.runtime.arrays.borrowed import BorrowedArray
@@ -130,11 +131,11 @@ class Operand:
 
 
 def broadcast_shape(function: str, operands: Sequence[Operand]) -> Shape:
-    shape = broadcast([operand.shape for operand in operands])
-    if shape is None:
+    axes = [set(extents) - {1} for extents in zip_longest(*(one.shape[::-1] for one in operands), fillvalue=1)]
+    if any(len(extents) > 1 for extents in axes):
         shapes = ", ".join(f"'{operand.name}' is {operand.shape}" for operand in operands)
         raise ArgumentError(f"{function}: the shapes do not broadcast: {shapes}")
-    return shape
+    return tuple(max(extents, default=1) for extents in reversed(axes))
 
 
 def promoted_type(function: str, operands: Sequence[Operand]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from retrograde.errors import SourceError
@@ -87,18 +88,12 @@ def destructors_of(type: Type) -> list[Node]:
     return [*filter(None, [own_destructor(type)]), *(found for part in type.parts for found in destructors_of(part))]
 
 
-def count_leaves(ctype: CType) -> int:
+def count_leaves(ctype: CType, weight: Callable[[CType], int] = lambda leaf: 1) -> int:
     if isinstance(ctype, ArrayType):
-        return ctype.length * count_leaves(ctype.element)
-    return sum(count_leaves(field.type) for field in ctype.fields) if isinstance(ctype, StructType) else 1
-
-
-def _covered_bytes(ctype: CType) -> int:
-    if isinstance(ctype, ArrayType):
-        return ctype.length * _covered_bytes(ctype.element)
-    return (
-        sum(_covered_bytes(field.type) for field in ctype.fields) if isinstance(ctype, StructType) else size_of(ctype)
-    )
+        return ctype.length * count_leaves(ctype.element, weight)
+    if isinstance(ctype, StructType):
+        return sum(count_leaves(field.type, weight) for field in ctype.fields)
+    return weight(ctype)
 
 
 class Layouts:
@@ -173,6 +168,6 @@ def _widest(members: list[list[Field]]) -> list[Field]:
 
     def rank(member: list[Field]) -> tuple[int, bool]:
         has_floats = any(scalar.is_float for field in member for scalar in scalars_in(field.type))
-        return sum(_covered_bytes(field.type) for field in member), has_floats
+        return sum(count_leaves(field.type, size_of) for field in member), has_floats
 
     return max(members, key=rank, default=[])

@@ -29,7 +29,11 @@ _FLAGS = (
     "-D_LIBCPP_REMOVE_TRANSITIVE_INCLUDES"
 )
 _NEEDS_CXX20 = (r"concept\s+\w+\s*=", r"consteval\s", r"requires\s*(?:\(|std::)", r"<(?:concepts|numbers|bit)>")
-_OWN_INT64 = r"long\s+long(?:\s+int)?\s+u?int64_t\s*;"  # as in code for NVRTC, which has no <stdint.h>
+_FLAGS_BY_MENTION = {  # for our headers
+    "-DRG_INT64=long long": (r"long\s+long(?:\s+int)?\s+u?int64_t\s*;",),  # as in code for NVRTC, with no <stdint.h>
+    "-DRG_ONE_NUMERIC_LIMITS": (r"using\s+namespace\s+(?:::)?cuda::std\s*;",),
+    "-DRG_NAMES_ALGORITHMS": ("_element", "transform", "unique", "accumulate", "inner_product", "iota"),
+}
 # nvcc only warns of these, and they leave the tree whole.
 _HARMLESS = re.compile(r"to follow '#pragma (no)?unroll|cannot jump from (switch|this goto) statement")
 _NOT_FOUND = re.compile(r"'(.*)' file not found(?!.*with <angled>)")
@@ -238,10 +242,7 @@ def _main_file(sources: headers.Sources) -> str:
 
 def _flags(sources: headers.Sources, standard: str, architecture: int | None) -> list[str]:
     flags = [*_FLAGS.split(), f"-std={standard}", f"-fmacro-prefix-map={_main_file(sources)}={sources.path}"]
-    if sources.mention(_OWN_INT64):
-        flags.append("-DRG_INT64=long long")
-    if sources.mention(r"using\s+namespace\s+(?:::)?cuda::std\s*;"):
-        flags.append("-DRG_ONE_NUMERIC_LIMITS")
+    flags += [flag for flag, patterns in _FLAGS_BY_MENTION.items() if sources.mention(*patterns)]
     flags += [f"-I{folder}" for folder in (headers.TOOLKIT, *sources.include_dirs)]
     for folder in (headers.FOLDER, headers.STANDARD, native_folder() / "libcxx", native_folder() / "resource/include"):
         flags += ["-isystem", str(folder)]

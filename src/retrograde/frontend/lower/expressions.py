@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, cast
 
 from retrograde.frontend.clang.categories import is_lvalue, is_substituted, names_same_object
@@ -31,7 +30,7 @@ _NAMES_OF_UNSUPPORTED = {
 }
 _LAUNCH_VALUES = ("threadIdx", "blockIdx", "blockDim", "gridDim")
 _MAY_HAVE_EFFECTS = (Kind.CALL, Kind.UNARY, Kind.BINARY, Kind.COMPOUND_ASSIGNMENT)
-_LONG_CHAIN = 32
+_LONG_CHAIN = 256
 
 
 def value(f: Frame, node: Node) -> Value:
@@ -44,7 +43,7 @@ def _value(f: Frame, node: Node) -> Value:
     if kind == Kind.UNEXPOSED:
         return _implicit(f, node)
     if kind == Kind.BINARY and node.operator != "=":
-        return _chain(f, node)
+        return _binary(f, node)
     if kind == Kind.PARENTHESES or is_substituted(node):
         return value(f, node.operands[-1])
     if kind in _LITERALS:
@@ -61,7 +60,7 @@ def _value(f: Frame, node: Node) -> Value:
         f.at(node)
         return convert(f, result, operand.type, node.type, reinterpret=kind == Kind.REINTERPRET_CAST)
     if kind == Kind.CONDITIONAL:
-        return choose(f, node, partial(value, f))[0]
+        return choose(f, node, lambda arm: value(f, arm))[0]
     if kind == Kind.CALL and not is_lvalue(node):
         result_of_call = f.call(node)
         assert result_of_call
@@ -154,7 +153,7 @@ def discard(f: Frame, node: Node) -> None:
     elif kind == Kind.CONDITIONAL:
         choose(f, node, f.discard)
     elif kind == Kind.BINARY and node.operator == ",":
-        for operand in _flattened(node, ","):
+        for operand in node.operands:
             discard(f, operand)
     elif kind == Kind.STATEMENT_EXPRESSION:
         f.statement(run_all_but_last(f, node))
@@ -263,34 +262,18 @@ def _variable(f: Frame, node: Node) -> Value:
     return f.b.cell("", known) if known else f.program.buffer(named, f.here)
 
 
-def _flattened(node: Node, operator: str) -> list[Node]:
-    operands = []
-    while node.kind == Kind.BINARY and node.operator == operator:
-        node, last = node.operands
-        operands.append(last)
-    return [node, *reversed(operands)]
-
-
-def _chain(f: Frame, node: Node) -> Value:
-    """`a + b + c + ...` leans left, and may have thousands of terms."""
+def _binary(f: Frame, node: Node) -> Value:
+    left, right = node.operands
     if node.operator == ",":
-        discard(f, node.operands[0])
-        return value(f, node.operands[1])
-    links = []
-    while node.kind == Kind.BINARY and node.operator not in ("=", ","):
-        links.append(node)
-        node = node.operands[0]
-    result = value(f, node)
-    for link in reversed(links):
-        left, right = link.operands
-        where = right if len(links) > _LONG_CHAIN else link  # clang finds a link's start by walking down the chain
-        if link.operator in ("&&", "||"):
-            result = _short_circuit(f, where, link.operator == "&&", result, right)
-        else:
-            operand = value(f, right)
-            f.at(where)
-            result = binary(f, link.operator, result, operand, left.type, right.type)
-    return result
+        discard(f, left)
+        return value(f, right)
+    where = right if node.depth > _LONG_CHAIN else node  # clang finds where `a + b + ...` starts by walking down it
+    first = value(f, left)
+    if node.operator in ("&&", "||"):
+        return _short_circuit(f, where, node.operator == "&&", first, right)
+    second = value(f, right)
+    f.at(where)
+    return binary(f, node.operator, first, second, left.type, right.type)
 
 
 def _short_circuit(f: Frame, where: Node, is_and: bool, left: Value, right: Node) -> Value:

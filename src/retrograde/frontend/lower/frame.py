@@ -119,7 +119,7 @@ class Frame(ABC):
     def allocate(self, type: Type, name: str = "", alignment: int = 1) -> Lvalue:
         """For an object whose destructor will not run. What our own containers hold is freed when the run ends."""
         for destructor in destructors_of(type):
-            if not (self.program.on_host and self.parse.is_ours(destructor)):
+            if not (self.program.on_host and self.parse.is_ours(destructor)) or _runs_users_code(destructor):
                 raise refusal(
                     f"'{destructor.parent and destructor.parent.type}' has a destructor that does something, which is "
                     "supported only for a host function's named variables",
@@ -205,3 +205,11 @@ class Frame(ABC):
         made = [into or self.allocate(type.result).address] if type.result.is_aggregate else []
         results = self.b.call(callee, [*made, *arguments]) or made
         return results[0] if results else None
+
+
+def _runs_users_code(destructor: Node) -> bool:
+    """Whether it is that of a `unique_ptr` which does more than free memory."""
+    if not destructor.parent or destructor.parent.name != "unique_ptr":
+        return False
+    held, deleter = destructor.parent.type.template_arguments
+    return bool(destructors_of(held)) or not str(deleter).startswith("std::default_delete")

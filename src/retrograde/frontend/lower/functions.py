@@ -61,7 +61,7 @@ class FunctionBody(Frame):
         self.at(function)
         region, result = self.b.region, function.type.result
         block = function.child(Kind.BLOCK)
-        if block is None or function.name == "__invoke":
+        if block is None or (function.name == "__invoke" and function.parent and function.parent.is_lambda):
             raise refusal(f"the body of '{function.name}' cannot be read", "Write it as a plain function.")
         self.program.markers.require_no_escape(function)
         params = list(region.params)

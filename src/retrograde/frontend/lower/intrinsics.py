@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from retrograde.frontend.clang.cxx_types import Type
 from retrograde.frontend.clang.kinds import CASTS, Kind
-from retrograde.frontend.clang.layout import refusal, scalar_of
+from retrograde.frontend.clang.layout import count_leaves, refusal, scalar_of
 from retrograde.frontend.clang.tree import Node
 from retrograde.frontend.lower.frame import Frame
 from retrograde.frontend.lower.memory import alignment_of
@@ -25,7 +25,6 @@ from retrograde.ir.types import (
     ArrayType,
     CType,
     Scalar,
-    leaves,
     scalars_in,
     size_of,
     sole_scalar,
@@ -194,7 +193,7 @@ def _memset(f: Frame, node: Node) -> Value:
         pattern = const(unit, from_bytes(bytes([int(pattern.value)]) * unit.size, unit))
 
     def fill(address: Value, ctype: CType) -> None:
-        with f.b.count(const(I32, sum(1 for _ in leaves(ctype)))) as index:
+        with f.b.count(const(I32, count_leaves(ctype))) as index:
             f.b.store(f.b.element(address, index, pattern.type.size), pattern)
 
     _each_unit(f, size, pattern.type, [target], fill)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
-from functools import partial
 
 from retrograde.frontend.clang.categories import is_lvalue
 from retrograde.frontend.clang.cxx_types import Type
@@ -45,7 +44,7 @@ def initialize(f: Frame, target: Lvalue, node: Node) -> None:
     elif kind == Kind.LAMBDA:
         capture(f, target, node)
     elif kind == Kind.CONDITIONAL:
-        expressions.choose(f, node, partial(initialize, f, target))
+        expressions.choose(f, node, lambda arm: initialize(f, target, arm))
     elif kind == Kind.BINARY and node.operator == ",":
         f.discard(node.operands[0])
         initialize(f, target, node.operands[1])

@@ -4,6 +4,15 @@
 
 #pragma clang force_cuda_host_device begin
 #include <initializer_list>
+#ifdef RG_NAMES_ALGORITHMS  // these would double the time to parse any other file
+#include <__algorithm/max_element.h>
+#include <__algorithm/min_element.h>
+#include <__algorithm/transform.h>
+#include <__memory/unique_ptr.h>
+#include <__numeric/accumulate.h>
+#include <__numeric/inner_product.h>
+#include <__numeric/iota.h>
+#endif
 #pragma clang force_cuda_host_device end
 #include "rg_messages.h"
 
@@ -163,63 +172,17 @@ template <class T, class Allocator = void> class vector {
   size_t size_ = 0, capacity_ = 0;
 };
 
-template <class T> class unique_ptr;
-template <class T> class unique_ptr<T[]> {
- public:
-  explicit unique_ptr(T* items = nullptr) : items_(items) {}
-  unique_ptr(unique_ptr&& other) : items_(other.release()) {}
-  ~unique_ptr() { free(items_); }
-  unique_ptr& operator=(unique_ptr&& other) { return reset(other.release()), *this; }
-  T* get() const { return items_; }
-  T& operator[](size_t i) const { return items_[i]; }
-  void reset(T* items = nullptr) { free(items_), items_ = items; }
-  T* release() {
-    T* const items = items_;
-    return items_ = nullptr, items;
-  }
-
- private:
-  T* items_;
-};
-template <class Array> unique_ptr<Array> make_unique(size_t count) { return unique_ptr<Array>(new __remove_extent(Array)[count]()); }
-
 template <class T, class U> void fill(T* first, T* last, const U& value) { for (; first != last; ++first) *first = value; }
 template <class T, class N, class U> T* fill_n(T* first, N count, const U& value) { return fill(first, first + count, value), first + count; }
-template <class T, class U> void iota(T* first, T* last, U value) { for (; first != last; ++first) *first = value, ++value; }
-template <class T, class U, class Op> U* transform(T* first, T* last, U* out, Op op) {
-  for (; first != last; ++first) *out++ = op(*first);
-  return out;
-}
 template <class T, class U> U* copy(T* first, T* last, U* out) {
   for (; first != last; ++first) *out++ = *first;
   return out;
 }
 template <class T, class N, class U> U* copy_n(T* first, N count, U* out) { return copy(first, first + count, out); }
-template <class T, class Sum, class Op> Sum accumulate(T* first, T* last, Sum sum, Op op) {
-  for (; first != last; ++first) sum = op(sum, *first);
-  return sum;
-}
-template <class T, class Sum> Sum accumulate(T* first, T* last, Sum sum) {
-  return accumulate(first, last, sum, [](const Sum& a, const T& b) { return a + b; });
-}
-template <class T, class U, class Sum> Sum inner_product(T* first, T* last, U* other, Sum sum) {
-  for (; first != last; ++first) sum = sum + *first * *other++;
-  return sum;
-}
 template <class T> void reverse(T* first, T* last) {
   for (; last - first > 1; ++first) {
     T kept = __rg_move(*first);
     *first = __rg_move(*--last), *last = __rg_move(kept);
   }
-}
-template <class T> T* max_element(T* first, T* last) {
-  T* best = first;
-  for (; first != last; ++first) best = *best < *first ? first : best;
-  return best;
-}
-template <class T> T* min_element(T* first, T* last) {
-  T* best = first;
-  for (; first != last; ++first) best = *first < *best ? first : best;
-  return best;
 }
 }
