@@ -47,6 +47,7 @@ class Arguments:
         self.written: Collection[int] = ()  # the positions last given to `note_writes`
         self.device = CPU
         self.like: Array | None = None  # the first array with a device. Results and scratch come from its library
+        self.waits = False  # some array's library does not order its work on the stream
         self.replayed: Replayable | None = None  # what was last run on these values
         self.settings: Sequence[object] = ()  # they own the variables' memory
         self._stream, self._first = stream, ""
@@ -67,6 +68,8 @@ class Arguments:
     def run(self, replayable: Replayable) -> None:
         self.replayed = replayable
         replayable.run(self.values, self.stream, self.like)
+        if self.waits:
+            replayable.device.synchronize(self.stream)
 
     @contextmanager
     def scratch(self, place: int, size: int) -> Iterator[int]:
@@ -86,8 +89,7 @@ class Arguments:
                 f"{label} is on {device_name(array.device)}, but {self._first} is on {device_name(self.device)}: "
                 "all arrays must be on one device"
             )
-        elif array.synchronous and not self.like.synchronous:
-            self.like = _Waiting(self.like)
+        self.waits |= array.synchronous
         if not array.writable:
             self._read_only += ((len(self.values), label),)
         self.values.append(array.address)
@@ -115,17 +117,6 @@ class Arguments:
         if array.nbytes != array.itemsize or array.dtype == "struct":
             raise mismatch(label, needs, value)
         return array.item(self._stream), array
-
-
-class _Waiting(Array):
-    """Stands for the first array of a call in which a later one's library needs the call to wait."""
-
-    __slots__ = ("allocate", "empty", "stream")
-    synchronous = True
-
-    def __init__(self, first: Array) -> None:
-        for name in (*Array.__slots__, *self.__slots__):
-            setattr(self, name, getattr(first, name))
 
 
 Binder = Callable[[Arguments, Any], None]

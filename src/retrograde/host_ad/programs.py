@@ -92,7 +92,7 @@ class HostProgram:
         for at, place in adjoint_at.items():
             if isinstance(type := self.leaves[at].type, Scalar):
                 _add_to(call, place, type, inputs[at].gradient)
-        if call.like is None or call.like.synchronous:
+        if call.like is None or call.waits:
             get_device(index).synchronize(stream)
         return result
 

@@ -14,7 +14,7 @@ from retrograde.runtime.arrays.views import Array
 from retrograde.runtime.device import CompiledKernel, get_device
 from retrograde.runtime.memo import Memo, unlocked_cached_property
 
-_MOST_REMEMBERED = 1024
+_MOST_REMEMBERED = 4096
 
 Picker = Callable[[Sequence[Any]], Sequence[Any]]
 _Action = Callable[[list[Any], int], None]  # takes the frame and the stream
@@ -114,8 +114,6 @@ class Replayable:
         finally:
             for address, free in scratch:
                 free(address)
-        if like is not None and like.synchronous:
-            self.device.synchronize(stream)
 
     @unlocked_cached_property
     def _actions(self) -> list[_Action]:
