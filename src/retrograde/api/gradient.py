@@ -36,12 +36,16 @@ def gradient(
     `scratch_limit` bounds the bytes of temporary memory.
     """
     target = target_of(function, "rg.gradient")
+    options = checked_options(deterministic, scratch_limit)
+    return Gradient(target, parse_names(names, target.name, target.parameter_names), options, scratch_limit)
+
+
+def checked_options(deterministic: bool, scratch_limit: int | None) -> Request:
     if not isinstance(deterministic, bool):
         raise ArgumentError(f"deterministic needs True or False, got {deterministic!r:.80}")
     if scratch_limit is not None and not (hasattr(scratch_limit, "__index__") and scratch_limit >= 0):
         raise ArgumentError(f"scratch_limit needs a count of bytes or None, got {scratch_limit!r:.80}")
-    named = parse_names(names, target.name, target.parameter_names)
-    return Gradient(target, named, Request((), deterministic=deterministic), scratch_limit)
+    return Request((), deterministic=deterministic)
 
 
 class Gradient:

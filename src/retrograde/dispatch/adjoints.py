@@ -90,7 +90,7 @@ class Slot(NamedTuple):
 
     @property
     def is_array(self) -> bool:
-        return _data_pointer(self.type) is not None
+        return data_pointer(self.type) is not None
 
     @property
     def positions(self) -> range:
@@ -98,13 +98,13 @@ class Slot(NamedTuple):
 
     def layout(self, type: Scalar) -> tuple[int, list[int]]:
         """The size of an array's elements, and the offsets within one of its scalars of `type`."""
-        pointer = _data_pointer(self.type)
+        pointer = data_pointer(self.type)
         pointee = pointer and pointer.pointee
         offsets = [leaf.offset for leaf in leaves(pointee) if leaf.type is type] if pointee else []
         return (size_of(pointee), offsets) if pointee and offsets else (type.size, [0])
 
 
-def _data_pointer(ctype: CType) -> PointerType | None:
+def data_pointer(ctype: CType) -> PointerType | None:
     data = ctype.fields[0].type if isinstance(ctype, StructType) and ctype.kind == "accessor" else ctype
     return data if isinstance(data, PointerType) else None
 
@@ -116,7 +116,7 @@ def find_slots(
     even_unnamed: frozenset[int] = frozenset(),
 ) -> list[Slot]:
     def within(name: str, keys: tuple[str | int, ...], ctype: CType, position: int) -> list[Slot]:
-        pointer, scalar = _data_pointer(ctype), sole_scalar(ctype)
+        pointer, scalar = data_pointer(ctype), sole_scalar(ctype)
         if pointer:
             floats = any(scalar.is_float for scalar in scalars_in(pointer.pointee))
             is_used = position in (used_as_floats if names else even_unnamed)
@@ -201,7 +201,7 @@ class Companion:
 
     def __init__(self, slot: Slot, role: str) -> None:
         self.slot, self.role, self.label = slot, role, f"{role} '{slot.path}'"
-        self.pointer = _data_pointer(slot.type)
+        self.pointer = data_pointer(slot.type)
         self.is_accessor = self.pointer is not None and self.pointer is not slot.type
         self.scalar = sole_scalar(slot.type)
         self.binder: Binder = binder(slot.path, slot.type if self.pointer else PointerType(self.scalar), role)

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from retrograde.api.gradient import gradient
-from retrograde.api.module import Kernel
-from retrograde.dispatch.arguments import mismatch
+from retrograde.api.gradient import Gradient
+from retrograde.dispatch.adjoints import data_pointer
 from retrograde.dispatch.functions import Callee, Instantiation
 from retrograde.dispatch.instances import Instance
 from retrograde.dispatch.untyped import typed_by_arguments
@@ -15,6 +14,7 @@ from retrograde.dispatch.variables import lay_out
 from retrograde.errors import ArgumentError
 from retrograde.frameworks.interface import Flat, Interface
 from retrograde.ir.types import CType, PointerType, Scalar, StructType, leaves, size_of, sole_scalar
+from retrograde.plan.request import Request
 from retrograde.runtime.arrays.borrowed import BorrowedArray
 from retrograde.runtime.arrays.views import Array, Shape
 from retrograde.runtime.device import CPU
@@ -22,9 +22,8 @@ from retrograde.runtime.memo import Memo
 
 
 def _output_dtype(name: str, ctype: CType) -> str:
-    pointer = ctype.fields[0].type if isinstance(ctype, StructType) and ctype.kind == "accessor" else ctype
-    scalar = sole_scalar(pointer.pointee) if isinstance(pointer, PointerType) else None
-    if not isinstance(pointer, PointerType) or scalar is None:
+    pointer = data_pointer(ctype)
+    if pointer is None or (scalar := sole_scalar(pointer.pointee)) is None:
         raise ArgumentError(f"'{name}' cannot be an output: that must be a pointer to numbers of one type")
     is_complex = isinstance(pointer.pointee, StructType) and pointer.pointee.kind == "complex"
     return f"complex{16 * scalar.size}" if is_complex else scalar.dtype
@@ -38,19 +37,10 @@ class Execution:
     """One kernel with its outputs chosen. It makes a `Form` for each kind of call."""
 
     def __init__(
-        self,
-        target: Callee,
-        interface: Interface,
-        deterministic: bool,
-        scratch_limit: int | None,
-        is_tangent: bool = False,
+        self, target: Callee, interface: Interface, options: Request, limit: int | None, is_tangent: bool = False
     ) -> None:
         self.target, self.interface, self.is_tangent = target, interface, is_tangent
-        self.options: dict[str, Any] = {"deterministic": deterministic, "scratch_limit": scratch_limit}
-        if not isinstance(deterministic, bool):
-            raise mismatch("deterministic", "True or False", deterministic)
-        if scratch_limit is not None and not (hasattr(scratch_limit, "__index__") and scratch_limit >= 0):
-            raise mismatch("scratch_limit", "a count of bytes or None", scratch_limit)
+        self.options, self.limit = options, limit
         self._forms: dict[tuple[object, ...], Form] = {}
         self.memory: Memo[Any] = Memo(256)  # for the framework to remember calls in
         if target.fixed:
@@ -74,9 +64,6 @@ class Execution:
             if at in written:
                 raise ArgumentError(f"{signature.name} writes to the variable '{variable.name}': make it an output")
         return dtypes
-
-    def differentiate(self, function: Instantiation, names: set[str]) -> Instance:
-        return gradient(Kernel(self.target), names, **self.options)._instance(function)
 
     def form(self, flat: Flat, dtypes: Sequence[str]) -> Form:
         key = (flat.layout, *dtypes, *[0 in array.shape for array in flat.arrays])
@@ -127,7 +114,9 @@ class Form:
         self.results = [at for at in outputs if arguments[at] is not None]
         self.positions = [outputs[at] for at in self.results]
         self.sources = [None if at in self._fresh else arrays.index(arguments[at]) for at in self.results]
-        self.dtypes = [arguments[at].dtype for at in self.results] + ["uint8"] * bool(signature.variables)
+        self.dtypes = [arguments[at].dtype for at in self.results]
+        if signature.variables:
+            self.dtypes.append("uint8")
         offsets, self._variable_bytes = lay_out(signature.variables)
         self.variables = [(at, size_of(one.type)) for at, one in zip(offsets, signature.variables, strict=True)]
 
@@ -144,7 +133,7 @@ class Form:
         given = dict(zip(self._fresh, flat.rebuild(flat.arrays)[1], strict=True))
         pairs = zip(self.results, self.sources, strict=True)
         shapes = [given[at] if source is None else flat.arrays[source].shape for at, source in pairs]
-        return shapes + [(self._variable_bytes,)] * bool(self.variables)
+        return [*shapes, (self._variable_bytes,)] if self.variables else shapes
 
     def places_of(self, indices: Sequence[int]) -> list[int]:
         places = [place for index in indices if (place := self.places[index]) is not None]
@@ -163,5 +152,7 @@ class Form:
             return None
         key = frozenset((*outputs, *places))
         if key not in self._instances:
-            self._instances[key] = self.execution.differentiate(self.function, set(map(self.parameter_at, key)))
+            execution, names = self.execution, frozenset(map(self.parameter_at, key))
+            gradient = Gradient(execution.target, names, execution.options, execution.limit)
+            self._instances[key] = gradient._instance(self.function)
         return self._instances[key]

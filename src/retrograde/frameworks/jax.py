@@ -18,6 +18,7 @@ try:
 except ImportError:
     raise Error("rg.jax needs JAX 0.8 or later, which is not installed: pip install --upgrade jax") from None
 
+from retrograde.api.gradient import checked_options
 from retrograde.api.module import target_of
 from retrograde.frameworks.execution import Execution, Form, is_inexact
 from retrograde.frameworks.interface import Callback, Flat, Interface, Outputs
@@ -51,7 +52,7 @@ def function(
     except TypeError:
         raise ArgumentError(f"cast_inputs needs a dtype such as jnp.float32, got {cast_inputs!r:.80}") from None
     interface = Interface(target, outputs, launch, (int,), (jax.Array, numpy.ndarray))
-    execution = Execution(target, interface, deterministic, scratch_limit)
+    execution = Execution(target, interface, checked_options(deterministic, scratch_limit), scratch_limit)
 
     def call(*args: Any, **keywords: Any) -> Any:
         flat = interface.flatten(args, keywords)

@@ -27,7 +27,7 @@ class Tangent:
         self._added = dict(zip(tangent.named + tangent.scratch, target.parameter_names[len(parameters) :], strict=True))
         added_outputs = {own: outputs[name] for name, own in self._added.items() if name in outputs}
         interface = primal.interface.like(target, {**outputs, **added_outputs})
-        self.execution = Execution(target, interface, **primal.options, is_tangent=True)
+        self.execution = Execution(target, interface, primal.options, primal.limit, is_tangent=True)
         self.results = {index: len(form.results) + at for at, index in enumerate(floats)}
 
     def call(self, flat: Flat, tangents: Mapping[int, Any], zeros_like: Callable[[Any], Any]) -> Flat:

@@ -17,6 +17,7 @@ except ImportError:
 from torch import Tensor
 from torch._library.custom_ops import CustomOpDef
 
+from retrograde.api.gradient import checked_options
 from retrograde.api.module import target_of
 from retrograde.frameworks.execution import Execution
 from retrograde.frameworks.interface import Callback, Interface, Outputs
@@ -47,7 +48,8 @@ def function(
     if cast_inputs is not None and not (isinstance(cast_inputs, torch.dtype) and cast_inputs.is_floating_point):
         raise ArgumentError(f"cast_inputs needs a floating-point dtype such as torch.float32, got {cast_inputs!r:.80}")
     interface = Interface(target, outputs, launch, (int, torch.SymInt), (Tensor,))
-    return Function(Execution(target, interface, deterministic, scratch_limit), cast_inputs)
+    options = checked_options(deterministic, scratch_limit)
+    return Function(Execution(target, interface, options, scratch_limit), cast_inputs)
 
 
 class Function(CustomOpDef):
