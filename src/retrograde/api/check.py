@@ -105,6 +105,13 @@ class _Checker:
                 stride, offsets = slot.layout(type)
                 yield type, indices[np.isin(indices * type.size % stride, offsets)]
 
+    def draw_seed(self, slot: Slot, adjoint: bytearray) -> None:
+        for type, indices in self.elements(slot):
+            seed = self.seeds[slot.position, type] = np.zeros(len(self.floats[slot.position, type][1]))
+            seed[indices] = _doubles(_bytes(self.random.standard_normal(len(indices)), type), type)
+            units = np.frombuffer(adjoint, f"u{type.size}", len(seed))
+            units[indices] = np.frombuffer(_bytes(seed, type), units.dtype)[indices]
+
     def run(self) -> None:
         call, slots = self.call, [s for s in self.instance.slots if not s.is_array or self.call.values[s.position]]
         places, adjoints = {}, {}
@@ -112,12 +119,8 @@ class _Checker:
             scalar = sole_scalar(slot.type)
             for position in slot.positions:
                 data = bytearray(call.sizes[position] if slot.is_array or not scalar else scalar.size)
-                for type, indices in self.elements(slot) if position in self.instance.usage.written else ():
-                    seed = np.zeros(len(self.floats[position, type][1]))
-                    seed[indices] = _doubles(_bytes(self.random.standard_normal(len(indices)), type), type)
-                    self.seeds[position, type] = seed
-                    units = np.frombuffer(data, f"u{type.size}", len(seed))
-                    units[indices] = np.frombuffer(_bytes(seed, type), units.dtype)[indices]
+                if position in self.instance.usage.written:
+                    self.draw_seed(slot, data)
                 places[position] = len(call.values)
                 adjoints[position] = self.upload(bytes(data)), len(data)
                 call.add(*adjoints[position])

@@ -211,4 +211,4 @@ class Gradient:
 
     def __repr__(self) -> str:
         names = self._fixed.parameters if self._fixed else sorted(self._names or ())
-        return f"<gradient of {self._target.name}{' in ' * bool(names)}{', '.join(names)}>"
+        return f"<gradient of {self._target.name}{' in ' if names else ''}{', '.join(names)}>"

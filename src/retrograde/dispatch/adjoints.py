@@ -45,11 +45,9 @@ def parse_names(names: str | Iterable[str] | None, function: str, parameters: Se
 def miscounted(method: str, target: Callee, named: Sequence[str], role: str, given: int) -> ArgumentError:
     names, kernel = target.parameter_names, target.kind == "kernel"
     wanted = f"{len(names)} arguments ({', '.join(names)}) and {len(named)} {role} ({', '.join(named)})"
-    one_more = kernel and given == len(names) + len(named) + 1
-    return ArgumentError(
-        f"{method} of {target.name} takes {'grid and block, then ' * kernel}{wanted}, got {given}"
-        + ". shared_mem and stream come both or neither" * one_more
-    )
+    takes = f"grid and block, then {wanted}" if kernel else wanted
+    hint = ". shared_mem and stream come both or neither" if kernel and given == len(names) + len(named) + 1 else ""
+    return ArgumentError(f"{method} of {target.name} takes {takes}, got {given}{hint}")
 
 
 def split_launch_options(
@@ -310,7 +308,11 @@ def check_overlaps(
 
     `adjoint_of` has the argument of each value that is an adjoint. Seeds are only read, and need no check.
     """
-    count, sizes, owner = len(labels), call.sizes, f"the {role} of "
+    count, sizes = len(labels), call.sizes
+
+    def label(at: int) -> str:
+        return f"the {role} of '{labels[adjoint_of[at]]}'" if at in adjoint_of else f"'{labels[at]}'"
+
     spans = sorted(
         [(start, at) for at, start in enumerate(call.values) if sizes[at] and (at < count or at in adjoint_of)]
     )
@@ -321,7 +323,7 @@ def check_overlaps(
                 break
             pair = sorted((first, second))
             arguments = [adjoint_of.get(at, at) for at in pair]
-            a, b = (f"{owner * (at in adjoint_of)}'{labels[own]}'" for at, own in zip(pair, arguments, strict=True))
+            a, b = map(label, pair)
             written, adjoints = usage.written.intersection(arguments), [at in adjoint_of for at in pair]
             narrow = any((array := call.arrays[at]) and array.dtype.endswith("float16") for at in pair)
             if adjoints == [True, True] and not written and not narrow:
