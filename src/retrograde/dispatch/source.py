@@ -98,11 +98,11 @@ class Source:
         changed = (lookup for lookup, found in findings.items() if lookup.identify(self._environment) != found)
         return next((lookup.place(self._environment) for lookup in changed), None)
 
-    def ask(self, question: Callable[[Unit], T]) -> T:
-        """Put a question to the parsed source, one thread at a time."""
+    def ask(self, query: Callable[[Unit], T]) -> T:
+        """Queries the parsed source, one thread at a time."""
         with delaying_forks(), self._lock:
             self._require_unchanged()
-            answer = question(unit := self._parse())
+            answer = query(unit := self._parse())
             for lookup in unit.findings.keys() - self._findings.keys():  # clang reads CPATH for itself too
                 raise Error(f"{lookup.name} was not found when {self.path} was loaded, and now is: load it again")
             return answer

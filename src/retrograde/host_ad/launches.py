@@ -51,18 +51,18 @@ class Backward(NamedTuple):
 class LaunchedKernel(Instantiation):
     """The kernel with this number among those of a host function."""
 
-    def __init__(self, host: Instantiation, number: int) -> None:
-        self.host, self.number = host, number
-        super().__init__(host.library, host.name, ("kernel", number))
+    def __init__(self, caller: Instantiation, number: int) -> None:
+        self.caller, self.number = caller, number
+        super().__init__(caller.library, caller.name, ("kernel", number))
 
     def lower(self) -> Entry:
         with contextlib.suppress(IndexError):
             return self._unused.pop()
-        spare = _spare_kernels.setdefault(self.host, defaultdict(lambda: deque(maxlen=_MOST_SPARE)))
+        spare = _spare_kernels.setdefault(self.caller, defaultdict(lambda: deque(maxlen=_MOST_SPARE)))
         while True:
             with contextlib.suppress(IndexError):
                 return spare[self.number].pop()
-            for number, kernel in enumerate(cast("HostEntry", self.host.lower()).kernels):
+            for number, kernel in enumerate(cast("HostEntry", self.caller.lower()).kernels):
                 spare[number].append(kernel)
 
 
