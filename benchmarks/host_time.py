@@ -3,6 +3,7 @@
 python benchmarks/host_time.py
 """
 
+import itertools
 import time
 
 import torch
@@ -77,11 +78,14 @@ def main():
     y, a, b, dy, da, db = (torch.ones(SIZE, device=DEVICE) for _ in range(6))
     leaves = [torch.ones(SIZE, device=DEVICE, requires_grad=True) for _ in range(2)]
     ours = rg.torch.function(kernel, outputs={"y": lambda a: a.a.shape}, launch=lambda a: (GRID, BLOCK))
-    theirs = by_hand()
+    theirs, floats = by_hand(), itertools.count(0.5)
     calls = {
         "launch": lambda: kernel.launch(GRID, BLOCK, y, a, b, 2.0, SIZE),
         "execute_kernel": lambda: grad.execute_kernel(GRID, BLOCK, y, a, b, 2.0, SIZE, dy, da, db),
         "pullback": lambda: grad.pullback(GRID, BLOCK, y, a, b, 2.0, SIZE, seeds={"y": dy}),
+        "pullback, a new float each time": lambda: grad.pullback(
+            GRID, BLOCK, y, a, b, next(floats), SIZE, seeds={"y": dy}
+        ),
         "rg.ops.tanh_backward": lambda: rg.ops.tanh_backward(a, b),
         "rg.ops.div_grad": lambda: rg.ops.div_grad(y, a, b),
         "forward and backward, rg.torch.function": lambda: torch.autograd.grad(ours(*leaves, 2.0, SIZE), leaves, y),

@@ -35,6 +35,21 @@ def agree(ours, plain, args, wrt):
     assert_close(*results)
 
 
+def test_each_float_reaches_its_own_parameter_on_every_call(device):
+    kernel = rg.compile("""
+        #include <cuda/std/complex>
+        struct Pair { float first; double second; };
+        __global__ void k(float* y, const float* x, cuda::std::complex<float> c, Pair p) {
+          y[0] = x[0] * c.real() + x[1] * c.imag() + x[2] * p.first + x[3] * p.second;
+        }""").k
+    function = rg.torch.function(kernel, outputs={"y": lambda a: 1}, launch=lambda a: (1, 1))
+    (x,) = leaves(device, 4)
+    for c, first, second in (1.0, 2.0, 3.0), (4.0, 5.0, 6.0), (7 + 8j, 9.0, 1.0), (2 + 3j, 4.0, 5.0):
+        slopes = torch.tensor([c.real, c.imag, first, second], device=device)
+        y = function(x, c, {"second": second, "first": first})
+        assert_close((y[0], *torch.autograd.grad(y, x)), (x @ slopes, slopes))
+
+
 def test_gradients_of_arrays_and_scalars(module, wave, device):
     x, w, scale = leaves(device, (5, 9), 2, ())
     agree(wave, plain_wave, (x.T, w, scale, 45), (x, w, scale))
