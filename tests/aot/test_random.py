@@ -12,11 +12,12 @@ from fuzz.truth import NoTruth, Truth
 
 import retrograde as rg
 from retrograde.aot.condition_text import condition_lines
-from retrograde.aot.host_text import shape_and
+from retrograde.aot.host_text import SHAPE
 from retrograde.aot.plans import Options, variants_of
 from retrograde.aot.samples import Hints
 from retrograde.aot.subject import Subject, choose_floats
 from retrograde.api.module import target_of
+from retrograde.compiler.codegen.expressions import UNARY, Expression
 from retrograde.plan.guards import Guards
 
 from .conftest import STAND_IN
@@ -111,7 +112,7 @@ def test_conditions_have_the_same_answers_in_cpp(seeds, tmp_path):
         guards = found[0].guards
         rows = list(launches_near(case, subject.members, random.Random(case.seed), 40))
         text.append(f"long long rows_{case.seed}[][47] = {str(rows).replace('[', '{').replace(']', '}')};")
-        inputs = shape_and(f"({member.type.cuda})a.n[{at}]" for at, member in enumerate(subject.members))
+        inputs = SHAPE + [Expression(f"({one.type.cuda})a.n[{at}]", UNARY) for at, one in enumerate(subject.members)]
         for guard in (one for one in guards.each if one.kind != "covered"):
             alone = Guards(guards.symbols, (guard,))
             lines = condition_lines(guards.symbols, [(guard, True)], inputs)

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from retrograde.aot.host_text import Arithmetic, wrapped
-from retrograde.compiler.codegen.expressions import EQUALITY, UNARY, Expression, negation
-from retrograde.compiler.passes.prune import prune
-from retrograde.ir.builder import Builder
-from retrograde.ir.core import Const, Value, const
+from retrograde.aot.host_text import Integers
+from retrograde.compiler.codegen.expressions import EQUALITY, UNARY, Expression, literal, negation
+from retrograde.ir.core import const
 from retrograde.ir.launch import AXES
-from retrograde.ir.ops import Apply
 from retrograde.ir.types import I64, Scalar
 from retrograde.plan.guards import ONE, Division, Guard, Inequality, Linear, Reach, Symbol, Within
 
@@ -28,43 +24,12 @@ def condition_lines(symbols: Sequence[Symbol], asked: Asked, inputs: Sequence[Ex
 
     A plan that was told that threads might meet is right when they do not, so only the other answers are checked.
     """
-    tests = [(guard.symbol, answer) for guard, answer in asked if guard.kind == "true"]
-    claims = [guard for guard, answer in asked if answer and guard.kind in _CLAIMS]
-    numbers = sorted({symbol for guard in claims for symbol in _symbols_of(guard)})
-    if not tests and not claims:
-        return []
-
-    b, known = Builder(), dict[Value, Expression]()
-    values: list[Value] = []
-    for function, operands, _, type in symbols:
-        if function == "input":
-            values.append(Value(type))
-            known[values[-1]] = inputs[operands[0]]
-        elif function == "literal":
-            values.append(const(type, operands[0]))
-        else:
-            values.append(b.apply(function, *(values[at] for at in operands), type=type))
-    b.region.yields = [values[symbol] for symbol in (*(symbol for symbol, _ in tests), *numbers, *numbers)]
-    prune(b.region)
-    uses = Counter([*(value for op in b.region.ops for value in op.operands), *b.region.yields])
-    out = Arithmetic(known, uses, _INDICES)
-    for op in b.region.find(Apply):
-        out.compute(op)
-
-    def test(symbol: int, answer: bool) -> str:
-        text = out.of(values[symbol])
-        return (text if answer else negation(text)).within(EQUALITY)
-
-    if not claims:
-        return [*out.lines, wrapped(f"return {' && '.join(dict.fromkeys(test(*pair) for pair in tests))};")]
-    if tests:
-        out.line(
-            f"if ({' || '.join(dict.fromkeys(test(symbol, not answer) for symbol, answer in tests))}) return false;"
-        )
-    texts = {symbol: out.of(values[symbol]).within(UNARY) for symbol in numbers}
-    key = dict.fromkeys(texts[symbol] for symbol in numbers if not isinstance(values[symbol], Const))
-    opening = wrapped(f"return rg::proof::remembered({_list(key)}, [&] {{")
-    return [*out.lines, opening, *_Proof(texts).lines(claims), "  });"]
+    out = _GuardPrinter(symbols, inputs)
+    tests = [(out.of(guard.symbol), answer) for guard, answer in asked if guard.kind == "true"]
+    parts = [(text if answer else negation(text)).within(EQUALITY) for text, answer in tests]
+    if claims := [guard for guard, answer in asked if answer and guard.kind in _CLAIMS]:
+        parts.append(out.proof(claims))
+    return [*out.statements, f"return {' && '.join(dict.fromkeys(parts))};"] if parts else []
 
 
 def size_tests(asked: Asked, arguments: Sequence[Expression]) -> list[str]:
@@ -77,37 +42,45 @@ def size_tests(asked: Asked, arguments: Sequence[Expression]) -> list[str]:
     return tests
 
 
-def _symbols_of(guard: Guard) -> Iterable[int]:
-    yield from guard.extents
-    for reach in guard.reaches:
-        forms = [reach.element, *(claim[0] for claim in reach.provided)]
-        for step in reach.steps:
-            forms += [step.dividend, step.divisor] if isinstance(step, Division) else [step.at_least_zero]
-            forms += [claim[0] for claim in step.provided]
-        yield from (symbol for form in forms for _, _, symbols in form for symbol in symbols)
+class _GuardPrinter(Integers):
+    """Names each part of a proof once, as the accesses of a kernel share most of their inequalities."""
 
-
-class _Proof:
-    """Names each part once, as the accesses of a kernel share most of their guards."""
-
-    def __init__(self, symbols: dict[int, str]) -> None:
-        self.symbols = symbols
+    def __init__(self, symbols: Sequence[Symbol], inputs: Sequence[Expression]) -> None:
+        super().__init__(_INDICES)
+        self.symbols, self.inputs = symbols, inputs
+        self.known: dict[int, Expression] = {}
+        self.key: dict[str, None] = {}  # the numbers that the proof's answer depends on
         self.variables: dict[int, str] = {}
         self.named: dict[tuple[str, str], str] = {}
 
-    def lines(self, claims: Sequence[Guard]) -> list[str]:
-        proofs = list(map(self.proof, claims))
-        variables = ", ".join(f"{name} = variable({number})" for number, name in sorted(self.variables.items()))
-        statements = [
-            f"using {', '.join(f'rg::proof::{name}' for name in _USED)};",
-            *[f"const Form {variables};"] * bool(variables),
-            *(f"const {kind} {name} = {text};" for (kind, text), name in self.named.items()),
-            f"return {' && '.join(dict.fromkeys(proofs))};",
-        ]
-        return [wrapped(statement, 4) for statement in statements]
+    def of(self, symbol: int) -> Expression:
+        function, operands, source, type = self.symbols[symbol]
+        if function in ("input", "literal"):
+            return self.inputs[operands[0]] if function == "input" else literal(const(type, operands[0]))
+        if symbol not in self.known:
+            given = [self.symbols[at].operands[0] if self.is_literal(at) else self.of(at) for at in operands]
+            self.known[symbol] = self.compute("", function, given, source, type)
+        return self.known[symbol]
 
-    def proof(self, claim: Guard) -> str:
-        extents = self.name("Extents", _list(self.symbols[at] for at in claim.extents))
+    def is_literal(self, symbol: int) -> bool:
+        return self.symbols[symbol].function == "literal"
+
+    def number(self, symbol: int) -> str:
+        text = self.of(symbol).within(UNARY)
+        if not self.is_literal(symbol):
+            self.key[text] = None
+        return text
+
+    def proof(self, claims: Sequence[Guard]) -> str:
+        proofs = list(map(self.claim, claims))
+        statements = [f"using {', '.join(f'rg::proof::{name}' for name in _USED)};"]
+        statements += [f"const Form {name} = variable({number});" for number, name in sorted(self.variables.items())]
+        statements += [f"const {kind} {name} = {text};" for (kind, text), name in self.named.items()]
+        statements.append(f"return {' && '.join(dict.fromkeys(proofs))};")
+        return "\n  ".join([f"rg::proof::remembered({_list(self.key)}, [&] {{", *statements]) + "\n})"
+
+    def claim(self, claim: Guard) -> str:
+        extents = self.name("Extents", _list(map(self.number, claim.extents)))
         reaches = _list(map(self.reach, claim.reaches))
         return f"prove(Claim::{_CLAIMS[claim.kind]}, {extents}, {str(claim.per_block).lower()}, {reaches})"
 
@@ -139,14 +112,15 @@ class _Proof:
         text = ""
         for variable, factor, symbols in sorted(linear, key=lambda term: (term[0] == ONE, term[1] < 0)):
             parts = [self.variable(variable)] if variable != ONE else []
-            parts += [self.symbols[symbol] for symbol in symbols]
+            parts += map(self.number, symbols)
             if abs(factor) > I64.highest:  # too large to claim anything of, as this product is too
                 parts += [str(I64.highest)] * 2
             elif abs(factor) != 1 or not parts:
                 parts.append(str(abs(factor)))
             if variable == ONE and (len(parts) > 1 or not text):
                 parts[0] = f"Form({parts[0]})"
-            text += (f" {'-' if factor < 0 else '+'} " if text else "-" * (factor < 0)) + " * ".join(parts)
+            signs = (" + ", " - ") if text else ("", "-")
+            text += signs[factor < 0] + " * ".join(parts)
         return text or "Form()"
 
     def variable(self, number: int) -> str:

@@ -9,33 +9,31 @@ arrays is written.
 from __future__ import annotations
 
 from contextlib import ExitStack
-from typing import NamedTuple
 
 from retrograde.compiler.analysis.flow import cooperates, pointed_at
 from retrograde.compiler.analysis.ownership import Oracle, Ownership
+from retrograde.compiler.codegen.host import forward_plan
 from retrograde.compiler.memory.facts import mark_original_loads
 from retrograde.compiler.passes.normalise import dissolve_custom_calls
 from retrograde.compiler.pipeline import plan_forward
 from retrograde.compiler.prepare import tidy
 from retrograde.compiler.residuals.reloads import privatise
 from retrograde.ir.builder import Builder, rebuild
-from retrograde.ir.core import Buffer, Function, Space, Value, const, substitute, used_in
+from retrograde.ir.core import Buffer, Space, Value, const, substitute, used_in
 from retrograde.ir.launch import Launch, linear_index
 from retrograde.ir.ops import Access, Atomic, Opaque
 from retrograde.ir.types import I64, U32
+from retrograde.plan.plan import Plan
 
 _FAR = 1 << 56  # `Memory::FAR`, which makes each record positive
 _MOST_BLOCKS = 2048
 
 
-class Measuring(NamedTuple):
-    """`plan` takes the launch's arguments and then the records, as `Uses::learn` reads them."""
+def measuring(launch: Launch, slots: int) -> tuple[Plan, list[int]]:
+    """The plan takes the launch's arguments, the records as `Uses::learn` reads them, and a copy of some arguments.
 
-    plan: Function
-    copies: dict[Buffer, Buffer]  # of the written arrays that an address or a branch depends on, with their originals
-
-
-def measuring(launch: Launch, slots: int) -> Measuring:
+    Gives the positions of those too: they are the written arrays that an address or a branch depends on.
+    """
     body, start, end = launch.body, Builder(), Builder()
     dissolve_custom_calls(body)
     arrays = [argument for argument in launch.arguments if isinstance(argument, Buffer)]
@@ -71,12 +69,13 @@ def measuring(launch: Launch, slots: int) -> Measuring:
     body.ops = [*start.region.ops, *body.ops, *end.region.ops]
     tidy(body, lambda buffer: buffer is records)
     launch.blocks.body.ops[:-1] = [op for op in launch.blocks.body.ops[:-1] if op.result in used_in(body.ops)]
-    launch.params.append(records)
+    used = set(used_in(body.ops))
+    originals = [launch.arguments.index(array) for copy, array in copies.items() if copy in used]
+    launch.params.extend([records, *(copy for copy in copies if copy in used)])
     name = launch.blocks.name
     plan = plan_forward(launch)
     launch.blocks.name = f"{name}_measure"
-    used = set(used_in(body.ops))
-    return Measuring(plan, {copy: array for copy, array in copies.items() if copy in used})
+    return forward_plan(plan, fast_math=False, checked=False), originals
 
 
 def _make_persistent(launch: Launch) -> None:

@@ -5,19 +5,30 @@ from __future__ import annotations
 import json
 import re
 import textwrap
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
-from retrograde.compiler.codegen.cuda import GUARDED_TRIPS, kernel, kernel_name, kernel_params
+from retrograde.compiler.codegen.cuda import GUARDED_TRIPS
 from retrograde.compiler.codegen.expressions import CHOICE, LOGIC, UNARY, Expression, call, expression, literal
 from retrograde.compiler.codegen.names import Names
-from retrograde.ir.core import Const, Function, Op, Value, free_in
-from retrograde.ir.launch import AXES, UNIT, threads_of
-from retrograde.ir.ops import Alloc, Apply, Clear, Copy, Load, Parallel, Require, Resident, SizeOf
-from retrograde.ir.types import UNSIGNED
+from retrograde.ir.core import Const, Value, const
+from retrograde.ir.launch import AXES
+from retrograde.ir.ops import Apply
+from retrograde.ir.types import BOOL, I64, UNSIGNED, Scalar
+from retrograde.plan.plan import (
+    AllocateStep,
+    ComputeStep,
+    FillStep,
+    LaunchStep,
+    OccupancyStep,
+    Plan,
+    ReadBackStep,
+    RequireStep,
+    Step,
+)
 
 WIDTH = 120
-_SHAPE = [*(f"launch.{what}.{axis}" for what in ("grid", "block") for axis in AXES), "(long long)launch.shared_mem"]
+SHAPE = [Expression(f"launch.{what}.{axis}") for what in ("grid", "block") for axis in AXES]
+SHAPE.append(Expression("(long long)launch.shared_mem", UNARY))
 _OWN_NAMES = ("a", "at", "Thread", "host", "launch", "run", "holds", "records", "Arguments", "dim3")
 _LONGEST_INLINED = 48
 _HEAD = re.compile(r'extern "C" __global__ void (?:__launch_bounds__\([^)]*\) )?(\w+)\((\s*)')
@@ -30,15 +41,12 @@ def string(text: str) -> str:
 
 def wrapped(statement: str, indent: int = 2) -> str:
     """A statement over as many lines as it needs, broken after commas and logical operators."""
-    unbreakable = re.sub(r'"(?:\\.|[^"\\])*"|(?<!,)(?<!&&)(?<!\|\|) ', lambda m: m[0].replace(" ", "\0"), statement)
-    lines = textwrap.wrap(
-        unbreakable,
-        WIDTH,
-        initial_indent=" " * indent,
-        subsequent_indent=" " * (indent + 4),
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+    lines = []
+    for line in statement.split("\n"):
+        margin = " " * (indent + len(line) - len(line.lstrip()))
+        whole = re.sub(r'"(?:\\.|[^"\\])*"|(?<!,)(?<!&&)(?<!\|\|) ', lambda m: m[0].replace(" ", "\0"), line.lstrip())
+        wrapper = textwrap.TextWrapper(WIDTH, margin, f"{margin}    ", break_long_words=False, break_on_hyphens=False)
+        lines += wrapper.wrap(whole)
     return "\n".join(lines).replace("\0", " ")
 
 
@@ -46,127 +54,123 @@ def function_text(head: str, statements: Iterable[str]) -> str:
     return "\n".join([wrapped(f"{head} {{", 0), *map(wrapped, statements), "}\n"])
 
 
-def shape_and(arguments: Iterable[str]) -> list[Expression]:
-    """What the host calls a launch's parameters."""
-    return [Expression(text, UNARY) if text[0] == "(" else Expression(text) for text in (*_SHAPE, *arguments)]
+class Integers:
+    """Prints the host's integers, for a plan's steps and for its guards. A short cast or test needs no name."""
 
-
-class Arithmetic:
-    """Prints the host's integers. One that is short and used once needs no name."""
-
-    def __init__(self, known: Mapping[Value, Expression], uses: Mapping[Value, int], taken: Iterable[str]) -> None:
-        self.known, self.uses = dict(known), uses
+    def __init__(self, taken: Iterable[str]) -> None:
         self.names = Names([*_OWN_NAMES, *taken])
-        self.lines: list[str] = []
+        self.statements: list[str] = []
 
-    def of(self, value: Value) -> Expression:
-        return literal(value) if isinstance(value, Const) else self.known[value]
+    def define(self, name: str, type: str, text: object) -> Expression:
+        name = self.names.new(name)
+        self.statements.append(f"const {type} {name} = {text};")
+        return Expression(name)
 
-    def line(self, statement: str) -> None:
-        self.lines.append(wrapped(statement))
-
-    def define(self, value: Value, text: object, type: str = "") -> None:
-        name = self.names.new(value.name)
-        self.line(f"const {type or value.type.cuda} {name} = {text};")
-        self.known[value] = Expression(name)
-
-    def compute(self, op: Apply) -> None:
-        operands = [self.of(value) for value in op.operands]
-        if op.function == "trips":
-            text = call(f"rg::trips<{UNSIGNED[op.result.type.size].cuda}, {op.result.type.cuda}>", *operands)
+    def compute(
+        self, name: str, function: str, operands: Sequence[Expression | int], source: Scalar, type: Scalar
+    ) -> Expression:
+        """As `ir.numbers.evaluate` computes it: `source` is the type of the last operand."""
+        values, texts = [], []
+        for at, operand in enumerate(operands):
+            own = type if function in ("shl", "shr") and at == 0 else source
+            values.append(const(own, operand) if isinstance(operand, int) else Value(own))
+            texts.append(literal(const(own, operand)) if isinstance(operand, int) else operand)
+        if function == "trips":
+            text = call(f"rg::trips<{UNSIGNED[type.size].cuda}, {type.cuda}>", *texts)
         else:
-            text = expression(op, operands)
-        if op.function in ("div", "rem", "trips") and not isinstance(op.operands[-1], Const):
+            text = expression(Apply(function, values, type), texts)
+        if function in ("div", "rem", "trips") and not isinstance(values[-1], Const):
             # The kernel may guard a division that the host does regardless.
-            text = Expression(f"{operands[-1].within(LOGIC)} ? {text} : 0", CHOICE)
-        short = len(text.text) <= _LONGEST_INLINED and text.binding != CHOICE
-        if short and (op.function == "cast" or (self.uses.get(op.result, 0) <= 1 and not op.result.name)):
-            self.known[op.result] = text
-        else:
-            self.define(op.result, text)
+            text = Expression(f"{texts[-1].within(LOGIC)} ? {text} : 0", CHOICE)
+        is_short = (function == "cast" or type is BOOL) and len(text.text) <= _LONGEST_INLINED
+        return text if is_short else self.define(name, type.cuda, text)
 
 
-class PlanText:
+class PlanText(Integers):
     """`qualifiers` are those of a function whose gradient runs on the calling thread. A kernel's gradient has none."""
 
-    def __init__(self, plan: Function, names: Mapping[Value, Expression], qualifiers: str = "") -> None:
-        self.qualifiers = qualifiers
-        launches = [op for op in plan.body.ops if isinstance(op, Parallel)]
-        self.params = {blocks: kernel_params(blocks, plan.body.params[7:]) for blocks in launches}
-        self.kernel_names = {blocks.name: kernel_name(blocks) for blocks in launches}
-        self.kernels = [self._kernel(blocks) for blocks in launches]
-        self.sized = [names[op.operands[0]].text for op in plan.body.ops if isinstance(op, SizeOf)]
+    def __init__(
+        self, plan: Plan, arguments: Sequence[str], qualifiers: str = "", adjoints: Sequence[str] = (), limit: int = -1
+    ) -> None:
+        """`arguments` and `adjoints` have what the statements call each, by position."""
+        super().__init__(code.name for code in plan.kernels)
+        self.plan, self.qualifiers = plan, qualifiers
+        self.kernels = [self._kernel(code.text, bool(code.params)) for code in plan.kernels]
+        self.known: dict[int, Expression] = {}
+        for at, (name, role, number) in enumerate(plan.slots):
+            if role == "shape":
+                self.known[at] = SHAPE[number]
+            elif role == "size":
+                self.known[at] = self.define(name, I64.cuda, call("host.size_of", arguments[number]))
+            elif role == "scratch limit":
+                self.known[at] = self.define(name, I64.cuda, limit)
+            elif role == "constant":
+                self.known[at] = Expression(str(number), UNARY)
+            elif role in ("argument", "output", "scalar", "integer", "adjoint"):
+                self.known[at] = Expression((adjoints if role == "adjoint" else arguments)[number])
+        for step in _failures_first(plan.steps):
+            self._step(step)
 
-        uses = Counter(value for op in plan.body.ops for value in (free_in([op]) if op.regions else op.operands))
-        self.out = Arithmetic(names, uses, self.kernel_names.values())
-        for op in _failures_first(plan.body.ops):
-            self._step(op)
-        self.statements = self.out.lines
-
-    def _kernel(self, blocks: Parallel) -> str:
-        text = kernel(blocks, self.params[blocks], fast_math=False, checked=False).text
+    def _kernel(self, text: str, has_parameters: bool) -> str:
         text = re.sub(r"^#include .*\n", "", text, flags=re.MULTILINE).replace(GUARDED_TRIPS, "").lstrip()
         text = text.replace("rg_trips<", "rg::trips<")
         if not self.qualifiers:
             return text.replace('extern "C" __global__', "__global__")
         text = re.sub(rf"\b({'|'.join(_BUILT_INS)})\.", lambda match: f"rg_at.{_BUILT_INS[match[1]]}.", text)
         text = re.sub(r" *#pragma unroll.*\n", "", text)  # which the host's compiler does not know
-        first = "const Thread& rg_at" + ", " * bool(self.params[blocks])
+        first = "const Thread& rg_at, " if has_parameters else "const Thread& rg_at"
         return _HEAD.sub(lambda match: f"{self.qualifiers} inline void {match[1]}({match[2]}{first}", text)
 
-    def _step(self, op: Op) -> None:
-        out = self.out
-        operands = [out.of(value) for value in op.operands]
-        if isinstance(op, Apply):
-            out.compute(op)
-        elif isinstance(op, Parallel):
-            self._launch(op)
-        elif isinstance(op, Require):
-            details = [f"(long long){operand.within(UNARY)}" for operand in operands[1:]]
-            message = string(op.message.replace("%", "%%").replace("{}", "%lld"))
-            out.line(f"if (!{operands[0].within(UNARY)}) {call('rg::fail', 'host.function', message, *details)};")
-        elif isinstance(op, Alloc):
-            out.define(op.result, call("host.allocate", *operands), "rg::Memory")
-        elif isinstance(op, SizeOf):
-            op.result.name = f"{op.operands[0].name}_bytes"
-            out.define(op.result, call("host.size_of", *operands))
-        elif isinstance(op, Resident):
-            op.result.name = "resident"
-            of = [] if self.qualifiers else [self.kernel_names[op.kernel]]
-            out.define(op.result, call("host.resident", *of, *operands))
-        elif isinstance(op, Load):
-            out.define(op.result, call(f"host.read<{op.type.cuda}>", *operands))
-        else:
-            methods: dict[type[Op], str] = {Clear: "host.clear", Copy: "host.copy"}
-            out.line(f"{call(methods[type(op)], *operands)};")
+    def _call(self, function: str, *arguments: int | str) -> Expression:
+        """An integer among the arguments is a slot."""
+        return call(function, *(self.known[one] if isinstance(one, int) else one for one in arguments))
 
-    def _launch(self, blocks: Parallel) -> None:
-        out, name = self.out, kernel_name(blocks)
-        grid, block = self._extents(blocks.operands, "grid"), self._extents(threads_of(blocks).operands, "block")
-        arguments = [out.of(value) for value in self.params[blocks]]
-        if self.qualifiers:
-            out.line(f"for (Thread at = {{{grid}, {block}}}; at; ++at) {call(name, 'at', *arguments)};")
-            return
-        sizes = [op.operands[0] for op in blocks.body.ops if isinstance(op, Alloc) and op.operands]
-        shared = " + ".join(out.of(size).within(UNARY) for size in sizes) or "0"
-        out.line(f"{call('host.launch', name, grid, block, shared, *arguments)};")
+    def _step(self, step: Step) -> None:
+        known, slots, kernels = self.known, self.plan.slots, self.plan.kernels
+        match step:
+            case ComputeStep(target, function, operands, source, type):
+                given = [slots[at].number if slots[at].role == "constant" else known[at] for at in operands]
+                known[target] = self.compute(slots[target].name, function, given, source, type)
+            case OccupancyStep(target, kernel, threads, shared):
+                of = [] if self.qualifiers else [kernels[kernel].name]
+                known[target] = self.define("resident", I64.cuda, self._call("host.resident", *of, threads, shared))
+            case AllocateStep(target, size):
+                known[target] = self.define(slots[target].name, "rg::Memory", self._call("host.allocate", size))
+            case ReadBackStep(target, array, element, type):
+                read = self._call(f"host.read<{type.cuda}>", array, element)
+                known[target] = self.define(slots[target].name, type.cuda, read)
+            case RequireStep(condition, message, details):
+                format = string(message.replace("%", "%%").replace("{}", "%lld"))
+                numbers = (f"(long long){known[at].within(UNARY)}" for at in details)
+                failure = call("rg::fail", "host.function", format, *numbers)
+                self.statements.append(f"if (!{known[condition].within(UNARY)}) {failure};")
+            case FillStep(target, None, size):
+                self.statements.append(f"{self._call('host.clear', target, size)};")
+            case FillStep(target, int(array), size):
+                self.statements.append(f"{self._call('host.copy', target, array, size)};")
+            case LaunchStep(kernel, grid, block, parts, arguments):
+                name, extents = kernels[kernel].name, f"{self._extents(grid, 'grid')}, {self._extents(block, 'block')}"
+                total = " + ".join(known[at].within(UNARY) for at in parts) or "0"
+                launch = self._call("host.launch", name, extents, total, *arguments)
+                loop = f"for (Thread at = {{{extents}}}; at; ++at) {self._call(name, 'at', *arguments)}"
+                self.statements.append(f"{loop if self.qualifiers else launch};")
 
-    def _extents(self, extents: Sequence[Value], what: str) -> str:
-        texts = [self.out.of(value).text for value in extents]
+    def _extents(self, slots: Sequence[int], what: str) -> str:
+        texts = [self.known[at].text for at in slots]
         if texts == [f"launch.{what}.{axis}" for axis in AXES]:
             return f"launch.{what}"
-        while len(texts) > 1 and extents[len(texts) - 1] is UNIT:
+        while len(texts) > 1 and texts[-1] == "1":
             texts.pop()
         return f"dim3({', '.join(texts)})"
 
 
-def _failures_first(ops: Sequence[Op]) -> list[Op]:
+def _failures_first(steps: Sequence[Step]) -> list[Step]:
     """Whatever can be refused comes before the work that it need not wait for, so that nothing is half written."""
-    ordered: list[Op] = []
-    work: list[Op] = []
-    for op in ops:
-        (work if isinstance(op, Parallel | Clear | Copy | Load) else ordered).append(op)
-        if isinstance(op, Load):
+    ordered: list[Step] = []
+    work: list[Step] = []
+    for step in steps:
+        (work if isinstance(step, LaunchStep | FillStep | ReadBackStep) else ordered).append(step)
+        if isinstance(step, ReadBackStep):
             ordered += work
             work = []
     return ordered + work

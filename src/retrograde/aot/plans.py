@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from retrograde.aot.samples import UNKNOWN_SIZE, Hints, Sample, samples_for
 from retrograde.aot.subject import Perturbed, Subject
+from retrograde.compiler.codegen.host import gradient_plan
 from retrograde.compiler.context import Context
 from retrograde.compiler.memory.shadows import for_each
 from retrograde.compiler.passes.folding import FoldingBuilder
@@ -15,11 +16,12 @@ from retrograde.compiler.pipeline import usage_of
 from retrograde.compiler.planner import plan_gradient
 from retrograde.errors import SourceError
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import TRUE, Buffer, Function, Region, Value, const, substitute, used_in
-from retrograde.ir.ops import Alloc, Apply, Clear, Require, SizeOf, Vector
+from retrograde.ir.core import Buffer, Function, Region, Value, const, substitute
+from retrograde.ir.ops import Alloc, Apply, Clear, SizeOf, Vector
 from retrograde.ir.types import F64, I64, Scalar
 from retrograde.ir.verify import verify
 from retrograde.plan.guards import Guard, Guards
+from retrograde.plan.plan import Plan
 from retrograde.plan.request import Request
 
 _MOST_SHARED = 227 << 10  # of the largest GPUs; on another, a launch that does not fit is refused
@@ -36,10 +38,9 @@ class Options(NamedTuple):
 
 
 class ExportedVariant(NamedTuple):
-    """`plan` takes the launch's shape, the subject's arguments, and an adjoint for each that is named."""
-
     name: str
-    plan: Function
+    plan: Plan
+    is_wide: bool  # it needs arrays that are aligned to 16 bytes
     request: Request
     guards: Guards
     answers: tuple[bool, ...]
@@ -66,15 +67,6 @@ class ExportedVariant(NamedTuple):
         found = dict(zip(self.guards.each, self.guards.answer(inputs, other.sample.sizes), strict=True))
         return all(found[one] == answer for one, answer in self.asked if answer or one.kind == "true")
 
-    @property
-    def read(self) -> list[int]:
-        used = used_in([op for op in self.plan.body.ops if not isinstance(op, SizeOf)])
-        return [at for at, value in enumerate(self.plan.body.params[7:]) if isinstance(value, Buffer) and value in used]
-
-    @property
-    def is_wide(self) -> bool:
-        return self.request.aligned and bool(self.plan.body.find(Vector))
-
 
 def variants_of(subject: Subject, options: Options) -> list[ExportedVariant]:
     """The fastest first. The last holds for any launch that can be differentiated."""
@@ -84,42 +76,38 @@ def variants_of(subject: Subject, options: Options) -> list[ExportedVariant]:
     if not subject.is_kernel:
         request = request._replace(optimisations=_FOR_ONE_THREAD)
     try:
-        general = _variant("general", subject, request._replace(contended=shared), None, options)
+        general = _variant("general", subject, request._replace(contended=shared), None)
     except SourceError:
         if not subject.usage.signals:
             raise
         request = request._replace(grid=(1, 1, 1))  # blocks that talk to each other are refused, but one alone is not
-        return [_variant("general", subject, request._replace(contended=shared), None, options)]
+        return [_variant("general", subject, request._replace(contended=shared), None)]
     if not subject.is_kernel:
         return [general]
 
     found: list[ExportedVariant] = []
     modest = samples_for(subject, options.hints)
     for number, pair in enumerate(zip(samples_for(subject, options.hints, large=True), modest, strict=True), 1):
-        large, usual = (_ladder(subject, request, sample, options) for sample in pair)
+        large, usual = (_ladder(subject, request, sample) for sample in pair)
         if pair[0].inputs == pair[1].inputs or _doubts(large[-1]) > _doubts(usual[-1]):  # as when an index wraps round
             large = []
         usual[-1] = usual[-1]._replace(lenient=True)
         rungs = [*(variant._replace(name=f"large_{variant.name}") for variant in large), *usual]
-        found += [variant._replace(name=variant.name + f"_{number}" * (len(modest) > 1)) for variant in rungs]
+        found += [variant._replace(name=f"{variant.name}_{number}") for variant in rungs] if len(modest) > 1 else rungs
     if not options.hints.blocks:
-        found.append(
-            _tuned("any_block", subject, request, modest[0], options, _axes(modest[0].block))._replace(lenient=True)
-        )
+        found.append(_tuned("any_block", subject, request, modest[0], _axes(modest[0].block))._replace(lenient=True))
     inputs = [max(modest[0].grid[0], _MANY_BLOCKS), *modest[0].inputs[1:]]
     unsized = modest[0]._replace(inputs=inputs, sizes=[UNKNOWN_SIZE] * len(subject.members))
-    owned = _variant(
-        "owned", subject, request._replace(optimisations=request.optimisations & _FOR_ANY_SIZE), unsized, options
-    )
-    return [*found, *[owned._replace(lenient=True)] * any(owned.answers), general]
+    owned = _variant("owned", subject, request._replace(optimisations=request.optimisations & _FOR_ANY_SIZE), unsized)
+    return [*found, owned._replace(lenient=True), general] if any(owned.answers) else [*found, general]
 
 
-def _ladder(subject: Subject, request: Request, sample: Sample, options: Options) -> list[ExportedVariant]:
+def _ladder(subject: Subject, request: Request, sample: Sample) -> list[ExportedVariant]:
     """Each asks less of the pointers than the one before."""
     aligned, unsized = request._replace(aligned=True), sample._replace(sizes=[UNKNOWN_SIZE] * len(sample.sizes))
-    sized = [_tuned("sized", subject, aligned, sample, options)] if sample.sizes != unsized.sizes else []
-    wide = _tuned("wide", subject, aligned, unsized, options)
-    return [*sized, *[wide] * wide.is_wide, _tuned("tuned", subject, request, unsized, options)]
+    sized = [_tuned("sized", subject, aligned, sample)] if sample.sizes != unsized.sizes else []
+    wide, tuned = _tuned("wide", subject, aligned, unsized), _tuned("tuned", subject, request, unsized)
+    return [*sized, wide, tuned] if wide.is_wide else [*sized, tuned]
 
 
 def _doubts(variant: ExportedVariant) -> int:
@@ -129,16 +117,11 @@ def _doubts(variant: ExportedVariant) -> int:
 
 
 def _tuned(
-    name: str,
-    subject: Subject,
-    request: Request,
-    sample: Sample,
-    options: Options,
-    block: tuple[int, ...] | None = None,
+    name: str, subject: Subject, request: Request, sample: Sample, block: tuple[int, ...] | None = None
 ) -> ExportedVariant:
     null = tuple(at for at, member in enumerate(subject.members) if member.is_array and not sample.inputs[7 + at])
     request = request._replace(grid=_axes(sample.grid), block=sample.block if block is None else block, null=null)
-    return _variant(name, subject, request, sample, options)
+    return _variant(name, subject, request, sample)
 
 
 def _axes(extents: Sequence[int]) -> tuple[int, ...]:
@@ -146,7 +129,7 @@ def _axes(extents: Sequence[int]) -> tuple[int, ...]:
     return 0, int(extents[1] == 1), int(extents[2] == 1)
 
 
-def _variant(name: str, subject: Subject, request: Request, sample: Sample | None, options: Options) -> ExportedVariant:
+def _variant(name: str, subject: Subject, request: Request, sample: Sample | None) -> ExportedVariant:
     perturbed = subject.perturbed()
     launch = perturbed.launch
     pointers = {value for op in launch.body.find(Apply) for value in op.operands if isinstance(value, Buffer)}
@@ -156,12 +139,15 @@ def _variant(name: str, subject: Subject, request: Request, sample: Sample | Non
     context = Context(launch, request, sample and sample.inputs, sample.sizes if sample else ())
     plan = plan_gradient(launch, usage_of(launch), context)
     verify(plan)
-    limit = plan.body.params.pop()
-    _convert_integers(plan, subject, perturbed, context)
-    _fold(plan.body, {limit: const(I64, options.scratch_limit)})
+    if perturbed.added:
+        _convert_integers(plan, subject, perturbed, context)
+    is_wide = request.aligned and bool(plan.body.find(Vector))
+    record = gradient_plan(plan, request._replace(named=subject.named), fast_math=False)
     answers = tuple(context.oracle.answers.values())
     folded = tested if any(request.block) else {}
-    return ExportedVariant(name, plan, request, context.oracle.guards, answers, folded, tuple(context.notes), sample)
+    return ExportedVariant(
+        name, record, is_wide, request, context.oracle.guards, answers, folded, tuple(context.notes), sample
+    )
 
 
 def _convert_integers(plan: Function, subject: Subject, perturbed: Perturbed, context: Context) -> None:
@@ -194,6 +180,7 @@ def _convert_integers(plan: Function, subject: Subject, perturbed: Perturbed, co
         _convert(context, f"truncate_{given.name}", given, type, sums, F64, length)
     plan.body = Region([*params[: 7 + count], *adjoints], host.region.ops)
     substitute(plan.body, replaced)
+    prune(plan.body)
 
 
 def _convert(context: Context, name: str, target: Buffer, to: Scalar, source: Buffer, of: Scalar, count: Value) -> None:
@@ -201,16 +188,3 @@ def _convert(context: Context, name: str, target: Buffer, to: Scalar, source: Bu
         b.store(target, b.cast(b.load(source, of, index), to), index)
 
     for_each(context, name, count, element)
-
-
-def _fold(body: Region, known: dict[Value, Value]) -> None:
-    host = FoldingBuilder()
-    for op in body.ops:
-        operands: Sequence[Value] = [known.get(value, value) for value in op.operands]
-        if isinstance(op, Apply):
-            known[op.result] = host.apply(op.function, *operands, type=op.result.type, name=op.result.name)
-        elif not (isinstance(op, Require) and operands[0] is TRUE):
-            host.add(op)
-    body.ops = host.region.ops
-    substitute(body, known)
-    prune(body)

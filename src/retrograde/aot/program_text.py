@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 
-from retrograde.aot.gradient_text import Piece, gradient_text, private_namespace
+from retrograde.aot.gradient_text import Piece, gradient_text, namespace, private_namespace
 from retrograde.aot.host_subject import HostSubject
-from retrograde.aot.host_text import PlanText, function_text, shape_and, string, wrapped
+from retrograde.aot.host_text import PlanText, function_text, string, wrapped
 from retrograde.aot.parameters import arguments_struct
 from retrograde.aot.plans import Options
 from retrograde.aot.samples import MOST_BLOCK_SHAPES, Hints, if_valid
 from retrograde.aot.subject import Subject
+from retrograde.compiler.codegen.host import forward_plan
 from retrograde.compiler.pipeline import plan_forward
 from retrograde.errors import SourceError
 from retrograde.host_ad.code import INTEGERS, FailureSite, floats_among
@@ -35,16 +36,17 @@ def program_text(entry: Entry, named: Sequence[int], options: Options, name: str
     on_device = [variable for variable in signature.variables if not variable.on_host]
     uses_device = bool(kernels or code.allocates_on_device or code.device_arguments or on_device)
     rows = [f"{{{each.row(f'kernel_{number}')}}}," for number, each in enumerate(kernels)]
+    statements = [
+        f"rg::program::Call call({string(signature.name)}, {'kernels' if uses_device else 'nullptr'}, sites);",
+        *_inputs(subject),
+        f"return call.execute(rg::host::{name}::record, {count}, {options.scratch_limit});",
+    ]
     parts = [
-        *(f"namespace kernel_{n} {{\n\n{each.text}\n}}  // namespace kernel_{n}\n" for n, each in enumerate(kernels)),
+        *(namespace(f"kernel_{number}", each.text) + "\n" for number, each in enumerate(kernels)),
         "\n".join(["const rg::program::Kernel kernels[] = {", *map(wrapped, [*rows, "{},"]), "};\n"]),
         "\n".join(["const rg::program::Site sites[] = {", *map(wrapped, [*map(_site, code.sites), "{},"]), "};\n"]),
         arguments_struct(members) + "\n",
-        "inline std::vector<rg::host::Operand> execute(Arguments a) {",
-        f"  rg::program::Call call({string(signature.name)}, {'kernels' if uses_device else 'nullptr'}, sites);",
-        *map(wrapped, _inputs(subject)),
-        f"  return call.execute(rg::host::{name}::record, {count}, {options.scratch_limit});",
-        "}\n",
+        function_text("inline std::vector<rg::host::Operand> execute(Arguments a)", statements),
     ]
     readable = "\n".join([*(each.readable for each in kernels), code.text])
     return Piece("\n".join(parts), members, readable, before=private_namespace(f"rg::host::{name}", code.text) + "\n")
@@ -119,25 +121,24 @@ class _Kernel:
 
     def forward(self) -> str:
         subject = self.subject
-        plan = plan_forward(subject.launch())
-        inputs = shape_and(f"a.{member.name}" for member in subject.members)
-        text = PlanText(plan, dict(zip(plan.body.params, inputs, strict=True)))
-        lines = [
-            "inline void launch(const rg::host::Launch& given) {",
-            "  const rg::Launch launch = rg::program::shape_of(given);",
-            "  const Arguments a = unpack(given);",
-            "  rg::Use none[1] = {};",
-            f"  rg::Run host({string(subject.signature.name)}, launch, none);",
+        plan = forward_plan(plan_forward(subject.launch()), fast_math=False, checked=False)
+        text = PlanText(plan, [f"a.{member.name}" for member in subject.members])
+        statements = [
+            "const rg::Launch launch = rg::program::shape_of(given);",
+            "const Arguments a = unpack(given);",
+            "rg::Use none[1] = {};",
+            f"rg::Run host({string(subject.signature.name)}, launch, none);",
             *text.statements,
-            "}\n",
         ]
-        return "\n".join([*text.kernels, *lines])
+        return "\n".join(
+            [*text.kernels, function_text("inline void launch(const rg::host::Launch& given)", statements)]
+        )
 
-    def row(self, namespace: str) -> str:
+    def row(self, scope: str) -> str:
         read = self.read or ()
         needs = "".join(
             "-rnb"[(at in read) + 2 * (bool(one.adjoint) or at in self.integers)]
             for at, one in enumerate(self.subject.members)
         )
-        pull_back = "nullptr" if self.read is None else f"{namespace}::pull_back"
-        return f'{namespace}::launch, {pull_back}, "{needs}", {string(self.refusal)}'
+        pull_back = "nullptr" if self.read is None else f"{scope}::pull_back"
+        return f'{scope}::launch, {pull_back}, "{needs}", {string(self.refusal)}'

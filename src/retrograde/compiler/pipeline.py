@@ -78,7 +78,7 @@ def compile_gradient(
     context = Context(launch, request, inputs, sizes)
     plan = plan_gradient(launch, usage_of(launch), context)
     verify(plan)
-    printed = gradient_plan(plan, entry, request, fast_math=fast_math)
+    printed = gradient_plan(plan, request, fast_math=fast_math)
     return Variant(context.oracle.guards, tuple(context.oracle.answers.values()), printed, tuple(context.notes))
 
 

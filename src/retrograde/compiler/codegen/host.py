@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from retrograde.compiler.analysis.flow import written_in
 from retrograde.compiler.codegen.cuda import kernel, kernel_params
 from retrograde.compiler.codegen.names import Names
-from retrograde.ir.core import Buffer, Const, Entry, Function, Op, Tape, Value
+from retrograde.ir.core import Buffer, Const, Function, Op, Tape, Value
 from retrograde.ir.launch import Launch, threads_of
 from retrograde.ir.ops import Alloc, Apply, Clear, Copy, Load, Parallel, Require, Resident, SizeOf
 from retrograde.plan.plan import (
@@ -32,7 +32,7 @@ def forward_plan(function: Function, *, fast_math: bool, checked: bool) -> Plan:
     return _PlanWriter(function, [], written_in(Launch(function).body.ops)).plan(fast_math, checked)
 
 
-def gradient_plan(function: Function, entry: Entry, request: Request, *, fast_math: bool) -> Plan:
+def gradient_plan(function: Function, request: Request, *, fast_math: bool) -> Plan:
     roles: list[Role] = ["adjoint", "seed"] if request.fresh else ["adjoint"]
     companions = [(role, position) for role in roles for position in request.named]
     return _PlanWriter(function, [*companions, ("scratch limit", 0)], set()).plan(fast_math, request.checked)
