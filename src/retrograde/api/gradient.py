@@ -68,6 +68,7 @@ class Gradient:
             with contextlib.suppress(ArgumentError):  # a call may yet show that a name holds floats
                 self._instance(fixed)
         self._may_omit = names is None and (not self._fixed or any(slot.is_inferred for slot in self._fixed.slots))
+        self._usual_count = self._fixed and len(target.parameter_names) + len(self._fixed.parameters)
         self._with_names: dict[frozenset[str], Gradient] = {}
 
     def _host_program(self, function: Instantiation) -> HostProgram:
@@ -116,18 +117,21 @@ class Gradient:
         Takes the kernel's arguments as they were before its launch, then an adjoint for each name, in the order of
         the parameters. `shared_mem` and `stream` may come first, together.
         """
+        items = (*args, grid, block, 0)
+        if len(args) == self._usual_count and self._warm_executions.repeat(items, None) is not None:
+            return
         self._require(True, "execute_kernel")
         if self._may_omit and (declared := self._of_declared_floats(args)):
             declared.execute_kernel(grid, block, *args)
             return
         count, shared_mem, stream = len(self._target.parameter_names), 0, None
-        if not self._fixed or len(args) != count + len(self._fixed.parameters):
+        if len(args) != self._usual_count:
             shared_mem, stream, args = split_launch_options(
                 args, self._target, self._names, lambda given: self._resolve(given[:count]).parameters, "adjoints"
             )
-        items = (*args, grid, block, shared_mem)
-        if self._warm_executions.repeat(items, stream) is not None:
-            return
+            items = (*args, grid, block, shared_mem)
+            if self._warm_executions.repeat(items, stream) is not None:
+                return
         shape, instance = launch_shape(grid, block, shared_mem), self._resolve(args[:count])
         call = instance.function.bind(args[:count], stream)
         self._serving(instance, call).execute(shape, call, args[count:])

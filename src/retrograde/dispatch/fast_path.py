@@ -99,6 +99,7 @@ class WarmCalls:
     def remember(self, items: tuple[Any, ...], call: Arguments, gradients: Gradients) -> None:
         """The call's first values must be the kernel's arguments, one for one."""
         kinds = self.is_repeat and self.kinds.get(tuple(map(type, items)))
+        self.is_repeat = False
         if not (kinds and call.like and call.replayed):
             return
         tensors, exact = kinds.tensors(items), kinds.exact(items)

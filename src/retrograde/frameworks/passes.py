@@ -50,7 +50,7 @@ class Passes:
             arguments[at] = result
         call = form.function.bind(arguments)
         call.sizes[form.function.variables.start :] = [size for _, size in form.variables]
-        for _ in form.function.labels:
+        for _ in form.function.labels:  # a place for each adjoint that is only scratch, or null
             call.add(0)
         return call
 
@@ -63,8 +63,10 @@ class Passes:
         like: Array,
         stream: int,
     ) -> None:
-        """The forward pass takes the addresses of the arrays and the results. With `wanted`, the backward pass takes
-        those of the arrays, the seeds and the gradients. `scalars` has the value of each of `form.scalars`.
+        """Runs the forward pass, or the backward pass if something is `wanted`.
+
+        `addresses` has the arrays', and then the results' or else the seeds' and the gradients'. `scalars` has the
+        value of each of `form.scalars`.
         """
         form = self.form
         if form.variables and not form.takes_variables and not wanted:

@@ -48,7 +48,7 @@ class Stage(NamedTuple):
 
     steps: tuple[DeviceStep, ...]
     added: tuple[int, ...] = ()  # to the frame: integers for the kernels, and a 0 for each address of scratch
-    sizes: tuple[int, ...] = ()  # the bytes behind each place in the frame
+    sizes: tuple[int, ...] = ()  # the bytes behind each place in the frame, for checking mode
     read_back: tuple[ReadBackStep, Callable[[int], Stage]] | None = None  # and the next stage, for each count
 
 
