@@ -1,5 +1,6 @@
 """The stand-ins for CUDA's and PyTorch's headers, against PyTorch in float64 and against cuRAND's own draws."""
 
+import itertools
 import math
 
 import numpy as np
@@ -183,6 +184,107 @@ def test_cub_on_a_block_that_is_not_whole_warps(device):
         )
 
     agrees(kernel, 80, random(80, device=device), truth)
+
+
+@pytest.mark.parametrize("how", ["WARP_TRANSPOSE", "DIRECT"])
+def test_cub_scans_a_recurrence_tile_by_tile(how, device):
+    kernel = rg.compile(
+        """
+        #include <cub/cub.cuh>
+        struct Then {
+          __device__ float2 operator()(float2 a, float2 b) const { return {a.x * b.x, a.y * b.x + b.y}; }
+        };
+        struct Carry {
+          float2 so_far;
+          __device__ float2 operator()(float2 tile) { float2 old = so_far; so_far = Then()(old, tile); return old; }
+        };
+        __global__ void k(float* y, const float* x) {
+          using Load = cub::BlockLoad<float, 64, 2, cub::BLOCK_LOAD_HOW>;
+          using Store = cub::BlockStore<float, 64, 2, cub::BLOCK_STORE_HOW>;
+          using Scan = cub::BlockScan<float2, 64>;
+          __shared__ union { Load::TempStorage load; Store::TempStorage store; Scan::TempStorage scan; } work;
+          Carry carry{{1, 0}};
+          for (int start = 0; start < 201; start += 128) {
+            float v[2];
+            Load(work.load).Load(x + start, v, 201 - start, 0.f);
+            float2 steps[] = {{cosf(v[0] / 4), v[0]}, {cosf(v[1] / 4), v[1]}};
+            __syncthreads();
+            Scan(work.scan).InclusiveScan(steps, steps, Then(), carry);
+            __syncthreads();
+            v[0] = steps[0].y, v[1] = steps[1].y;
+            Store(work.store).Store(y + start, v, 201 - start);
+            __syncthreads();
+          }
+        }""".replace("HOW", how)
+    ).k
+
+    def truth(x):
+        return torch.stack(list(itertools.accumulate(x, lambda state, v: state * torch.cos(v / 4) + v)))
+
+    agrees(kernel, 64, random(201, device=device), truth)
+
+
+def test_cub_scans_striped_items_from_a_starting_value(device):
+    kernel = rg.compile("""
+        #include <cub/cub.cuh>
+        __global__ void k(float* y, const float* x) {
+          float v[2], total;
+          cub::BlockLoad<float, 40, 2, cub::BLOCK_LOAD_STRIPED>().Load(x, v);
+          cub::BlockScan<float, 40>().ExclusiveScan(v, v, x[7], cub::Sum(), total);
+          v[0] *= total, v[1] *= total;
+          cub::BlockStore<float, 40, 2>().Store(y, v);
+        }""").k
+
+    def truth(x):
+        blocked = x.view(2, 40).T.flatten()
+        return (x[7] + blocked.cumsum(0) - blocked) * x.sum()
+
+    agrees(kernel, 40, random(80, device=device), truth)
+
+
+def test_an_extern_shared_array_with_a_size_is_one_static_array(device):
+    """So nvcc takes it: the PTX has one `.shared` array of each name."""
+    kernel = rg.compile("""
+        __device__ float turned(int i) { extern __shared__ float tile[4][8]; return tile[i % 4][i / 4]; }
+        __global__ void k(float* y, const float* x) {
+          extern __shared__ float tile[4][8];
+          extern __shared__ float other[32];
+          cudaTriggerProgrammaticLaunchCompletion();
+          cudaGridDependencySynchronize();
+          int i = threadIdx.x;
+          tile[i / 8][i % 8] = x[i], other[i] = sinf(x[i]);
+          __syncthreads();
+          y[i] = turned(i) * other[31 - i];
+        }""").k
+    agrees(kernel, 32, random(32, device=device), lambda x: x.view(4, 8).T.flatten() * x.sin().flip(0))
+
+
+def test_what_is_not_supported_may_stand_where_it_is_never_run(device):
+    kernel = rg.compile("""
+        #include <cooperative_groups.h>
+        #include <torch/custom_class.h>
+        struct Options : torch::CustomClassHolder { enum Mode { plain, clustered }; };
+        template <Options::Mode mode> __device__ float f(float v) {
+          if constexpr (mode == Options::clustered) cooperative_groups::this_cluster().sync();
+          if constexpr (mode == Options::plain) { v = sinf(v); } else { __cluster_barrier_wait(); }
+          return std::hypot(v, 2 * v, 1.f);
+        }
+        constexpr bool verbose = false;
+        __global__ void k(float* y, const float* x) {
+          if (verbose) { __brkpt(); }
+          y[threadIdx.x] = f<Options::plain>(x[threadIdx.x]);
+        }""").k
+    agrees(kernel, 4, random(4, device=device), lambda x: (5 * x.sin() ** 2 + 1).sqrt())
+
+
+def test_products_of_packed_bytes(device):
+    kernel = rg.compile("""
+        __global__ void k(float* y, const float* x) {
+          int a = 0xff020304 + threadIdx.x, b = 0x05060708;
+          y[0] = x[0] * __dp4a(a, b, 1), y[1] = x[1] * __dp4a(unsigned(a), unsigned(b), 1u);
+        }""").k
+    rest = 2 * 6 + 3 * 7 + 4 * 8 + 1
+    agrees(kernel, 1, random(2, device=device), lambda x: x * x.new_tensor([rest - 5, rest + 255 * 5]))
 
 
 def test_algorithms_of_thrust_and_functors_of_the_standard_library(device):

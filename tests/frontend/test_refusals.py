@@ -80,6 +80,18 @@ REFUSED = {
         "split the kernel",
     ),
     "barrier in PTX": (f'{KERNEL} {{\n asm volatile("bar.sync 0;"); // HERE\n}}', "cooperate"),
+    "tensor cores in PTX": (f'{KERNEL} {{\n asm volatile("wgmma.fence.sync.aligned;"); // HERE\n}}', "tensor core"),
+    "cluster": (
+        f"#include <cooperative_groups.h>\n{KERNEL} {{ cooperative_groups::this_cluster(); }} // HERE",
+        "in clusters",
+    ),
+    "part of a library": (f"#include <cub/cub.cuh>\n{KERNEL} {{ cub::ThreadTrap(); }} // HERE", "parts of that lib"),
+    "unknown name in the arm that runs": (f"{KERNEL} {{ if (false) {{}} else {{ *y = lost; }} }} // HERE", "lost"),
+    "unknown name in an arm that may run": (f"{KERNEL} {{ if (*x) {{ *y = lost; }} }} // HERE", "lost"),
+    "unknown name after an arm, in one macro": (
+        f"#define BOTH {{}} *y = lost;\n{KERNEL} {{ if (false) BOTH }} // HERE",
+        "lost",
+    ),
     "lambda to pointer": (
         f"{KERNEL} {{\n float (*f)(float) = [](float v) {{ return v; }}; // HERE\n *y = f(*x); }}",
         "cannot be read",

@@ -41,4 +41,4 @@ cg::exclusive_scan(TILE(@N), RANK)
 cg::@pick<float>()(NAN, f)
 cg::@pick<float>()(f, NAN)
 // The stand-in's own members.
-// Not compared: count first_lane lanes parent_rank parent_size tile_size tile_wider_than_a_warp
+// Not compared: cluster_group count first_lane lanes parent_rank parent_size tile_size tile_wider_than_a_warp

@@ -1,5 +1,6 @@
 // These run on the host.
 #include <algorithm>
+#include <array>
 #include <memory>
 #include <numeric>
 #include <vector>
@@ -52,6 +53,7 @@ type *std::vector<float>::const_iterator()
 { double x[] = {d, d2, d3}; return std::accumulate(x, x + 3, @start); }
 { double x[] = {d, d2, d3}; return std::accumulate(x, x + 3, @start, [](double a, double b) { return 2 * a + b; }); }
 { double x[] = {d, d2, d3}; return std::inner_product(x, x + 2, x + 1, @start); }
+{ std::array<double, 2> a{d, d2}; return a.at(i - 2); }
 // @pick: min, max
 std::@pick({f3, f, f2})
 // @find: min_element, max_element

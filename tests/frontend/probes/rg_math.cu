@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <cmath>
 // Probes
+// @three: (f,f2,f3), (f,i,d), (i,i,i2)
+std::hypot@three
 // @in: ::, std::
 // @x: f, d, i
 @in pow(f, 12)

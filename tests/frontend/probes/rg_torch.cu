@@ -86,7 +86,7 @@ TORCH_VERSION_MINOR
 // PyTorch's asserts on the host, so only its type is probed.
 // Not compared: copysign
 // The host's side is only named. It is never run.
-// Not compared: pytorch_host_code Tensor optional ArrayRef TORCH_CHECK PYBIND11_MODULE TORCH_LIBRARY TORCH_LIBRARY_FRAGMENT TORCH_LIBRARY_IMPL
+// Not compared: pytorch_host_code CustomClassHolder Tensor optional ArrayRef TORCH_CHECK PYBIND11_MODULE TORCH_LIBRARY TORCH_LIBRARY_FRAGMENT TORCH_LIBRARY_IMPL
 // Not compared: AT_DISPATCH_ALL_TYPES AT_DISPATCH_FLOATING_TYPES AT_DISPATCH_FLOATING_TYPES_AND AT_DISPATCH_FLOATING_TYPES_AND2 AT_DISPATCH_FLOATING_TYPES_AND_HALF
 // Other names for ceil_div, in headers that PyTorch has dropped or that need cuBLAS.
 // Not compared: THCCeilDiv ATenCeilDiv

@@ -29,7 +29,9 @@ _FLAGS = (
     "-D_LIBCPP_REMOVE_TRANSITIVE_INCLUDES"
 )
 _NEEDS_CXX20 = (r"concept\s+\w+\s*=", r"consteval\s", r"requires\s*(?:\(|std::)", r"<(?:concepts|numbers|bit)>")
-_FLAGS_BY_MENTION = {  # for our headers
+_FLAGS_BY_MENTION = {
+    # It allows an `extern __shared__` that has a size, but takes a launch within a lambda for the device's.
+    "-fgpu-rdc": (r"extern\s+__shared__[^;\[]*\[\s*\w",),
     "-DRG_INT64=long long": (r"long\s+long(?:\s+int)?\s+u?int64_t\s*;",),  # as in code for NVRTC, with no <stdint.h>
     "-DRG_ONE_NUMERIC_LIMITS": (r"using\s+namespace\s+(?:::)?cuda::std\s*;",),
     "-DRG_NAMES_ALGORITHMS": ("_element", "transform", "unique", "accumulate", "inner_product", "iota"),

@@ -15,12 +15,13 @@ from retrograde.errors import SourceError
 from retrograde.frontend.clang.expansion import DEFINITION, without_comments
 from retrograde.frontend.clang.kinds import FUNCTIONS, RECORDS, Kind
 from retrograde.frontend.clang.parsing import MAX_BRACKET_DEPTH, Diagnostic, Parse
-from retrograde.frontend.clang.tree import Node, Position
+from retrograde.frontend.clang.tree import Node, Position, position
 
 _CODE = (*FUNCTIONS, Kind.FUNCTION_TEMPLATE)
 _CLASSES = (*RECORDS, Kind.CLASS_TEMPLATE, Kind.PARTIAL_SPECIALIZATION)
 _JUDGED_WHEN_USED = (*_CODE, *_CLASSES, Kind.FRIEND, Kind.TYPEDEF, Kind.ALIAS, Kind.ALIAS_TEMPLATE, Kind.VARIABLE)
 _REFERENCES = (Kind.TYPE_REF, Kind.TEMPLATE_REF, Kind.NAME, Kind.MEMBER)
+_UNKNOWN_NAME = re.compile(r"use of undeclared identifier|unknown type name|no (member|type|template) named")
 _WORD = re.compile(r"[A-Za-z_]\w*")
 _LIBRARIES = {name.lower(): name for name in ("Thrust", "cuBLAS", "cuDNN", "cuFFT", "cuSPARSE", "cuSOLVER", "NCCL")}
 _LIBRARY = re.compile(rf"(?:identifier|type name|template|namespace) '({'|'.join(_LIBRARIES)})", re.IGNORECASE)
@@ -54,7 +55,7 @@ class Soundness:
             record = declaration.type
             return [*record.fields, *(base.type.declaration for base, _ in record.bases)]
         named = [node.referenced for node in declaration.walk() if node.kind in _REFERENCES]
-        found = [node for node in named if node and node.kind not in _CODE]
+        found = [node for node in named if node and node.kind not in (*_CODE, Kind.OVERLOAD_REF)]
         found += [node for node in declaration.walk() if node.kind == Kind.VARIABLE]
         if declaration.kind in _CODE and not self.parse.is_ours(declaration):
             found += [*self._dropped_from(declaration), *self._overlooked_by(declaration)]
@@ -124,9 +125,24 @@ class Soundness:
             places += self.parse.inclusions.get(error.position.file, ())
             if not any(self.parse.holds(node, place) for place in places) or _is_of_another_instance(error, node):
                 continue
+            if node.kind in FUNCTIONS and self._is_never_run(error, node):
+                continue
             if node.kind not in _CLASSES or not self._is_in_a_member(error, node):
                 return error
         return self._stray_brace_after(node) if node.kind in FUNCTIONS else None
+
+    def _is_never_run(self, error: Diagnostic, function: Node) -> bool:
+        """Whether it is an unknown name in an arm of an `if` that a constant rules out."""
+        for node in function.walk():
+            if node.kind != Kind.IF or len(self.parse.clauses(node)) != 1 or not node.children[0].is_expression:
+                continue
+            test, *arms = node.children
+            taken = test.evaluate()
+            for arm in arms[1:] if taken else arms[:1]:
+                is_macro = position(arm.location, spelled=True) != arm.position  # which may hold more than the arm
+                if taken is not None and not is_macro and self.parse.holds(arm, error.position):
+                    return bool(_UNKNOWN_NAME.match(error.message))
+        return False
 
     def _is_in_a_member(self, error: Diagnostic, record: Node) -> bool:
         members = record.children or (record.template.children if record.template else [])
@@ -165,6 +181,8 @@ class Soundness:
             advice.append(f"What these headers declare is not supported: {', '.join(unsupported)}.")
         if missing := [name for name in missing if name not in unsupported]:
             advice.append(f"Headers not found: {', '.join(missing[:5])}. If it needs one, add to include_dirs.")
+        if not advice and _UNKNOWN_NAME.match(error.message):
+            advice = ["If this name is a library's, it is not among the parts of that library that are supported."]
         return SourceError(next(filter(None, spans), None), error.message, "\n".join(advice))
 
 

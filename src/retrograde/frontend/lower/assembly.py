@@ -15,7 +15,8 @@ from retrograde.ir.ops import LaunchValue, Opaque
 from retrograde.ir.types import POINTER
 
 _TOUCHES_MEMORY = re.compile(r"\[")
-_COOPERATES = re.compile(r"\b(bar|barrier|mbarrier|shfl|vote|match|redux|w?g?mma|movmatrix|exit|ret|bra)\b")
+_COOPERATES = re.compile(r"\b(bar|barrier|mbarrier|shfl|vote|match|redux|exit|ret|bra)\b")
+_TENSOR_CORES = re.compile(r"\b(w?g?mma|tcgen05|(ld|st|mov)matrix)\b")
 _READS_STATE = re.compile(r"%%[a-z]|\bactivemask\b|\.cc\b|\b(addc|subc|madc)\b")
 _LANE = re.compile(r"\s*mov\.[usb]32\s+%0\s*,\s*%%laneid\s*;\s*")
 
@@ -55,6 +56,8 @@ def _as_written(template: str) -> str:
 
 
 def _effect(code: str, operands: list[Value]) -> Literal["none", "unordered", "memory"]:
+    if _TENSOR_CORES.search(code):
+        raise refusal("tensor core instructions are not supported", "Write the product as loops of multiply-adds.")
     if _COOPERATES.search(code):
         raise refusal(
             "inline PTX that branches or makes threads cooperate is not supported",

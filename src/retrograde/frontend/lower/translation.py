@@ -242,6 +242,8 @@ class Translation:
 
     def buffer(self, variable: Node, user: Span | None) -> Buffer:
         variable = variable if variable.initializer else variable.definition or variable
+        if not variable.definition and variable.first_declaration.type is variable.type:
+            variable = variable.first_declaration  # to nvcc, `extern __shared__ float a[8]` is one static array
         if variable not in self._buffers:
             self.soundness.require(variable)
             self._buffers[variable] = (

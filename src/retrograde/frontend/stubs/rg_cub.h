@@ -1,4 +1,4 @@
-// CUB's reductions and prefix sums, over shuffles. As in CUB, only the first thread has a reduction's result.
+// CUB's loads, stores, reductions and scans. As in CUB, only the first thread has a reduction's result.
 #pragma once
 #pragma clang system_header
 #include "rg_std.h"
@@ -34,6 +34,10 @@ struct ArgMin {
 
 enum BlockReduceAlgorithm { BLOCK_REDUCE_RAKING_COMMUTATIVE_ONLY, BLOCK_REDUCE_RAKING, BLOCK_REDUCE_WARP_REDUCTIONS };
 enum BlockScanAlgorithm { BLOCK_SCAN_RAKING, BLOCK_SCAN_RAKING_MEMOIZE, BLOCK_SCAN_WARP_SCANS };
+#define RG_ARRANGEMENTS(X) X##_DIRECT, X##_STRIPED, X##_VECTORIZE, X##_TRANSPOSE, X##_WARP_TRANSPOSE, X##_WARP_TRANSPOSE_TIMESLICED
+enum BlockLoadAlgorithm { RG_ARRANGEMENTS(BLOCK_LOAD) };
+enum BlockStoreAlgorithm { RG_ARRANGEMENTS(BLOCK_STORE) };
+#undef RG_ARRANGEMENTS
 
 namespace detail {
 
@@ -58,13 +62,24 @@ template <int Width, class T, class Op> RG_FUNCTION T scan_lanes(unsigned lanes,
   return value;
 }
 
-// One value for each warp of a block of `Threads`.
-template <class T, int Threads> struct PerWarp {
+// Each thread moves its own items: the algorithms that transpose differ only in speed.
+template <int Threads, int Items, int How> struct Arranged {
+  struct alignas(How < BLOCK_LOAD_TRANSPOSE ? 1 : 16) TempStorage {};  // what a caller puts after it stays aligned
+  RG_FUNCTION Arranged() {}
+  RG_FUNCTION Arranged(TempStorage&) {}
+  template <class Move> static RG_FUNCTION void each(Move move) {
+    int rank = __rg_rank_in_block();
+#pragma unroll
+    for (int i = 0; i < Items; ++i) move(i, How == BLOCK_LOAD_STRIPED ? i * Threads + rank : rank * Items + i);
+  }
+};
+
+// One value for each warp of a block of `Threads`, and `Spare` more.
+template <class T, int Threads, int Spare = 0> struct PerWarp {
   static constexpr int warps = (Threads + 31) / 32;
-  union TempStorage {  // a union, so that `T` may have constructors and still be __shared__
-    T partial[warps];
-    RG_FUNCTION TempStorage() {}
-  };
+  struct Trivial { T partial[warps + Spare]; };  // which a caller may put in a union
+  union Unmade { T partial[warps + Spare]; RG_FUNCTION Unmade() {} };  // `T` may have constructors and still be __shared__
+  using TempStorage = std::conditional_t<__is_trivially_constructible(T), Trivial, Unmade>;
   TempStorage& storage;
   RG_FUNCTION PerWarp(TempStorage& storage) : storage(storage) {}
   static __device__ TempStorage& own() {
@@ -77,6 +92,28 @@ template <class T, int Threads> struct PerWarp {
 };
 
 }
+
+template <class T, int X, int Items, BlockLoadAlgorithm How = BLOCK_LOAD_DIRECT, int Y = 1, int Z = 1, int = 0>
+struct BlockLoad : detail::Arranged<X * Y * Z, Items, How> {
+  using detail::Arranged<X * Y * Z, Items, How>::Arranged;
+  template <class In> RG_FUNCTION void Load(In in, T (&items)[Items]) { this->each([&](int i, int at) { items[i] = in[at]; }); }
+  template <class In> RG_FUNCTION void Load(In in, T (&items)[Items], int valid) {
+    this->each([&](int i, int at) { if (at < valid) items[i] = in[at]; });
+  }
+  template <class In, class Default> RG_FUNCTION void Load(In in, T (&items)[Items], int valid, Default beyond) {
+    this->each([&](int i, int) { items[i] = beyond; });
+    Load(in, items, valid);
+  }
+};
+
+template <class T, int X, int Items, BlockStoreAlgorithm How = BLOCK_STORE_DIRECT, int Y = 1, int Z = 1, int = 0>
+struct BlockStore : detail::Arranged<X * Y * Z, Items, How> {
+  using detail::Arranged<X * Y * Z, Items, How>::Arranged;
+  template <class Out> RG_FUNCTION void Store(Out out, T (&items)[Items]) { this->each([&](int i, int at) { out[at] = items[i]; }); }
+  template <class Out> RG_FUNCTION void Store(Out out, T (&items)[Items], int valid) {
+    this->each([&](int i, int at) { if (at < valid) out[at] = items[i]; });
+  }
+};
 
 template <class T, int Width = 32, int = 0> struct WarpReduce {
   static_assert(Width <= 32 && (Width & (Width - 1)) == 0, "a logical warp's size must be a power of two");
@@ -133,31 +170,59 @@ struct BlockReduce : detail::PerWarp<T, X * Y * Z> {
 };
 
 template <class T, int X, BlockScanAlgorithm = BLOCK_SCAN_RAKING, int Y = 1, int Z = 1, int = 0>
-struct BlockScan : detail::PerWarp<T, X * Y * Z> {
-  using Base = detail::PerWarp<T, X * Y * Z>;
+struct BlockScan : detail::PerWarp<T, X * Y * Z, 1> {
+  using Base = detail::PerWarp<T, X * Y * Z, 1>;
   __device__ BlockScan() : Base(Base::own()) {}
   __device__ BlockScan(typename Base::TempStorage& storage) : Base(storage) {}
 
-  __device__ void ExclusiveSum(T value, T& result, T& total) {
-    int rank = __rg_rank_in_block();
-    value = detail::scan_lanes<32>(Base::lanes(), value, cub::Sum());
-    if (rank % 32 == 31 || rank == X * Y * Z - 1) this->storage.partial[rank / 32] = value;
-    T before = __rg_any::__shfl_up_sync(Base::lanes(), value, 1, 32), sum = T();
-    if (rank % 32 == 0) before = T();
-    __syncthreads();
+  // `in` and `out` are items or arrays of them. `last` takes the block's total, or is a functor that turns it into a prefix.
+#define RG_SCAN(name, ...) template <class In, class Out, class Op = cub::Sum, class Last = T> __device__ void name(const In& in, Out& out, __VA_ARGS__)
+  RG_SCAN(InclusiveScan, Op op, Last&& last = T()) { scan<true>(in, out, op, last, false, T()); }
+  RG_SCAN(InclusiveSum, Last&& last = T()) { scan<true>(in, out, Op(), last, false, T()); }
+  RG_SCAN(ExclusiveScan, T start, Op op, Last&& last = T()) { scan<false>(in, out, op, last, true, start); }
+  RG_SCAN(ExclusiveScan, Op op, Last& last) { scan<false>(in, out, op, last, false, T()); }
+  RG_SCAN(ExclusiveSum, Last&& last = T()) { scan<false>(in, out, Op(), last, true, T()); }
+#undef RG_SCAN
+
+ private:
+  template <bool inclusive, class In, class Out, class Op, class Last>
+  __device__ void scan(const In& in, Out& out, Op op, Last& last, bool has_start, T start) {
+    static_assert(__is_same(std::remove_extent_t<Out>, T), "a scan's results must have its own type");
+    constexpr int count = sizeof(Out) / sizeof(T);
+    const int rank = __rg_rank_in_block();
+    T items[count], (&partial)[Base::warps + 1] = this->storage.partial;
 #pragma unroll
-    for (int warp = 0; warp < Base::warps; ++warp) {
-      if (warp == rank / 32) before = sum + before;
-      sum = sum + this->storage.partial[warp];
+    for (int i = 0; i < count; ++i)
+      if constexpr (std::is_array_v<In>) items[i] = in[i];
+      else items[i] = in;
+    T own = items[0];
+#pragma unroll
+    for (int i = 1; i < count; ++i) own = op(own, items[i]);
+    own = detail::scan_lanes<32>(Base::lanes(), own, op);
+    if (rank % 32 == 31 || rank == X * Y * Z - 1) partial[rank / 32] = own;
+    T before = __rg_any::__shfl_up_sync(Base::lanes(), own, 1, 32);
+    __syncthreads();
+    T total = partial[0];
+#pragma unroll
+    for (int warp = 1; warp < Base::warps; ++warp) {
+      if (warp == rank / 32) before = rank % 32 ? T(op(total, before)) : total;
+      total = op(total, partial[warp]);
     }
-    result = before, total = sum;
+    if constexpr (__is_same(Last, T)) {
+      last = total;
+    } else {  // as in CUB, the first warp calls it, and its first lane's result counts
+      if (rank < 32) start = last(total);
+      if (rank == 0) partial[Base::warps] = start;
+      __syncthreads();
+      start = partial[Base::warps], has_start = true;
+    }
+    if (has_start) before = rank ? T(op(start, before)) : start;
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      const T after = i || rank || has_start ? T(op(before, items[i])) : items[i];
+      reinterpret_cast<T*>(&out)[i] = inclusive ? after : before, before = after;
+    }
   }
-  __device__ void InclusiveSum(T value, T& result, T& total) {
-    ExclusiveSum(value, result, total);
-    result = result + value;
-  }
-  __device__ void ExclusiveSum(T value, T& result) { ExclusiveSum(value, result, value); }
-  __device__ void InclusiveSum(T value, T& result) { InclusiveSum(value, result, value); }
 };
 
 }

@@ -72,6 +72,9 @@ template <unsigned N, class Parent = void> struct thread_block_tile {
   template <class T> RG_FUNCTION unsigned match_any(T v) const { return __match_any_sync(lanes(), v) >> first_lane(); }
 };
 
+struct cluster_group : grid_group { template <class T> static __device__ T* map_shared_rank(T*, int); };
+RG_REFUSED("blocks may not work together in clusters; pass the data through global memory") cluster_group this_cluster();
+
 using coalesced_group = thread_block_tile<32, thread_group>;
 RG_REFUSED("which threads are together may differ in the backward pass; use tiled_partition") coalesced_group coalesced_threads();
 

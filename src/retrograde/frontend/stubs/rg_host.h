@@ -23,7 +23,7 @@ template <class Signature> class function;
 template <class T> class shared_ptr;
 
 // libc++'s <array> expects these of the headers that this one hides.
-[[noreturn]] void __throw_out_of_range(const char*);
+[[noreturn]] inline void __throw_out_of_range(const char*) { __rg_fail("this index is out of range"); }
 int __constexpr_wmemcmp(const wchar_t*, const wchar_t*, size_t);
 
 // The front end lowers these: the first makes `value` at `place`, with no copy, and the second runs a destructor.

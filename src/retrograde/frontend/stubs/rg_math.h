@@ -166,9 +166,13 @@ RG_LIBRARY unsigned __uhadd(unsigned, unsigned), __urhadd(unsigned, unsigned);
 RG_LIBRARY unsigned __sad(int, int, unsigned), __usad(unsigned, unsigned, unsigned);
 RG_LIBRARY unsigned __byte_perm(unsigned, unsigned, unsigned);
 RG_LIBRARY unsigned __funnelshift_l(unsigned, unsigned, unsigned), __funnelshift_r(unsigned, unsigned, unsigned);
+RG_LIBRARY unsigned __funnelshift_lc(unsigned, unsigned, unsigned), __funnelshift_rc(unsigned, unsigned, unsigned);
+RG_LIBRARY unsigned __fns(unsigned, unsigned, int);
 RG_LIBRARY long long __mul64hi(long long, long long);
 RG_LIBRARY unsigned long long __brevll(unsigned long long), __umul64hi(unsigned long long, unsigned long long);
 }
+RG_LIBRARY int __dp4a(int, int, int);
+RG_LIBRARY unsigned __dp4a(unsigned, unsigned, unsigned);
 RG_FUNCTION void __sincosf(float x, float* s, float* c) { *s = __sinf(x), *c = __cosf(x); }
 RG_FUNCTION float __fmaf_ieee_rn(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 RG_FUNCTION double __int2double_rn(int x) { return x; }
@@ -200,6 +204,8 @@ RG_FUNCTION double __hiloint2double(int high, int low) {
 #define _LIBCPP___ALGORITHM_MIN_H
 #define _LIBCPP___ALGORITHM_MAX_H
 namespace std {
+RG_FUNCTION float hypot(float x, float y, float z) { return norm3df(x, y, z); }
+template <class T, class U, class V> RG_FUNCTION __rg_promoted<double, T, U, V> hypot(T x, U y, V z) { return norm3d(x, y, z); }
 template <class T> RG_FUNCTION constexpr const T& min(const T& a, const T& b) { return b < a ? b : a; }
 template <class T> RG_FUNCTION constexpr const T& max(const T& a, const T& b) { return a < b ? b : a; }
 template <class T, class Less> RG_FUNCTION constexpr const T& min(const T& a, const T& b, Less less) { return less(b, a) ? b : a; }

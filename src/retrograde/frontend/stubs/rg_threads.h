@@ -9,6 +9,9 @@ extern "C" __attribute__((annotate("intrinsic"))) __device__ void __syncthreads(
 RG_INTRINSIC void __syncwarp(unsigned mask = 0xffffffff), __nanosleep(unsigned);
 RG_INTRINSIC int __syncthreads_and(int), __syncthreads_or(int), __syncthreads_count(int);
 RG_INTRINSIC void __threadfence(), __threadfence_block(), __threadfence_system();
+// These only order a launch against its neighbours, which ours never overlap.
+RG_FUNCTION void cudaGridDependencySynchronize() {}
+RG_FUNCTION void cudaTriggerProgrammaticLaunchCompletion() {}
 RG_INTRINSIC unsigned __activemask(), __ballot_sync(unsigned mask, int predicate);
 RG_FUNCTION int __any_sync(unsigned mask, int predicate) { return __ballot_sync(mask, predicate) != 0; }
 RG_FUNCTION int __all_sync(unsigned mask, int predicate) { return __ballot_sync(mask, !predicate) == 0; }

@@ -148,7 +148,7 @@ namespace native {}
 
 }
 
-namespace torch { using namespace at; }
+namespace torch { using namespace at; struct CustomClassHolder { virtual ~CustomClassHolder(); }; }
 namespace pybind11 {}
 namespace py = pybind11;
 
