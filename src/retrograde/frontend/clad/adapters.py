@@ -40,23 +40,13 @@ class Adapter:
 
     def attach_zeros(self) -> None:
         """As Clad treats a `non_differentiable` function: it runs, and no derivative is touched."""
-        core = self.core
-        floats = [value for value in core.body.params if value.type.is_float]
-        results = [value for value in core.body.yields if value.type.is_float]
-
-        def begin(derivatives: list[Value]) -> MemoryBuilder:
-            params = [value.fresh() for value in core.body.params]
-            return MemoryBuilder(
-                Region([*params, *(Value(computed_as(value.type)) for value in derivatives)]), core.span
-            )
-
-        back, forth = begin(results), begin(floats)
-        back.region.yields = [const(computed_as(value.type), 0) for value in floats]
-        forth.region.yields = [
-            *forth.call(self._flattened(), forth.region.params[: len(core.body.params)]),
-            *(const(computed_as(value.type), 0) for value in results),
-        ]
-        core.pullback, core.pushforward = (Function(core.name, b.region, core.span) for b in (back, forth))
+        body = self.core.body
+        back, forth = (MemoryBuilder(Region(value.fresh() for value in body.params), self.core.span) for _ in range(2))
+        forth.region.yields = list(forth.call(self._flattened(), list(forth.region.params)))
+        for b, taken, given in (back, body.yields, body.params), (forth, body.params, body.yields):
+            b.region.params += [Value(computed_as(value.type)) for value in taken if value.type.is_float]
+            b.region.yields += _given(b, [const(value.type, 0) for value in given])
+        self.core.pullback, self.core.pushforward = (Function(self.core.name, b.region, b.span) for b in (back, forth))
 
     def _flattened(self) -> Function:
         return flattened(self.inner, self.slots, self.result, [v for slot in self.slots for v in slot.new_values()])

@@ -13,10 +13,11 @@ from retrograde.frontend.clang.declarations import Declarations, user_code
 from retrograde.frontend.clang.depth import room_to_recurse
 from retrograde.frontend.clang.expansion import without_comments
 from retrograde.frontend.clang.headers import Sources
-from retrograde.frontend.clang.kinds import CASTS, Kind, TypeKind
+from retrograde.frontend.clang.kinds import CASTS, FUNCTIONS, Kind, TypeKind
 from retrograde.frontend.clang.parsing import settled_parse
 from retrograde.frontend.clang.tree import Node, Position
 from retrograde.frontend.environment import Environment
+from retrograde.frontend.lower.calls import has_this
 from retrograde.frontend.lower.operators import ARITHMETIC, SHIFTS
 from retrograde.ir.numbers import evaluate
 from retrograde.ir.types import I64
@@ -87,7 +88,7 @@ class CladProgram:
     def _add_call(self, call: Node) -> Wanted:
         span, (given, *rest) = self._parse.span(call), call.arguments
         function = _source_of(given).referenced
-        if function is None or not _is_free(function):
+        if function is None or function.kind not in FUNCTIONS or has_this(function):
             cause = "clad::gradient needs the name of a kernel, or of a function that takes no object"
             raise SourceError(span, cause, "Name it in the call, or wrap the method or the functor in a function.")
         text = _source_of(rest[0]) if rest and rest[0].position.file else None
@@ -151,10 +152,6 @@ class CladProgram:
 def _calls(node: Node, name: str) -> bool:
     callee = node.referenced if node.kind == Kind.CALL and node.name == name else None
     return callee is not None and callee.scopes[:1] == ("clad",) and bool(node.arguments)
-
-
-def _is_free(function: Node) -> bool:
-    return function.kind == Kind.FUNCTION or (function.kind == Kind.METHOD and bool(function.ask("CXXMethod_isStatic")))
 
 
 def _source_of(node: Node) -> Node:

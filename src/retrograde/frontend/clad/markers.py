@@ -9,7 +9,7 @@ from __future__ import annotations
 from functools import cached_property
 
 from retrograde.errors import SourceError
-from retrograde.frontend.clang.categories import callee_of
+from retrograde.frontend.clang.categories import callee_of, is_lvalue
 from retrograde.frontend.clang.cxx_types import Type
 from retrograde.frontend.clang.kinds import CASTS, FUNCTIONS, RECORDS, Kind
 from retrograde.frontend.clang.parsing import Parse
@@ -126,12 +126,8 @@ class Markers:
             return False
         elif parent.kind in (Kind.BRACES, Kind.CONDITIONAL, *CASTS):
             return bool(type.is_pointer)
-        is_copied = type.const or node.kind == Kind.UNEXPOSED or (node.kind == Kind.CALL and not _refers(node))
+        is_copied = type.const or node.kind == Kind.UNEXPOSED or (node.kind == Kind.CALL and not is_lvalue(node))
         return type.is_pointer or parent.kind == Kind.RANGE_FOR or not is_copied
-
-
-def _refers(call: Node) -> bool:
-    return bool(call.referenced and call.referenced.type.result.is_reference)
 
 
 def _leads_to(node: Node) -> list[Node]:

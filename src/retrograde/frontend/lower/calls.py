@@ -20,6 +20,10 @@ def has_this(function: Node) -> bool:
 
 def call(f: Frame, node: Node, into: Value | None) -> Value | None:
     f.at(node)
+    if node.kind != Kind.CALL:
+        if not f.program.on_host:
+            raise unsupported(f, node)
+        return host_calls.KEYWORDS[node.kind](f, node)
     callee = callee_of(node)
     if callee is None:
         return _construction(f, node, Lvalue(into, node.type) if into else f.allocate(node.type))

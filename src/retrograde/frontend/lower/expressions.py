@@ -61,14 +61,12 @@ def _value(f: Frame, node: Node) -> Value:
         return convert(f, result, operand.type, node.type, reinterpret=kind == Kind.REINTERPRET_CAST)
     if kind == Kind.CONDITIONAL:
         return choose(f, node, lambda arm: value(f, arm))[0]
-    if kind == Kind.CALL and not is_lvalue(node):
+    if kind in (Kind.CALL, Kind.NEW) and not is_lvalue(node):
         result_of_call = f.call(node)
         assert result_of_call
         return result_of_call
     if kind in (Kind.NULLPTR, Kind.GNU_NULL):
         return const(scalar_of(node.type), 0)
-    if kind == Kind.NEW and (made := f.host_only(node)):
-        return made
     if kind == Kind.THIS:
         return f.this().address
     if kind == Kind.STATEMENT_EXPRESSION:
@@ -146,10 +144,8 @@ def place_to_read(f: Frame, node: Node) -> Lvalue:
 
 def discard(f: Frame, node: Node) -> None:
     kind = node.kind
-    if kind == Kind.CALL and not node.type.is_aggregate:
+    if kind in (Kind.CALL, Kind.DELETE, Kind.THROW) and not node.type.is_aggregate:
         f.call(node)
-    elif kind in (Kind.DELETE, Kind.THROW):
-        f.host_only(node)
     elif kind == Kind.CONDITIONAL:
         choose(f, node, f.discard)
     elif kind == Kind.BINARY and node.operator == ",":

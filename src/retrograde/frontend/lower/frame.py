@@ -85,11 +85,7 @@ class Frame(ABC):
 
     @abstractmethod
     def call(self, node: Node, into: Value | None = None) -> Value | None:
-        """A call's scalar result, or the address of any other. A returned object is made at `into`."""
-
-    @abstractmethod
-    def host_only(self, node: Node) -> Value | None:
-        """`new`, `delete` or `throw`."""
+        """A scalar result, or the address of any other, made at `into`. `new`, `delete` and `throw` count as calls."""
 
     @abstractmethod
     def statement(self, node: Node) -> None: ...

@@ -6,7 +6,7 @@ from retrograde.frontend.clang.cxx_types import Type
 from retrograde.frontend.clang.kinds import Kind
 from retrograde.frontend.clang.layout import refusal, scalar_of
 from retrograde.frontend.clang.tree import Node
-from retrograde.frontend.lower import calls, expressions, host_calls, objects, statements
+from retrograde.frontend.lower import calls, expressions, objects, statements
 from retrograde.frontend.lower.closures import closure_called_by
 from retrograde.frontend.lower.frame import Frame, Lvalue
 from retrograde.ir.core import Region, Value, const
@@ -41,14 +41,6 @@ class FunctionBody(Frame):
 
     def call(self, node: Node, into: Value | None = None) -> Value | None:
         return calls.call(self, node, into)
-
-    def host_only(self, node: Node) -> Value | None:
-        if not self.program.on_host:
-            raise expressions.unsupported(self, node)
-        if node.kind == Kind.NEW:
-            return host_calls.new(self, node)
-        host_calls.delete(self, node) if node.kind == Kind.DELETE else host_calls.throw(self, node)
-        return None
 
     def statement(self, node: Node) -> None:
         statements.statement(self, node)

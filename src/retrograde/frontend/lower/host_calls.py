@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import chain
 
 from retrograde.frontend.clang.cxx_types import Type
@@ -116,10 +117,9 @@ def _leads_on(type: Type, within: bool = False) -> bool:
     return any(_leads_on(part, within) for part in type.parts)
 
 
-def new(f: Frame, node: Node) -> Value:
+def _new(f: Frame, node: Node) -> Value:
     """libclang shows the numbers within the type, then an array's length, then the initialiser."""
     element, operands = node.type.pointee, list(node.operands)
-    f.at(node)
     if any(operand.type.is_pointer and operand.type.pointee.is_void for operand in operands):
         raise refusal("placement 'new' is not supported", "Assign to the object.")
     initializer = operands.pop() if operands and _initializes(f, node, operands[-1]) else None
@@ -148,7 +148,7 @@ def _initializes(f: Frame, new: Node, last: Node) -> bool:
     return new.type.pointee.scalar is U64 and not f.parse.text(new).endswith("]")
 
 
-def delete(f: Frame, node: Node) -> None:
+def _delete(f: Frame, node: Node) -> None:
     operand = node.operands[0]
     address = f.value(operand)
     f.at(node)
@@ -158,9 +158,11 @@ def delete(f: Frame, node: Node) -> None:
     f.serve(*_SERVICES["free"], [address])
 
 
-def throw(f: Frame, node: Node) -> None:
+def _throw(f: Frame, node: Node) -> None:
     """Nothing can catch it, so it ends the run."""
     texts = [inner.name[1:-1] for inner in node.walk() if inner.kind == Kind.STRING and inner.name.startswith('"')]
     cause = ": ".join(["this throws an exception", *texts[:1]]).replace("{", "{{").replace("}", "}}")
-    f.at(node)
     f.serve("fail", f'run.fail("{cause}");', [])
+
+
+KEYWORDS: dict[int, Callable[[Frame, Node], Value | None]] = {Kind.NEW: _new, Kind.DELETE: _delete, Kind.THROW: _throw}

@@ -81,6 +81,7 @@ template <class T, int Threads, int Spare = 0> struct PerWarp {
   union Unmade { T partial[warps + Spare]; RG_FUNCTION Unmade() {} };  // `T` may have constructors and still be __shared__
   using TempStorage = std::conditional_t<__is_trivially_constructible(T), Trivial, Unmade>;
   TempStorage& storage;
+  __device__ PerWarp() : storage(own()) {}
   RG_FUNCTION PerWarp(TempStorage& storage) : storage(storage) {}
   static __device__ TempStorage& own() {
     __shared__ TempStorage cub_storage;
@@ -143,8 +144,7 @@ template <class T, int Width = 32, int = 0> struct WarpScan {
 template <class T, int X, BlockReduceAlgorithm = BLOCK_REDUCE_WARP_REDUCTIONS, int Y = 1, int Z = 1, int = 0>
 struct BlockReduce : detail::PerWarp<T, X * Y * Z> {
   using Base = detail::PerWarp<T, X * Y * Z>;
-  __device__ BlockReduce() : Base(Base::own()) {}
-  __device__ BlockReduce(typename Base::TempStorage& storage) : Base(storage) {}
+  using Base::Base;
 
   template <class Op> __device__ T Reduce(T value, Op op, int valid = X * Y * Z) {
     int rank = __rg_rank_in_block();
@@ -172,8 +172,7 @@ struct BlockReduce : detail::PerWarp<T, X * Y * Z> {
 template <class T, int X, BlockScanAlgorithm = BLOCK_SCAN_RAKING, int Y = 1, int Z = 1, int = 0>
 struct BlockScan : detail::PerWarp<T, X * Y * Z, 1> {
   using Base = detail::PerWarp<T, X * Y * Z, 1>;
-  __device__ BlockScan() : Base(Base::own()) {}
-  __device__ BlockScan(typename Base::TempStorage& storage) : Base(storage) {}
+  using Base::Base;
 
   // `in` and `out` are items or arrays of them. `last` takes the block's total, or is a functor that turns it into a prefix.
 #define RG_SCAN(name, ...) template <class In, class Out, class Op = cub::Sum, class Last = T> __device__ void name(const In& in, Out& out, __VA_ARGS__)
