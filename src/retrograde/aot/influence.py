@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from retrograde.compiler.analysis.flow import merges, reachable
-from retrograde.ir.core import Region, Value
+from retrograde.ir.core import NULL, Region, Value
 from retrograde.ir.hosts import External, KernelLaunch, Service
-from retrograde.ir.ops import Apply, Custom, Load, Offset, Store
+from retrograde.ir.ops import Apply, Custom, Load, Offset, Store, applied
 from retrograde.ir.types import POINTER, Scalar
 from retrograde.plan.request import Usage
 
@@ -31,18 +31,17 @@ def influenced(
         pairs = [(op.result, op.operands)] if isinstance(op, Apply | Offset) else merges(op)
         for value, sources in pairs:
             if value.type is POINTER:
-                join(value, *(source for source in sources if source.type is POINTER and not _is_null(source)))
-            flow((source for source in sources if carries(source.type)), [value] * carries(value.type))
-            if (
-                isinstance(op, Apply)
-                and op.function in ("cast", "bitcast")
-                and POINTER in (value.type, sources[0].type)
-            ):
+                join(value, *(source for source in sources if source.type is POINTER and source is not NULL))
+            elif carries(value.type):
+                flow((source for source in sources if carries(source.type)), [value])
+            if applied(value, "cast", "bitcast") and POINTER in (value.type, sources[0].type):
                 join(stored, value if value.type is POINTER else sources[0])
-        if isinstance(op, Load):
-            join(stored, op.result) if op.type is POINTER else flow(op.operands[:1], op.results * carries(op.type))
+        if isinstance(op, Load | Store) and op.type is POINTER:
+            join(stored, op.result if op.reads else op.value)
+        elif isinstance(op, Load) and carries(op.type):
+            flow(op.operands[:1], op.results)
         elif isinstance(op, Store):
-            join(stored, op.value) if op.type is POINTER else flow([op.value], op.operands[:1])
+            flow([op.value], op.operands[:1])
         elif isinstance(op, Service) and op.what == "copy":
             flow(op.operands[1:2], op.operands[:1])
         elif isinstance(op, KernelLaunch):
@@ -52,7 +51,3 @@ def influenced(
             join(*(value for value in inner if value.type is POINTER or carries(value.type)))
     starts: list[object] = [*named]
     return {value for value in reachable(starts, following.__getitem__) if isinstance(value, Value)}
-
-
-def _is_null(pointer: Value) -> bool:
-    return getattr(pointer, "value", None) == 0

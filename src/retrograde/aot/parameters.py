@@ -23,7 +23,7 @@ def element_type(ctype: CType | None) -> str:
 
 def parameter_type(ctype: CType) -> str:
     if isinstance(ctype, PointerType):
-        return f"rg::Array<{'const ' * ctype.const}{element_type(ctype.pointee)}>"
+        return f"rg::Array<{'const ' if ctype.const else ''}{element_type(ctype.pointee)}>"
     return "rg::Object<2>" if ctype in (F16, BF16) else element_type(ctype)
 
 

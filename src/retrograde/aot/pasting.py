@@ -1,4 +1,8 @@
-"""Our own headers as text to paste, and the guard that keeps a program's macros out of generated code."""
+"""Our own headers as text to paste, and the guard that keeps a program's macros out of generated code.
+
+A program gets one copy of each header, from whichever gradient it includes first, and that may be of an older release.
+So the names and layouts in csrc/export and csrc/host must stay as they are, and generated code may use no others.
+"""
 
 from __future__ import annotations
 

@@ -26,7 +26,7 @@ def _declare(ctype: CType | None, name: str) -> str:
     if isinstance(ctype, ArrayType):
         return _declare(ctype.element, f"({name})[{ctype.length}]" if name[:1] == "*" else f"{name}[{ctype.length}]")
     if isinstance(ctype, PointerType):
-        return "const " * ctype.const + _declare(ctype.pointee, f"*{name}")
+        return ("const " if ctype.const else "") + _declare(ctype.pointee, f"*{name}")
     base = "void" if ctype is None else _SPELLINGS.get(ctype, ctype.cuda) if isinstance(ctype, Scalar) else ctype.name
     bare = name.lstrip("*")
     return f"{base}{name.removesuffix(bare)} {bare}"

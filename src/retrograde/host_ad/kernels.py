@@ -98,10 +98,9 @@ def _loaded_after_a_write(region: Region, written: set[Buffer], across_iteration
             written |= written_in([op])
         for inner in op.regions:
             found |= _loaded_after_a_write(inner, written, across_iterations)
-        for buffer in read_by(op) if isinstance(op, Load | Opaque) else ():
-            others = (other for other in written if other is not buffer and other.space is Space.GLOBAL)
-            if not buffer.restrict and any(not other.restrict for other in others):
-                found.add(buffer)
+        if isinstance(op, Load | Opaque):
+            aliased = {other for other in written if other.space is Space.GLOBAL and not other.restrict}
+            found.update(buffer for buffer in read_by(op) if not buffer.restrict and aliased - {buffer})
         written.update(written_by(op))
     return found
 

@@ -14,7 +14,7 @@ from retrograde.dispatch.objects import decode
 from retrograde.errors import ArgumentError, Error, SourceError
 from retrograde.host_ad import bridge
 from retrograde.host_ad.backend import Backend
-from retrograde.host_ad.code import FailureSite, HostCode, declared, floats_among
+from retrograde.host_ad.code import FailureSite, HostCode, floats_among
 from retrograde.host_ad.launches import LaunchedKernel, Launcher
 from retrograde.host_ad.placement import MixedCall, available_memory, choose_device
 from retrograde.ir.numbers import convert, from_bytes, to_bytes
@@ -54,7 +54,7 @@ class HostProgram:
         unknown = frozenset(at for at, pointer in pointers.items() if not pointer.pointee)
         self.slots = find_slots(self.signature, names, self.untyped, unknown)
         self.parameters = list(dict.fromkeys(slot.parameter for slot in self.slots))
-        self.labels = [label for label, _ in declared(self.signature)]
+        self.labels = function.labels
         self.limit, self.cost = limit, Cost(0, 0)
         self.suited: set[int] = set()  # the devices that it is known to hold for
         self.launcher = functools.cache(lambda number: Launcher(LaunchedKernel(function, number), options, limit))

@@ -15,7 +15,8 @@ from retrograde.ir.core import AdjointOf, Buffer, Const, Region, Space, Value
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Access, Apply, If, Loop, Opaque, applied
 
-_OPERATIONS = {"add": "add", "sub": "sub", "mul": "mul", "div": "div", "rem": "rem", "min": "min", "max": "max"}
+_OPERATIONS = {name: name for name in ("add", "sub", "mul", "div", "rem", "min", "max", "trips")}
+_OPERATIONS |= {"and": "mask", "select": "either"}
 _MOST_LINES = 2000  # beyond this, what is not yet bounded may be anything
 _EVERYTHING = "Range{-FAR, FAR}"
 
@@ -93,8 +94,7 @@ class _Bounds:
             return parts[0]
         if function == "neg":
             return f"sub(exactly(0), {parts[0]})"
-        name = _OPERATIONS.get(function) or {"and": "mask", "select": "either", "trips": "trips"}.get(function)
-        return name and f"intervals::{name}({', '.join(parts)})"
+        return f"intervals::{_OPERATIONS[function]}({', '.join(parts)})" if function in _OPERATIONS else None
 
     def narrowed(self, scope: _Scope, facts: list[tuple[Value, Value, int]]) -> _Scope:
         """Each fact says that one value is below another by at least a gap."""

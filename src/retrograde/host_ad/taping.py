@@ -93,7 +93,8 @@ def _carriers(body: Region) -> set[Value]:
             preceding[value] += [source for source in sources if source.type.is_integer and value.type.is_integer]
             for source in sources:
                 following[source].append(value)
-        starts += op.results if isinstance(op, Load | Custom | External) else ()
+        if isinstance(op, Load | Custom | External):
+            starts += op.results
         if isinstance(op, Store | KernelLaunch):
             kept += [op.value] if isinstance(op, Store) else op.arguments
         elif isinstance(op, Apply) and op.function in BIT_TRICKS:
