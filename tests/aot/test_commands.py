@@ -1,5 +1,6 @@
 """What `retrograde emit` and `retrograde nvcc` refuse, and what they hand to nvcc."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -53,6 +54,15 @@ def test_emit_is_the_same_each_time_and_lists_its_sources(capsys):
         subprocess.check_output([sys.executable, "-m", "retrograde", *command], text=True)
         == Path("grad.cuh").read_text()
     )
+
+
+def test_a_host_function_s_header_shares_no_name_with_the_released_run(capsys):
+    """That run has other layouts, and one program may hold headers of both."""
+    Path("main.cu").write_text("float twice(float x) { return 2 * x; }")
+    assert main(["emit", "main.cu", "twice"]) == 0
+    header = capsys.readouterr().out
+    assert "RETROGRADE_PASTED_EXPORT_RUN_CUH" in header
+    assert not re.search(r"rg::(host|program)\b|PASTED_(HOST_RUN_H|EXPORT_PROGRAM_CUH)", header)
 
 
 @pytest.fixture

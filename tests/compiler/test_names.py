@@ -104,7 +104,7 @@ def test_the_words_of_an_elementwise_operator(device):
     assert [each.item() for each in operator.pullback(one, 3 * one, one, 0 * one)] == pytest.approx([1, -3, 3])
 
 
-@pytest.mark.parametrize("header", ["retrograde.cuh", "host/program.h", "export/program.cuh"])
+@pytest.mark.parametrize("header", ["retrograde.cuh", "host_ad/program.h", "export/host_call.cuh"])
 def test_no_name_is_a_macro(header, tmp_path):
     (source := tmp_path / "macros.cu").write_text(f'#include "{header}"\n')
     if header.startswith("export"):

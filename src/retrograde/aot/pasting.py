@@ -1,7 +1,7 @@
 """Our own headers as text to paste, and the guard that keeps a program's macros out of generated code.
 
 A program gets one copy of each header, from whichever gradient it includes first, and that may be of an older release.
-So the names and layouts in csrc/export and csrc/host must stay as they are, and generated code may use no others.
+So a released header keeps its names and layouts. To change those, give it a new path and a new namespace.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from retrograde.runtime.device import INCLUDE
 
 _SUPPORT = {
     "kernel": ("export/run.cuh", "export/proof.cuh"),
-    "program": ("export/program.cuh", "export/proof.cuh"),
+    "program": ("export/host_call.cuh", "export/proof.cuh"),
     "function": ("export/serial.cuh",),
 }
 _OUR_INCLUDE = re.compile(r'^#include "(?!cpu/)([\w./]+)"\n', re.MULTILINE)

@@ -1,4 +1,4 @@
-"""The gradient of a host function, which may launch kernels, as C++ over csrc/export/program.cuh."""
+"""The gradient of a host function, which may launch kernels, as C++ over csrc/export/host_call.cuh."""
 
 from __future__ import annotations
 
@@ -37,19 +37,21 @@ def program_text(entry: Entry, named: Sequence[int], options: Options, name: str
     uses_device = bool(kernels or code.allocates_on_device or code.device_arguments or on_device)
     rows = [f"{{{each.row(f'kernel_{number}')}}}," for number, each in enumerate(kernels)]
     statements = [
-        f"rg::program::Call call({string(signature.name)}, {'kernels' if uses_device else 'nullptr'}, sites);",
+        f"rg::host_call::Call call({string(signature.name)}, {'kernels' if uses_device else 'nullptr'}, sites);",
         *_inputs(subject),
-        f"return call.execute(rg::host::{name}::record, {count}, {options.scratch_limit});",
+        f"return call.execute(rg::host_ad::{name}::record, {count}, {options.scratch_limit});",
     ]
     parts = [
         *(namespace(f"kernel_{number}", each.text) + "\n" for number, each in enumerate(kernels)),
-        "\n".join(["const rg::program::Kernel kernels[] = {", *map(wrapped, [*rows, "{},"]), "};\n"]),
-        "\n".join(["const rg::program::Site sites[] = {", *map(wrapped, [*map(_site, code.sites), "{},"]), "};\n"]),
+        "\n".join(["const rg::host_call::Kernel kernels[] = {", *map(wrapped, [*rows, "{},"]), "};\n"]),
+        "\n".join(["const rg::host_call::Site sites[] = {", *map(wrapped, [*map(_site, code.sites), "{},"]), "};\n"]),
         arguments_struct(members) + "\n",
-        function_text("inline std::vector<rg::host::Operand> execute(Arguments a)", statements),
+        function_text("inline std::vector<rg::host_ad::Operand> execute(Arguments a)", statements),
     ]
     readable = "\n".join([*(each.readable for each in kernels), code.text])
-    return Piece("\n".join(parts), members, readable, before=private_namespace(f"rg::host::{name}", code.text) + "\n")
+    return Piece(
+        "\n".join(parts), members, readable, before=private_namespace(f"rg::host_ad::{name}", code.text) + "\n"
+    )
 
 
 def _hints(subject: Subject, launches: Sequence[KernelLaunch], given: Hints) -> Hints:
@@ -105,8 +107,8 @@ class _Kernel:
             self.refusal = str(error)  # it matters only if a named output turns out to depend on this kernel
         parts += [self.unpack(), self.forward()]
         if self.read is not None:
-            call = "execute(rg::program::shape_of(given), unpack(given));"
-            parts.append(f"inline void pull_back(const rg::host::Launch& given) {{ {call} }}\n")
+            call = "execute(rg::host_call::shape_of(given), unpack(given));"
+            parts.append(f"inline void pull_back(const rg::host_ad::Launch& given) {{ {call} }}\n")
         self.text = "\n".join(parts)
 
     def unpack(self) -> str:
@@ -114,24 +116,24 @@ class _Kernel:
         for at, member in enumerate(self.subject.members):
             given = f"given.arguments[{at}]"
             scalar = f"rg::field<{member.type.cuda}>(&{given}.value, 0)"
-            lines.append(f"a.{member.name} = {f'rg::program::array_of({given})' if member.is_array else scalar};")
+            lines.append(f"a.{member.name} = {f'rg::host_call::array_of({given})' if member.is_array else scalar};")
             if member.adjoint:
                 lines.append(f"a.{member.adjoint} = {given}.adjoint;")
-        return function_text("inline Arguments unpack(const rg::host::Launch& given)", [*lines, "return a;"])
+        return function_text("inline Arguments unpack(const rg::host_ad::Launch& given)", [*lines, "return a;"])
 
     def forward(self) -> str:
         subject = self.subject
         plan = forward_plan(plan_forward(subject.launch()), fast_math=False, checked=False)
         text = PlanText(plan, [f"a.{member.name}" for member in subject.members])
         statements = [
-            "const rg::Launch launch = rg::program::shape_of(given);",
+            "const rg::Launch launch = rg::host_call::shape_of(given);",
             "const Arguments a = unpack(given);",
             "rg::Use none[1] = {};",
             f"rg::Run host({string(subject.signature.name)}, launch, none);",
             *text.statements,
         ]
         return "\n".join(
-            [*text.kernels, function_text("inline void launch(const rg::host::Launch& given)", statements)]
+            [*text.kernels, function_text("inline void launch(const rg::host_ad::Launch& given)", statements)]
         )
 
     def row(self, scope: str) -> str:

@@ -1,1 +1,1 @@
-"""Host functions that launch kernels. Each is printed as C++, and runs over the tape in csrc/host."""
+"""Host functions that launch kernels. Each is printed as C++, and runs over the tape in csrc/host_ad."""

@@ -1,4 +1,4 @@
-"""The device, as a host function's run asks for it (csrc/host/backend.h)."""
+"""The device, as a host function's run asks for it (csrc/host_ad/backend.h)."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from retrograde.runtime.device import CompiledKernel, get_device
 
 _TYPES = {number: type for type, number in FLOATS.items()}
 _THREADS = 256
-_FOR_EACH = """#include "host/widening.cuh"
+_FOR_EACH = """#include "host_ad/widening.cuh"
 extern "C" __global__ void {name}({parameters}, long long count) {{
   const long long i = blockIdx.x * (long long)blockDim.x + threadIdx.x;
   if (i < count) {statement};
@@ -31,7 +31,7 @@ _KERNELS = {
     "convert_adjoints": (
         "float* floats, {T}* narrow, bool widens",
         (POINTER, POINTER, BOOL),
-        "rg::host::widen_or_round(floats + i, narrow + i, widens)",
+        "rg::host_ad::widen_or_round(floats + i, narrow + i, widens)",
     ),
 }
 

@@ -1,4 +1,4 @@
-"""The layouts and the entry point of csrc/host/bridge.cpp."""
+"""The layouts and the entry point of csrc/host_ad/bridge.cpp."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Outcome(ctypes.Structure):
 
 @functools.cache
 def runner() -> Any:
-    execute = load_library("the run of host functions", '#include "host/bridge.cpp"', ("-O1", *_FLAGS)).rg_execute
+    execute = load_library("the run of host functions", '#include "host_ad/bridge.cpp"', ("-O1", *_FLAGS)).rg_execute
     execute.argtypes = (c_void_p, Serve, c_void_p, c_void_p, c_int, c_void_p, c_int, c_void_p, c_void_p)
     execute.restype = c_bool
     return execute
@@ -59,9 +59,9 @@ def runner() -> Any:
 def load_function(name: str, code: HostCode) -> int:
     """The address of the printed function. Its library stays loaded."""
     text = (
-        f'#include "host/program.h"\nnamespace rg::host::printed {{\n{code.text}}}\n'
-        'extern "C" __attribute__((visibility("default"))) const rg::host::Function rg_function = '
-        "rg::host::printed::record;\n"
+        f'#include "host_ad/program.h"\nnamespace rg::host_ad::printed {{\n{code.text}}}\n'
+        'extern "C" __attribute__((visibility("default"))) const rg::host_ad::Function rg_function = '
+        "rg::host_ad::printed::record;\n"
     )
     return c_uint64.in_dll(load_library(name, text, ("-O1", *_FLAGS)), "rg_function").value
 

@@ -9,7 +9,7 @@ from retrograde.errors import Span
 from retrograde.ir.core import Value
 from retrograde.ir.types import BF16, F16, F32, F64, I32, I64, POINTER, CType, PointerType, Scalar, Signature
 
-FLOATS = {F16: 1, BF16: 2, F32: 4, F64: 8}  # as in csrc/host/program.h
+FLOATS = {F16: 1, BF16: 2, F32: 4, F64: 8}  # as in csrc/host_ad/program.h
 INTEGERS = {I32: 16, I64: 32}
 
 
@@ -41,7 +41,7 @@ Linked = tuple[tuple[str, FailureSite], ...]
 
 
 class HostCode(NamedTuple):
-    """`text` defines `record`, an `rg::host::Function`, and belongs in a namespace of its own within `rg::host`."""
+    """`text` defines `record`, a `Function`, and belongs in a namespace of its own within `rg::host_ad`."""
 
     text: str
     sites: tuple[FailureSite, ...]

@@ -1,4 +1,4 @@
-"""A taped host function as C++ over csrc/host/program.h."""
+"""A taped host function as C++ over csrc/host_ad/program.h."""
 
 from __future__ import annotations
 

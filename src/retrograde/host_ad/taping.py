@@ -1,7 +1,7 @@
 """Makes a host function record itself on a tape as it runs, since its control flow and pointers are known only then.
 
 Each number that may carry a derivative gets an id: its place on the tape, or 0 if it depends on no named input. The
-result has no parameters, results or memory operations of its own, only statements that use `run` (csrc/host/program.h).
+result has no parameters, results or memory operations, only statements that use `run` (csrc/host_ad/program.h).
 
     y[0] = a * b;    becomes    id = a_id | b_id ? run.depend(run.depend(0, a_id, b), b_id, a) : 0;
                                 run.store(y, 4, F32, id), write<float>(y, a * b);

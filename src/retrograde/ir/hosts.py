@@ -1,4 +1,4 @@
-"""What the IR of a host function adds: launches, and requests to the run that records it (csrc/host)."""
+"""What the IR of a host function adds: launches, and requests to the run that records it (csrc/host_ad)."""
 
 from __future__ import annotations
 

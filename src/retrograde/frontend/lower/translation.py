@@ -53,7 +53,7 @@ class Translation:
         self._dynamic_shared: Buffer | None = None
         self._kernels: dict[Node, tuple[Entry, list[Node]]] = {}  # and the variables that each uses
         self.on_host = False
-        self.is_program = False  # it has needed the run (csrc/host) so far
+        self.is_program = False  # it has needed the run (csrc/host_ad) so far
 
     def _another(self, declarations: Declarations) -> Translation:
         other = Translation(declarations, self.finder.probed, self._device)

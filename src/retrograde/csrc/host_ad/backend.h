@@ -20,7 +20,7 @@
 
 #include "program.h"
 
-namespace rg::host {
+namespace rg::host_ad {
 
 // Ends a run. `site` numbers a line of the function, or is -1 for the line being run.
 struct Failure {
@@ -101,4 +101,4 @@ struct Statistics {
     Size repeated = 0;   // steps
 };
 
-}  // namespace rg::host
+}  // namespace rg::host_ad

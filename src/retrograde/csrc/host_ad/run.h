@@ -4,7 +4,7 @@
 #include "custom.h"
 #include "launches.h"
 
-namespace rg::host {
+namespace rg::host_ad {
 
 class Runner final : public Run {
 public:
@@ -232,4 +232,4 @@ private:
     bool has_lent_device_memory = false;
 };
 
-}  // namespace rg::host
+}  // namespace rg::host_ad

@@ -3,7 +3,7 @@
 
 #include "run.h"
 
-namespace rg::host {
+namespace rg::host_ad {
 namespace {
 
 enum Service { ALLOCATE, RELEASE, COPY, FILL, ADD, WIDEN, ROUND, SYNCHRONIZE, LAUNCH, PREPARE, PULL_BACK, POLL };
@@ -99,4 +99,4 @@ extern "C" __attribute__((visibility("default"))) bool rg_execute(Function funct
     return false;
 }
 
-}  // namespace rg::host
+}  // namespace rg::host_ad

@@ -6,7 +6,7 @@
 
 #include "memory.h"
 
-namespace rg::host {
+namespace rg::host_ad {
 
 // What a block holds from one write to the next.
 struct Version {
@@ -310,4 +310,4 @@ private:
     Size largest = 0, largest_state = 0, state_so_far = 0;
 };
 
-}  // namespace rg::host
+}  // namespace rg::host_ad

@@ -1,7 +1,7 @@
 // Ranges of bytes, and the interval arithmetic that finds which ones a launch may touch.
 #pragma once
 
-namespace rg::host {
+namespace rg::host_ad {
 
 using Size = long long;
 
@@ -95,4 +95,4 @@ inline Range bytes(Interval index, Size size) {
 }
 
 }  // namespace intervals
-}  // namespace rg::host
+}  // namespace rg::host_ad

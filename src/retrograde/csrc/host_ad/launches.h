@@ -3,7 +3,7 @@
 
 #include "transfers.h"
 
-namespace rg::host {
+namespace rg::host_ad {
 
 class LaunchEvent : public Event {
 public:
@@ -298,4 +298,4 @@ private:
     std::string obstacle;
 };
 
-}  // namespace rg::host
+}  // namespace rg::host_ad

@@ -8,7 +8,7 @@
 #include "memory.h"
 #include "widening.cuh"
 
-namespace rg::host {
+namespace rg::host_ad {
 
 inline bool is_narrow(Floats type) { return type == F16 || type == BF16; }
 
@@ -147,4 +147,4 @@ private:
     std::map<const Block*, Widened> widened;
 };
 
-}  // namespace rg::host
+}  // namespace rg::host_ad

@@ -3,7 +3,7 @@
 
 #include "transfers.h"
 
-namespace rg::host {
+namespace rg::host_ad {
 
 class CustomEvent : public Event {
 public:
@@ -117,4 +117,4 @@ private:
     bool is_active = false;
 };
 
-}  // namespace rg::host
+}  // namespace rg::host_ad

@@ -1,11 +1,12 @@
-// One call of a host function's gradient: the run of host/run.h, served by CUDA's runtime and by exported kernels.
+// One call of a host function's gradient: the run of host_ad/run.h, served by CUDA's runtime and by exported kernels.
 #pragma once
 
-#include "../host/run.h"
+#include "../host_ad/run.h"
 #include "run.cuh"
 
-namespace rg::program {
+namespace rg::host_call {
 
+namespace host = host_ad;
 using host::Size;
 
 // One of the kernels that the function launches.
@@ -246,4 +247,4 @@ private:
     std::set<void*> scratch;
 };
 
-}  // namespace rg::program
+}  // namespace rg::host_call

@@ -3,7 +3,7 @@
 
 #include "backend.h"
 
-namespace rg::host {
+namespace rg::host_ad {
 
 constexpr Floats BITS = 64;  // integers that were made from the bits of such floats: they cannot be differentiated
 
@@ -59,4 +59,4 @@ private:
     std::map<Size, Piece> pieces;  // each runs from its offset to the next
 };
 
-}  // namespace rg::host
+}  // namespace rg::host_ad

@@ -4,7 +4,7 @@
 #include "../retrograde.cuh"
 #include "ranges.h"
 
-namespace rg::host {
+namespace rg::host_ad {
 
 using Bits = unsigned long long;  // any scalar or address, in the low bytes
 using Id = unsigned;              // a number's place on the tape; 0 for one that depends on no named input
@@ -151,4 +151,4 @@ T rg_trips(T start, T stop, T step) {
     return start < stop ? T((Unsigned(stop) - Unsigned(start) - 1) / Unsigned(step) + 1) : T(0);
 }
 
-}  // namespace rg::host
+}  // namespace rg::host_ad

@@ -3,7 +3,7 @@
 
 #include "contents.h"
 
-namespace rg::host {
+namespace rg::host_ad {
 
 constexpr Size ALIGNMENT = 256;
 
@@ -192,4 +192,4 @@ private:
     unsigned turn = 0;
 };
 
-}  // namespace rg::host
+}  // namespace rg::host_ad

@@ -4,7 +4,7 @@
 #include "history.h"
 #include "tape.h"
 
-namespace rg::host {
+namespace rg::host_ad {
 
 class Machine {
 public:
@@ -159,4 +159,4 @@ private:
     }
 };
 
-}  // namespace rg::host
+}  // namespace rg::host_ad

@@ -3,7 +3,7 @@
 
 #include "shadows.h"
 
-namespace rg::host {
+namespace rg::host_ad {
 
 // A copy, a launch or a call with a custom derivative.
 struct Event {
@@ -165,4 +165,4 @@ private:
     std::map<std::tuple<Id, int, Floats>, Owned> cells;
 };
 
-}  // namespace rg::host
+}  // namespace rg::host_ad

@@ -3,7 +3,7 @@
 
 #include "../retrograde.cuh"
 
-namespace rg::host {
+namespace rg::host_ad {
 
 // Rounding writes only what has changed, so the bytes of other types come through a round trip as they were.
 template <class Narrow>
@@ -15,4 +15,4 @@ __host__ __device__ void widen_or_round(float* wide, Narrow* narrow, bool widens
         *narrow = Narrow(*wide);
 }
 
-}  // namespace rg::host
+}  // namespace rg::host_ad
