@@ -31,7 +31,7 @@ _FIND = """\
 namespace rg::dispatch {{
 namespace {{
 
-__host__ __device__ inline Entry find(const void* function, const char* names, int index) {{
+__host__ __device__ inline Generated find(const void* function, const char* names, int index) {{
 #ifdef __CUDA_ARCH__
 {}#else
 {}#endif
@@ -194,7 +194,7 @@ class _Gradient:
         self.text, self.device_test = (f"#if {condition}\n{text}#endif\n" for text in (self.text, self.test))
 
     def unpacking(self, members: Sequence[Member], last: Sequence[str], qualifiers: str) -> str:
-        """The function that an `Entry` runs."""
+        """The function that a `Generated` runs."""
         signature, named, values, adjoints, lines = self.signature, self.choice.parameters, {}, {}, []
         for position, (name, ctype) in enumerate(signature.parameters):
             values[name], target = f"*({element_type(ctype)}*)arguments[{position}]", ctype
@@ -206,7 +206,7 @@ class _Gradient:
                 given = f'"{signature.name}", "{name}", adjoints[{named.index(name)}]'
                 lines.append(f"const rg::Memory {adjoints[name]} = rg::dispatch::checked<{type}>({given});")
                 lines.append(f"(void){adjoints[name]};")
-        parameters = "const rg::Launch& launch, void** arguments, const rg::dispatch::Adjoint* adjoints"
+        parameters = "const rg::Launch& launch, void** arguments, const rg::dispatch::GivenAdjoint* adjoints"
         head = f"[[maybe_unused]] {qualifiers} inline void unpack({parameters})"
         return function_text(head, [*lines, *flattening(signature, members, values, adjoints), *last])
 

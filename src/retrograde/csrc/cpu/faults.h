@@ -52,8 +52,8 @@ static void handle(int number, siginfo_t* details, void* state) {
 }
 
 // Keeps the handlers in place for as long as any launch runs.
-struct Handlers {
-    Handlers() {
+struct FaultHandlers {
+    FaultHandlers() {
         struct sigaction ours = {};
         ours.sa_sigaction = handle;
         ours.sa_flags = SA_SIGINFO | SA_NODEFER;
@@ -62,7 +62,7 @@ struct Handlers {
             for (int i = 0; i < count; ++i) sigaction(signals[i], &ours, &previous[i]);
         pthread_mutex_unlock(&lock);
     }
-    ~Handlers() {
+    ~FaultHandlers() {
         pthread_mutex_lock(&lock);
         if (--launches == 0)
             for (int i = 0; i < count; ++i) sigaction(signals[i], &previous[i], nullptr);

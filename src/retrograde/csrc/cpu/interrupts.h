@@ -36,10 +36,10 @@ static void leave_launch() {
 
 __attribute__((constructor)) static void initialise() { pthread_atfork(nullptr, nullptr, leave_launch); }
 
-struct Handlers {
+struct InterruptHandler {
     const bool interruptible;
 
-    explicit Handlers(bool interruptible) : interruptible(interruptible) {
+    explicit InterruptHandler(bool interruptible) : interruptible(interruptible) {
         if (!interruptible) return;
         struct sigaction ours = {};
         ours.sa_handler = handle;
@@ -47,7 +47,7 @@ struct Handlers {
         launcher = pthread_self();
         sigaction(SIGINT, &ours, &previous);
     }
-    ~Handlers() {
+    ~InterruptHandler() {
         if (!interruptible) return;
         sigaction(SIGINT, &previous, nullptr);
         if (pending) pending = false, raise(SIGINT);

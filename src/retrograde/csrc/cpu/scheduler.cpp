@@ -400,8 +400,8 @@ void wait_for_helpers(Job& job) {
 
 // Gives null, or why the launch failed.
 extern "C" __attribute__((visibility("default"))) const char* rg_launch(PackedLaunch* launch) {
-    faults::Handlers on_fault;
-    interrupts::Handlers on_interrupt(launch->interruptible);
+    faults::FaultHandlers on_fault;
+    interrupts::InterruptHandler on_interrupt(launch->interruptible);
     Job& job = *new Job{*launch, Bits(launch->grid.x) * launch->grid.y * launch->grid.z};
     work(job);
     wait_for_helpers(job);

@@ -24,7 +24,7 @@ template <class...>
 constexpr bool never = false;
 
 // An adjoint as the caller gave it.
-struct Adjoint {
+struct GivenAdjoint {
     void* pointer;
     int scalar;  // see `scalar_code`
 };
@@ -38,13 +38,13 @@ RG_ANYWHERE constexpr int scalar_code() {
 }
 
 template <class Pointee>
-RG_ANYWHERE Adjoint adjoint(Pointee* pointer) {
+RG_ANYWHERE GivenAdjoint adjoint(Pointee* pointer) {
     return {pointer, scalar_code<Pointee>()};
 }
-RG_ANYWHERE Adjoint adjoint(std::nullptr_t) { return {}; }
+RG_ANYWHERE GivenAdjoint adjoint(std::nullptr_t) { return {}; }
 
 template <class Wanted>
-RG_ANYWHERE Memory checked(const char* function, const char* name, Adjoint given) {
+RG_ANYWHERE Memory checked(const char* function, const char* name, GivenAdjoint given) {
     if (given.scalar && scalar_code<Wanted>() && given.scalar != scalar_code<Wanted>())
         fail(function, "the adjoint of '%s' must point to numbers of that parameter's type", name);
     return given.pointer;
@@ -53,11 +53,11 @@ RG_ANYWHERE Memory checked(const char* function, const char* name, Adjoint given
 // A program is a host function whose gradient's run is the function's own too.
 enum FunctionKind { KERNEL, FUNCTION, PROGRAM };
 
-struct Entry {
+struct Generated {
     const char *function, *adjoint_names, *code;
     int adjoints;
     FunctionKind kind;
-    void (*run)(const Launch& launch, void** arguments, const Adjoint* adjoints);
+    void (*run)(const Launch& launch, void** arguments, const GivenAdjoint* adjoints);
 };
 
 RG_ANYWHERE bool same(const char* a, const char* b) {
@@ -90,7 +90,7 @@ struct Takes {
 namespace {
 
 // `index` stands in for `names` if that is null.
-__host__ __device__ inline Entry find(const void* function, const char* names, int index);
+__host__ __device__ inline Generated find(const void* function, const char* names, int index);
 
 }  // namespace
 }  // namespace rg::dispatch
@@ -112,7 +112,7 @@ enum opts : unsigned { enable_tbr, disable_tbr, enable_va, disable_va, enable_ua
 template <class Result, class... Parameters>
 class Gradient {
 public:
-    RG_ANYWHERE Gradient(Result (*function)(Parameters...), rg::dispatch::Entry entry)
+    RG_ANYWHERE Gradient(Result (*function)(Parameters...), rg::dispatch::Generated entry)
         : function(function), entry(entry) {}
 
     template <class... Given>
@@ -162,7 +162,7 @@ private:
         const bool is_reference[] = {std::is_reference_v<Parameters>..., false};
         for (size_t at = 0; at <= sizeof...(Parameters); ++at)
             addresses[at] = is_reference[at] ? &referred[at] : referred[at];
-        const rg::dispatch::Adjoint given[] = {rg::dispatch::adjoint(adjoints)..., {}};
+        const rg::dispatch::GivenAdjoint given[] = {rg::dispatch::adjoint(adjoints)..., {}};
         entry.run(shape, addresses, given);
     }
 
@@ -181,7 +181,7 @@ private:
     }
 
     Result (*function)(Parameters...);
-    rg::dispatch::Entry entry;
+    rg::dispatch::Generated entry;
 };
 
 namespace {
@@ -191,7 +191,7 @@ RG_ANYWHERE Gradient<Result, Parameters...> gradient(Result (*function)(Paramete
 #ifndef RETROGRADE_GENERATES_GRADIENTS
     static_assert(rg::dispatch::never<Names>, "a file that calls clad::gradient must be built with `retrograde nvcc`");
 #endif
-    rg::dispatch::Entry entry;
+    rg::dispatch::Generated entry;
     if constexpr (std::is_integral_v<Names>) entry = rg::dispatch::find((const void*)function, nullptr, names);
     else entry = rg::dispatch::find((const void*)function, names, -1);
     if (!entry.run)
