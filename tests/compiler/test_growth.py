@@ -18,8 +18,8 @@ def kernel(body):
     return rg.compile(f"{head} {body} y[i] = a; }}").k
 
 
-def branches(depth):
-    return "".join(f"if (i > {j}) {{ a *= x[i + 1];" for j in range(depth)) + "a = sinf(a) * a + 0.5f; }" * depth
+def branches(depth, innermost="", closing="a = sinf(a) * a + 0.5f;"):
+    return "".join(f"if (i > {j}) {{ a *= x[i + 1];" for j in range(depth)) + innermost + f"{closing} }}" * depth
 
 
 def calls_to_differentiate(body):
@@ -49,21 +49,34 @@ def test_loops_with_barriers(empty_cache):
     assert deep < 3 * shallow
 
 
+@pytest.mark.parametrize(
+    "parts",
+    [{}, {"innermost": "a += __shfl_xor_sync(~0u, a, 1);"}, {"closing": "y[i] += a; a *= a;"}],
+    ids=["arithmetic", "a shuffle", "stores"],
+)
+def test_nested_branches(parts, empty_cache):
+    shallow, deep = (calls_to_differentiate(branches(depth, **parts)) for depth in (40, 80))
+    assert deep < 2.4 * shallow
+
+
 def test_the_gradient_of_nested_branches_grows_in_proportion():
     shallow, deep = (rg.gradient(kernel(branches(depth)), "y, x").source.count("sinf(") for depth in (24, 48))
     assert deep < 2.5 * shallow
 
 
 @pytest.mark.parametrize("around", ["{}", "for (int t = 0; t < n; t++) {{ {} }}"], ids=["alone", "in a loop"])
-def test_the_checkpoints_of_nested_branches(around, device):
+@pytest.mark.parametrize("shuffles", [False, True])
+def test_the_checkpoints_of_nested_branches(around, shuffles, device):
     depth, arguments = 20, {"y": torch.zeros(32), "x": uniform(0.9, 1.0, 33), "n": 2}
-    body = "".join(f"if (i > {j}) {{ a *= x[i + 1];" for j in range(depth)) + "a += 0.1f * sinf(a); }" * depth
+    body = branches(depth, "a *= __shfl_xor_sync(~0u << 20, a, 1);" if shuffles else "", "a += 0.1f * sinf(a);")
 
     def truth(given):
         a, i = given.x[:32], torch.arange(32)
         for _ in range(1 if around == "{}" else given.n):
             for j in range(depth):
                 a = torch.where(i > j, a * given.x[1:], a)
+            if shuffles:
+                a = torch.where(i >= depth, a * a[i ^ 1], a)
             for j in reversed(range(depth)):
                 a = torch.where(i > j, a + 0.1 * a.sin(), a)
         return {"y": a}

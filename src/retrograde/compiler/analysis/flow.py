@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from operator import attrgetter
 from typing import TypeVar
 
 from retrograde.ir.core import Buffer, Const, Op, Region, Value
@@ -74,6 +75,19 @@ def cooperates(op: Op) -> bool:
     return op.collective or any(
         cooperates(inner) for region in op.regions for inner in region.ops if type(inner) is not Apply
     )
+
+
+def containing(region: Region, wanted: Callable[[Op], bool]) -> set[Op]:
+    """The operations that are `wanted` or contain one that is. To ask of each in turn would be quadratic in a nest."""
+    found: set[Op] = set()
+    for op in reversed(region.walk()):
+        if wanted(op) or (op.regions and not all(found.isdisjoint(inner.ops) for inner in op.regions)):
+            found.add(op)
+    return found
+
+
+def cooperating(region: Region) -> set[Op]:
+    return containing(region, attrgetter("collective"))
 
 
 def accesses_by_buffer(region: Region) -> dict[Buffer, list[Access]]:

@@ -4,34 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from retrograde.compiler.analysis.flow import cooperates, is_cheap
+from retrograde.compiler.analysis.flow import cooperating, is_cheap
 from retrograde.compiler.passes.simplify import simplify
-from retrograde.ir.builder import Builder
+from retrograde.ir.builder import Builder, rebuild_inside_out
 from retrograde.ir.core import TRUE, Op, Region, Value, clone_region, const, regions_in, substitute, used_in
 from retrograde.ir.ops import Apply, If, Store, WarpOp
 
 
 def merge_branches(body: Region) -> None:
     """Joins each branch with an earlier one on the same condition, if only arithmetic lies between."""
+    _merge(body, cooperating(body))
+
+
+def _merge(region: Region, collective: set[Op]) -> None:
     last: If | None = None
-    between: list[Op] = []
-    ops, body.ops = body.ops, []
+    place = 0  # of `last`, which moves down past the arithmetic each time that it grows
+    ops, region.ops = region.ops, []
     for op in ops:
-        if last and isinstance(op, If) and op.condition is last.condition and not cooperates(op):
-            body.ops += between
-            between = []
-            _append(last, op)
-        elif last and isinstance(op, Apply) and not any(value.op is last for value in op.operands):
-            between.append(op)
-        else:
-            body.ops += [last, *between] if last else []
-            between = []
-            last = op if isinstance(op, If) and not cooperates(op) else None
-            body.ops += [] if last else [op]
-    body.ops += [last, *between] if last else []
-    for op in body.ops:
-        for region in op.regions:
-            merge_branches(region)
+        mergeable = op if isinstance(op, If) and op not in collective else None
+        if last and mergeable and mergeable.condition is last.condition:
+            _append(last, mergeable)
+            op = region.ops.pop(place)
+            place = len(region.ops)
+        elif not isinstance(op, Apply) or any(value.op is last for value in op.operands):
+            last, place = mergeable, len(region.ops)
+        region.ops.append(op)
+    for op in region.ops:
+        for inner in op.regions:
+            _merge(inner, collective)
 
 
 def _append(first: If, second: If) -> None:
@@ -45,18 +45,16 @@ def _append(first: If, second: If) -> None:
 
 def pair_warp_operations(body: Region) -> None:
     """Lanes in the two arms of a branch may meet at like warp operations. Makes each such pair one operation."""
-    ops, body.ops = body.ops, []
-    for op in ops:
-        for region in op.regions:
-            pair_warp_operations(region)
-        if isinstance(op, If) and _kinds(op.regions[0]) and _kinds(op.regions[0]) == _kinds(op.regions[1]):
-            _pair(Builder(body, op.span), op)
+    collective = cooperating(body)
+    for b, op in rebuild_inside_out(body):
+        kinds = [_kinds([inner for inner in arm.ops if inner in collective]) for arm in op.regions]
+        if isinstance(op, If) and kinds[0] and kinds[0] == kinds[1]:
+            _pair(b, op)
         else:
-            body.ops.append(op)
+            b.add(op)
 
 
-def _kinds(arm: Region) -> list[object]:
-    collectives = [op for op in arm.ops if cooperates(op)]
+def _kinds(collectives: list[Op]) -> list[object]:
     if not all(isinstance(op, WarpOp) for op in collectives):
         return []
     return [
@@ -97,10 +95,11 @@ def _pair(b: Builder, branch: If) -> None:
 
 def sink_into_branches(body: Region, costly: Callable[[Region], bool]) -> None:
     """Moves the `costly` end of a region into both arms of its last branch, if in an empty arm it then folds away."""
+    collective = cooperating(body)
     for region in reversed(regions_in(body)):
         last = max((at for at, op in enumerate(region.ops) if op.regions), default=None)
         branch = None if last is None else region.ops[last]
-        if last is None or not isinstance(branch, If) or any(map(cooperates, region.ops[last:])):
+        if last is None or not isinstance(branch, If) or not collective.isdisjoint(region.ops[last:]):
             continue
         tail = Region(ops=region.ops[last + 1 :], yields=region.yields)
         if not costly(tail):

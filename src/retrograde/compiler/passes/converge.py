@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from retrograde.compiler.analysis.flow import controls, cooperates, is_cheap, written_in
+from retrograde.compiler.analysis.flow import containing, controls, cooperating, is_cheap, written_in
 from retrograde.compiler.analysis.uniformity import BLOCK, Uniformity
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import FALSE, TRUE, Const, Op, Region, Value, const, regions_in, substitute
@@ -44,10 +44,6 @@ def converge(blocks: Parallel, lanes: Value = ALL_LANES) -> None:
         substitute(body, converger.replaced)
 
 
-def _has_barrier(region: Region) -> bool:
-    return any(isinstance(op, Barrier) for op in region.walk())
-
-
 def _uses(region: Region) -> Counter[Value]:
     operands = (value for op in region.walk() for value in op.operands)
     return Counter([*operands, *(value for inner in regions_in(region) for value in inner.yields)])
@@ -58,10 +54,13 @@ class _Converger:
         self.b = Builder()
         self.lanes = lanes
         self.uniformity = Uniformity(blocks)
-        self.uses = _uses(threads_of(blocks).body)
+        body = threads_of(blocks).body
+        self.cooperating = cooperating(body)
+        self.with_barriers = containing(body, lambda op: isinstance(op, Barrier))
+        self.uses = _uses(body)
         self.partial: set[Value] = set()  # values that only live threads have
         self.replaced: dict[Value, Value] = {}
-        self.written = written_in(threads_of(blocks).body.ops)
+        self.written = written_in(body.ops)
         self.occupied: set[Value] = set()  # predicates that hold in some lane of every warp that gets there
 
     def rewrite(self, region: Region, live: Value) -> None:
@@ -72,7 +71,7 @@ class _Converger:
     def sequence(self, ops: Sequence[Op], live: Value) -> None:
         waiting: list[Op] = []
         for op in ops:
-            if cooperates(op):
+            if op in self.cooperating:
                 self.guard(waiting, live)
                 waiting = []
                 self.b.span = op.span
@@ -120,11 +119,11 @@ class _Converger:
 
     def agreed(self, values: Sequence[Value], op: Op) -> bool:
         """Whether all the threads that `op` needs have the same `values`."""
-        group = BLOCK if _has_barrier(Region(ops=[op])) else WARP
+        group = BLOCK if op in self.with_barriers else WARP
         return all(value not in self.partial and self.uniformity.of(value) >= group for value in values)
 
     def anyone(self, live: Value, op: Op) -> Value:
-        block = _has_barrier(Region(ops=[op]))
+        block = op in self.with_barriers
         return self.b.apply("ne", self.b.add(Barrier("or", live) if block else Ballot(self.lanes, live)).result, 0)
 
     def replace(self, old: Value, new: Value, live: Value) -> None:
@@ -142,10 +141,10 @@ class _Converger:
             return
         arms = [(op.regions[0], op.condition), (op.regions[1], b.apply("not", op.condition))]
         # Threads that return count as having reached the others' barriers. The way back mirrors that.
-        arms.sort(key=lambda arm: _has_barrier(arm[0]), reverse=op.mirror is not None)
+        arms.sort(key=lambda arm: not self.with_barriers.isdisjoint(arm[0].ops), reverse=op.mirror is not None)
         for arm, condition in arms:
             inside = b.apply("and", live, condition)
-            if _has_barrier(arm) or not any(map(cooperates, arm.ops)):
+            if not self.with_barriers.isdisjoint(arm.ops) or self.cooperating.isdisjoint(arm.ops):
                 self.sequence(arm.ops, inside)
             else:
                 self.unless_idle(arm, inside)
@@ -179,7 +178,7 @@ class _Converger:
         ops, op.body.ops = op.body.ops, []
         with b.inside(op.body):
             alive = b.apply("and", live, b.apply("lt", counter, count))
-            self.occupied |= set() if agreed or _has_barrier(Region(ops=ops)) else {alive}
+            self.occupied |= set() if agreed or op in self.with_barriers else {alive}
             self.run_passes(op, ops, alive)
         b.add(op)
         self.replace(op.result, count, FALSE)
@@ -211,7 +210,7 @@ class _Converger:
     def most(self, count: Value, op: Op) -> Value:
         """The largest `count` among the threads that `op` needs."""
         b = self.b
-        if not _has_barrier(Region(ops=[op])) and self.lanes is ALL_LANES:
+        if op not in self.with_barriers and self.lanes is ALL_LANES:
             for distance in (16, 8, 4, 2, 1):
                 other = b.add(Shuffle("xor", ALL_LANES, count, const(I32, distance), const(I32, WARP))).result
                 count = b.apply("max", count, other)

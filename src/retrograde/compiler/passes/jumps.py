@@ -12,22 +12,20 @@ _MOST_NESTED_EXITS = 6
 
 
 def remove_jumps(region: Region) -> None:
-    _Jumps().rewrite(region)
-
-
-def _always_jumps(region: Region) -> bool:
-    return any(
-        isinstance(op, Jump) or (isinstance(op, If) and all(map(_always_jumps, op.regions))) for op in region.ops
-    )
+    _Jumps(region).rewrite(region)
 
 
 class _Jumps:
     """A jump raises the flag of every scope that it leaves, so code need only test the innermost one."""
 
-    def __init__(self) -> None:
+    def __init__(self, body: Region) -> None:
         self.b = Builder()
         self.flags: dict[Label, Buffer] = {}  # of the open scopes, outermost first
         self.nested_exits = 0
+        self.always_jump: set[Op] = set(body.find(Jump))
+        for branch in reversed(body.find(If)):
+            if not any(self.always_jump.isdisjoint(arm.ops) for arm in branch.regions):
+                self.always_jump.add(branch)
 
     def rewrite(self, region: Region) -> set[Label]:
         """Gives the open scopes that the region may leave."""
@@ -58,7 +56,7 @@ class _Jumps:
         """If one arm of `op` always jumps, move the operations from `rest` on into the other."""
         if isinstance(op, If) and self.nested_exits < _MOST_NESTED_EXITS:
             for arm, other in (op.regions, op.regions[::-1]):
-                if _always_jumps(arm):
+                if not self.always_jump.isdisjoint(arm.ops):
                     other.ops += ops[rest:]
                     self.nested_exits += 1
                     return True

@@ -76,6 +76,10 @@ class _Promoter:
             if pieces is not None:
                 self.pieces |= pieces
                 self.buffers.add(buffer)
+        self.stored = {op: self.pieces.get(use, []) for op, use in self.accesses.items() if op.writes}
+        for op in reversed(region.walk()):
+            if op.regions:
+                self.stored[op] = self.stored_in(op)
 
     def survey(self, region: Region) -> set[Buffer]:
         """Finds the accesses at known places, and gives the buffers that are used in any other way."""
@@ -104,17 +108,14 @@ class _Promoter:
         other_uses += [value.primal for value in other_uses if isinstance(value, AdjointOf)]
         return {self.addresses[value][0] for value in self.addresses.keys() & other_uses}
 
-    def stored_in(self, regions: list[Region]) -> list[Location]:
-        """The slots from outside that `regions` store to."""
+    def stored_in(self, op: Op) -> list[Location]:
+        """The slots from outside that its regions store to. Those of the operations within it must be known."""
+        inside = [inner for region in op.regions for inner in region.ops]
+        own = {inner.buffer for inner in inside if isinstance(inner, Alloc)}
         slots: dict[Buffer, dict[Location, None]] = defaultdict(dict)
-        inner = set()
-        for op in (op for region in regions for op in region.walk()):
-            if isinstance(op, Alloc):
-                inner.add(op.buffer)
-            elif isinstance(op, Store) and op in self.accesses:
-                for slot in self.pieces.get(self.accesses[op], ()):
-                    slots[slot.buffer][slot] = None
-        return [slot for buffer, group in slots.items() if buffer not in inner for slot in group]
+        for slot in (slot for inner in inside for slot in self.stored.get(inner, ())):
+            slots[slot.buffer][slot] = None
+        return [slot for buffer, group in slots.items() if buffer not in own for slot in group]
 
     def rewrite(self, region: Region, held: dict[Location, Value]) -> None:
         ops, region.ops = region.ops, []
@@ -141,7 +142,7 @@ class _Promoter:
             self.replaced[op.result] = join(self.b, [_read(held, slot) for slot in pieces], op.result.type)
 
     def structure(self, op: Op, held: dict[Location, Value]) -> None:
-        slots = self.stored_in(op.regions)
+        slots = self.stored[op]
         before = {slot: _read(held, slot) for slot in slots}
         if isinstance(op, Loop):
             params = [Value(slot.type, slot.name) for slot in slots]

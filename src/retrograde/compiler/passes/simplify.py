@@ -47,6 +47,7 @@ class _Simplifier:
         self.remembers, self.distinct = resolved, distinct_buffers
         self.memory: _Memory = {}
         self.written = written_in(body.ops) if resolved else set()
+        self.clobbers: dict[Op, set[Buffer | Space]] = {}  # kept, so that a nest is not walked once for each level
 
     def value(self, value: Value) -> Value:
         value = self.replaced.get(value, value)
@@ -79,6 +80,7 @@ class _Simplifier:
                 op.operands = [self.value(value) for value in op.operands]
                 break
         self.current = op
+        self.clobbers.pop(op, None)
         if isinstance(op, Apply):
             result = self.apply(op)
             if result is not op.results[0]:
@@ -138,26 +140,27 @@ class _Simplifier:
 
     def forget(self, op: Op) -> None:
         """Drops what is known of the memory that `op` may change, or lets other threads change."""
-        if not self.remembers:
-            return
-        if not self.distinct and written_in([op]):
-            self.memory = {}
-        elif isinstance(op, Store) and not op.volatile:
+        if isinstance(op, Store) and self.distinct and not op.volatile:
             kept = self.memory.get(op.buffer, {})
             kept = {key: value for key, value in kept.items() if key[1] is op.type and _surely_differ(key[0], op.index)}
             self.memory[op.buffer] = dict([*kept.items()][-_MOST_REMEMBERED:]) | {(op.index, op.type): op.value}
             if isinstance(op.buffer, AdjointOf):  # two of these may yet turn out to be one array
                 self.memory = {b: e for b, e in self.memory.items() if b is op.buffer or not isinstance(b, AdjointOf)}
-            return
-        for inner in op.walk() if self.memory else ():
-            if type(inner) is Apply:
-                continue
-            if inner.collective or isinstance(inner, Fence) or (isinstance(inner, Access) and inner.volatile):
-                self.memory = {buffer: known for buffer, known in self.memory.items() if buffer.space is Space.LOCAL}
-            if isinstance(inner, Opaque) and inner.effect == "memory":
-                self.memory = {}
-            for buffer in written_by(inner):
-                self.memory.pop(buffer, None)
+        elif self.memory:
+            lost = self.clobbered_by(op)
+            self.memory = {b: elements for b, elements in self.memory.items() if lost.isdisjoint((b, b.space))}
+
+    def clobbered_by(self, op: Op) -> set[Buffer | Space]:
+        lost: set[Buffer | Space] = {*written_by(op)}
+        if (lost and not self.distinct) or (isinstance(op, Opaque) and op.effect == "memory"):
+            return {*Space}
+        if op.collective or isinstance(op, Fence) or (isinstance(op, Access) and op.volatile):
+            lost |= {*Space} - {Space.LOCAL}
+        for inner in (inner for region in op.regions for inner in region.ops if type(inner) is not Apply):
+            if inner not in self.clobbers:
+                self.clobbers[inner] = self.clobbered_by(inner)
+            lost |= self.clobbers[inner]
+        return lost
 
     def branch(self, op: If) -> None:
         if inverse := applied(op.condition, "not"):

@@ -13,14 +13,14 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from retrograde.compiler.analysis.flow import cooperates
+from retrograde.compiler.analysis.flow import containing, cooperating
 from retrograde.compiler.analysis.uniformity import Uniformity
 from retrograde.compiler.mapping.bounds import Bounds
 from retrograde.compiler.residuals.reloads import Reloads
 from retrograde.ir.builder import ZERO, Builder
 from retrograde.ir.core import Buffer, Op, Region, Tape, Value, const, regions_in
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import Alloc, Barrier, If, Load, Loop, Store, WarpOp
+from retrograde.ir.ops import Alloc, Barrier, If, Load, Loop, Store
 from retrograde.ir.types import I32
 
 _LEVELS_BETWEEN_CHECKPOINTS = 8
@@ -50,7 +50,10 @@ class Replay:
         self.tracks: dict[Loop, Track] = {}
         self.tapes: dict[Value, Tape] = {}
         self.track_of: dict[Tape, Track | None] = {}
-        self.run_once: set[Op] = set()  # operations whose results can only come from the forward's one run
+        self.cooperating = cooperating(self.forward)
+        self.run_once = {*memory.once_only, *memory.refills}  # their results can only come from the forward's one run
+        unrepeatable = containing(self.forward, (self.run_once | memory.quiet_loops).__contains__)
+        self.run_once.update(loop for loop in self.forward.find(Loop) if not unrepeatable.isdisjoint(loop.body.ops))
         self.saves: dict[Op, list[Op]] = defaultdict(list)  # what to add after an operation of the forward
         self.cursors: list[Op] = []
         self.replayed_as: dict[Region, Region] = {}  # most recently
@@ -60,19 +63,8 @@ class Replay:
         self.shared = launch.blocks.body
         self.checkpoints: dict[Op, list[Buffer]] = {}  # the variables that have their results, in the present scope
         self.unsaved: dict[Op, list[Buffer]] = {}  # those that the present replay is to fill
-        self.survey(self.forward)
         self.number(self.forward, None)
         self.forward.ops[:0] = self.cursors
-
-    def survey(self, region: Region) -> bool:
-        """Finds what cannot be replayed. Says whether the region has any."""
-        found = False
-        for op in region.ops:
-            inside = sum(self.survey(inner) for inner in op.regions) > 0
-            if op in self.memory.once_only or op in self.memory.refills or (inside and isinstance(op, Loop)):
-                self.run_once.add(op)
-            found |= inside or op in self.run_once or op in self.memory.quiet_loops
-        return found
 
     def number(self, region: Region, parent: Track | None) -> None:
         ops, region.ops = region.ops, []
@@ -165,7 +157,7 @@ class Replay:
         """Those within a loop are left to the replay of its iteration."""
         for op in ops:
             if isinstance(op, If) and op not in self.checkpoints:
-                if level % _LEVELS_BETWEEN_CHECKPOINTS == 0 and not cooperates(op):
+                if level % _LEVELS_BETWEEN_CHECKPOINTS == 0:
                     yield op
                 for arm in op.regions:
                     yield from self.find_checkpoints(arm.ops, level + 1)
@@ -223,7 +215,7 @@ class Replay:
         filling = False
         for op in ops:
             self.b.span = op.span
-            if filling and any(isinstance(inner, Barrier | WarpOp) for inner in op.walk()):
+            if filling and op in self.cooperating:
                 self.b.add(Barrier())
                 filling = False
             if op in self.refills:
