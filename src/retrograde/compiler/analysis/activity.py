@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from retrograde.compiler.analysis.flow import controls, merges, pointed_at, reachable, written_by
-from retrograde.ir.core import AdjointOf, Buffer, Op, Region, Value
+from retrograde.compiler.analysis.flow import controls, merges, pointed_at, reachable, written_by, written_in
+from retrograde.ir.core import AdjointOf, Buffer, Op, Region, Value, used_in
 from retrograde.ir.ops import (
     BIT_TRICKS,
     Access,
@@ -54,13 +54,9 @@ class Obstacle(NamedTuple):
     targets: list[Node]
 
 
-def walk_outside_custom(region: Region) -> Iterator[Op]:
-    stack = region.ops[::-1]
-    while stack:
-        op = stack.pop()
-        yield op
-        for inner in () if isinstance(op, Custom) else reversed(op.regions):
-            stack += inner.ops[::-1]
+def walk_outside_custom(region: Region) -> list[Op]:
+    within = {inner for call in region.find(Custom) for inner in call.walk()[1:]}
+    return [op for op in region.walk() if op not in within]
 
 
 def carriers(op: Apply, slopes: Slopes) -> tuple[list[Value], list[Value]]:
@@ -93,7 +89,7 @@ class Activity:
             floats = self.nodes([buffer], floats=True)
             self.connect([buffer], floats)
             self.connect(floats, [Left(buffer)])
-        ops = list(walk_outside_custom(body))
+        ops = walk_outside_custom(body)
         for op in ops:
             self.link(op)
         self.link_doubtful_reads(ops)
@@ -185,12 +181,8 @@ class Activity:
 
     def link_doubtful_reads(self, ops: list[Op]) -> None:
         """An integer that ends as a float's bits needs no more evidence that it was read from floats."""
-        tricks = filter(_makes_float_from_bits, ops)
-        stores = [op for op in ops if isinstance(op, Access) and op.writes and op.puns.surely]
-        ends: list[Node] = [
-            *(value for op in tricks for value in op.operands),
-            *(v for op in stores for v in op.operands[2:]),
-        ]
+        ends: list[Node] = [value for op in filter(_makes_float_from_bits, ops) for value in op.operands]
+        ends += [value for op in ops if isinstance(op, Access) and op.puns.surely for value in op.operands[2:]]
         bits = reachable(filter(_is_integer, ends), lambda node: filter(_is_integer, self.before[node]))
         for op in ops:
             if isinstance(op, Load) and op.result in bits:
@@ -215,10 +207,8 @@ class Activity:
 
     def custom(self, op: Custom) -> None:
         forward, backward = op.regions
-        shadowed = [
-            value.primal for inner in backward.walk() for value in inner.operands if isinstance(value, AdjointOf)
-        ]
-        written = [buffer for inner in forward.walk() for buffer in written_by(inner)]
+        shadowed = [value.primal for value in used_in(backward.ops) if isinstance(value, AdjointOf)]
+        written = written_in(forward.ops)
         results = [value for value in op.results if value.type.is_float]
         self.connect(self.nodes([*op.operands, *shadowed], floats=True), self.nodes([*results, *written], floats=True))
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from operator import attrgetter
 from typing import TypeVar
 
-from retrograde.ir.core import Buffer, Const, Op, Region, Value
+from retrograde.ir.core import Buffer, Const, Op, Region, Value, regions_in
 from retrograde.ir.ops import Access, Apply, Custom, If, Loop, Offset, Opaque, applied
 
 MOST_IMPLIED = 48  # a long chain of early returns would otherwise take quadratic time
@@ -15,14 +15,29 @@ Node = TypeVar("Node", bound=Hashable)
 
 
 def reachable(starts: Iterable[Node], following: Callable[[Node], Iterable[Node]]) -> set[Node]:
-    seen = set(starts)
-    stack = list(seen)
-    while stack:
-        for node in following(stack.pop()):
-            if node not in seen:
-                seen.add(node)
-                stack.append(node)
-    return seen
+    return set(breadth_first(starts, following))
+
+
+def breadth_first(starts: Iterable[Node], following: Callable[[Node], Iterable[Node]]) -> Iterator[Node]:
+    queue = list(dict.fromkeys(starts))
+    seen = set(queue)
+    for node in queue:
+        yield node
+        for other in following(node):
+            if other not in seen:
+                seen.add(other)
+                queue.append(other)
+
+
+def computed_from(values: Iterable[Value]) -> set[Value]:
+    """`values`, and all that arithmetic alone makes them from."""
+    return reachable(values, lambda value: value.op.operands if isinstance(value.op, Apply) else ())
+
+
+def use_counts(region: Region) -> Counter[Value]:
+    uses = Counter(value for op in region.walk() for value in op.operands)
+    uses.update(value for inner in regions_in(region) for value in inner.yields)
+    return uses
 
 
 def merges(op: Op) -> Iterator[tuple[Value, list[Value]]]:
@@ -72,9 +87,7 @@ def written_in(ops: Iterable[Op]) -> set[Buffer]:
 
 
 def cooperates(op: Op) -> bool:
-    return op.collective or any(
-        cooperates(inner) for region in op.regions for inner in region.ops if type(inner) is not Apply
-    )
+    return any(inner.collective for inner in op.walk())
 
 
 def containing(region: Region, wanted: Callable[[Op], bool]) -> set[Op]:
@@ -97,9 +110,13 @@ def accesses_by_buffer(region: Region) -> dict[Buffer, list[Access]]:
     return dict(accesses)
 
 
+def on_floats(op: Op) -> bool:
+    return isinstance(op, Apply) and any(value.type.is_float for value in (*op.operands, op.result))
+
+
 def is_cheap(op: Op) -> bool:
     """Integer arithmetic that is safe to do where the source did not."""
-    if not isinstance(op, Apply) or any(value.type.is_float for value in (*op.operands, op.result)):
+    if not isinstance(op, Apply) or on_floats(op):
         return False
     divisor = op.operands[-1]
     return op.function not in ("div", "rem", "trips") or (isinstance(divisor, Const) and divisor.value > 0)

@@ -9,11 +9,11 @@ from __future__ import annotations
 import functools
 import math
 from collections import defaultdict
-from itertools import product
+from itertools import islice, product
 from typing import NamedTuple
 
 from retrograde.compiler.analysis.affine import Polynomial, Polynomials
-from retrograde.compiler.analysis.flow import Places, merges, written_by
+from retrograde.compiler.analysis.flow import Places, breadth_first, merges, written_by
 from retrograde.ir.core import AdjointOf, Buffer, Const, Op, Space, Value, const
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Access, Apply, Custom, Load, Loop, Shuffle, Store, applied
@@ -192,14 +192,8 @@ class Provenance:
 
     def _history(self, value: Value) -> list[Value]:
         """Itself, and all that it may be a copy of."""
-        found, seen = [value], {value}
-        for each in found:
-            fresh = [source for source in dict.fromkeys(self.sources(each)) if source not in seen]
-            found += fresh
-            seen.update(fresh)
-            if len(found) > _LONGEST_HISTORY:
-                return []
-        return found
+        found = list(islice(breadth_first([value], self.sources), _LONGEST_HISTORY + 1))
+        return found if len(found) <= _LONGEST_HISTORY else []
 
     def _originals(self, value: Value) -> list[Value]:
         """Where its history starts, literals apart."""

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from retrograde.compiler.analysis.affine import Polynomials
 from retrograde.compiler.analysis.fields import mistyped, starts_in_its_own_type
-from retrograde.compiler.analysis.flow import Places, accesses_by_buffer, merges, reachable
+from retrograde.compiler.analysis.flow import Places, accesses_by_buffer, merges, on_floats, reachable
 from retrograde.ir.core import Buffer, Const, Region, Space, Value
 from retrograde.ir.numbers import Number, evaluate
 from retrograde.ir.ops import Access, Apply, Atomic, LaunchValue, Load, Puns
@@ -115,7 +115,7 @@ class _Survey:
                 number = int(op.what.endswith("Dim")) if op.axis else along_x
             elif value in self.sources:
                 number = self.sample(self.sources[value][0], size, thread)
-            elif isinstance(op, Apply) and not any(each.type.is_float for each in (*op.operands, value)):
+            elif isinstance(op, Apply) and not on_floats(op):
                 operands = [self.sample(operand, size, thread) for operand in op.operands]
                 number = evaluate(op.function, operands, op.operands[-1].type, value.type)
             self.numbers[key] = number or 0
@@ -157,9 +157,7 @@ class _Survey:
             pair, lag = (addresses[store], addresses[load]), self.lag(store, load)
             in_two_fields = store.type is not load.type and as_declared >= {store, load}
             if lag is not None and not _apart(*pair) and not in_two_fields:
-                distances = tuple(
-                    _distance(*pair, sample, store.type is load.type) for sample in range(len(_SAMPLE_SIZES))
-                )
+                distances = tuple(_distance(*pair, at, store.type is load.type) for at in range(len(_SAMPLE_SIZES)))
                 is_near = max(distances) < _NEAR or any(address.descends for address in pair)
                 for op in (store, load):
                     found[op].append(_Meeting(store, load, distances, lag, is_near))
@@ -222,8 +220,9 @@ def _sure_partners(
 
 def _nearest(meetings: list[_Meeting], op: Access) -> list[_Meeting]:
     """The nearest in address and then in time, if that leads to one type at every sample size."""
-    samples = range(len(_SAMPLE_SIZES)) if meetings else ()
-    found = [min(meetings, key=lambda each: (each.distances[sample], each.lag)) for sample in samples]
+    if not meetings:
+        return []
+    found = [min(meetings, key=lambda each: (each.distances[at], each.lag)) for at in range(len(_SAMPLE_SIZES))]
     return found if len({each.partner(op).type for each in found}) == 1 else []
 
 

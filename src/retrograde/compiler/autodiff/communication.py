@@ -59,8 +59,9 @@ def _deciding(loop: Loop) -> set[object]:
     for op in loop.walk():
         for value, sources in merges(op):
             needs[value] += sources if op is loop else [*sources, *controls(op)]
-        for result in () if op.regions else op.results:
-            needs[result] += op.operands
+        if not op.regions:
+            for result in op.results:
+                needs[result] += op.operands
         if isinstance(op, Store):
             needs[op.buffer] += [op.value, *(value for outer, _ in places.around[op] for value in controls(outer))]
     return reachable([loop.body.yields[0]], needs.__getitem__)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 
-from retrograde.compiler.analysis.flow import written_by
+from retrograde.compiler.analysis.flow import use_counts, written_by
 from retrograde.compiler.autodiff.partials import rule_name
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import AdjointOf, Op, Region, Value, regions_in
@@ -18,8 +18,7 @@ def recognise_accumulations(body: Region) -> None:
     """Turns `d_x[i] += v` and `atomicAdd(&d_x[i], v)` into `Accumulate`, which is right whoever else adds there."""
     for custom in body.find(Custom):
         backward = custom.regions[1]
-        uses = Counter(value for op in backward.walk() for value in op.operands)
-        uses.update(value for region in regions_in(backward) for value in region.yields)
+        uses = use_counts(backward)
         for region in regions_in(backward):
             ops, region.ops = region.ops, []
             fresh: dict[Value, Load] = {}  # loads of adjoints since the last write to any

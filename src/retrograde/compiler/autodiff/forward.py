@@ -9,9 +9,10 @@ from retrograde.compiler.autodiff.formulas import differentiable_operands, term
 from retrograde.compiler.autodiff.partials import OVERFLOWING, SINGULAR, rule_name
 from retrograde.compiler.passes.counterparts import zero_if_spoilt
 from retrograde.compiler.passes.normalise import dissolve_custom_calls
+from retrograde.compiler.passes.rewriter import rewrite
 from retrograde.errors import SourceError
-from retrograde.ir.builder import Builder
-from retrograde.ir.core import TRUE, AdjointOf, Buffer, Region, Space, Value, const, regions_in, substitute, used_in
+from retrograde.ir.builder import Builder, rebuild
+from retrograde.ir.core import TRUE, AdjointOf, Buffer, Op, Region, Space, Value, const, substitute
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Access, Alloc, Apply, Custom, If, Load, Loop, Shuffle
 from retrograde.ir.types import BOOL, computed_as
@@ -27,9 +28,10 @@ def push_forward(launch: Launch, active: Container[object], given: Mapping[Value
     pusher.region(body)
     with pusher.b.inside(body):
         body.yields = [pusher.b.cast(pusher.read(v), v.type) if v.type.is_float else v for v in body.yields]
-    for region in regions_in(launch.blocks.body):
-        for op in [op for op in region.ops if isinstance(op, Alloc) and op.buffer in pusher.twins]:
-            region.ops.insert(region.ops.index(op), Alloc(pusher.twins[op.buffer], *op.operands))
+    for b, op in rebuild(launch.blocks.body):
+        if isinstance(op, Alloc) and op.buffer in pusher.twins:
+            b.add(Alloc(pusher.twins[op.buffer], *op.operands))
+        b.add(op)
     body.ops[:0] = start.ops
     substitute(body, pusher.replaced)
     dissolve_custom_calls(body)
@@ -41,6 +43,12 @@ def _mended(b: Builder, op: Apply, tangent: Value, value: Value) -> Value:
     if name in OVERFLOWING:
         return b.apply("select", b.apply("isinf", op.result, type=BOOL), 0, value)
     return zero_if_spoilt(b, tangent, value) if name in SINGULAR else value
+
+
+def _without_tangent(b: Builder, op: Op) -> list[Value] | None:
+    """An array that a pushforward names, and that has no tangent, reads as zeros and ignores writes."""
+    is_absent = isinstance(op, Access) and isinstance(op.buffer, AdjointOf)
+    return [const(result.type, 0) for result in op.results] if is_absent else None
 
 
 class _Pusher:
@@ -87,10 +95,8 @@ class _Pusher:
                 elif isinstance(op, If):
                     self.branch(op)
                 elif isinstance(op, Shuffle) and self.is_active(op.result):
-                    mask, value, selector, width = op.operands
-                    self.tangents[op.result] = self.b.add(
-                        Shuffle(op.mode, mask, self.read(value), selector, width)
-                    ).result
+                    shuffle = Shuffle(op.mode, op.operands[0], self.read(op.operands[1]), *op.operands[2:])
+                    self.tangents[op.result] = self.b.add(shuffle).result
 
     def arithmetic(self, op: Apply) -> None:
         b, type, total = self.b, computed_as(op.result.type), None
@@ -143,23 +149,16 @@ class _Pusher:
                 "so forward mode needs a pushforward for it",
                 f"Write {op.name}_pushforward beside the pullback.",
             )
-        mapping = {
-            p: b.cast(self.read(operand), p.type) for p, operand in zip(pushforward.params, op.operands, strict=True)
-        }
-        absent = []
-        for value in used_in(pushforward.ops):
-            if isinstance(value, AdjointOf):
-                has_twin = value.primal.space in (Space.LOCAL, Space.SHARED) or value.primal in self.twins
-                types = {inner.type for inner in pushforward.find(Access) if inner.buffer is value}
-                if has_twin and any((value.primal, type) in self.active for type in types):
-                    mapping[value] = self.twin(value.primal)
-                else:
-                    absent.append(value)
-        for region in regions_in(pushforward):  # an array with no tangent reads as zeros, and ignores writes
-            dropped = [inner for inner in region.ops if isinstance(inner, Access) and inner.buffer in absent]
-            mapping |= {result: const(result.type, 0) for inner in dropped for result in inner.results}
-            region.ops = [inner for inner in region.ops if inner not in dropped]
+        seeds = [b.cast(self.read(value), p.type) for p, value in zip(pushforward.params, op.operands, strict=True)]
+        mapping = dict(zip(pushforward.params, seeds, strict=True))
+        for inner in pushforward.find(Access):
+            if isinstance(inner.buffer, AdjointOf):
+                primal = inner.buffer.primal
+                has_twin = primal.space in (Space.LOCAL, Space.SHARED) or primal in self.twins
+                if has_twin and (primal, inner.type) in self.active:
+                    mapping[inner.buffer] = self.twin(primal)
         substitute(pushforward, mapping)
+        rewrite(_without_tangent, pushforward)
         b.region.ops += pushforward.ops
         yields = [self.replaced.get(value, value) for value in pushforward.yields]  # it may pass on an earlier result
         self.replaced.update(zip(op.results, yields, strict=False))

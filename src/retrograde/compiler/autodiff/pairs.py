@@ -19,8 +19,9 @@ from retrograde.compiler.analysis.flow import implied, reachable
 from retrograde.compiler.analysis.provenance import Column, Origin, Provenance, as_choice, orders, uncast, width_for
 from retrograde.compiler.autodiff.partials import rule_name
 from retrograde.compiler.autodiff.tags import NONE, Tags, share_tags
+from retrograde.compiler.passes.rewriter import rewrite
 from retrograde.ir.builder import Builder, rebuild
-from retrograde.ir.core import TRUE, Const, Op, Region, Value, const, defined_in, substitute, used_in
+from retrograde.ir.core import TRUE, Const, Op, Region, Value, const, defined_in, used_in
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import COMPARISONS, Access, Apply, If, Load, Shuffle, Store, applied
 
@@ -75,8 +76,9 @@ def mask_self_differences(launch: Launch) -> bool:
             pairs[each] = pair
     tagged = [test for pair in pairs.values() for test in pair.tests if isinstance(test, _SameTag)]
     wanted = [(value, origin) for test in tagged for origin in test.origins for value in test[:2]]
-    for b, op in rebuild(launch.body) if tagged else ():
-        b.region.ops += [*finder.imagined.get(op, ()), op]
+    if tagged:
+        for b, op in rebuild(launch.body):
+            b.region.ops += [*finder.imagined.get(op, ()), op]
     tags = Tags(launch, finder.provenance, wanted)
     tags.insert()
     for b, op in rebuild(launch.body):
@@ -96,12 +98,7 @@ def mask_self_differences(launch: Launch) -> bool:
 
 def unmask(forward: Region, backward: Region) -> None:
     """Once the way back is written, the masks have done their work."""
-    masks: dict[Value, Value] = {}
-    for op in forward.find(Apply):
-        if op.function == "only_if":
-            masks[op.result] = masks.get(op.operands[1], op.operands[1])
-    substitute(forward, masks)
-    substitute(backward, masks)
+    rewrite(lambda _, op: op.operands[1:] if op.results and applied(op.result, "only_if") else None, forward, backward)
 
 
 def _any(b: Builder, conditions: Iterable[Value]) -> Value:
@@ -253,7 +250,9 @@ class _Finder:
         a, b = first.op, second.op
         moved = provenance.sources(first) or provenance.sources(second)
         if isinstance(a, Apply) and isinstance(b, Apply) and a.function == b.function and not moved:
-            for order in orders(b.function, b.operands) if depth < _DEEPEST_MATCH else ():
+            if depth >= _DEEPEST_MATCH:
+                return None
+            for order in orders(b.function, b.operands):
                 found = [self.match(x, y, depth + 1) for x, y in zip(a.operands, order, strict=False)]
                 if len(a.operands) == len(order) and None not in found:
                     return tuple(dict.fromkeys(test for tests in found for test in tests or ()))
@@ -345,10 +344,8 @@ class _Finder:
                     return True
             if any(self.is_compared(source, condition) for source, condition in self.choices(each)):
                 return True
-        carried = [
-            row.next for loop in loops(op)[-1:] for row in loop.carried() if row.param in provenance.history(value)
-        ]
-        computed = [each.op for value in carried for each in provenance.originals(value) if isinstance(each.op, Apply)]
+        rows = [row for loop in loops(op)[-1:] for row in loop.carried() if row.param in provenance.history(value)]
+        computed = [each.op for row in rows for each in provenance.originals(row.next) if isinstance(each.op, Apply)]
         return any(loops(op)[-1] in loops(each) for each in computed)
 
     def choices(self, value: Value) -> Iterator[tuple[Value, Value]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from retrograde.compiler.analysis.activity import Activity, walk_outside_custom
-from retrograde.compiler.analysis.flow import reachable, written_by
+from retrograde.compiler.analysis.flow import computed_from, written_by
 from retrograde.errors import SourceError
 from retrograde.ir.core import AdjointOf, Buffer, Op, Region, Value, used_in
 from retrograde.ir.launch import Launch
@@ -30,11 +30,6 @@ def refuse_obstacles(launch: Launch, activity: Activity) -> None:
     for op in walk_outside_custom(launch.body):
         if isinstance(op, Opaque) and _takes_address_as_integer(op):
             raise _no_rule(op)
-
-
-def _custom_derivative(op: Op) -> str:
-    advice = getattr(op, "advice", "") or (op.span.advice if op.span else "")
-    return advice or "Move it into a __device__ function, and give that a custom derivative."
 
 
 def _order_dependent(op: Op, used: set[Value]) -> None:
@@ -71,13 +66,17 @@ def _no_rule(op: Op) -> SourceError:
         cause = "a float's bits are used as another type's" if has_bits else f"'{op.function}' has no derivative rule"
     else:
         cause = f"{op.what if isinstance(op, Opaque) else 'this operation'} has no derivative"
-    return SourceError(op.span, cause, _custom_derivative(op))
+    advice = getattr(op, "advice", "") or (op.span.advice if op.span else "")
+    return SourceError(
+        op.span, cause, advice or "Move it into a __device__ function, and give that a custom derivative."
+    )
 
 
 def _takes_address_as_integer(op: Opaque) -> bool:
     """Nothing then says what it reads or writes."""
-    parts = reachable(op.operands, lambda value: value.op.operands if isinstance(value.op, Apply) else ())
-    return any(isinstance(source, Buffer) for value in parts for source in applied(value, "cast") or ())
+    return any(
+        isinstance(each, Buffer) for value in computed_from(op.operands) for each in applied(value, "cast") or ()
+    )
 
 
 def _pullback_writes(op: Custom) -> None:

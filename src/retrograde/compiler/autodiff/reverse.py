@@ -14,8 +14,9 @@ from retrograde.compiler.autodiff.adjoints import Adjoint, Adjoints, Shadows
 from retrograde.compiler.autodiff.formulas import differentiable_operands, term
 from retrograde.compiler.autodiff.partials import OVERFLOWING, rule_name
 from retrograde.compiler.autodiff.shuffles import transpose_shuffle
-from retrograde.ir.builder import ZERO, Builder, rebuild
-from retrograde.ir.core import TRUE, AdjointOf, Op, Region, Value, clone_region, const, substitute
+from retrograde.compiler.passes.rewriter import rewrite, splice
+from retrograde.ir.builder import ZERO, Builder
+from retrograde.ir.core import FALSE, TRUE, AdjointOf, Op, Region, Value, const
 from retrograde.ir.ops import (
     ALL_LANES,
     Access,
@@ -33,7 +34,7 @@ from retrograde.ir.ops import (
     WarpBarrier,
     Wide,
 )
-from retrograde.ir.types import computed_as
+from retrograde.ir.types import BOOL, computed_as
 
 
 @dataclass
@@ -110,17 +111,12 @@ class _Reverser:
         b, adjoint = self.b, adjoints.take(op.result)
         if adjoint is None:
             return
-        if rule_name(op.function) in OVERFLOWING:
-            adjoint = Adjoint(
-                adjoint.value, b.apply("and", adjoint.alive, b.apply("alive", adjoint.value, type=TRUE.type)), False
-            )
-        positions = differentiable_operands(op)
+        name, positions = rule_name(op.function), differentiable_operands(op)
         assert positions is not None, f"{op.function} has no rule"
-        if (
-            rule_name(op.function) in ("mul", "fma")
-            and op.operands[0] is op.operands[1]
-            and self.active(op.operands[0])
-        ):
+        if name in OVERFLOWING:
+            nonzero = b.apply("alive", adjoint.value, type=BOOL)
+            adjoint = Adjoint(adjoint.value, b.apply("and", adjoint.alive, nonzero), masked=False)
+        if name in ("mul", "fma") and op.operands[0] is op.operands[1] and self.active(op.operands[0]):
             doubled = b.apply("add", adjoint.value, adjoint.value)  # a sum of squares shares this
             adjoints.add(op.operands[0], Adjoint(term(b, op, 0, doubled).value, adjoint.alive, masked=False))
             positions = positions[2:]
@@ -220,12 +216,12 @@ class _Reverser:
 
         if stored or any(incoming):
             seeds = [b.cast(_read(b, a, r), r.type) for a, r in zip(incoming, returned, strict=True)]
-            mapping = dict(zip(backward.params, seeds, strict=True))
-            copy = clone_region(Region(ops=backward.ops, yields=backward.yields), mapping)
-            self.bind_adjoints(copy)
+            with b.inside() as copy:
+                copy.yields = splice(b, backward, seeds)
+            rewrite(self.bind_adjoint, copy)
             alive: Value = TRUE
             if not stored and not any(inner.collective for inner in copy.walk()):
-                alive = const(TRUE.type, False)
+                alive = FALSE
                 for adjoint in filter(None, incoming):
                     alive = b.apply("or", alive, adjoint.alive)
             results = b.add(If(alive, copy, Region(yields=[const(value.type, 0) for value in copy.yields]))).results
@@ -235,21 +231,16 @@ class _Reverser:
         if overwritten := stored & {(store.buffer, store.type) for store in forward.find(Store) if store.blind}:
             _Reverser(b, Directions(overwritten, setting.shadows)).region(forward, Adjoints(b))
 
-    def bind_adjoints(self, backward: Region) -> None:
+    def bind_adjoint(self, b: Builder, op: Op) -> list[Value] | None:
         """Points a custom derivative at the real shadows. An array that has none reads as zeros and ignores writes."""
-        replaced: dict[Value, Value] = {}
-        for b, op in rebuild(backward):
-            if not isinstance(op, Access) or not isinstance(op.buffer, AdjointOf):
-                b.add(op)
-            elif (op.buffer.primal, op.type) not in self.setting.active or not op.type.is_float:
-                replaced.update({result: const(op.type, 0) for result in op.results})
-            else:
-                shadow, type = self.setting.shadows[op.buffer.primal, op.type], computed_as(op.type)
-                if isinstance(op, Load):
-                    replaced[op.result] = b.cast(b.load(shadow, type, op.index), op.type)
-                elif isinstance(op, Store | Accumulate):
-                    b.add(op.__class__(shadow, op.index, b.cast(op.value, type)))
-                else:
-                    op.operands[0] = shadow
-                    b.add(op)
-        substitute(backward, replaced)
+        if not isinstance(op, Access) or not isinstance(op.buffer, AdjointOf):
+            return None
+        if (op.buffer.primal, op.type) not in self.setting.active or not op.type.is_float:
+            return [const(op.type, 0) for _ in op.results]
+        shadow, type = self.setting.shadows[op.buffer.primal, op.type], computed_as(op.type)
+        if isinstance(op, Load):
+            return [b.cast(b.load(shadow, type, op.index), op.type)]
+        if isinstance(op, Store | Accumulate):
+            return b.add(op.__class__(shadow, op.index, b.cast(op.value, type))).results
+        op.operands[0] = shadow
+        return None

@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
+from retrograde.compiler.analysis.flow import breadth_first
 from retrograde.compiler.analysis.provenance import Column, Origin, Provenance, as_choice, width_for
 from retrograde.compiler.passes.prune import prune
 from retrograde.compiler.passes.simplify import simplify
@@ -46,29 +47,18 @@ class Tags:
     def __init__(self, launch: Launch, provenance: Provenance, wanted: Iterable[tuple[Value, Origin]]) -> None:
         self.launch, self.provenance = launch, provenance
         self.start = Builder()
-        self.after: dict[Op, Builder] = {}
+        self.after: dict[Op, list[Op]] = {}
         self.tags: dict[tuple[Value, Origin], Value] = {}
         self.origins: dict[Value, list[Origin]] = defaultdict(list)
         self.held: dict[Column, list[Origin]] = defaultdict(list)
-        self.buffers: dict[Column, TagBuffer] = {}
-        for value, origin in self.everything_needed(wanted):
+        for value, origin in breadth_first(wanted, lambda node: provenance.needs(*node)):
             self.origins[value].append(origin)
             if isinstance(load := value.op, Load) and provenance.sources(value):
                 held = self.held[provenance.column(load)]
-                held += [] if origin in held else [origin]
-        for column in self.held:
-            self.buffers[column] = TagBuffer(column)
+                if origin not in held:
+                    held.append(origin)
+        self.buffers = {column: TagBuffer(column) for column in self.held}
         self.region(launch.body)
-
-    def everything_needed(self, wanted: Iterable[tuple[Value, Origin]]) -> list[tuple[Value, Origin]]:
-        """In a repeatable order."""
-        found = dict.fromkeys(wanted)
-        pending = list(found)
-        for node in pending:
-            fresh = [each for each in dict.fromkeys(self.provenance.needs(*node)) if each not in found]
-            found |= dict.fromkeys(fresh)
-            pending += fresh
-        return pending
 
     def of(self, value: Value, origin: Origin) -> Value:
         return self.tags.get((value, origin), NONE)
@@ -76,7 +66,7 @@ class Tags:
     def insert(self) -> None:
         launch = self.launch
         for b, op in rebuild(launch.body):
-            b.region.ops += [op, *(self.after[op].region.ops if op in self.after else ())]
+            b.region.ops += [op, *self.after.get(op, ())]
         for buffer in self.buffers.values():
             if buffer.space is Space.LOCAL:
                 self.start.add(Alloc(buffer))
@@ -97,8 +87,7 @@ class Tags:
                 for result in op.results:
                     for origin in self.origins.get(result, ()):
                         self.tags[result, origin] = self.tag(b, result, origin)
-            if b.region.ops:
-                self.after[op] = b
+            self.after[op] = b.region.ops
 
     def branch(self, op: If) -> None:
         for arm in op.regions:
@@ -110,11 +99,8 @@ class Tags:
                 self.tags[result, origin] = op.add_result(I32, _name(result))
 
     def loop(self, op: Loop) -> None:
-        rows = [
-            (row, origin)
-            for row in op.carried()
-            for origin in dict.fromkeys([*self.origins.get(row.param, ()), *self.origins.get(row.result, ())])
-        ]
+        origins = self.origins
+        rows = [(row, each) for row in op.carried() for each in dict.fromkeys(origins[row.param] + origins[row.result])]
         for row, origin in rows:
             self.tags[row.param, origin] = Value(I32, _name(row.param))
         self.region(op.body)
@@ -129,8 +115,7 @@ class Tags:
             return self.read(b, op, origin)
         tags = [self.of(source, origin) for source in sources]
         if isinstance(op, Shuffle):
-            mask, _, selector, width = op.operands
-            return b.add(Shuffle(op.mode, mask, tags[0], selector, width)).result
+            return b.add(Shuffle(op.mode, op.operands[0], tags[0], *op.operands[2:])).result
         choice = as_choice(value)
         return b.apply("select", choice[0], *tags) if choice else tags[0]
 
@@ -177,8 +162,9 @@ class Tags:
             if column.buffer is not op.buffer or op not in self.provenance.writes_to(column):
                 continue
             stored, bits = NONE, (len(held) - 1).bit_length()
-            for number, origin in enumerate(held if isinstance(op, Store) and op.type is column.type else ()):
-                tag = self.of(op.value, origin)
+            is_plain = isinstance(op, Store) and op.type is column.type
+            for number, origin in enumerate(held):
+                tag = self.of(op.value, origin) if is_plain else NONE
                 if not bits:
                     stored = tag
                 elif tag is not NONE:

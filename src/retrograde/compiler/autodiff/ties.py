@@ -18,7 +18,7 @@ import functools
 from collections.abc import Iterable
 
 from retrograde.compiler.analysis.extrema import Extremum, find_extrema
-from retrograde.compiler.analysis.flow import implied, reachable
+from retrograde.compiler.analysis.flow import computed_from, implied, reachable
 from retrograde.compiler.analysis.provenance import Origin, Provenance, uncast
 from retrograde.compiler.analysis.uniformity import BLOCK, Uniformity
 from retrograde.compiler.autodiff.tags import Tags
@@ -209,9 +209,8 @@ class _Candidates(Provenance):
             init, following = self.merged[atom]
             step = self.polynomials.of(following) - self.polynomials.of(atom)
             return self.order(init, at) if defined_in([loop]).isdisjoint(step.atoms) else None
-        inputs = reachable([atom], lambda value: value.op.operands if isinstance(value.op, Apply) else ())
         counters = {param for each in self.places.loops(at)[-1:] for param in each.body.params}
-        wraps = applied(atom, "rem", "and", "xor", "select") and not counters.isdisjoint(inputs)
+        wraps = applied(atom, "rem", "and", "xor", "select") and not counters.isdisjoint(computed_from([atom]))
         return None if wraps else frozenset([(atom, True)])
 
     def runs_in_one_thread(self, op: Op) -> bool:

@@ -60,7 +60,8 @@ def kernel(blocks: Parallel, params: Sequence[Value], *, fast_math: bool, checke
         return _function(head, declarations, out.lines), out.sites
 
     text, sites = printed(names_for(lambda names: printed(names)[0]))
-    includes = INCLUDE + '#include "retrograde_exact.cuh"\n' * ("rg::add_exactly" in text or "rg::exact_total" in text)
+    is_exact = "rg::add_exactly" in text or "rg::exact_total" in text
+    includes = INCLUDE + '#include "retrograde_exact.cuh"\n' if is_exact else INCLUDE
     return KernelCode(
         name=kernel_name(blocks),
         text=f"{includes}\n{with_helpers(text)}",

@@ -182,9 +182,8 @@ class Statements:
             self.line(f"{call(hint, _address(place), *values)};" if hint else f"{place} = {values[0]};")
         elif isinstance(op, Atomic):
             address = _address(self.place(op, "ATOMIC"))
-            self.define(
-                op.result, call(op.function, f"({op.type.cuda}*){address}" if op.volatile else address, *values)
-            )
+            address = f"({op.type.cuda}*){address}" if op.volatile else address
+            self.define(op.result, call(op.function, address, *values))
         elif isinstance(op, Take):
             address = _address(self.place(op, "ATOMIC"))
             as_bits = f"__longlong_as_double(atomicExch((unsigned long long*){address}, 0ull))"
@@ -285,14 +284,10 @@ class Statements:
 
     def assign(self, op: Loop, following: Sequence[Value], go: Value) -> None:
         """Assigns the carried values, all at once, and leaves the loop unless `go`."""
-        rows = [
-            row._replace(next=value)
-            for row, value in zip(op.carried(), following, strict=True)
-            if value is not row.param
-        ]
+        changed = [(new, old) for new, old in zip(following, op.body.params[1:], strict=True) if new is not old]
         assigned: set[Value] = set()
         texts = []
-        for value, param in [*((row.next, row.param) for row in rows), (go, None)]:
+        for value, param in [*changed, (go, None)]:
             text = self.of(value)
             if assigned.intersection(self.mentioned(value)):
                 name = self.names.new(f"next_{param.name}" if param else "again")
@@ -300,8 +295,8 @@ class Statements:
                 text = Expression(name)
             texts.append(text)
             assigned.add(param or go)
-        for row, text in zip(rows, texts, strict=False):
-            self.line(f"{self.of(row.param)} = {text};")
+        for (_, param), text in zip(changed, texts, strict=False):
+            self.line(f"{self.of(param)} = {text};")
         if self.uses[op.result]:
             self.line(f"++{self.of(op.result)};")
         if go is not TRUE:

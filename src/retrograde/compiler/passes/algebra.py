@@ -54,11 +54,12 @@ def _integer(make: Make, function: str, a: Value, b: Value) -> Value | None:
     type, number = a.type, literal(b)
     if a is b and function in ("and", "or", "min", "max", "sub", "xor"):
         return const(type, 0) if function in ("sub", "xor") else a
-    if type is BOOL and function in ("and", "or") and (applied(a, "not") == [b] or applied(b, "not") == [a]):
-        return const(BOOL, function == "or")
-    for whole_test, part in ((a, b), (b, a)) if type is BOOL and function in ("and", "or") else ():
-        if part in (applied(whole_test, function) or ()):
-            return whole_test
+    if type is BOOL and function in ("and", "or"):
+        if applied(a, "not") == [b] or applied(b, "not") == [a]:
+            return const(BOOL, function == "or")
+        for whole_test, part in ((a, b), (b, a)):
+            if part in (applied(whole_test, function) or ()):
+                return whole_test
     if function == "add" and (whole := _recombined(a, b) or _recombined(b, a)):
         return whole
     if number is None:
@@ -83,13 +84,10 @@ def _integer(make: Make, function: str, a: Value, b: Value) -> Value | None:
 def _recombined(multiple: Value, remainder: Value) -> Value | None:
     """`x / n * n + x % n` is `x`."""
     division, factors = applied(remainder, "rem"), applied(multiple, "mul")
-    if (
-        division
-        and factors
-        and any(applied(q, "div") == division and n is division[1] for q, n in (factors, factors[::-1]))
-    ):
-        return division[0]
-    return None
+    if not division or not factors:
+        return None
+    matches = any(applied(q, "div") == division and n is division[1] for q, n in (factors, factors[::-1]))
+    return division[0] if matches else None
 
 
 def _comparison(make: Make, function: str, a: Value, b: Value) -> Value | None:
@@ -97,11 +95,13 @@ def _comparison(make: Make, function: str, a: Value, b: Value) -> Value | None:
         return None
     if a is b:
         return const(BOOL, function in ("eq", "le"))
-    for step in ("add", "mul") if function in ("eq", "ne") and a.type.is_signed else ():
+    if function not in ("eq", "ne"):
+        return None
+    for step in ("add", "mul"):
         left, right = applied(a, step), applied(b, step)
-        if left and right and left[1] is right[1] and literal(left[1]):
+        if a.type.is_signed and left and right and left[1] is right[1] and literal(left[1]):
             return make(function, left[0], right[0], type=BOOL)
-    if function in ("eq", "ne") and isinstance(b, Const) and b is not NULL:
+    if isinstance(b, Const) and b is not NULL:
         source = applied(a, "cast")
         flag = a if a.type is BOOL else source[0] if source and source[0].type is BOOL else None
         if flag and b.value in (0, 1):
@@ -125,12 +125,9 @@ def _select(make: Make, operands: list[Value], type: Scalar) -> Value | None:
             return value
     if (inner := applied(a, "select")) and inner[0] is condition:
         return make("select", condition, inner[1], b, type=type)
-    for inner in filter(None, [applied(a, "select")]):  # both must agree for the value to change
-        if type.is_float and b in inner[1:]:
-            changes = inner[0] if inner[2] is b else make("not", inner[0], type=BOOL)
-            return make(
-                "select", make("and", condition, changes, type=BOOL), inner[1 if inner[2] is b else 2], b, type=type
-            )
+    if inner and type.is_float and b in inner[1:]:  # both must agree for the value to change
+        changes, new = (inner[0], inner[1]) if inner[2] is b else (make("not", inner[0], type=BOOL), inner[2])
+        return make("select", make("and", condition, changes, type=BOOL), new, b, type=type)
     if type is BOOL and (isinstance(a, Const) or isinstance(b, Const)):
         if a is TRUE or b is FALSE:
             return make("or", condition, b, type=type) if a is TRUE else make("and", condition, a, type=type)

@@ -13,8 +13,8 @@ from collections.abc import Sequence
 
 from retrograde.compiler.analysis.affine import Polynomials
 from retrograde.compiler.analysis.moves import Moves, passes_on
-from retrograde.ir.builder import Builder
-from retrograde.ir.core import Const, Op, Region, Space, Value, const, substitute
+from retrograde.ir.builder import Builder, rebuild_inside_out
+from retrograde.ir.core import Const, Op, Region, Space, Value, const, regions_in, substitute
 from retrograde.ir.ops import BIT_TRICKS, Access, Apply, If, Load, Loop, Shuffle, Store, Wide
 from retrograde.ir.types import I32, I64, Scalar
 
@@ -39,7 +39,7 @@ def move_floats_as_floats(body: Region) -> bool:
     moves = Moves(body)
     moves.learn_from_memory(body)
     retyper = _Retyper(moves)
-    retyper.region(body)
+    retyper.retype(body)
     substitute(body, retyper.replaced)
     return retyper.changed
 
@@ -63,24 +63,20 @@ class _Retyper:
         self.changed = True
         return piece
 
-    def region(self, region: Region) -> None:
-        ops, region.ops = region.ops, []
-        runs = self.runs([op for op in ops if not isinstance(op, Apply)])
-        with self.b.inside(region):
-            for op in ops:
-                for inner in op.regions:
-                    self.region(inner)
-                self.b.span = op.span
-                if isinstance(op, Load | Store):
-                    self.access(op, runs.get(op))
-                elif isinstance(op, If):
-                    self.branch(op)
-                elif isinstance(op, Loop):
-                    self.loop(op)
-                elif isinstance(op, Shuffle) or (isinstance(op, Apply) and op.function == "select"):
-                    self.choice(op)
-                else:
-                    self.b.add(op)
+    def retype(self, body: Region) -> None:
+        runs = {op: run for region in regions_in(body) for op, run in self.runs(region).items()}
+        for b, op in rebuild_inside_out(body):
+            self.b = b
+            if isinstance(op, Load | Store):
+                self.access(op, runs.get(op))
+            elif isinstance(op, If):
+                self.branch(op)
+            elif isinstance(op, Loop):
+                self.loop(op)
+            elif isinstance(op, Shuffle) or (isinstance(op, Apply) and op.function == "select"):
+                self.choice(op)
+            else:
+                b.add(op)
 
     def choice(self, op: Op) -> None:
         b, moved = self.b, passes_on(op)
@@ -119,9 +115,10 @@ class _Retyper:
         op.body.ops[:0] = start.region.ops
         b.region.ops += [op, *after.region.ops]
 
-    def runs(self, ops: list[Op]) -> dict[Op, list[Access]]:
+    def runs(self, region: Region) -> dict[Op, list[Access]]:
         """The accesses in a row that together move one float, as two of an `int4`'s do for a double."""
         found: dict[Op, list[Access]] = {}
+        ops = [op for op in region.ops if not isinstance(op, Apply)]
         for at, first in enumerate(ops):
             piece = self.moves.holds(first) if isinstance(first, Load | Store) and first not in found else None
             if not piece or not isinstance(first, Access) or piece.size <= first.type.size:
@@ -134,11 +131,11 @@ class _Retyper:
                 if self.polynomials.of(op.index) == start + step
             ]
             wide, buffer = first.wide, first.buffer
-            starts_aligned = piece in first.puns.declared or (
+            aligned = piece in first.puns.declared or (
                 buffer.space is not Space.GLOBAL and buffer.alignment >= piece.size
             )
             in_wide = wide and wide.size >= piece.size and wide.offset % piece.size == 0
-            if len(run) == count and (in_wide or (starts_aligned and all(n % count == 0 for _, n in start))):
+            if len(run) == count and (in_wide or (aligned and all(n % count == 0 for _, n in start))):
                 found |= dict.fromkeys(run, run)
         return found
 

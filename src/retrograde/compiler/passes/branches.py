@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from retrograde.compiler.analysis.flow import cooperating, is_cheap
+from retrograde.compiler.analysis.flow import cooperating, is_cheap, on_floats
+from retrograde.compiler.passes.rewriter import rewrite
 from retrograde.compiler.passes.simplify import simplify
 from retrograde.ir.builder import Builder, rebuild_inside_out
 from retrograde.ir.core import TRUE, Op, Region, Value, clone_region, const, regions_in, substitute, used_in
@@ -46,12 +47,12 @@ def _append(first: If, second: If) -> None:
 def pair_warp_operations(body: Region) -> None:
     """Lanes in the two arms of a branch may meet at like warp operations. Makes each such pair one operation."""
     collective = cooperating(body)
-    for b, op in rebuild_inside_out(body):
+
+    def paired(b: Builder, op: Op) -> list[Value] | None:
         kinds = [_kinds([inner for inner in arm.ops if inner in collective]) for arm in op.regions]
-        if isinstance(op, If) and kinds[0] and kinds[0] == kinds[1]:
-            _pair(b, op)
-        else:
-            b.add(op)
+        return _pair(b, op) if isinstance(op, If) and kinds[0] and kinds[0] == kinds[1] else None
+
+    rewrite(paired, body)
 
 
 def _kinds(collectives: list[Op]) -> list[object]:
@@ -63,14 +64,20 @@ def _kinds(collectives: list[Op]) -> list[object]:
     ]
 
 
-def _pair(b: Builder, branch: If) -> None:
+def _pair(b: Builder, branch: If) -> list[Value]:
     outside: dict[Value, Value] = {}  # what stands for an arm's value once its stretch of the arm has ended
-    stretches: list[list[list[Op]]] = []
-    for arm in branch.regions:
-        stretches.append([[]])
+
+    def chosen(then: Value, otherwise: Value, name: str = "") -> Value:
+        return b.apply(
+            "select", branch.condition, outside.get(then, then), outside.get(otherwise, otherwise), name=name
+        )
+
+    stretches: list[list[list[Op]]] = [[[]], [[]]]
+    for arm, own in zip(branch.regions, stretches, strict=True):
         for op in arm.ops:
-            stretches[-1][-1].append(op)
-            stretches[-1] += [[]] if isinstance(op, WarpOp) else []
+            own[-1].append(op)
+            if isinstance(op, WarpOp):
+                own.append([])
     for pair in zip(*stretches, strict=True):
         meeting = [ops.pop() for ops in pair if ops and isinstance(ops[-1], WarpOp)]
         arms = [Region(ops=ops) for ops in pair]
@@ -83,14 +90,10 @@ def _pair(b: Builder, branch: If) -> None:
                 outside[value] = stretch.add_result(value.type, value.name)
         if meeting:
             first, second = meeting
-            choices = zip(first.operands, second.operands, strict=True)
-            first.operands = [b.apply("select", branch.condition, *(outside.get(v, v) for v in two)) for two in choices]
+            first.operands = list(map(chosen, first.operands, second.operands))
             b.add(first)
             outside.update(zip(second.results, first.results, strict=True))
-    for result, *two in zip(branch.results, *(arm.yields for arm in branch.regions), strict=True):
-        choice = b.add(Apply("select", [branch.condition, *(outside.get(value, value) for value in two)], result.type))
-        choice.results = []
-        choice.add_result(result)
+    return list(map(chosen, *(arm.yields for arm in branch.regions), (result.name for result in branch.results)))
 
 
 def sink_into_branches(body: Region, costly: Callable[[Region], bool]) -> None:
@@ -119,21 +122,19 @@ def sink_into_branches(body: Region, costly: Callable[[Region], bool]) -> None:
 
 def join_stores(body: Region) -> None:
     """Where both arms of a branch end by storing to one place, stores once after it."""
-    for region in reversed(regions_in(body)):
-        ops, region.ops = region.ops, []
-        for op in ops:
-            after: list[Op] = []
-            while isinstance(op, If) and all(arm.ops for arm in op.regions):
-                first, second = (arm.ops[-1] for arm in op.regions)
-                if not (isinstance(first, Store) and isinstance(second, Store) and first.type is second.type):
-                    break
-                if first.operands[:2] != second.operands[:2] or first.volatile or second.volatile:
-                    break
-                for arm in op.regions:
-                    arm.yields.append(arm.ops.pop().operands[2])
-                first.operands[2] = op.add_result(first.type)
-                after.insert(0, first)
-            region.ops += [op, *after]
+    for b, op in rebuild_inside_out(body):
+        b.add(op)
+        after = len(b.region.ops)
+        while isinstance(op, If) and all(arm.ops for arm in op.regions):
+            first, second = (arm.ops[-1] for arm in op.regions)
+            if not (isinstance(first, Store) and isinstance(second, Store) and first.type is second.type):
+                break
+            if first.operands[:2] != second.operands[:2] or first.volatile or second.volatile:
+                break
+            for arm in op.regions:
+                arm.yields.append(arm.ops.pop().operands[2])
+            first.operands[2] = op.add_result(first.type)
+            b.region.ops.insert(after, first)
 
 
 def flatten_branches(body: Region) -> None:
@@ -150,17 +151,15 @@ def flatten_branches(body: Region) -> None:
                 visit(op.regions[0].ops, b.apply("and", live, op.condition))
                 visit(op.regions[1].ops, b.apply("and", live, b.apply("not", op.condition)))
                 for result, *arms in zip(op.results, *(arm.yields for arm in op.regions), strict=True):
-                    replaced[result] = b.apply(
-                        "select", op.condition, *(replaced.get(v, v) for v in arms), name=result.name
-                    )
+                    arms = [replaced.get(value, value) for value in arms]
+                    replaced[result] = b.apply("select", op.condition, *arms, name=result.name)
             elif live is TRUE or is_harmless(op):
                 b.add(op)
             else:
-                copy, runs = op.clone({}), live
-                if isinstance(op, Apply) and op.function in ("div", "rem"):
-                    runs = b.apply("ne", op.operands[1], 0)  # unlike `live`, this keeps it invariant if it was
+                divides = isinstance(op, Apply) and op.function in ("div", "rem")
+                runs = b.apply("ne", op.operands[1], 0) if divides else live  # so that an invariant stays one
                 zeros = Region(yields=[const(value.type, 0) for value in op.results])
-                branch = b.add(If(runs, Region(ops=[copy], yields=copy.results), zeros))
+                branch = b.add(If(runs, Region(ops=[op], yields=op.results), zeros))
                 replaced.update(zip(op.results, branch.results, strict=True))
 
     visit(body.ops, TRUE)
@@ -171,7 +170,7 @@ def is_harmless(op: Op) -> bool:
     """Whether a thread that would not have got here may do it all the same."""
     if isinstance(op, If):
         return all(is_harmless(inner) for arm in op.regions for inner in arm.ops)
-    return is_cheap(op) or (isinstance(op, Apply) and any(v.type.is_float for v in (*op.operands, op.result)))
+    return is_cheap(op) or on_floats(op)
 
 
 def sink_tests(body: Region) -> None:

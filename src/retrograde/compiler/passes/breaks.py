@@ -20,11 +20,8 @@ def restore_breaks(body: Region) -> None:
         going_on = implied(loop.body.yields[0])
         for position, flag in enumerate(branch.results):
             for arm, other in (branch.regions, branch.regions[::-1]):
-                if (
-                    going_on.get(flag) is False
-                    and other.yields[position] is FALSE
-                    and arm.yields[position] is not FALSE
-                ):
+                only_here = other.yields[position] is FALSE and arm.yields[position] is not FALSE
+                if only_here and going_on.get(flag) is False:
                     mapping: dict[Value, Value] = dict(zip(branch.results, arm.yields, strict=True)) | {flag: TRUE}
                     leaving = clone_region(Region(ops=ops[last + 1 :], yields=loop.body.yields[1:]), mapping)
                     arm.ops.append(If(arm.yields[position], Region(ops=[*leaving.ops, Break(leaving.yields)])))

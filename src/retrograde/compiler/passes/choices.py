@@ -7,7 +7,8 @@ Otherwise `a` and `b` would have to live in memory, and an array would be read a
 
 from __future__ import annotations
 
-from retrograde.ir.builder import Builder, rebuild
+from retrograde.compiler.passes.rewriter import rewrite
+from retrograde.ir.builder import Builder
 from retrograde.ir.core import Op, Region, Value, remove, used_in
 from retrograde.ir.ops import If, Load
 from retrograde.ir.types import POINTER
@@ -25,24 +26,16 @@ def load_before_choosing(body: Region) -> None:
     if not addresses:
         return
 
-    def load_from(b: Builder, address: Value, load: Load) -> Op:
-        if address not in addresses:
-            return b.add(load.clone({load.operands[0]: address}))
-        assert address.op
-        arms = []
-        for arm in address.op.regions:
-            with b.inside() as region:
-                region.yields = [load_from(b, arm.yields[0], load).result]
-            arms.append(region)
-        return b.add(If(address.op.operands[0], *arms))
+    def load_from(b: Builder, address: Value, load: Op) -> list[Value]:
+        if address not in addresses or not address.op:
+            return b.add(load.clone({load.operands[0]: address})).results
+        arms = [Region(), Region()]
+        for arm, choice in zip(arms, address.op.regions, strict=True):
+            arm.yields = list(load_from(Builder(arm, b.span), choice.yields[0], load))
+        return b.add(If(address.op.operands[0], *arms)).results
 
-    for b, op in rebuild(body):
-        if isinstance(op, Load) and op.operands[0] in addresses:
-            choice = load_from(b, op.operands[0], op)
-            choice.results.clear()
-            choice.add_result(op.result)
-        else:
-            b.add(op)
+    loads = {op for op in body.find(Load) if op.operands[0] in addresses}
+    rewrite(lambda b, op: load_from(b, op.operands[0], op) if op in loads else None, body)
     while unused := addresses.keys() - {*used_in(body.ops), *body.yields}:
         remove(body, {address.op for address in unused if address.op})
         addresses = {address: count for address, count in addresses.items() if address not in unused}

@@ -7,13 +7,13 @@ threads that are not live attend and contribute nothing.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 
-from retrograde.compiler.analysis.flow import containing, controls, cooperating, is_cheap, written_in
+from retrograde.compiler.analysis.flow import containing, controls, cooperating, is_cheap, use_counts, written_in
 from retrograde.compiler.analysis.uniformity import BLOCK, Uniformity
+from retrograde.compiler.passes.rewriter import predicate
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import FALSE, TRUE, Const, Op, Region, Value, const, regions_in, substitute
+from retrograde.ir.core import FALSE, TRUE, Const, Op, Region, Value, const, substitute
 from retrograde.ir.launch import threads_of
 from retrograde.ir.ops import (
     ALL_LANES,
@@ -44,11 +44,6 @@ def converge(blocks: Parallel, lanes: Value = ALL_LANES) -> None:
         substitute(body, converger.replaced)
 
 
-def _uses(region: Region) -> Counter[Value]:
-    operands = (value for op in region.walk() for value in op.operands)
-    return Counter([*operands, *(value for inner in regions_in(region) for value in inner.yields)])
-
-
 class _Converger:
     def __init__(self, blocks: Parallel, lanes: Value) -> None:
         self.b = Builder()
@@ -57,7 +52,7 @@ class _Converger:
         body = threads_of(blocks).body
         self.cooperating = cooperating(body)
         self.with_barriers = containing(body, lambda op: isinstance(op, Barrier))
-        self.uses = _uses(body)
+        self.uses = use_counts(body)
         self.partial: set[Value] = set()  # values that only live threads have
         self.replaced: dict[Value, Value] = {}
         self.written = written_in(body.ops)
@@ -100,22 +95,10 @@ class _Converger:
 
     def guard(self, ops: list[Op], live: Value) -> None:
         """Runs `ops` in live threads only. Their results keep their identity outside."""
-        if not ops:
-            return
-        then = Region(ops=ops)
-        inner_uses = _uses(then)
-        escaping = [value for op in ops for value in op.results if self.uses[value] > inner_uses[value]]
-        renamed = {value: value.fresh() for value in escaping}
-        for op in ops:
-            op.results = [renamed.get(value, value) for value in op.results]
-            for result in op.results:
-                result.op = op
-        substitute(then, renamed)
-        branch = self.b.add(If(live, then))
-        for value in escaping:
-            then.yields.append(renamed[value])
-            branch.regions[1].yields.append(const(value.type, 0))
-            branch.add_result(value)
+        if ops:
+            inner_uses = use_counts(Region(ops=ops))
+            escaping = [value for op in ops for value in op.results if self.uses[value] > inner_uses[value]]
+            predicate(self.b, live, ops, escaping)
 
     def agreed(self, values: Sequence[Value], op: Op) -> bool:
         """Whether all the threads that `op` needs have the same `values`."""
@@ -128,8 +111,11 @@ class _Converger:
 
     def replace(self, old: Value, new: Value, live: Value) -> None:
         self.replaced[old] = self.replaced.get(new, new)
+        self.known_to(live, [old])
+
+    def known_to(self, live: Value, values: Sequence[Value]) -> None:
         if live is not TRUE:
-            self.partial.add(old)
+            self.partial.update(values)
 
     def branch(self, op: If, live: Value) -> None:
         b = self.b
@@ -137,7 +123,7 @@ class _Converger:
             for arm in op.regions:
                 self.rewrite(arm, live)
             b.add(op)
-            self.partial.update(op.results if live is not TRUE else ())
+            self.known_to(live, op.results)
             return
         arms = [(op.regions[0], op.condition), (op.regions[1], b.apply("not", op.condition))]
         # Threads that return count as having reached the others' barriers. The way back mirrors that.
@@ -162,34 +148,35 @@ class _Converger:
         arm.yields = list(self.b.add(If(condition, inner, zeros)).results)
 
     def loop(self, op: Loop, live: Value) -> None:
-        b, count, counter = self.b, op.count, op.counter
-        self.partial.update(op.body.params[1:] if live is not TRUE else ())
+        self.known_to(live, op.body.params[1:])
         if self.agreed(controls(op), op) and (live is TRUE or op.body.yields[0] is TRUE):
             self.rewrite(op.body, live)
-            b.add(op)
-            self.partial.update(op.results[1:] if live is not TRUE else ())
-            return
-        self.partial.update(op.body.params[1:], op.results)
-        if op.exits_early:
-            self.vote_on_each_pass(op, live)
-            return
+            self.known_to(live, op.results[1:])
+        else:
+            self.partial.update(op.body.params[1:], op.results)
+            own_count = self.vote_on_each_pass(op, live) if op.exits_early else self.run_to_the_most(op, live)
+            self.replace(op.result, own_count, FALSE)
+            op.results[0] = op.result.fresh()
+            op.result.op = op
+        self.b.add(op)
+
+    def run_to_the_most(self, op: Loop, live: Value) -> Value:
+        b, count = self.b, op.count
         agreed = self.agreed([count], op)
         op.operands[0] = count if agreed else self.most(b.apply("select", live, count, 0), op)
         ops, op.body.ops = op.body.ops, []
         with b.inside(op.body):
-            alive = b.apply("and", live, b.apply("lt", counter, count))
-            self.occupied |= set() if agreed or op in self.with_barriers else {alive}
+            alive = b.apply("and", live, b.apply("lt", op.counter, count))
+            if not agreed and op not in self.with_barriers:
+                self.occupied.add(alive)
             self.run_passes(op, ops, alive)
-        b.add(op)
-        self.replace(op.result, count, FALSE)
-        op.results[0] = op.result.fresh()
-        op.result.op = op
+        return count
 
     def run_passes(self, op: Loop, ops: list[Op], alive: Value) -> None:
         self.sequence(ops, alive)
         op.body.yields[1:] = [self.b.apply("select", alive, row.next, row.param) for row in op.carried()]
 
-    def vote_on_each_pass(self, op: Loop, live: Value) -> None:
+    def vote_on_each_pass(self, op: Loop, live: Value) -> Value:
         b, count, body = self.b, op.count, op.body
         first = b.apply("and", b.apply("and", live, op.operands[1]), b.apply("lt", 0, count))
         alive, passes = Value(first.type, "alive"), Value(count.type, "passes")
@@ -202,10 +189,7 @@ class _Converger:
             body.yields[0] = self.anyone(stays, op)
             counted = b.apply("add", passes, b.cast(alive, count.type))
         op.carry(first, alive, stays)
-        self.replace(op.result, op.carry(const(count.type, 0), passes, counted), FALSE)
-        op.results[0] = op.result.fresh()
-        op.result.op = op
-        b.add(op)
+        return op.carry(const(count.type, 0), passes, counted)
 
     def most(self, count: Value, op: Op) -> Value:
         """The largest `count` among the threads that `op` needs."""
@@ -229,7 +213,7 @@ class _Converger:
             return
         assert isinstance(op, WarpOp)
         mask, op.operands[0] = op.operands[0], self.lanes
-        self.partial.update(op.results if live is not TRUE else ())
+        self.known_to(live, op.results)
         if isinstance(op, WarpReduce) and op.how != "match":
             self.reduce(op, mask, live)
             return

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from retrograde.compiler.analysis.flow import reachable
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Function, Region, Value, const
+from retrograde.ir.core import Function, Value, const
 from retrograde.ir.ops import Call
 from retrograde.ir.types import POINTER, computed_as
 
@@ -62,4 +62,4 @@ def counterpart(function: Function) -> Function | None:
         assert function.pullback
         b.region.params = [*params, *inputs]
         b.region.yields = [*_call(b, function, params), *_contract(b, function.pullback, params, outputs, inputs)]
-    return Function(function.name, Region(b.region.params, b.region.ops, b.region.yields))
+    return Function(function.name, b.region)

@@ -86,9 +86,9 @@ class _Counter:
         b, loop = self.b, self.loop
         inductions = []
         for row in loop.carried():
-            if row.param.type.is_integer and row.param.type.size >= 4:
-                steps = self.steps(row.next, row.param, _LONGEST_CHAIN)
-                inductions += [_Induction(row, steps)] if steps else []
+            is_wide_integer = row.param.type.is_integer and row.param.type.size >= 4
+            if is_wide_integer and (steps := self.steps(row.next, row.param, _LONGEST_CHAIN)):
+                inductions.append(_Induction(row, steps))
         if not loop.bounded and not any(self.count(induction) for induction in inductions):
             self.bound_geometric()
         strides = [self.stride(induction, induction.row.param.type) for induction in inductions]
@@ -170,7 +170,9 @@ class _Counter:
             may_skip_zero = not type.is_signed and direction == -1 and size > max(literal(low) or 0, 1)
             countable = size > 0 and (only_test or not may_skip_zero)
         # Where one of these holds, `<=` never fails, or its count cannot be formed.
-        extremes = [] if test.strict else [(high, type.highest), *[(low, type.lowest)] * (direction == -1)]
+        extremes = [] if test.strict else [(high, type.highest)]
+        if extremes and direction == -1:
+            extremes.append((low, type.lowest))
         if not countable or any(literal(value) == extreme for value, extreme in extremes):
             return False
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from retrograde.compiler.passes.choices import load_before_choosing
+import functools
+
 from retrograde.compiler.passes.counterparts import counterpart
 from retrograde.compiler.passes.jumps import remove_jumps
 from retrograde.compiler.passes.promote import promote
+from retrograde.compiler.passes.rewriter import rewrite, splice
 from retrograde.errors import SourceError, Span
+from retrograde.ir.builder import Builder
 from retrograde.ir.core import Function, Op, Region, Value
 from retrograde.ir.ops import Call, Custom
 
@@ -29,41 +32,26 @@ class Inliner:
                 op.span = op.span and op.span._replace(advice=function.advice)
             remove_jumps(function.body)
             promote(function.body)
-            self.prepared[function] = sum(1 for _ in function.body.walk())
+            self.prepared[function] = len(function.body.walk())
 
     def inline(self, region: Region, active: tuple[Function, ...] = ()) -> None:
-        replaced: dict[Value, Value] = {}
-        self.expand(region, active, replaced)
-        if not active:
-            load_before_choosing(region)
+        rewrite(functools.partial(self.expand, active), region)
 
-    def expand(self, region: Region, active: tuple[Function, ...], replaced: dict[Value, Value]) -> None:
-        ops, region.ops = region.ops, []
-        for op in ops:
-            op.operands = [replaced.get(value, value) for value in op.operands]
-            if isinstance(op, Call) and op.callee not in active:
-                body = self.call(op, active)
-                region.ops += body.ops
-                replaced.update(zip(op.results, body.yields, strict=True))
-                continue
-            for inner in op.regions:
-                self.expand(inner, active, replaced)
-            region.ops.append(op)
-        region.yields = [replaced.get(value, value) for value in region.yields]
-
-    def call(self, op: Call, active: tuple[Function, ...]) -> Region:
+    def expand(self, active: tuple[Function, ...], b: Builder, op: Op) -> list[Value] | None:
+        if not isinstance(op, Call) or op.callee in active:
+            return None
         callee = op.callee
         forward = self.instance(callee, op.operands, op, active)
         rule = self.rule(callee)
         if rule is None or any(own in active for own in (rule, callee.pullback, callee.pushforward)):
-            return forward
+            b.region.ops += forward.ops
+            return forward.yields
         seeds = [param.fresh() for param in rule.body.params[len(op.operands) :]]
         backward = self.instance(rule, [*op.operands, *seeds], op, active)
         backward.params = seeds
         custom = Custom(callee.name, [value for value in op.operands if value.type.is_float], forward, backward)
         custom.pushes = self.forward_mode and rule is not callee.pullback
-        custom.span = op.span
-        return Region(ops=[custom], yields=custom.results)
+        return b.add(custom).results
 
     def rule(self, callee: Function) -> Function | None:
         """The custom derivative for this mode. In forward mode a pullback stands in, to be refused if it is needed."""
@@ -79,20 +67,18 @@ class Inliner:
         self.size += self.prepared[function] + 1
         if self.size > MOST_OPERATIONS or len(active) > MOST_CALL_DEPTH:
             limit = (
-                f"{MOST_OPERATIONS:,} operations" if self.size > MOST_OPERATIONS else f"{MOST_CALL_DEPTH} calls deep"
+                f"{MOST_CALL_DEPTH} calls deep" if self.size <= MOST_OPERATIONS else f"{MOST_OPERATIONS:,} operations"
             )
             raise SourceError(
                 call.span and call.span._replace(caller=None),
                 f"with its calls inlined, the code passes the limit of {limit}",
                 "Turn repeated calls or recursion into a loop.",
             )
-        mapping = dict(zip(function.body.params, arguments, strict=True))
-        body = Region(ops=[op.clone(mapping) for op in function.body.ops])
-        body.yields = [mapping.get(value, value) for value in function.body.yields]
+        body = Region()
+        body.yields = splice(Builder(body), function.body, arguments)
+        is_wrapper = bool(function.span and call.span and call.span[:3] == function.span[:3])
         for op in body.walk():
-            op.span = _at_call(
-                op.span, call.span, wrapper=bool(function.span and call.span and call.span[:3] == function.span[:3])
-            )
+            op.span = _at_call(op.span, call.span, is_wrapper)
         self.inline(body, (*active, function))
         return body
 

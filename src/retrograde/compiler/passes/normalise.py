@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from retrograde.compiler.analysis.flow import read_by
 from retrograde.compiler.passes.bits import move_floats_as_floats
+from retrograde.compiler.passes.choices import load_before_choosing
 from retrograde.compiler.passes.inline import Inliner
 from retrograde.compiler.passes.pointers import resolve_pointers
 from retrograde.compiler.passes.promote import promote
 from retrograde.compiler.passes.prune import prune
+from retrograde.compiler.passes.rewriter import rewrite
 from retrograde.compiler.passes.rounding import pin_rounding
 from retrograde.compiler.passes.simplify import simplify
 from retrograde.errors import ArgumentError, SourceError
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Buffer, Entry, Function, Region, Space, Value, free_in, remove, substitute
+from retrograde.ir.core import Buffer, Entry, Function, Op, Region, Space, Value, free_in, remove
 from retrograde.ir.launch import Launch, parallel, triple
 from retrograde.ir.ops import Alloc, Call, Custom, LaunchValue, Store
 from retrograde.ir.types import I64, PointerType, is_untyped
@@ -61,6 +63,7 @@ def inlined(function: Function, forward_mode: bool) -> Region:
     body = Region(params, [call], call.results)
     for _ in range(MOST_RECURSION):
         inliner.inline(body)
+        load_before_choosing(body)
         for custom in body.find(Custom):  # a derivative's own calls are never differentiated
             dissolve_custom_calls(custom.regions[1])
         promote(body)
@@ -91,9 +94,9 @@ def _mark_blind_stores(body: Region) -> None:
 def _read_launch_values_once(body: Region) -> None:
     """So that two addresses with `threadIdx.x` in them can be compared."""
     first: dict[tuple[str, int], LaunchValue] = {}
-    readings = body.find(LaunchValue)
-    substitute(body, {op.result: first.setdefault((op.what, op.axis), op).result for op in readings})
-    remove(body, set(readings))
+    rewrite(
+        lambda _, op: first.setdefault((op.what, op.axis), op).results if isinstance(op, LaunchValue) else None, body
+    )
     body.ops[:0] = first.values()
 
 
@@ -119,28 +122,17 @@ def _as_launch(entry: Entry, body: Region) -> Launch:
     launch.body.ops, launch.body.yields = body.ops, body.yields
 
     values = {"gridDim": grid, "blockDim": block, "blockIdx": launch.block_index, "threadIdx": launch.thread_index}
-    readings = launch.body.find(LaunchValue)
-    substitute(launch.body, {op.result: values[op.what][op.axis] for op in readings})
-    remove(launch.body, set(readings))
+    rewrite(lambda _, op: [values[op.what][op.axis]] if isinstance(op, LaunchValue) else None, launch.body)
     return launch
 
 
 def dissolve_custom_calls(*bodies: Region) -> None:
     """Leaves only the forward part of each call with a custom derivative. A body may use an earlier one's values."""
-    replaced: dict[Value, Value] = {}
 
-    def flatten(region: Region) -> None:
-        ops, region.ops = region.ops, []
-        for op in ops:
-            for inner in op.regions[:1] if isinstance(op, Custom) else op.regions:
-                flatten(inner)
-            if isinstance(op, Custom):
-                region.ops += op.regions[0].ops
-                yields = [replaced.get(value, value) for value in op.regions[0].yields]
-                replaced.update(zip(op.results, yields, strict=True))
-            else:
-                region.ops.append(op)
+    def dissolve(b: Builder, op: Op) -> list[Value] | None:
+        if not isinstance(op, Custom):
+            return None
+        b.region.ops += op.regions[0].ops
+        return op.regions[0].yields
 
-    for body in bodies:
-        flatten(body)
-        substitute(body, replaced)
+    rewrite(dissolve, *bodies)

@@ -70,8 +70,9 @@ class _Targets:
             self.flow(op.result, choices[1])
             self.flow(op.result, choices[2])
         for value, sources in merges(op):
-            for source in sources if value.type is POINTER else ():
-                self.flow(value, source)
+            if value.type is POINTER:
+                for source in sources:
+                    self.flow(value, source)
 
     def keep_in(self, container: Value, op: Access) -> None:
         if isinstance(container, Buffer) and container.space in (Space.GLOBAL, Space.TABLE):

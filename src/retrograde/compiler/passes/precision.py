@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from retrograde.ir.builder import Builder
-from retrograde.ir.core import Buffer, Const, Op, Region, Space, Value, const, regions_in
+from retrograde.ir.builder import Builder, rebuild
+from retrograde.ir.core import Buffer, Const, Op, Space, Value, const, defined_in, regions_in
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Access, Alloc, Apply, Opaque
 from retrograde.ir.types import F64, Scalar
@@ -18,7 +18,7 @@ def promote_to_double(launch: Launch, in_double: Callable[[Apply], str | None]) 
     are new last parameters: this gives the position and type that each stands for.
     """
     twins: dict[tuple[Buffer, Scalar], Buffer] = {}
-    values = [*launch.params, *(v for region in regions_in(launch.body) for v in (*region.params, *_results(region)))]
+    values = [*launch.params, *defined_in(launch.body.ops)]
     declared = {value: value.type for value in values if value.type.is_float}
     for value in declared:
         value.type = F64
@@ -27,38 +27,29 @@ def promote_to_double(launch: Launch, in_double: Callable[[Apply], str | None]) 
         return const(F64, value.value) if isinstance(value, Const) and value.type.is_float else value
 
     for region in regions_in(launch.body):
-        ops, region.ops, region.yields = region.ops, [], [widened(value) for value in region.yields]
-        for op in ops:
-            b = Builder(region, op.span)
-            name = in_double(op) if isinstance(op, Apply) else None
-            if isinstance(op, Access) and op.type.is_float and op.buffer.space is not Space.TABLE:
-                twin = twins.get((op.buffer, op.type)) or twins.setdefault(
-                    (op.buffer, op.type), _twin(op.buffer, op.type)
-                )
-                op.operands[0], op.type, op.wide, op.hint = twin, F64, None, ""
-            elif isinstance(op, Apply) and name:
-                op.function, op.pinned = name, False
-            elif isinstance(op, Apply | Opaque | Access):
-                _keep_narrow(b, op, declared)
-                continue
-            op.operands = [widened(value) for value in op.operands]
-            b.add(op)
+        region.yields = [widened(value) for value in region.yields]
+    for b, op in rebuild(launch.body):
+        if isinstance(op, Access) and op.type.is_float and op.buffer.space is not Space.TABLE:
+            twin = twins.setdefault((op.buffer, op.type), _twin(op.buffer, op.type))
+            op.operands[0], op.type, op.wide, op.hint = twin, F64, None, ""
+        elif isinstance(op, Apply) and (name := in_double(op)):
+            op.function, op.pinned = name, False
+        elif isinstance(op, Apply | Opaque | Access):
+            _keep_narrow(b, op, declared)
+            continue
+        op.operands = [widened(value) for value in op.operands]
+        b.add(op)
 
     host = Builder()
-    for region in regions_in(launch.blocks.body):
-        for op in [op for op in region.ops if isinstance(op, Alloc)]:
-            for (buffer, type), twin in twins.items():
-                if buffer is op.buffer:
-                    sizes = [host.apply("mul", size, F64.size // type.size) for size in op.operands]
-                    region.ops.insert(region.ops.index(op), Alloc(twin, *sizes))
+    for b, op in rebuild(launch.blocks.body):
+        for (buffer, type), twin in twins.items():
+            if buffer.op is op:
+                b.add(Alloc(twin, *(host.apply("mul", size, F64.size // type.size) for size in op.operands)))
+        b.add(op)
     launch.function.body.ops[:0] = host.region.ops
     moved = [(launch.arguments.index(buffer), type) for buffer, type in twins if buffer.space is Space.GLOBAL]
     launch.params.extend(twin for twin in twins.values() if twin.space is Space.GLOBAL)
     return moved
-
-
-def _results(region: Region) -> list[Value]:
-    return [result for op in region.ops for result in op.results]
 
 
 def _twin(buffer: Buffer, type: Scalar) -> Buffer:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from retrograde.compiler.passes.bits import join, split
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import AdjointOf, Buffer, Const, Op, Region, Space, Value, const
+from retrograde.ir.core import AdjointOf, Buffer, Const, Op, Region, Space, Value, const, regions_in
 from retrograde.ir.ops import Alloc, Custom, If, Load, Loop, Offset, Store
 from retrograde.ir.types import POINTER, UNSIGNED, Scalar
 
@@ -53,9 +53,7 @@ def _partition(uses: set[Location]) -> dict[Location, list[Location]] | None:
         floats = [type for type in types if type.size == size and type.is_float]
         piece = types[0] if len(cluster) == 1 else floats[0] if floats else UNSIGNED[size]
         for use in cluster:
-            pieces[use] = [
-                Location(use.buffer, at, piece) for at in range(use.offset, use.offset + use.type.size, size)
-            ]
+            pieces[use] = [Location(use.buffer, use.offset + at, piece) for at in range(0, use.type.size, size)]
     return pieces
 
 
@@ -83,7 +81,7 @@ class _Promoter:
 
     def survey(self, region: Region) -> set[Buffer]:
         """Finds the accesses at known places, and gives the buffers that are used in any other way."""
-        other_uses, customs = list(region.yields), list[Custom]()
+        other_uses = [value for inner in regions_in(region) for value in inner.yields]
         for op in region.walk():
             operands = op.operands
             if isinstance(op, Alloc) and op.buffer.space is Space.LOCAL:
@@ -97,11 +95,8 @@ class _Promoter:
                     else:
                         self.accesses[op] = Location(buffer, offset + int(index.value) * op.type.size, op.type)
             other_uses += operands
-            customs += [op] if isinstance(op, Custom) else []
-            for inner in op.regions:
-                other_uses += inner.yields
         # What a call with a custom derivative stores to keeps its adjoint, unless that derivative changes it.
-        for custom in customs:
+        for custom in region.find(Custom):
             own = {op.buffer for op in custom.regions[0].find(Alloc)}
             slots = [self.accesses[op] for op in custom.regions[0].find(Store) if op in self.accesses]
             other_uses += [s.buffer for s in slots if s.buffer not in own and (s.type.is_float or custom.pushes)]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import compress
 
-from retrograde.compiler.analysis.flow import controls, merges, read_by, written_by
-from retrograde.ir.core import AdjointOf, Buffer, Op, Region, Space, Value
+from retrograde.compiler.analysis.flow import controls, merges, reachable, read_by, written_by
+from retrograde.ir.core import AdjointOf, Buffer, Op, Region, Space
 from retrograde.ir.ops import (
     Alloc,
     Apply,
@@ -25,23 +27,13 @@ _ALWAYS_KEPT = (Barrier, WarpBarrier, Fence, WarpAccumulate, Require)
 _SEEN_EFFECTS = ("report", "memory")
 
 
-def _seen_by_caller(buffer: Buffer) -> bool:
-    return buffer.space is Space.GLOBAL
-
-
-def prune(body: Region, kept: Callable[[Buffer], bool] = _seen_by_caller, reports: bool = True) -> None:
+def prune(
+    body: Region, kept: Callable[[Buffer], bool] = lambda b: b.space is Space.GLOBAL, reports: bool = True
+) -> None:
     """Writes matter if their buffer is `kept` or read; `printf`, traps and loads that may be a wait if `reports`."""
     graph = _Graph(kept, reports)
     graph.link(body, None)
-    live: set[object] = set()
-    stack, needs = [*body.yields, *graph.roots], graph.needs
-    while stack:
-        node = stack.pop()
-        if node not in live:
-            live.add(node)
-            if node in needs:
-                stack += needs[node]
-    _sweep(body, live)
+    _sweep(body, reachable([*body.yields, *graph.roots], graph.needs.__getitem__))
 
 
 class _Graph:
@@ -52,7 +44,7 @@ class _Graph:
 
     def __init__(self, kept: Callable[[Buffer], bool], reports: bool) -> None:
         self.kept, self.reports = kept, reports
-        self.needs: dict[object, Sequence[object]] = {}
+        self.needs: dict[object, Sequence[object]] = defaultdict(tuple)
         self.writers: dict[Buffer, list[Op]] = {}
         self.roots: list[object] = []
 
@@ -109,12 +101,10 @@ def _sweep(region: Region, live: set[object]) -> None:
 
 
 def _drop_results(op: Op, live: set[object]) -> None:
-    def only_live(values: Iterable[Value]) -> list[Value]:
-        return [value for value, result in zip(values, op.results, strict=True) if result in live]
-
     if isinstance(op, If) and not live.issuperset(op.results):
+        kept = [result in live for result in op.results]
         for arm in op.regions:
-            arm.yields = only_live(arm.yields)
-        op.results = only_live(op.results)
+            arm.yields = list(compress(arm.yields, kept))
+        op.results = list(compress(op.results, kept))
     elif isinstance(op, Loop):
         op.keep([row for row in op.carried() if row.param in live])

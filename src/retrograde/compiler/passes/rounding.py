@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 
-from retrograde.compiler.analysis.flow import merges, reachable, read_by, written_by
+from retrograde.compiler.analysis.flow import merges, reachable, read_by, use_counts, written_by
 from retrograde.ir.builder import Builder, rebuild
-from retrograde.ir.core import Region, Value, regions_in
+from retrograde.ir.core import Region, Value
 from retrograde.ir.ops import Apply, applied
 from retrograde.ir.types import F32
 
@@ -21,19 +21,18 @@ _STEP_FUNCTIONS = {*_STEPS, *(f"{name}f" for name in _STEPS)}
 def pin_rounding(body: Region) -> None:
     sources: dict[object, list[object]] = defaultdict(list)
     decisive: list[object] = []
-    uses: Counter[Value] = Counter(value for region in regions_in(body) for value in region.yields)
     for op in body.walk():
-        uses.update(op.operands)
         floats = [value for value in op.operands if value.type.is_float]
         if isinstance(op, Apply) and (not op.result.type.is_float or op.function in _STEP_FUNCTIONS):
             decisive += floats
-        for result in () if op.regions else op.results:
-            sources[result] += [*floats, *read_by(op)]
+        if not op.regions:
+            for result in op.results:
+                sources[result] += [*floats, *read_by(op)]
         for value, inputs in merges(op):
             sources[value] += inputs
         for buffer in written_by(op):
             sources[buffer] += floats
-    deciding = reachable(decisive, sources.__getitem__)
+    deciding, uses = reachable(decisive, sources.__getitem__), use_counts(body)
 
     for b, op in rebuild(body):
         if isinstance(op, Apply) and op.result in deciding and op.function in ("add", "sub", "mul"):

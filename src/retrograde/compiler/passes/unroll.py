@@ -6,8 +6,9 @@ import re
 from collections.abc import Callable
 
 from retrograde.compiler.passes.counting import count_loops
-from retrograde.ir.core import FALSE, TRUE, Const, Op, Region, Value, clone_region, const, substitute
-from retrograde.ir.numbers import evaluate
+from retrograde.compiler.passes.rewriter import rewrite, splice
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import FALSE, TRUE, Const, Op, Region, Value, clone_region, const
 from retrograde.ir.ops import Apply, Loop
 from retrograde.ir.types import F64
 
@@ -75,54 +76,34 @@ def _calls_written_out(op: Op) -> int:
 
 def unroll(body: Region, wanted: Callable[[Loop], bool]) -> bool:
     """Says whether it unrolled any loop."""
-    replaced: dict[Value, Value] = {}
 
-    def visit(region: Region) -> None:
-        ops, region.ops = region.ops, []
-        for op in ops:
-            op.operands = [replaced.get(value, value) for value in op.operands]
-            for inner in op.regions:
-                visit(inner)
-            passes = _passes(op) if isinstance(op, Loop) and wanted(op) else None
-            if isinstance(op, Loop) and passes and passes * len(op.walk()) <= _MOST_OPERATIONS:
-                replaced.update(zip(op.results, _write_out(op, passes, region), strict=True))
-            else:
-                region.ops.append(op)
-        region.yields = [replaced.get(value, value) for value in region.yields]
+    def unrolled(b: Builder, op: Op) -> list[Value] | None:
+        passes = _passes(op) if isinstance(op, Loop) and wanted(op) else None
+        if not isinstance(op, Loop) or not passes or passes * len(op.walk()) > _MOST_OPERATIONS:
+            return None
+        carried = op.operands[2:]
+        for counter in range(passes)[:: -1 if op.descending else 1]:
+            carried = splice(b, op.body, [const(op.count.type, counter), *carried])[1:]
+        return [const(op.count.type, passes), *carried]
 
-    visit(body)
-    substitute(body, replaced)
-    return bool(replaced)
+    return rewrite(unrolled, body)
 
 
 def _passes(loop: Loop) -> int | None:
     if loop.operands[1] is not TRUE or not isinstance(loop.count, Const):
         return None
-    carried: list[Value | None] = list(loop.operands[2:])
     if not loop.exits_early:
         return int(loop.count.value)
+    carried = loop.operands[2:]
     for passes in range(1, _MOST_PASSES + 1):
         if passes >= loop.count.value:
             return int(loop.count.value)
-        values = [const(loop.count.type, passes - 1), *carried]
-        known = {param: value for param, value in zip(loop.body.params, values, strict=True) if value}
+        known = dict(zip(loop.body.params, [const(loop.count.type, passes - 1), *carried], strict=True))
         for op in loop.body.ops:
-            operands = [known.get(value, value) for value in op.operands]
-            numbers = [value.value for value in operands if isinstance(value, Const)]
-            if isinstance(op, Apply) and numbers and len(numbers) == len(operands):
-                number = evaluate(op.function, numbers, operands[-1].type, op.result.type)
-                known |= {} if number is None else {op.result: const(op.result.type, number)}
-        go, *following = (known.get(value, value) for value in loop.body.yields)
-        carried = [value if isinstance(value, Const) else None for value in following]
+            if isinstance(op, Apply):  # a builder folds literals
+                operands = [known.get(value, value) for value in op.operands]
+                known[op.result] = Builder().apply(op.function, *operands, type=op.result.type)
+        go, *carried = (known.get(value, value) for value in loop.body.yields)
         if go is not TRUE:
             return passes if go is FALSE else None
     return None
-
-
-def _write_out(loop: Loop, passes: int, region: Region) -> list[Value]:
-    carried = loop.operands[2:]
-    for counter in range(passes)[:: -1 if loop.descending else 1]:
-        mapping = dict(zip(loop.body.params, [const(loop.count.type, counter), *carried], strict=True))
-        region.ops += [op.clone(mapping) for op in loop.body.ops]
-        carried = [mapping.get(value, value) for value in loop.body.yields[1:]]
-    return [const(loop.count.type, passes), *carried]

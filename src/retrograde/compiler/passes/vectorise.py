@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from collections.abc import Iterator
 
 from retrograde.compiler.analysis.affine import Polynomial, Polynomials
 from retrograde.compiler.analysis.flow import pointed_at, written_by
-from retrograde.ir.builder import Builder
+from retrograde.ir.builder import Builder, rebuild
 from retrograde.ir.core import Op, Region, Space, Value, regions_in, used_in
 from retrograde.ir.ops import Access, Apply, Atomic, Load, Store, Vector
 from retrograde.ir.types import F32
@@ -17,15 +17,13 @@ _WIDEST = 16
 def vectorise(body: Region, *, distinct_buffers: bool) -> None:
     polynomials = Polynomials()
     used = {*used_in(body.ops), *body.yields}
-    for region in regions_in(body):
-        groups = _groups(region, polynomials, used, distinct_buffers)
-        ops, region.ops = region.ops, []
-        for op in ops:
-            group = groups.get(op)
-            if group is None:
-                region.ops.append(op)
-            elif op is group[0 if isinstance(op, Load) else -1]:
-                _join(Builder(region, op.span), op, group)
+    groups = [group for region in regions_in(body) for group in _groups(region, polynomials, used, distinct_buffers)]
+    group_of: dict[Op, list[Access]] = {op: group for group in groups for op in group}
+    for b, op in rebuild(body):
+        if op not in group_of:
+            b.add(op)
+        elif op is group_of[op][0 if isinstance(op, Load) else -1]:
+            _join(b, op, group_of[op])
 
 
 def _position(op: Access) -> tuple[int, int]:
@@ -39,9 +37,7 @@ def _joinable(op: Op, used: set[Value]) -> bool:
     if not isinstance(op, Access) or op.wide is None or op.volatile or op.buffer.space in (Space.LOCAL, Space.TABLE):
         return False
     if isinstance(op, Atomic):
-        return (
-            op.function == "atomicAdd" and op.type is F32 and op.buffer.space is Space.GLOBAL and op.result not in used
-        )
+        return (op.function, op.type, op.buffer.space) == ("atomicAdd", F32, Space.GLOBAL) and op.result not in used
     return isinstance(op, Load | Store)
 
 
@@ -59,14 +55,9 @@ class _Run:
             distance = polynomials.of(op.index) - self.start
             if isinstance(op, Atomic) and isinstance(self.first, Atomic) and op.adds:
                 return False
-            if not distance.atoms and loads:
-                return (
-                    op.writes
-                    and distance.constant in range(_position(self.first)[1])
-                    and distance.constant not in self.members
-                )
             if not distance.atoms:
-                return distance.constant in self.members
+                seen, within = distance.constant in self.members, 0 <= distance.constant < _position(self.first)[1]
+                return op.writes and within and not seen if loads else seen
         return op.collective or any(
             other is own
             or (other.space is own.space is Space.GLOBAL and not (distinct or other.restrict or own.restrict))
@@ -74,13 +65,13 @@ class _Run:
         )
 
 
-def _groups(region: Region, polynomials: Polynomials, used: set[Value], distinct: bool) -> dict[Op, list[Access]]:
-    """The whole groups, in program order, under each of their members."""
-    whole: dict[Op, list[Access]] = {}
+def _groups(region: Region, polynomials: Polynomials, used: set[Value], distinct: bool) -> Iterator[list[Access]]:
+    """The whole groups, each in program order."""
     runs: dict[object, _Run] = {}
     for op in region.ops:
-        for inner in op.walk() if runs and not isinstance(op, Apply) else ():
-            runs = {key: run for key, run in runs.items() if not run.blocked_by(inner, polynomials, distinct)}
+        if runs and not isinstance(op, Apply):
+            for inner in op.walk():
+                runs = {key: run for key, run in runs.items() if not run.blocked_by(inner, polynomials, distinct)}
         if isinstance(op, Access) and _joinable(op, used) and _position(op)[1] > 1:
             position, length = _position(op)
             start = polynomials.of(op.index) - position
@@ -89,21 +80,19 @@ def _groups(region: Region, polynomials: Polynomials, used: set[Value], distinct
                 runs[key] = _Run(op, start)
             runs[key].members[position] = op
             if len(runs[key].members) == length:
-                group = list(runs.pop(key).members.values())
-                whole |= dict.fromkeys(group, group)
-    return whole
+                yield list(runs.pop(key).members.values())
 
 
 def _join(b: Builder, at: Access, group: list[Access]) -> None:
     """Loads join at the first of them and stores at the last, where all that they take is defined."""
     members = sorted(group, key=_position)
-    how: Literal["load", "store", "add"] = (
-        "load" if isinstance(at, Load) else "store" if isinstance(at, Store) else "add"
-    )
-    vector = Vector(how, at, len(members), [] if how == "load" else [member.value for member in members])
-    position = _position(at)[0]
-    if position:
-        vector.operands[1] = members[0].index if how != "load" else b.apply("sub", at.index, position)
-    for member in members if how == "load" else ():
-        vector.add_result(member.result)
+    position, first = _position(at)[0], members[0].index
+    if isinstance(at, Load):
+        vector = Vector("load", at, len(members), [])
+        first = b.apply("sub", at.index, position) if position else at.index
+        for member in members:
+            vector.add_result(member.result)
+    else:
+        vector = Vector("store" if isinstance(at, Store) else "add", at, len(members), [op.value for op in members])
+    vector.operands[1] = first
     b.add(vector)

@@ -11,8 +11,9 @@ from collections.abc import Collection, Sequence
 from retrograde.compiler.analysis.flow import merges, reachable
 from retrograde.compiler.context import Context
 from retrograde.compiler.mapping.bounds import Bounds
-from retrograde.ir.builder import Builder, rebuild_inside_out
-from retrograde.ir.core import TRUE, Const, Op, Region, Value, const, defined_in, free_in, substitute
+from retrograde.compiler.passes.rewriter import rewrite, splice
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import TRUE, Const, Op, Region, Value, const, defined_in, free_in
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import WRITE_OUT, Loop
 
@@ -27,22 +28,18 @@ _LONGEST_STRETCH = 4096
 
 def checkpoint(launch: Launch, backward: Region, once_only: Collection[Op], bounds: Bounds, context: Context) -> bool:
     """Chunks the loops whose state `backward`, a trial reverse, needs. Says whether there were any."""
-    body = launch.body
     stateful = {loop.mirror for loop in backward.find(Loop) if loop.mirror and _needs_state(loop, loop.mirror)}
-    replaced: dict[Value, Value] = {}
-    for b, op in rebuild_inside_out(body):
-        results = None
-        if isinstance(op, Loop) and op in stateful and op.bounded:
-            replayable = not any(inner in once_only or inner.collective for inner in op.walk())
-            results = _chunked(b, op, bounds.limit(op), context) if replayable else None
-        if results:
-            if len(results) <= 3 and sum(1 for _ in op.walk()) <= _LIGHT:
-                launch.keep_resident(_RESIDENT_THREADS)
-            replaced.update(zip(op.results, results, strict=True))
-        else:
-            b.add(op)
-    substitute(body, replaced)
-    return bool(replaced)
+
+    def chunked(b: Builder, op: Op) -> list[Value] | None:
+        if not isinstance(op, Loop) or op not in stateful or not op.bounded:
+            return None
+        replayable = not any(inner in once_only or inner.collective for inner in op.walk())
+        results = _chunked(b, op, bounds.limit(op), context) if replayable else None
+        if results and len(results) <= 3 and len(op.walk()) <= _LIGHT:
+            launch.keep_resident(_RESIDENT_THREADS)
+        return results
+
+    return rewrite(chunked, launch.body)
 
 
 def _needs_state(reverse: Loop, forward: Loop) -> bool:
@@ -58,7 +55,7 @@ def _needs_state(reverse: Loop, forward: Loop) -> bool:
 def _chunked(b: Builder, loop: Loop, limit: Value | None, context: Context) -> list[Value] | None:
     if context.oracle.inputs is None or (isinstance(limit, Const) and limit.value <= _SHORT):
         return None
-    ops = list(loop.body.walk())
+    ops = loop.body.walk()
     small = not loop.exits_early and len(ops) <= _LARGEST_UNROLLED and not any(isinstance(op, Loop) for op in ops)
     unit = CHUNK if small else 1
     fitting = (size for most, size in _STRETCHES if limit is None or context.is_few(limit, most * unit))
@@ -91,9 +88,7 @@ def _part(loop: Loop, first: Value, count: Value, start: Value, state: Sequence[
     """A loop over `count` of `loop`'s passes, from `first` on."""
     b = Builder(_like(loop, "step"), loop.span)
     counter = b.apply("add", first, b.region.params[0], name=loop.counter.name)
-    mapping = dict(zip(loop.body.params, [counter, *b.region.params[1:]], strict=True))
-    b.region.ops += [op.clone(mapping) for op in loop.body.ops]
-    b.region.yields = [mapping.get(value, value) for value in loop.body.yields]
+    b.region.yields = splice(b, loop.body, [counter, *b.region.params[1:]])
     part = Loop(count, start, state, b.region)
     part.unroll = loop.unroll
     return part

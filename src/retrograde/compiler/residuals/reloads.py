@@ -9,8 +9,8 @@ from retrograde.compiler.analysis.activity import Contents
 from retrograde.compiler.analysis.flow import (
     Places,
     accesses_by_buffer,
+    containing,
     controls,
-    cooperates,
     read_by,
     written_by,
     written_in,
@@ -18,7 +18,8 @@ from retrograde.compiler.analysis.flow import (
 from retrograde.compiler.analysis.uniformity import BLOCK, Uniformity
 from retrograde.compiler.memory.facts import ArrayFacts
 from retrograde.errors import SourceError
-from retrograde.ir.core import AdjointOf, Buffer, Op, Region, Space, Value, defined_in, regions_in
+from retrograde.ir.builder import rebuild
+from retrograde.ir.core import AdjointOf, Buffer, Op, Region, Space, Value, defined_in
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Alloc, Apply, Custom, Load, Loop, Offset, Opaque, Store
 
@@ -61,7 +62,8 @@ class Reloads:
 
     def restore(self, buffer: Buffer, writes: list[Op]) -> None:
         self.undone.update(writes)
-        self.restored |= {buffer} if writes else set()
+        if writes:
+            self.restored.add(buffer)
 
     def restore_for_custom_derivatives(self) -> None:
         for call in self.body.find(Custom):
@@ -106,25 +108,19 @@ class Reloads:
                 self.refilled.add(tile)
 
     def restore_tiles(self) -> None:
-        tiles = {
-            b
-            for b, ops in self.writes.items()
-            if b not in self.refilled and b.space is Space.SHARED and not isinstance(b, AdjointOf)
-            if all(map(self.can_undo, ops))
-        }
-        quiet = {loop for loop in self.body.find(Loop) if not cooperates(loop) and tiles.isdisjoint(written_in([loop]))}
-        readers: dict[tuple[Loop, Buffer], list[Load]] = defaultdict(list)
+        shared = {b for b in self.writes if b.space is Space.SHARED and not isinstance(b, AdjointOf)}
+        tiles = {b for b in shared - self.refilled if all(map(self.can_undo, self.writes[b]))}
+        noisy = containing(self.body, lambda op: op.collective or not tiles.isdisjoint(written_by(op)))
+        readers: dict[Load, Loop] = {}
         for load in self.body.find(Load):
             around = [outer for outer, _ in self.places.around[load]]
-            loop = next((outer for outer in around if isinstance(outer, Loop) and outer in quiet), None)
+            loop = next((outer for outer in around if isinstance(outer, Loop) and outer not in noisy), None)
             if loop and load.buffer in tiles and not any(isinstance(outer, Custom) for outer in around):
-                readers[loop, load.buffer].append(load)
-        for loop, buffer in readers:
+                readers[load] = loop
+        for loop, buffer in {(loop, load.buffer) for load, loop in readers.items()}:
             self.restore(buffer, self.writes_after(loop, buffer))
-        for (loop, buffer), loads in readers.items():
-            if buffer in self.restored:
-                self.quiet_loops.add(loop)
-                self.reloadable.update(loads)
+        self.reloadable.update(load for load in readers if load.buffer in self.restored)
+        self.quiet_loops.update(loop for load, loop in readers.items() if load in self.reloadable)
 
     def repeatable(self, op: Op) -> bool:
         if isinstance(op, Load):
@@ -140,16 +136,12 @@ class Reloads:
     def remember_overwritten(self) -> dict[Op, Value]:
         """Loads what each store to undo overwrites."""
         overwritten: dict[Op, Value] = {}
-        for region in regions_in(self.body) if self.undone else ():
-            ops, region.ops = region.ops, []
-            for op in ops:
-                if isinstance(op, Store) and op in self.undone:
-                    load = Load(op.buffer, op.index, op.type)
-                    load.span, load.result.name = op.span, f"{op.buffer.name}_before"
-                    region.ops.append(load)
-                    self.once_only.add(load)
-                    overwritten[op] = load.result
-                region.ops.append(op)
+        for b, op in rebuild(self.body):
+            if isinstance(op, Store) and op in self.undone:
+                load = b.add(Load(op.buffer, op.index, op.type))
+                overwritten[op], load.result.name = load.result, f"{op.buffer.name}_before"
+                self.once_only.add(load)
+            b.add(op)
         return overwritten
 
 

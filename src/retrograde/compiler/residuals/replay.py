@@ -17,8 +17,8 @@ from retrograde.compiler.analysis.flow import containing, cooperating
 from retrograde.compiler.analysis.uniformity import Uniformity
 from retrograde.compiler.mapping.bounds import Bounds
 from retrograde.compiler.residuals.reloads import Reloads
-from retrograde.ir.builder import ZERO, Builder
-from retrograde.ir.core import Buffer, Op, Region, Tape, Value, const, regions_in
+from retrograde.ir.builder import ZERO, Builder, rebuild
+from retrograde.ir.core import Buffer, Op, Region, Tape, Value, const
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Alloc, Barrier, If, Load, Loop, Store
 from retrograde.ir.types import I32
@@ -101,18 +101,16 @@ class Replay:
 
     def materialise(self, backward: Region) -> None:
         """Rewrites `backward` to follow the forward in the same region, and adds the forward's saves."""
-        for op in self.forward.ops:
-            if isinstance(op, Loop) and op not in self.run_once and op not in self.memory.quiet_loops:
-                self.save_carried(op, op)
-        for op in self.forward.find(Loop):
-            if op in self.run_once:
-                self.save_carried(op, op)
+        outermost = {*self.forward.ops} - self.memory.quiet_loops
+        for loop in self.forward.find(Loop):
+            if loop in outermost or loop in self.run_once:
+                self.save_carried(loop, loop)
         # The way back has tiles of its own, so that the forward's are pruned if nothing else needs them.
-        for op in [op for op in self.shared.ops if isinstance(op, Alloc) and op.buffer in self.memory.refilled]:
-            self.shared.ops.insert(0, op.clone(self.available))
+        for tile in [op for op in self.shared.ops if isinstance(op, Alloc) and op.buffer in self.memory.refilled]:
+            self.shared.ops.insert(0, tile.clone(self.available))
         self.scope(backward, None, [])
-        for region in regions_in(self.forward):
-            region.ops = [item for op in region.ops for item in (op, *self.saves.get(op, ()))]
+        for b, op in rebuild(self.forward):
+            b.region.ops += [op, *self.saves.get(op, ())]
 
     def tape(self, value: Value, track: Track | None) -> Tape:
         if value not in self.tapes:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from retrograde.compiler.analysis.flow import reachable
+from retrograde.compiler.analysis.flow import computed_from
 from retrograde.compiler.context import Context
 from retrograde.compiler.residuals.replay import Replay, Track
-from retrograde.ir.builder import ZERO, Builder
-from retrograde.ir.core import Buffer, Const, Op, Region, Space, Tape, Value, const, regions_in
+from retrograde.ir.builder import ZERO, Builder, rebuild
+from retrograde.ir.core import Buffer, Const, Op, Region, Space, Tape, Value, const
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import Access, Alloc, Apply, Atomic, Load, Loop
+from retrograde.ir.ops import Access, Alloc, Atomic, Load, Loop
 from retrograde.ir.types import I32, I64
 
 _MOST_LOCAL_SLOTS = 64
@@ -68,13 +68,12 @@ class Tapes:
             assert isinstance(loop, Loop) and used.op
             # The limit of a loop over a list costs nothing to find, and is no longer than the list.
             listed = track.parent is None and loop.bounded and _comes_from_data(loop.count)
-            update.store(
-                most, update.apply("max", update.load(most, I32), update.cast(loop.count if listed else used, I32))
-            )
+            so_far = update.load(most, I32)
+            update.store(most, update.apply("max", so_far, update.cast(loop.count if listed else used, I32)))
             after[used.op] = update.region.ops
             end.add(Atomic("atomicMax", self.most_passes, const(I32, position), [end.load(most, I32)]))
-        for region in regions_in(forward.body):
-            region.ops = [item for op in region.ops for item in (op, *after.get(op, ()))]
+        for b, op in rebuild(forward.body):
+            b.region.ops += [op, *after.get(op, ())]
         forward.body.ops = [*start.region.ops, *forward.body.ops, *end.region.ops]
 
     def read_counts(self) -> None:
@@ -85,8 +84,7 @@ class Tapes:
 
 def _comes_from_data(count: Value) -> bool:
     """Whether a loop runs from one loaded index to another."""
-    parts = reachable([count], lambda value: value.op.operands if isinstance(value.op, Apply) else ())
-    loads = [value.op for value in parts if isinstance(value.op, Load)]
+    loads = [value.op for value in computed_from([count]) if isinstance(value.op, Load)]
     return len(loads) == 2 and loads[0].buffer is loads[1].buffer
 
 
@@ -100,10 +98,7 @@ def _unroll_over_local_tapes(body: Region) -> None:
 
 def interleave(body: Region, starts: Mapping[Tape, Value], threads: Value) -> None:
     """Lays scratch tapes out as [block][slot][thread], so that a warp's accesses coalesce."""
-    for region in regions_in(body):
-        ops, region.ops = region.ops, []
-        for op in ops:
-            if isinstance(op, Access) and isinstance(op.buffer, Tape) and op.buffer.space is Space.GLOBAL:
-                b = Builder(region, op.span)
-                op.operands[1] = b.apply("add", b.apply("mul", b.cast(op.index, I64), threads), starts[op.buffer])
-            region.ops.append(op)
+    for b, op in rebuild(body):
+        if isinstance(op, Access) and isinstance(op.buffer, Tape) and op.buffer.space is Space.GLOBAL:
+            op.operands[1] = b.apply("add", b.apply("mul", b.cast(op.index, I64), threads), starts[op.buffer])
+        b.add(op)
