@@ -102,7 +102,7 @@ def test_a_loop_that_tests_with_not_equal_is_counted(header, passes):
     body = f"double v = x[0]; for ({header}) v *= x[0]; y[0] = v;"
     assert gradient_of_x(body, 1, 1, np.full(6, 2.0), None, 6)[0] == (passes + 1) * 2**passes
     text = rg.gradient(kernel_of(body), "x, y").explain(1, 1, np.ones(6), None, np.zeros(1), 6)
-    assert "counting pass" not in text
+    assert "counting launch" not in text
 
 
 def require_passes(loop, passes):

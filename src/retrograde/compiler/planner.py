@@ -165,7 +165,7 @@ class _Planner:
 
     def count(self, counting: Launch, tapes: Tapes, copy_of: Callable[[Value], Value]) -> None:
         host, size = self.context.host, const(I64, I32.size * len(tapes.counted))
-        counts = self.context.allocate(tapes.most_passes, size)
+        counts = self.context.allocate(tapes.most_iterations, size)
         host.add(Clear(counts, size))
         tapes.count(counting, copy_of)
         tidy(counting.body, lambda buffer: buffer is counts)

@@ -97,7 +97,7 @@ def mask_self_differences(launch: Launch) -> bool:
 
 
 def unmask(forward: Region, backward: Region) -> None:
-    """Once the way back is written, the masks have done their work."""
+    """Once the backward pass is written, the masks have done their work."""
     rewrite(lambda _, op: op.operands[1:] if op.results and applied(op.result, "only_if") else None, forward, backward)
 
 
@@ -336,7 +336,7 @@ class _Finder:
         provenance, loops = self.provenance, self.provenance.places.loops
         counters = {param for loop in loops(op)[-1:] for param in loop.body.params}
         if isinstance(value.op, Load) and not counters.isdisjoint(self.drivers(value.op.index)):
-            return False  # the loop walks through a tile, whatever else that may hold at other times
+            return False  # the loop iterates over a tile, whatever else that may hold at other times
         for each in provenance.history(value):
             if isinstance(maker := each.op, Apply) and rule_name(maker.function) in ("fmax", "fmin"):
                 running = any(each in provenance.history(operand) for operand in maker.operands)

@@ -9,7 +9,7 @@ from retrograde.ir.core import AdjointOf, Buffer, Op, Region, Value, used_in
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import BIT_TRICKS, Access, Alloc, Apply, Atomic, Custom, Opaque, applied
 
-UNKNOWN_ORDER = "The order in which the threads of the forward launch ran is not known to the way back."
+UNKNOWN_ORDER = "The order in which the threads of the forward launch ran is not known to the backward pass."
 
 
 def refuse_the_undifferentiable(launch: Launch, activity: Activity) -> None:

@@ -52,7 +52,7 @@ class Directions:
 def reverse(
     forward: Region, setting: Directions, seeds: Sequence[tuple[Value, Value]], wanted: Sequence[Value]
 ) -> Region:
-    """The way back from `seeds`, pairs of a value and its adjoint. It yields the adjoints of `wanted`."""
+    """The backward pass from `seeds`, pairs of a value and its adjoint. It yields the adjoints of `wanted`."""
     b = Builder()
     adjoints = Adjoints(b)
     for value, seed in seeds:
@@ -77,7 +77,7 @@ def _alive(adjoint: Adjoint | None) -> bool:
 class _Reverser:
     def __init__(self, b: Builder, setting: Directions) -> None:
         self.b, self.setting = b, setting
-        self.may_die: set[Value] = set()  # loop parameters whose adjoints are not alive on every pass
+        self.may_die: set[Value] = set()  # loop parameters whose adjoints are not alive in every iteration
 
     def active(self, value: Value) -> bool:
         return value.type.is_float and value in self.setting.active

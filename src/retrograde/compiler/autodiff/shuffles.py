@@ -1,4 +1,4 @@
-"""The way back through a shuffle: each lane sums the adjoints of the lanes that read it."""
+"""The backward pass through a shuffle: each lane sums the adjoints of the lanes that read it."""
 
 from __future__ import annotations
 

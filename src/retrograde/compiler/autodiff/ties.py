@@ -176,7 +176,7 @@ class _Candidates(Provenance):
         loads = [end.op for end in ends if isinstance(end.op, Load)]
         for load in loads:
             others = [other for other in loads if other.buffer is load.buffer]
-            if load.buffer.space is not Space.SHARED:  # a row of the caller's that threads walk, each after its own
+            if load.buffer.space is not Space.SHARED:  # a row of the caller's that threads scan, each after its own
                 group = self.uniformity.of(load.index)
                 if self.places.loops(load) and any(self.uniformity.of(other.index) < group for other in others):
                     return False

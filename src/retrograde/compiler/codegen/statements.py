@@ -60,7 +60,7 @@ class Statements:
         self.inlined: set[Value] = set()
         self.yielded = {value for region in regions_in(body)[1:] for value in region.yields}
         for region in regions_in(body):
-            counts = [op.count for op in region.ops if isinstance(op, Loop)]  # read on every pass
+            counts = [op.count for op in region.ops if isinstance(op, Loop)]  # read in every iteration
             for value in (*region.yields, *counts, *(value for op in region.ops for value in op.operands)):
                 self.uses[value] += 1
                 self.used_in[value] = region
@@ -257,18 +257,18 @@ class Statements:
             self.line(f"{row.param.type.cuda} {self.name(row.param, row.result.name)} = {self.of(row.init)};")
             self.bound[row.result] = self.of(row.param)
         if self.uses[op.result]:
-            self.line(f"{type.cuda} {self.name(op.result, 'passes')} = 0;")
+            self.line(f"{type.cuda} {self.name(op.result, 'n_iter')} = 0;")
         if op.operands[1] is TRUE:
-            self.passes(op)
+            self.iterations(op)
         else:
             with self.block(f"if ({self.of(op.operands[1])})"):
-                self.passes(op)
+                self.iterations(op)
 
-    def passes(self, op: Loop) -> None:
+    def iterations(self, op: Loop) -> None:
         if op.unroll is not None:
             self.line(f"#pragma unroll {max(op.unroll, 0) or ''}".rstrip())
         with self.names.scope():
-            counter, count, type = self.name(op.counter, "pass"), self.of(op.count), op.count.type.cuda
+            counter, count, type = self.name(op.counter, "iter"), self.of(op.count), op.count.type.cuda
             if op.descending:
                 last = int(op.count.value) - 1 if isinstance(op.count, Const) else f"{count.within(SUM)} - 1"
                 header = f"for ({type} {counter} = {last}; {counter} >= 0; --{counter})"

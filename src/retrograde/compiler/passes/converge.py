@@ -1,6 +1,6 @@
 """Brings every thread to every barrier, and every lane to every warp operation.
 
-A thread that has returned or left a loop must live on for the way back, so it cannot simply be absent. Branches
+A thread that has returned or left a loop must live on for the backward pass, so it cannot simply be absent. Branches
 around a collective become predicates on the code between the collectives, loops run while any thread is live, and
 threads that are not live attend and contribute nothing.
 """
@@ -126,7 +126,7 @@ class _Converger:
             self.known_to(live, op.results)
             return
         arms = [(op.regions[0], op.condition), (op.regions[1], b.apply("not", op.condition))]
-        # Threads that return count as having reached the others' barriers. The way back mirrors that.
+        # Threads that return count as having reached the others' barriers. The backward pass mirrors that.
         arms.sort(key=lambda arm: not self.with_barriers.isdisjoint(arm[0].ops), reverse=op.mirror is not None)
         for arm, condition in arms:
             inside = b.apply("and", live, condition)
@@ -154,7 +154,7 @@ class _Converger:
             self.known_to(live, op.results[1:])
         else:
             self.partial.update(op.body.params[1:], op.results)
-            own_count = self.vote_on_each_pass(op, live) if op.exits_early else self.run_to_the_most(op, live)
+            own_count = self.vote_on_each_iteration(op, live) if op.exits_early else self.run_to_the_most(op, live)
             self.replace(op.result, own_count, FALSE)
             op.results[0] = op.result.fresh()
             op.result.op = op
@@ -169,27 +169,27 @@ class _Converger:
             alive = b.apply("and", live, b.apply("lt", op.counter, count))
             if not agreed and op not in self.with_barriers:
                 self.occupied.add(alive)
-            self.run_passes(op, ops, alive)
+            self.run_iterations(op, ops, alive)
         return count
 
-    def run_passes(self, op: Loop, ops: list[Op], alive: Value) -> None:
+    def run_iterations(self, op: Loop, ops: list[Op], alive: Value) -> None:
         self.sequence(ops, alive)
         op.body.yields[1:] = [self.b.apply("select", alive, row.next, row.param) for row in op.carried()]
 
-    def vote_on_each_pass(self, op: Loop, live: Value) -> Value:
+    def vote_on_each_iteration(self, op: Loop, live: Value) -> Value:
         b, count, body = self.b, op.count, op.body
         first = b.apply("and", b.apply("and", live, op.operands[1]), b.apply("lt", 0, count))
-        alive, passes = Value(first.type, "alive"), Value(count.type, "passes")
+        alive, iterations = Value(first.type, "alive"), Value(count.type, "n_iter")
         op.operands[:2] = [const(count.type, count.type.highest), self.anyone(first, op)]
         ops, body.ops = body.ops, []
         with b.inside(body):
-            self.run_passes(op, ops, alive)
+            self.run_iterations(op, ops, alive)
             more = b.apply("and", body.yields[0], b.apply("lt", b.apply("add", op.counter, 1), count))
             stays = b.apply("and", alive, more)
             body.yields[0] = self.anyone(stays, op)
-            counted = b.apply("add", passes, b.cast(alive, count.type))
+            counted = b.apply("add", iterations, b.cast(alive, count.type))
         op.carry(first, alive, stays)
-        return op.carry(const(count.type, 0), passes, counted)
+        return op.carry(const(count.type, 0), iterations, counted)
 
     def most(self, count: Value, op: Op) -> Value:
         """The largest `count` among the threads that `op` needs."""

@@ -1,6 +1,6 @@
 """Gives loops a count, and writes their induction variables in terms of the counter.
 
-The way back then needs neither a saved index nor a saved number of passes.
+The backward pass then needs neither a saved index nor a saved number of iterations.
 """
 
 from __future__ import annotations
@@ -118,7 +118,7 @@ class _Counter:
                 return value
 
     def steps(self, value: Value, param: Value, budget: int) -> list[tuple[int, Value]] | None:
-        """What is added to `param` to give `value`, if that is the same on every pass."""
+        """What is added to `param` to give `value`, if that is the same in every iteration."""
         value = self.when_going_on(value)
         op = value.op
         if value is param:
@@ -198,7 +198,7 @@ class _Counter:
         return True
 
     def saturated(self, count: Value, extremes: list[tuple[Value, int]], fits: bool) -> Value:
-        """A loop with another way out may have a limit such as INT_MAX, and more passes than a count can hold."""
+        """A loop with another way out may have a limit such as INT_MAX, and more iterations than a count can hold."""
         b = self.b
         tests = [b.apply("eq", value, extreme) for value, extreme in extremes]
         for endless in tests if fits else [*tests, b.apply("lt", count, 0)]:

@@ -1,4 +1,4 @@
-"""Moves out of a loop what is the same on every pass."""
+"""Moves out of a loop what is the same in every iteration."""
 
 from __future__ import annotations
 
@@ -38,15 +38,17 @@ def hoist_divisions(body: Region) -> None:
 
 
 def _hoist(b: Builder, loop: Loop, region: Region, varying: set[Value], written: set[Buffer]) -> None:
-    every_pass = region is loop.body
+    every_iteration = region is loop.body
     staying: list[Op] = []
     for op in region.ops:
         invariant, results = varying.isdisjoint(op.operands), op.results
-        harmless = is_cheap(op) or (every_pass and on_floats(op))
+        harmless = is_cheap(op) or (every_iteration and on_floats(op))
         unchanged = isinstance(op, Load) and op.buffer not in written and not isinstance(op.buffer, AdjointOf)
         if invariant and harmless:
             b.add(op)
-        elif invariant and every_pass and (isinstance(op, Apply) or (unchanged and not getattr(op, "volatile", 0))):
+        elif (
+            invariant and every_iteration and (isinstance(op, Apply) or (unchanged and not getattr(op, "volatile", 0)))
+        ):
             predicate(b, b.apply("and", loop.operands[1], b.apply("lt", 0, loop.count)), [op], results)
         else:
             staying.append(op)

@@ -101,7 +101,7 @@ def _read_launch_values_once(body: Region) -> None:
 
 
 def _hoist_allocations(body: Region) -> None:
-    """Local arrays last as long as the thread, so that the way back can reach them."""
+    """Local arrays last as long as the thread, so that the backward pass can reach them."""
     in_derivatives = {op for custom in body.find(Custom) for op in custom.regions[1].find(Alloc)}
     allocations = dict.fromkeys(op for op in body.find(Alloc) if op not in in_derivatives)
     remove(body, allocations)

@@ -1,4 +1,4 @@
-"""Writes out loops whose passes are known when compiling, and keeps those rolled that would be slow to compile."""
+"""Writes out loops whose iterations are known when compiling, and keeps those rolled that would be slow to compile."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from retrograde.ir.core import FALSE, TRUE, Const, Op, Region, Value, clone_regi
 from retrograde.ir.ops import Apply, Loop
 from retrograde.ir.types import F64
 
-_MOST_PASSES = 16
+_MOST_ITERATIONS = 16
 _MOST_OPERATIONS = 4000
 _MOST_CALLS = 512  # a sine counts twice: NVRTC takes seconds over 256 in a row, and minutes over 1,275
 _PLAIN = re.compile(r"add|sub|mul|neg|select|cast|f(ma|min|max|abs)f?")
@@ -30,7 +30,7 @@ def _is_periodic(op: Op) -> bool:
 
 
 def is_bulky(loop: Loop) -> bool:
-    """Whether it would be slow to compile if written out. That time grows faster than the code's length."""
+    """Whether it would be slow to compile if unrolled. That time grows faster than the code's length."""
     return isinstance(loop.count, Const) and loop.count.value * sum(map(_weight, loop.walk())) > _MOST_OPERATIONS
 
 
@@ -49,7 +49,7 @@ def keep_bulky_loops_rolled(body: Region) -> None:
 
 
 def keep_costly_loops_rolled(body: Region, *, counted: bool) -> None:
-    """Drops each bare `#pragma unroll` that would write out too many costly calls.
+    """Drops each bare `#pragma unroll` that would unroll too many costly calls.
 
     Loops that are not yet `counted` keep their form, as a copy of them is counted instead.
     """
@@ -59,51 +59,51 @@ def keep_costly_loops_rolled(body: Region, *, counted: bool) -> None:
         twins = copy.find(Loop)
         count_loops(copy)
     for loop, twin in zip(loops, twins, strict=True):
-        if loop.unroll == 0 and _calls_written_out(twin) > _MOST_CALLS:
+        if loop.unroll == 0 and _calls_unrolled(twin) > _MOST_CALLS:
             loop.unroll = None
 
 
-def _calls_written_out(op: Op) -> int:
+def _calls_unrolled(op: Op) -> int:
     calls = is_costly(op) + _is_periodic(op)
-    calls += sum(_calls_written_out(inner) for region in op.regions for inner in region.ops)
+    calls += sum(_calls_unrolled(inner) for region in op.regions for inner in region.ops)
     if not isinstance(op, Loop) or not isinstance(op.count, Const) or not op.bounded:
         return calls
-    passes = int(op.count.value)
-    # The C++ compiler writes out a short loop unasked.
-    whole = op.unroll == 0 or (op.unroll is None and passes <= _MOST_PASSES)
-    return calls * (passes if whole else min(passes, max(op.unroll or 1, 1)))
+    iterations = int(op.count.value)
+    # The C++ compiler unrolls a short loop unasked.
+    whole = op.unroll == 0 or (op.unroll is None and iterations <= _MOST_ITERATIONS)
+    return calls * (iterations if whole else min(iterations, max(op.unroll or 1, 1)))
 
 
 def unroll(body: Region, wanted: Callable[[Loop], bool]) -> bool:
     """Says whether it unrolled any loop."""
 
     def unrolled(b: Builder, op: Op) -> list[Value] | None:
-        passes = _passes(op) if isinstance(op, Loop) and wanted(op) else None
-        if not isinstance(op, Loop) or not passes or passes * len(op.walk()) > _MOST_OPERATIONS:
+        iterations = _iterations(op) if isinstance(op, Loop) and wanted(op) else None
+        if not isinstance(op, Loop) or not iterations or iterations * len(op.walk()) > _MOST_OPERATIONS:
             return None
         carried = op.operands[2:]
-        for counter in range(passes)[:: -1 if op.descending else 1]:
+        for counter in range(iterations)[:: -1 if op.descending else 1]:
             carried = splice(b, op.body, [const(op.count.type, counter), *carried])[1:]
-        return [const(op.count.type, passes), *carried]
+        return [const(op.count.type, iterations), *carried]
 
     return rewrite(unrolled, body)
 
 
-def _passes(loop: Loop) -> int | None:
+def _iterations(loop: Loop) -> int | None:
     if loop.operands[1] is not TRUE or not isinstance(loop.count, Const):
         return None
     if not loop.exits_early:
         return int(loop.count.value)
     carried = loop.operands[2:]
-    for passes in range(1, _MOST_PASSES + 1):
-        if passes >= loop.count.value:
+    for iterations in range(1, _MOST_ITERATIONS + 1):
+        if iterations >= loop.count.value:
             return int(loop.count.value)
-        known = dict(zip(loop.body.params, [const(loop.count.type, passes - 1), *carried], strict=True))
+        known = dict(zip(loop.body.params, [const(loop.count.type, iterations - 1), *carried], strict=True))
         for op in loop.body.ops:
             if isinstance(op, Apply):  # a builder folds literals
                 operands = [known.get(value, value) for value in op.operands]
                 known[op.result] = Builder().apply(op.function, *operands, type=op.result.type)
         go, *carried = (known.get(value, value) for value in loop.body.yields)
         if go is not TRUE:
-            return passes if go is FALSE else None
+            return iterations if go is FALSE else None
     return None

@@ -17,12 +17,12 @@ from retrograde.ir.core import TRUE, Const, Op, Region, Value, const, defined_in
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import WRITE_OUT, Loop
 
-CHUNK = 8  # passes that are replayed in registers
-_LARGEST_UNROLLED = 120  # operations in a pass
-_LIGHT = 32  # operations in a pass whose chunk fits in the registers of a full processor
+CHUNK = 8  # iterations that are replayed in registers
+_LARGEST_UNROLLED = 120  # operations in an iteration
+_LIGHT = 32  # operations in an iteration whose chunk fits in the registers of a full processor
 _RESIDENT_THREADS = 1024
-_SHORT = 64  # passes that a local array holds anyway
-_STRETCHES = ((1 << 10, 1), (1 << 14, 64), (1 << 18, 512))  # up to so many passes: their root, roughly
+_SHORT = 64  # iterations that a local array holds anyway
+_STRETCHES = ((1 << 10, 1), (1 << 14, 64), (1 << 18, 512))  # up to so many iterations: their root, roughly
 _LONGEST_STRETCH = 4096
 
 
@@ -85,7 +85,7 @@ def _like(loop: Loop, counter: str) -> Region:
 
 
 def _part(loop: Loop, first: Value, count: Value, start: Value, state: Sequence[Value]) -> Loop:
-    """A loop over `count` of `loop`'s passes, from `first` on."""
+    """A loop over `count` of `loop`'s iterations, from `first` on."""
     b = Builder(_like(loop, "step"), loop.span)
     counter = b.apply("add", first, b.region.params[0], name=loop.counter.name)
     b.region.yields = splice(b, loop.body, [counter, *b.region.params[1:]])

@@ -1,4 +1,4 @@
-"""Which forward loads the way back may simply repeat, and which stores it must take back for that."""
+"""Which forward loads the backward pass may simply repeat, and which stores it must take back for that."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from retrograde.ir.ops import Alloc, Apply, Custom, Load, Loop, Offset, Opaque, 
 class Reloads:
     """A load can be repeated at any time if nothing wrote there before it, or nothing writes there after it.
 
-    A tile that each pass of a loop fills afresh is filled again on the way back. For any other tile:
+    A tile that each iteration of a loop fills afresh is filled again in the backward pass. For any other tile:
     a quiet loop is one that only reads a tile. Its loads can be repeated at the loop's mirrored place, if the way
     back undoes the later stores to the tile. That saves each element once, rather than each time that it is read.
     """
@@ -43,7 +43,7 @@ class Reloads:
         self.loops_that_write = {b: {self.places.outermost(op) for op in ops} for b, ops in self.writes.items()}
         self.undone: set[Op] = set()
         self.restored: set[Buffer] = set()
-        self.quiet_loops: set[Op] = set()
+        self.tile_readers: set[Op] = set()
         self.reloadable: set[Op] = set()
         self.restore_for_custom_derivatives()
         self.refills: dict[Op, list[Store]] = defaultdict(list)  # by loop
@@ -110,17 +110,17 @@ class Reloads:
     def restore_tiles(self) -> None:
         shared = {b for b in self.writes if b.space is Space.SHARED and not isinstance(b, AdjointOf)}
         tiles = {b for b in shared - self.refilled if all(map(self.can_undo, self.writes[b]))}
-        noisy = containing(self.body, lambda op: op.collective or not tiles.isdisjoint(written_by(op)))
+        changing = containing(self.body, lambda op: op.collective or not tiles.isdisjoint(written_by(op)))
         readers: dict[Load, Loop] = {}
         for load in self.body.find(Load):
             around = [outer for outer, _ in self.places.around[load]]
-            loop = next((outer for outer in around if isinstance(outer, Loop) and outer not in noisy), None)
+            loop = next((outer for outer in around if isinstance(outer, Loop) and outer not in changing), None)
             if loop and load.buffer in tiles and not any(isinstance(outer, Custom) for outer in around):
                 readers[load] = loop
         for loop, buffer in {(loop, load.buffer) for load, loop in readers.items()}:
             self.restore(buffer, self.writes_after(loop, buffer))
         self.reloadable.update(load for load in readers if load.buffer in self.restored)
-        self.quiet_loops.update(loop for load, loop in readers.items() if load in self.reloadable)
+        self.tile_readers.update(loop for load, loop in readers.items() if load in self.reloadable)
 
     def repeatable(self, op: Op) -> bool:
         if isinstance(op, Load):

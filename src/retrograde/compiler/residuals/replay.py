@@ -1,6 +1,6 @@
-"""Makes each forward value that the way back names available there.
+"""Makes each forward value that the backward pass names available there.
 
-On entering the reverse of a branch or of one pass of a loop, the forward code of that scope is replayed. What cannot
+On entering the reverse of a branch or of a loop's iteration, the forward code of that scope is replayed. What cannot
 be replayed comes from a tape: a loop's carried values, and what was read from memory that has since changed, or from
 another lane. All of it is replayed and taped here; pruning then keeps the little that is needed.
 
@@ -30,12 +30,12 @@ class Track:
     """How one forward loop numbers its passes on its tapes.
 
     A loop that can be replayed is replayed just before it is reversed, and counts from zero. Any other is run once,
-    so it numbers its passes through all the passes of the loops around it.
+    so it numbers its iterations through all the iterations of the loops around it.
     """
 
-    def __init__(self, loop: Loop, parent: Track | None, passes: Value | None) -> None:
+    def __init__(self, loop: Loop, parent: Track | None, iterations: Value | None) -> None:
         self.loop, self.parent = loop, parent
-        self.passes = passes  # at most, each time that it runs; None if they must be counted
+        self.iterations = iterations  # at most, each time that it runs; None if they must be counted
         self.slot = loop.counter
         self.numbering: list[Op] = []  # computes `slot`
         self.used = loop.result  # after the loop: the slots used so far
@@ -52,13 +52,13 @@ class Replay:
         self.track_of: dict[Tape, Track | None] = {}
         self.cooperating = cooperating(self.forward)
         self.run_once = {*memory.once_only, *memory.refills}  # their results can only come from the forward's one run
-        unrepeatable = containing(self.forward, (self.run_once | memory.quiet_loops).__contains__)
+        unrepeatable = containing(self.forward, (self.run_once | memory.tile_readers).__contains__)
         self.run_once.update(loop for loop in self.forward.find(Loop) if not unrepeatable.isdisjoint(loop.body.ops))
         self.saves: dict[Op, list[Op]] = defaultdict(list)  # what to add after an operation of the forward
         self.cursors: list[Op] = []
         self.replayed_as: dict[Region, Region] = {}  # most recently
         self.saving_arms: dict[Region, tuple[Region, Loop]] = {}  # of a loop's body: as they run when the loop saves
-        self.arm_tapes: dict[Buffer, tuple[Tape, If]] = {}  # each with the tape for every pass, and its branch
+        self.arm_tapes: dict[Buffer, tuple[Tape, If]] = {}  # each with the tape for every iteration, and its branch
         self.refills = {store for stores in memory.refills.values() for store in stores}
         self.shared = launch.blocks.body
         self.checkpoints: dict[Op, list[Buffer]] = {}  # the variables that have their results, in the present scope
@@ -74,17 +74,17 @@ class Replay:
                 b.add(op)
             else:
                 track = self.tracks[op] = Track(op, parent if op in self.run_once else None, self.bounds.passes(op))
-                self.number_passes(b, track)
+                self.number_iterations(b, track)
             for inner in op.regions:
                 self.number(inner, track)
 
-    def number_passes(self, b: Builder, track: Track) -> None:
+    def number_iterations(self, b: Builder, track: Track) -> None:
         loop, start = track.loop, Builder(span=track.loop.span)
         if track.parent is None:
             b.add(loop)
             return
-        if track.passes:
-            first = start.apply("mul", start.cast(track.parent.slot, I32), start.cast(track.passes, I32))
+        if track.iterations:
+            first = start.apply("mul", start.cast(track.parent.slot, I32), start.cast(track.iterations, I32))
             b.add(loop)
         else:
             top = Builder()
@@ -101,11 +101,11 @@ class Replay:
 
     def materialise(self, backward: Region) -> None:
         """Rewrites `backward` to follow the forward in the same region, and adds the forward's saves."""
-        outermost = {*self.forward.ops} - self.memory.quiet_loops
+        outermost = {*self.forward.ops} - self.memory.tile_readers
         for loop in self.forward.find(Loop):
             if loop in outermost or loop in self.run_once:
                 self.save_carried(loop, loop)
-        # The way back has tiles of its own, so that the forward's are pruned if nothing else needs them.
+        # The backward pass has tiles of its own, so that the forward's are pruned if nothing else needs them.
         for tile in [op for op in self.shared.ops if isinstance(op, Alloc) and op.buffer in self.memory.refilled]:
             self.shared.ops.insert(0, tile.clone(self.available))
         self.scope(backward, None, [])
@@ -193,7 +193,7 @@ class Replay:
             for arm, forward in zip(op.regions, op.mirror.regions, strict=True):
                 self.arm(arm, forward, op.mirror, track)
         elif isinstance(op, Loop) and (loop := op.mirror):
-            if loop in self.memory.quiet_loops and loop not in self.run_once:
+            if loop in self.memory.tile_readers and loop not in self.run_once:
                 self.save_carried(loop, self.replay_loop(loop, track))
             own = self.tracks[loop]
             self.available[loop.counter] = op.counter
@@ -219,7 +219,7 @@ class Replay:
             if op in self.refills:
                 self.b.add(op.clone(self.available))
                 filling = True
-            elif op in self.run_once or op in self.memory.quiet_loops:
+            elif op in self.run_once or op in self.memory.tile_readers:
                 for result in op.results:
                     if result not in self.tapes:
                         self.saves[op].append(Store(self.tape(result, track), track.slot if track else ZERO, result))

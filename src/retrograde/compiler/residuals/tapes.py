@@ -18,8 +18,8 @@ _MOST_UNROLLED_SLOTS = 16
 
 
 def _lineage(track: Track | None) -> list[Track]:
-    """The tracks whose passes multiply to give this one's slots. A counted track includes those around it."""
-    return [] if track is None else [track, *(_lineage(track.parent) if track.passes else [])]
+    """The tracks whose iterations multiply to give this one's slots. A counted track includes those around it."""
+    return [] if track is None else [track, *(_lineage(track.parent) if track.iterations else [])]
 
 
 class Tapes:
@@ -34,7 +34,7 @@ class Tapes:
             lineage = _lineage(storage.track_of[tape])
             slots = 1
             for track in lineage:
-                slots *= int(track.passes.value) if isinstance(track.passes, Const) else _MOST_LOCAL_SLOTS + 1
+                slots *= int(track.iterations.value) if isinstance(track.iterations, Const) else _MOST_LOCAL_SLOTS + 1
             if slots <= _MOST_LOCAL_SLOTS:
                 tape.size = max(slots, 1) * tape.element.size
                 body.ops.insert(0, Alloc(tape))
@@ -42,20 +42,24 @@ class Tapes:
             else:
                 tape.space = Space.GLOBAL
                 self.in_scratch[tape] = lineage
-                where = f"in scratch, {tape.element.size} bytes a pass for each resident thread"
-                where += "" if lineage[-1].passes else "; a counting pass sizes it, as the data decide the passes"
+                where = f"in scratch, {tape.element.size} bytes an iteration for each resident thread"
+                where += (
+                    "" if lineage[-1].iterations else "; a counting launch sizes it, as the data decide the iterations"
+                )
             if lineage:
                 context.note("loop", lineage[0].loop.span, f"saves '{tape.name.removesuffix('_saved')}' {where}")
-        self.counted = list(dict.fromkeys(tracks[-1] for tracks in self.in_scratch.values() if not tracks[-1].passes))
+        self.counted = list(
+            dict.fromkeys(tracks[-1] for tracks in self.in_scratch.values() if not tracks[-1].iterations)
+        )
         self.counts: dict[Track, Value] = {}
-        self.most_passes = Buffer("most_passes", Space.GLOBAL, I32)
+        self.most_iterations = Buffer("most_iterations", Space.GLOBAL, I32)
         _unroll_over_local_tapes(body)
 
     def slots(self, tape: Tape) -> Value:
         host = self.context.host
         total: Value = const(I64, 1)
         for track in self.in_scratch[tape]:
-            total = host.apply("mul", total, track.passes or self.counts[track])
+            total = host.apply("mul", total, track.iterations or self.counts[track])
         return total
 
     def count(self, forward: Launch, copy_of: Callable[[Value], Value]) -> None:
@@ -63,7 +67,7 @@ class Tapes:
         start, end = Builder(), Builder()
         after: dict[Op, list[Op]] = {}
         for position, track in enumerate(self.counted):
-            most, update = start.cell("most_passes", ZERO), Builder()
+            most, update = start.cell("most_iterations", ZERO), Builder()
             loop, used = copy_of(track.loop.result).op, copy_of(track.used)
             assert isinstance(loop, Loop) and used.op
             # The limit of a loop over a list costs nothing to find, and is no longer than the list.
@@ -71,7 +75,7 @@ class Tapes:
             so_far = update.load(most, I32)
             update.store(most, update.apply("max", so_far, update.cast(loop.count if listed else used, I32)))
             after[used.op] = update.region.ops
-            end.add(Atomic("atomicMax", self.most_passes, const(I32, position), [end.load(most, I32)]))
+            end.add(Atomic("atomicMax", self.most_iterations, const(I32, position), [end.load(most, I32)]))
         for b, op in rebuild(forward.body):
             b.region.ops += [op, *after.get(op, ())]
         forward.body.ops = [*start.region.ops, *forward.body.ops, *end.region.ops]
@@ -79,7 +83,7 @@ class Tapes:
     def read_counts(self) -> None:
         host = self.context.host
         for position, track in enumerate(self.counted):
-            self.counts[track] = host.cast(host.load(self.most_passes, I32, const(I32, position)), I64)
+            self.counts[track] = host.cast(host.load(self.most_iterations, I32, const(I32, position)), I64)
 
 
 def _comes_from_data(count: Value) -> bool:
