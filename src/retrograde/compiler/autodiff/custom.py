@@ -1,4 +1,7 @@
-"""Reads the user's custom derivatives in the compiler's terms."""
+"""Finds the additions to adjoints in the user's custom derivatives. An `Accumulate` is right whoever else adds there.
+
+d_x[i] += u; atomicAdd(&d_x[j], v);   ->   Accumulate(d_x[i], u); Accumulate(d_x[j], v);
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,6 @@ _SUMMANDS = {"add": (0, 1), "sub": (0,), "fma": (2,)}  # the operands that are a
 
 
 def recognise_accumulations(body: Region) -> None:
-    """Turns `d_x[i] += v` and `atomicAdd(&d_x[i], v)` into `Accumulate`, which is right whoever else adds there."""
     for custom in body.find(Custom):
         backward = custom.regions[1]
         uses = use_counts(backward)

@@ -1,4 +1,9 @@
-"""The forward transform: beside each active value, its tangent, from the same partials as the reverse."""
+"""The forward transform: beside each active value, its tangent, from the same partials as the reverse.
+
+It takes a normalised launch with no obstacle in the way, and leaves no custom call.
+
+    a = x[i]; y[i] = sin(a);   ->   a = x[i]; d_a = d_x[i]; y[i] = sin(a); d_y[i] = d_a * cos(a);
+"""
 
 from __future__ import annotations
 

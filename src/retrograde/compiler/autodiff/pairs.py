@@ -1,8 +1,10 @@
 """Keeps the pair of a body with itself out of an all-pairs gradient.
 
 The two terms of `x[i] - x[i]` cancel exactly, but near a singularity they can be so large that adding them would
-swallow all the others. So `x[j] - x[i]` becomes `only_if(j != i, x[j] - x[i])`: the same value, with no slope where j
-is i. Where a float was moved on its way to the difference, its tag stands in for the index.
+swallow all the others. So the difference keeps its value, and has no slope where j is i. Where a float was moved on its
+way there, its tag stands in for the index. No two buffers may overlap.
+
+    x[j] - x[i]   ->   only_if(j != i, x[j] - x[i])
 """
 
 from __future__ import annotations

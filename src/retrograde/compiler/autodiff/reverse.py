@@ -1,7 +1,9 @@
 """The reverse transform: the forward operations in mirrored order, each passing its adjoint to its operands.
 
-It says what to compute. The result names forward values wherever it needs them, in or out of scope, and adds to
-memory with `Accumulate`. Where the values come from and how the sums are made is the scheduler's business.
+It takes normalised code that `refusals.py` has let through, and says what to compute. The result adds to memory with
+`Accumulate`, and names forward values in or out of scope: it is valid IR only once `residuals/replay.py` has run.
+
+    a = x[i]; y[i] = sin(a);   ->   d = Take(d_y[i]); Accumulate(d_x[i], d * cos(a));
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""The backward pass through a shuffle: each lane sums the adjoints of the lanes that read it."""
+"""The transpose of a shuffle: each lane sums the adjoints of the lanes that read it. The whole warp must take part.
+
+b = __shfl_sync(mask, a, 3);   ->   d_a = lane == 3 ? WarpSum(d_b) : 0;
+"""
 
 from __future__ import annotations
 

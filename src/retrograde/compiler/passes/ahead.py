@@ -1,4 +1,7 @@
-"""Lets a thread have many loads in flight at once: the C++ compiler moves none past the branch within a division."""
+"""Lets a thread have many loads in flight at once: the C++ compiler moves none past the branch within a division.
+
+a = x[i] / s; b = x[j] / s;   ->   u = x[i]; v = x[j]; a = u / s; b = v / s;
+"""
 
 from __future__ import annotations
 

@@ -1,10 +1,8 @@
-"""Moves floats as floats, where the source moves them as some other type. No bit changes.
-
-    %v = Load x[i] : int                        %a = Load x[2i] : half,  %b = Load x[2i + 1] : half
-    %w = Shuffle %v                      ->     %c = Shuffle %a,         %d = Shuffle %b
-    %h = part %w, 0 : half                      %h = %c
+"""Moves floats as floats, where the source moves them as some other type. Pointers must be resolved. No bit changes.
 
 What then still passes through another type is a bit trick, which is refused if a derivative would have to follow it.
+
+    int w = shuffle(((int*)x)[i]); h = low_half(w);   ->   h = shuffle(x[2 * i]); shuffle(x[2 * i + 1]);
 """
 
 from __future__ import annotations

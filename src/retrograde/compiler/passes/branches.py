@@ -1,4 +1,12 @@
-"""Rewrites that join branches, or the warp operations within them."""
+"""Small passes that join, move and flatten branches. Each takes SSA form, and leaves every thread's results the same.
+
+merge_branches        if (c) f(); if (c) g();                    ->   if (c) { f(); g(); }
+pair_warp_operations  v = c ? shuffle(a) : shuffle(b);           ->   v = shuffle(c ? a : b);
+sink_into_branches    d = c ? f() : 0; v = d != 0 ? g(d) : 0;    ->   v = c ? (d = f(), d != 0 ? g(d) : 0) : 0;
+join_stores           if (c) y[i] = a; else y[i] = b;            ->   y[i] = c ? a : b;
+flatten_branches      if (c) { a = x[i]; y[i] = a * a; }         ->   a = c ? x[i] : 0; v = a * a; if (c) y[i] = v;
+sink_tests            t = alive(d); if (c) f(t);                 ->   if (c) f(alive(d));
+"""
 
 from __future__ import annotations
 

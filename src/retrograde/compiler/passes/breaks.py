@@ -1,6 +1,8 @@
-"""Puts a loop's `break` back in the branch where the source had it.
+"""Puts a loop's `break` back in the branch where the source had it. It comes last, as no analysis knows `Break`.
 
 With only a flag there, the C++ compiler runs a short branch under a predicate, even for warps that could skip it.
+
+    do { if (c) { f(); left = d; } } while (!left);   ->   do { if (c) { f(); left = d; if (d) break; } } while (!left);
 """
 
 from __future__ import annotations

@@ -1,8 +1,8 @@
 """Turns a load through a choice of addresses, as `std::max` returns, into a choice of loads.
 
-    p = a < b ? &b : &a; ...; *p    becomes    c = a < b; ...; c ? b : a
+It must come before `promote`, or `a` and `b` would stay in memory, at an index that the data decide.
 
-Otherwise `a` and `b` would have to live in memory, and an array would be read at an index that the data decide.
+    p = a < b ? &b : &a; ...; *p   ->   c = a < b; ...; c ? b : a
 """
 
 from __future__ import annotations

@@ -1,8 +1,9 @@
-"""Brings every thread to every barrier, and every lane to every warp operation.
+"""Brings every thread to every barrier, and every lane to every warp operation. Custom calls must be dissolved.
 
 A thread that has returned or left a loop must live on for the backward pass, so it cannot simply be absent. Branches
-around a collective become predicates on the code between the collectives, loops run while any thread is live, and
-threads that are not live attend and contribute nothing.
+around a collective become predicates, loops run while any thread is live, and the others attend and contribute nothing.
+
+    if (t < n) { f(); __syncthreads(); g(); }   ->   if (t < n) f(); __syncthreads(); if (t < n) g();
 """
 
 from __future__ import annotations

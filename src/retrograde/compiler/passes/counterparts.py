@@ -1,6 +1,8 @@
 """Makes a custom pullback from a pushforward, or the other way round, for a function of scalars.
 
 Either gives all the partials, when called once for each input or output.
+
+    pushforward(x, y, d_x, d_y)   ->   pullback(x, y, d) = d * pushforward(x, y, 1, 0), d * pushforward(x, y, 0, 1)
 """
 
 from __future__ import annotations

@@ -1,6 +1,8 @@
 """Gives loops a count, and writes their induction variables in terms of the counter.
 
-The backward pass then needs neither a saved index nor a saved number of iterations.
+The backward pass then saves neither. Steps and limits must have been hoisted. A count that might be wrong is not given.
+
+    for (i = a; i < n; i += 4) f(i);   ->   for (k = 0; k < trips(a, n, 4); ++k) f(a + k * 4);
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""Moves out of a loop what is the same in every iteration."""
+"""Moves out of a loop what is the same in every iteration. No two buffers may overlap.
+
+What could fault, as a load or an integer division can, still runs only if the loop does.
+
+    for (k = 0; k < n; ++k) y[k] = a * x[0];   ->   v = a * (0 < n ? x[0] : 0); for (k = 0; k < n; ++k) y[k] = v;
+"""
 
 from __future__ import annotations
 
@@ -10,8 +15,7 @@ from retrograde.ir.ops import Apply, If, Load, Loop
 
 
 def hoist_invariants(body: Region) -> None:
-    """No two buffers may overlap."""
-    written = written_in(body.ops)
+    written = written_in(body.ops) | {op.buffer for op in body.find(Load) if isinstance(op.buffer, AdjointOf)}
     for b, op in rebuild_inside_out(body):
         if isinstance(op, Loop):
             _hoist(b, op, op.body, defined_in([op]), written)
@@ -43,12 +47,10 @@ def _hoist(b: Builder, loop: Loop, region: Region, varying: set[Value], written:
     for op in region.ops:
         invariant, results = varying.isdisjoint(op.operands), op.results
         harmless = is_cheap(op) or (every_iteration and on_floats(op))
-        unchanged = isinstance(op, Load) and op.buffer not in written and not isinstance(op.buffer, AdjointOf)
+        unchanged = isinstance(op, Load) and op.buffer not in written and not op.volatile
         if invariant and harmless:
             b.add(op)
-        elif (
-            invariant and every_iteration and (isinstance(op, Apply) or (unchanged and not getattr(op, "volatile", 0)))
-        ):
+        elif invariant and every_iteration and (isinstance(op, Apply) or unchanged):
             predicate(b, b.apply("and", loop.operands[1], b.apply("lt", 0, loop.count)), [op], results)
         else:
             staying.append(op)

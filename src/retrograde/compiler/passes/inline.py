@@ -1,4 +1,7 @@
-"""Replaces each call by its callee's body."""
+"""Replaces each call by its callee's body, with no jumps. One with a custom derivative becomes a `Custom`.
+
+y = square(a) + smooth(b);   ->   y = a * a + Custom(b) { smooth's body } { smooth_pullback's body };
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Makes several pointer parameters one."""
+"""Makes several pointer parameters one, so that the passes see that they alias. The signature stays as it is.
+
+f(x, y)   ->   joined(x, y) { f(x, x); }
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Turns `break`, `continue` and `return` into flags, and `While` into `Loop`."""
+"""Turns `break`, `continue` and `return` into flags, and `While` into `Loop`.
+
+Values must cross a statement that may jump only through memory. So do the flags, until `promote`.
+
+    while (c) { if (d) break; f(); }  ->  if (c) do { left = false; if (d) left = true; else f(); } while (!left && c)
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Spells out what older kernels leave to warps that run in step."""
+"""Spells out what older kernels leave to warps that run in step. `converge` must then bring all lanes to the barriers.
+
+volatile_tile[t] = v;   ->   __syncwarp(); volatile_tile[t] = v; __syncwarp();
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from retrograde.ir.types import U32
 
 
 def synchronise_volatile(body: Region) -> bool:
-    """Puts `__syncwarp` round each `volatile` write to shared memory. Says whether there was any."""
+    """Says whether there was any `volatile` write to shared memory."""
     found = False
     for b, op in rebuild(body):
         fenced = isinstance(op, Access) and op.volatile and op.writes and op.buffer.space is Space.SHARED

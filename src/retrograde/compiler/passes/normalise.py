@@ -1,4 +1,9 @@
-"""From the front end's IR to one launch in SSA form. The forward kernel and its gradient both start from this."""
+"""From the front end's IR to one launch in SSA form. The forward kernel and its gradient both start from this.
+
+It leaves no call, jump or pointer: each access names a buffer and an index. Local arrays are allocated at the top.
+
+    float* p = y + threadIdx.x; *p = twice(*p);   ->   parallel (block) parallel (thread) y[thread] = y[thread] * 2;
+"""
 
 from __future__ import annotations
 

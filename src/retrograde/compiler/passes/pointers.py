@@ -1,6 +1,8 @@
-"""Resolves pointers, so that each access names a buffer and an index.
+"""Resolves pointers, so that each access names a buffer and an index. Calls must have been inlined.
 
 A pointer that may point into several buffers becomes a tag and an offset, and its accesses branch on the tag.
+
+    p = c ? x + 2 : y; v = p[i];   ->   tag = c ? 1 : 2; at = c ? 2 : 0; v = tag == 1 ? x[at + i] : y[at + i];
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Promotes a kernel to double, so that its finite differences are accurate."""
+"""Promotes a normalised launch with no custom calls to double, so that its finite differences are accurate.
+
+k(float* y) { y[i] = expf(y[i]); }   ->   k(float* y, double* y_wide) { y_wide[i] = exp(y_wide[i]); }
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Turns local variables, and structs and arrays that are only indexed by literals, into values."""
+"""Turns local variables, and structs and arrays that are only indexed by literals, into values. There may be no jumps.
+
+float a[1]; a[0] = x; if (c) a[0] = y; f(a[0]);   ->   a = if (c) { yield y } else { yield x }; f(a);
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Removes whatever no kept result depends on."""
+"""Removes whatever no kept result depends on. Each access must name its buffer. Barriers and fences always stay.
+
+local[0] = sinf(a); b = a * a; y[i] = b;   ->   b = a * a; y[i] = b;
+"""
 
 from __future__ import annotations
 

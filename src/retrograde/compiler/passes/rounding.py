@@ -1,7 +1,9 @@
-"""Fixes the rounding of whatever decides a branch or an address.
+"""Fixes the rounding of whatever decides a branch or an address. Each access must name its buffer.
 
 A C++ compiler fuses multiplies and adds as it sees fit, and may choose differently in a kernel and in its replay.
 A branch would then flip, or a counted loop overrun its scratch. So those floats are fused here, once, and pinned.
+
+    if (a * b + c < d - e)   ->   if (fmaf(a, b, c) < __fsub_rn(d, e))
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""Folds literals, shares equal computations, and removes branches and carried values that decide nothing."""
+"""Folds literals, shares equal computations, and removes branches and carried values that decide nothing.
+
+It takes any IR without jumps, and changes no float's rounding. What it leaves unused is for `prune`.
+
+    a = i * 1 + j; b = j + i; if (a == b) y[a] = v;   ->   a = i + j; y[a] = v;
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Writes out loops whose iterations are known when compiling, and keeps those rolled that would be slow to compile."""
+"""Unrolls loops whose iterations are known when compiling, and keeps those rolled that would be slow to compile.
+
+A loop need not be counted, if literals alone decide when it ends. The copies are left for `simplify`.
+
+    for (d = 2; d > 0; d /= 2) s += f(d);   ->   s += f(2); s += f(2 / 2);
+"""
 
 from __future__ import annotations
 

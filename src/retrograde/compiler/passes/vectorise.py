@@ -1,4 +1,7 @@
-"""Joins accesses that are parts of one aligned access into a single wide one."""
+"""Joins accesses that are marked as all the parts of one aligned access, if nothing between them may conflict.
+
+a = x[2 * i]; b = x[2 * i + 1];   ->   a, b = ((float2*)x)[i];
+"""
 
 from __future__ import annotations
 

@@ -1,7 +1,9 @@
-"""Cuts loops into chunks, so that their state is saved once a chunk.
+"""Cuts counted loops that can be replayed into chunks, so that their state is saved once a chunk. No result changes.
 
 The rest follows from how any nest of loops is reversed: the outer loop saves its state, and the inner one is replayed
 from there just before it is reversed.
+
+    for (k < n) f(k);   ->   for (c < n / 8) for (k < 8) f(c * 8 + k); for (k < n % 8) f(n / 8 * 8 + k);
 """
 
 from __future__ import annotations

@@ -1,4 +1,11 @@
-"""Which forward loads the backward pass may simply repeat, and which stores it must take back for that."""
+"""Which forward loads the backward pass may simply repeat, and which stores it must undo for that.
+
+A load can be repeated at any time if nothing wrote there before it, or nothing writes there after it. A tile that each
+iteration fills afresh is filled again. A loop that only reads any other tile can be repeated at its mirrored place, if
+the later stores to the tile are undone. That saves each element once, rather than each time that it is read.
+
+    for (k...) s += tile[k]; tile[t] = v;   ->   for (k...) s += tile[k]; before = tile[t]; tile[t] = v;
+"""
 
 from __future__ import annotations
 
@@ -25,13 +32,6 @@ from retrograde.ir.ops import Alloc, Apply, Custom, Load, Loop, Offset, Opaque, 
 
 
 class Reloads:
-    """A load can be repeated at any time if nothing wrote there before it, or nothing writes there after it.
-
-    A tile that each iteration of a loop fills afresh is filled again in the backward pass. For any other tile:
-    a quiet loop is one that only reads a tile. Its loads can be repeated at the loop's mirrored place, if the way
-    back undoes the later stores to the tile. That saves each element once, rather than each time that it is read.
-    """
-
     def __init__(self, launch: Launch, facts: Mapping[Contents, ArrayFacts], keep_tiles: bool) -> None:
         body = self.body = launch.body
         self.facts = facts

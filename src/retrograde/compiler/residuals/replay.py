@@ -1,8 +1,11 @@
-"""Makes each forward value that the backward pass names available there.
+"""Makes each forward value that the backward pass names available there, so that the two together are valid IR.
 
 On entering the reverse of a branch or of a loop's iteration, the forward code of that scope is replayed. What cannot
 be replayed comes from a tape: a loop's carried values, and what was read from memory that has since changed, or from
 another lane. All of it is replayed and taped here; pruning then keeps the little that is needed.
+
+    for (k...) a = sin(a);           ->   for (k...) { tape[k] = a; a = sin(a); }
+    for (k, downwards) d *= cos(a);       for (k, downwards) d *= cos(tape[k]);
 
 Replaying every scope makes a nest of d branches d * d long. So in a deep nest every few levels are checkpoints: the
 first replay keeps their results in variables, and the later ones stop there.

@@ -1,4 +1,8 @@
-"""Gives each tape its memory: registers where its length is small and known, otherwise scratch."""
+"""Gives each tape that survived pruning its memory: registers where its length is small and known, otherwise scratch.
+
+for (k < 8) tape[k] = a;   ->   float tape[8]; for (k < 8, unrolled) tape[k] = a;
+for (k < n) tape[k] = a;   ->   for (k < n) scratch[start + k * threads] = a;
+"""
 
 from __future__ import annotations
 
@@ -23,8 +27,6 @@ def _lineage(track: Track | None) -> list[Track]:
 
 
 class Tapes:
-    """The tapes that survived pruning."""
-
     def __init__(self, body: Region, storage: Replay, context: Context) -> None:
         self.context = context
         live = dict.fromkeys(op.buffer for op in body.find(Load) if isinstance(op.buffer, Tape))
@@ -43,14 +45,12 @@ class Tapes:
                 tape.space = Space.GLOBAL
                 self.in_scratch[tape] = lineage
                 where = f"in scratch, {tape.element.size} bytes an iteration for each resident thread"
-                where += (
-                    "" if lineage[-1].iterations else "; a counting launch sizes it, as the data decide the iterations"
-                )
+                if not lineage[-1].iterations:
+                    where += "; a counting launch sizes it, as the data decide the iterations"
             if lineage:
                 context.note("loop", lineage[0].loop.span, f"saves '{tape.name.removesuffix('_saved')}' {where}")
-        self.counted = list(
-            dict.fromkeys(tracks[-1] for tracks in self.in_scratch.values() if not tracks[-1].iterations)
-        )
+        outermost = dict.fromkeys(tracks[-1] for tracks in self.in_scratch.values())
+        self.counted = [track for track in outermost if not track.iterations]
         self.counts: dict[Track, Value] = {}
         self.most_iterations = Buffer("most_iterations", Space.GLOBAL, I32)
         _unroll_over_local_tapes(body)
