@@ -10,6 +10,8 @@ import re
 import pytest
 
 from retrograde.compiler.autodiff.adjoints import ShadowBuffer
+from retrograde.compiler.passes.prune import prune
+from retrograde.compiler.passes.simplify import simplify
 from retrograde.ir import ops
 from retrograde.ir.builder import ZERO
 from retrograde.ir.core import (
@@ -78,6 +80,18 @@ def check_launch(run, before, after=None, grid=(None, None, None), block=(None, 
     verify(launch.function)
     run(launch)
     assert_launch_is(launch, after or before)
+
+
+def cleaned(run):
+    """The pass, and then the two that clear up after all others."""
+
+    def run_and_clean(subject):
+        run(subject)
+        body = subject.body if isinstance(subject, Launch) else subject
+        simplify(body)
+        prune(body)
+
+    return run_and_clean
 
 
 def parse(text, name="f", callees=()):
