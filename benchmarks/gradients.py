@@ -110,7 +110,7 @@ def measure(name, quick):
         "execute_kernel": full.execute_kernel(gradient),
     }
     if not quick:
-        plain = Gradient(target_of(full.kernel, name), frozenset(full.names), Request((), optimisations=frozenset()))
+        plain = Gradient(target_of(full.kernel, name), frozenset(full.names), Request((), transforms=frozenset()))
         row["plain"] = milliseconds(full.pullback(plain))
         row["deterministic"] = milliseconds(full.pullback(rg.gradient(full.kernel, full.names, deterministic=True)))
         row["torch.compile"] = full.torch_compile()

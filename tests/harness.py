@@ -5,6 +5,7 @@ import functools
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import pytest
 import torch
@@ -14,10 +15,12 @@ import retrograde as rg
 from retrograde.api.gradient import Gradient
 from retrograde.api.module import target_of
 from retrograde.plan.request import Request
+from retrograde.plan.schedule import Schedule
+from retrograde.plan.target import Target
 
 TUNED = {}
-PLAIN = {"optimisations": frozenset()}
-LARGE = {"device_threads": 1}  # any launch then fills the device many times over
+PLAIN = {"transforms": frozenset()}
+LARGE = {"target": Target(processors=1, threads_per_processor=1)}  # any launch then fills the device many times over
 DETERMINISTIC = {"deterministic": True}
 
 
@@ -38,6 +41,13 @@ def gradient(routine, names, device, *, scratch_limit=None, **options):
     """As `rg.gradient`, but in checking mode on the CPU, and with any of a `Request`'s options."""
     request = Request((), **{"checked": device == "cpu"} | options)
     return Gradient(target_of(routine, ""), frozenset(names.split(", ")), request, scratch_limit)
+
+
+def schedule_of(grad, *args, **options):
+    """The one that `explain` prints for this launch."""
+    with mock.patch.object(Schedule, "describe", autospec=True, return_value=[]) as describe:
+        grad.explain(*args, **options)
+    return describe.call_args.args[0]
 
 
 def normal(*shape, seed=0):
@@ -178,6 +188,14 @@ class Launch:
     def explain(self, device, **options):
         grad = gradient(self.kernel, self.names, device, checked=False, **options)
         return grad.explain(self.grid, self.block, *self.on(device), shared_mem=self.shared_mem)
+
+    def schedule(self, device, **options):
+        grad = gradient(self.kernel, self.names, device, checked=False, **options)
+        return schedule_of(grad, self.grid, self.block, *self.on(device), shared_mem=self.shared_mem)
+
+    def steps(self, name, device, **options):
+        """The factors of each step of this kind."""
+        return [dict(step.factors) for step in self.schedule(device, **options).steps if step.name == name]
 
 
 def by_differences(file, name, names, grid, block, arguments, *, outputs="y", shared_mem=0):

@@ -10,7 +10,7 @@ from harness import assert_near, normal, workload
 from workloads import cases
 
 import retrograde as rg
-from retrograde.compiler import pipeline
+from retrograde.compiler import driver
 from retrograde.compiler.codegen import host
 from retrograde.plan.plan import KernelCode
 from retrograde.runtime.cuda import nvrtc
@@ -19,14 +19,14 @@ from retrograde.runtime.cuda import nvrtc
 @pytest.fixture
 def programs(monkeypatch):
     """Each gradient that the test compiles."""
-    compiled, compile_gradient = [], pipeline.compile_gradient
+    compiled, compile_gradient = [], driver.compile_gradient
 
     def recording(*args, **options):
         variant = compile_gradient(*args, **options)
         compiled.append(variant.program)
         return variant
 
-    monkeypatch.setattr(pipeline, "compile_gradient", recording)
+    monkeypatch.setattr(driver, "compile_gradient", recording)
     return compiled
 
 
@@ -124,15 +124,15 @@ def test_a_pragma_does_not_unroll_many_copies_of_a_checkpointed_loop(rows, kept,
 
 
 @pytest.mark.parametrize(("rows", "kept"), [(8, True), (40, False), (255, False)])
-def test_a_pragma_does_not_write_out_hundreds_of_sines(rows, kept, monkeypatch, device):
-    texts, write = [], host._printed
+def test_a_pragma_does_not_unroll_hundreds_of_sines(rows, kept, monkeypatch, device):
+    texts, write = [], host._PlanWriter.plan
 
     def recording(*args, **options):
         program = write(*args, **options)
         texts.append("".join(code.text for code in program.kernels))
         return program
 
-    monkeypatch.setattr(host, "_printed", recording)
+    monkeypatch.setattr(host._PlanWriter, "plan", recording)
     kernel = rg.compile(f"""
         __global__ void waves(float* y, const float* x) {{
           float v = x[threadIdx.x], sum = 0;

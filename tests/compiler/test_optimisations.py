@@ -1,28 +1,32 @@
-"""Where each optimisation must fire and where it must not, by what `explain` says. The gradient is right either way."""
-
-import re
+"""Where each optimisation must fire and where it must not, by the schedule. The gradient is right either way."""
 
 import pytest
 import torch
-from harness import LARGE, PLAIN, Launch, assert_near, gradient, kernels, normal
+from harness import LARGE, PLAIN, Launch, assert_near, gradient, kernels, normal, schedule_of
 
 import retrograde as rg
-from retrograde.plan.request import OPTIMISATIONS
+from retrograde.plan.schedule import TRANSFORMS
 
-NOTES = {
-    "ownership": r"d_x .*one thread owns",
-    "registers": r"d_[wx] .*summed in a register",
-    "warp sums": r"d_[wx] .*(lanes share an address|lanes find that they share|each real block sums)",
-    "walking": r"d_w .*each real block sums",
-    "gather": r"d_x .*a gather|a gather within",
-    "split": r"passes are independent",
-    "short loops": r"part of the row in registers",
-    "tiles": r"refilled",
-    "wide": r"x .*moved 16 bytes",
-    "checkpoints": r"saved once in",
-    "coarsening": r"does the work of",
-    "copies": r"d_w.*copies in scratch",
+# The steps that each name below stands for, and the start of their subject.
+STEPS = {
+    "ownership": ({"store", "add"}, "d_x"),
+    "registers": ({"register reduction"}, ("d_w", "d_x")),
+    "lanes": ({"warp reduction", "matched warp reduction", "block reduction"}, ("d_w", "d_x")),
+    "blocks": ({"block reduction"}, "d_w"),
+    "gather": ({"gather"}, ("d_x", "d_tile")),
+    "split": ({"split over lanes", "split over blocks"}, ""),
+    "rows": ({"unroll row"}, ""),
+    "tiles": ({"refilled"}, ""),
+    "wide": ({"vectorise"}, ("x", "d_x")),
+    "checkpoints": ({"checkpoint"}, ""),
+    "coarsening": ({"coarsen"}, ""),
+    "copies": ({"privatise"}, "d_w"),
 }
+SWITCHES = {"ownership": {"ownership"}, "tiles": {"keep tiles"}}
+
+
+def without(name):
+    return {"transforms": frozenset(TRANSFORMS) - SWITCHES.get(name, STEPS[name][0])}
 
 
 # Each kernel's truth: which elements of y it writes, and with what. `threads` is the launch's extent along x and y.
@@ -137,35 +141,35 @@ def case(name, grid, block, length, n, m=1, stride=0, *, fires="", stays="", not
 
 
 CASES = [
-    case("pointwise", 4, 64, 250, 250, fires="ownership, registers, warp sums, walking", stays="gather", note="whole"),
+    case("pointwise", 4, 64, 250, 250, fires="ownership, registers, lanes, blocks", stays="gather", note="whole"),
     case("pointwise", 2, 64, 250, 250, fires="ownership", note="the grid covers a part"),
-    case("pointwise", 4, 50, 250, 170, fires="ownership, walking", note="the arrays are longer"),
+    case("pointwise", 4, 50, 250, 170, fires="ownership, blocks", note="the arrays are longer"),
     case("pointwise", (4, 3), 64, 250, 250, stays="ownership", note="an unused dimension of the grid"),
     case("pointwise", 4, (64, 2), 250, 250, stays="ownership", note="an unused dimension of the block"),
     case("rows", (2, 3), (16, 4), 270, 27, 10, 27, fires="ownership", note="dense"),
     case("rows", (2, 3), (16, 4), 300, 27, 10, 30, fires="ownership", note="padded"),
     case("rows", (2, 3), (16, 4), 270, 27, 10, 26, stays="ownership", note="a stride below the extent"),
     case("rows", (2, 3), (16, 4), 270, 27, 10, 0, stays="ownership", note="a stride of zero"),
-    case("stencil", (2, 3), (16, 4), 270, 27, 10, 27, fires="gather", stays="walking", note="dense"),
+    case("stencil", (2, 3), (16, 4), 270, 27, 10, 27, fires="gather", stays="blocks", note="dense"),
     case("stencil", (1, 2), (16, 4), 270, 27, 10, 27, fires="gather", note="the grid covers a part"),
     case("stencil", (2, 3), (16, 4), 270, 27, 10, 11, stays="ownership", note="a stride below the extent"),
     case("stencil", (2, 3, 2), (16, 4), 270, 27, 10, 27, stays="gather", note="an unused dimension"),
-    case("scattered", 4, 64, 250, 250, 7, stays="ownership, gather, warp sums, walking", note="not affine"),
-    case("runs", 4, 64, 250, 250, 50, 3, fires="warp sums", stays="copies", note="longer than a warp"),
-    case("runs", 5, 50, 250, 250, 7, 30, fires="warp sums", note="shorter than a warp"),
+    case("scattered", 4, 64, 250, 250, 7, stays="ownership, gather, lanes, blocks", note="not affine"),
+    case("runs", 4, 64, 250, 250, 50, 3, fires="lanes", stays="copies", note="longer than a warp"),
+    case("runs", 5, 50, 250, 250, 7, 30, fires="lanes", note="shorter than a warp"),
     case("neighbours", 4, 64, 250, 250, fires="gather", note="an unsigned index"),
     case("all_pairs", 3, 32, 300, 70, 300, fires="gather, split", stays="checkpoints", note="long"),
     case("all_pairs", 2, 32, 300, 70, 300, fires="gather, split", note="the grid covers a part"),
     case("all_pairs", (3, 2), 32, 300, 70, 300, stays="gather, split", note="an unused dimension"),
-    case("all_pairs", 3, 32, 70, 70, 9, fires="warp sums", stays="gather, split", note="short"),
-    case("chain", 3, 32, 301, 70, 301, fires="checkpoints, warp sums", stays="gather, split", note="long"),
+    case("all_pairs", 3, 32, 70, 70, 9, fires="lanes", stays="gather, split", note="short"),
+    case("chain", 3, 32, 301, 70, 301, fires="checkpoints, lanes", stays="gather, split", note="long"),
     case("channels", 2, 32, 800, 50, 16, 16, fires="split, wide", note="dense"),
     case("channels", 2, 32, 800, 50, 16, 7, fires="split", stays="wide", note="a stride below the extent"),
     case("quads", 2, 32, 200, 50, 1, 4, fires="wide, ownership", stays="registers", note="dense"),
     case("quads", 2, 32, 250, 50, 1, 5, fires="ownership", stays="wide", note="an odd stride"),
-    case("normalise_rows", 5, 32, 500, 5, 100, 100, fires="short loops, ownership", note="short"),
-    case("normalise_rows", 5, 32, 500, 5, 100, 60, fires="short loops", stays="ownership", note="rows that overlap"),
-    case("normalise_rows", 2, 32, 4200, 2, 2100, 2100, stays="short loops", note="long"),
+    case("normalise_rows", 5, 32, 500, 5, 100, 100, fires="rows, ownership", note="short"),
+    case("normalise_rows", 5, 32, 500, 5, 100, 60, fires="rows", stays="ownership", note="rows that overlap"),
+    case("normalise_rows", 2, 32, 4200, 2, 2100, 2100, stays="rows", note="long"),
     case("tiles", 2, 32, 96, 64, 96, fires="tiles, gather", note="filled afresh"),
     case("tiles_that_linger", 2, 32, 96, 64, 96, stays="tiles", note="filled in part"),
 ]
@@ -183,8 +187,15 @@ def launch_of(name, grid, block, length, sizes):
 
 
 def fired(launch, device, **options):
-    decisions = launch.explain(device, **options).partition("\nSteps")[0]
-    found = {name for name, note in NOTES.items() if re.search(note, decisions)}
+    return kinds(launch.schedule(device, **options))
+
+
+def kinds(schedule):
+    found = {
+        name
+        for name, (steps, subjects) in STEPS.items()
+        if any(step.name in steps and step.subject.startswith(subjects) for step in schedule.steps)
+    }
     return found - {"ownership"} if "gather" in found else found  # a gather's owners are not the forward's threads
 
 
@@ -204,24 +215,24 @@ def test_case(name, grid, block, length, sizes, fires, stays, device):
 @pytest.mark.parametrize(
     ("name", "grid", "block", "length", "n", "m", "stride", "wanted"),
     [
-        pytest.param("pointwise", 16, 64, 1001, 1001, 1, 0, "4 neighbours along x", id="a ragged end"),
-        pytest.param("pointwise", 15, 64, 1001, 1001, 1, 0, "4 neighbours along x", id="the grid covers a part"),
+        pytest.param("pointwise", 16, 64, 1001, 1001, 1, 0, (4, "x"), id="a ragged end"),
+        pytest.param("pointwise", 15, 64, 1001, 1001, 1, 0, (4, "x"), id="the grid covers a part"),
         pytest.param("pointwise", (16, 2), 64, 1001, 1001, 1, 0, None, id="an unused dimension"),
         pytest.param("pointwise", 21, 50, 1001, 1001, 1, 0, None, id="a block that does not divide"),
-        pytest.param("stencil", (4, 6), (16, 4), 1380, 60, 23, 60, "4 neighbours along x", id="aligned rows"),
-        pytest.param("stencil", (4, 6), (16, 4), 1403, 61, 23, 61, "4 neighbours along y", id="odd rows"),
-        pytest.param("stencil", (2, 10), (32, 8), 4800, 60, 80, 60, "4 neighbours along x", id="many rows"),
-        pytest.param("stencil", (8, 8), (16, 4), 4096, 124, 32, 128, "4 neighbours along x", id="padded, in part"),
-        pytest.param("planes", 8, 64, 1024, 512, 1, 512, "4 neighbours along x", id="two planes"),
+        pytest.param("stencil", (4, 6), (16, 4), 1380, 60, 23, 60, (4, "x"), id="aligned rows"),
+        pytest.param("stencil", (4, 6), (16, 4), 1403, 61, 23, 61, (4, "y"), id="odd rows"),
+        pytest.param("stencil", (2, 10), (32, 8), 4800, 60, 80, 60, (4, "x"), id="many rows"),
+        pytest.param("stencil", (8, 8), (16, 4), 4096, 124, 32, 128, (4, "x"), id="padded, in part"),
+        pytest.param("planes", 8, 64, 1024, 512, 1, 512, (4, "x"), id="two planes"),
         pytest.param("planes", 8, 64, 1024, 512, 1, 4, None, id="planes that overlap"),
-        pytest.param("rows", (4, 6), (16, 4), 1380, 60, 23, 32, "4 neighbours along x", id="a stride below the extent"),
+        pytest.param("rows", (4, 6), (16, 4), 1380, 60, 23, 32, (4, "x"), id="a stride below the extent"),
         pytest.param("scattered", 16, 64, 1001, 1001, 7, 0, None, id="not affine"),
         pytest.param("gated", 16, 64, 1001, 1001, 1, 0, None, id="data decide who reads"),
-        pytest.param("all_pairs", 3, 256, 700, 700, 300, 0, "8, which share", id="all pairs"),
-        pytest.param("all_pairs", 3, 64, 300, 150, 263, 0, "2, which share", id="all pairs, two warps"),
-        pytest.param("all_pairs", 3, 32, 300, 70, 300, 0, None, id="all pairs, one warp"),
+        pytest.param("all_pairs", 3, 256, 700, 700, 300, 0, (8, "warps"), id="all pairs"),
+        pytest.param("all_pairs", 3, 64, 300, 150, 263, 0, (8, "blocks"), id="all pairs, two warps"),
+        pytest.param("all_pairs", 3, 32, 300, 70, 300, 0, (8, "blocks"), id="all pairs, one warp"),
         pytest.param("chain", 3, 128, 333, 333, 301, 0, None, id="a local array"),
-        pytest.param("fading", 3, 128, 333, 333, 300, 0, "4, which share", id="threads that leave"),
+        pytest.param("fading", 3, 128, 333, 333, 300, 0, (4, "warps"), id="threads that leave"),
         pytest.param("channels", 2, 64, 1600, 100, 16, 16, None, id="no common sums"),
         pytest.param("tiles", 2, 32, 96, 64, 96, 0, None, id="threads that cooperate"),
     ],
@@ -229,12 +240,12 @@ def test_case(name, grid, block, length, sizes, fires, stays, device):
 def test_coarsening(name, grid, block, length, n, m, stride, wanted, device):
     launch = launch_of(name, grid, block, length, {"n": n, "m": m, "stride": stride})
     launch.check_both(device, **LARGE)
-    launch.check_pullback(device, **LARGE, optimisations=OPTIMISATIONS - {"coarsening"})
-    found = re.search(r"does the work of (\d+ neighbours along .|\d+, which share)", launch.explain(device, **LARGE))
-    assert (found and found[1]) == wanted
+    launch.check_pullback(device, **LARGE, **without("coarsening"))
+    found = launch.steps("coarsen", device, **LARGE)
+    assert ((found[0]["count"], found[0]["along"]) if found else None) == wanted
     if wanted:
         assert "coarsening" not in fired(launch, device), "the launch is small"
-        assert "coarsening" not in fired(launch, device, **LARGE, optimisations=OPTIMISATIONS - {"coarsening"})
+        assert "coarsening" not in fired(launch, device, **LARGE, **without("coarsening"))
 
 
 @pytest.mark.parametrize(
@@ -246,7 +257,7 @@ def test_coarsening(name, grid, block, length, n, m, stride, wanted, device):
         pytest.param("pointwise", 5000, {}, False, id="one atomic a block"),
         pytest.param("runs", 5000, {"scratch_limit": 0}, False, id="no room"),
         pytest.param("runs", 5000, {"deterministic": True}, False, id="deterministic"),
-        pytest.param("runs", 5000, {"optimisations": OPTIMISATIONS - {"copies"}}, False, id="switched off"),
+        pytest.param("runs", 5000, without("copies"), False, id="switched off"),
     ],
 )
 def test_copies_of_a_crowded_array(name, length, options, fires, device):
@@ -261,16 +272,16 @@ def test_three_lanes_add_a_triple_in_a_large_launch(block, stride, device):
     launch.check_both(device, **LARGE)
     launch.check_pullback(device, **LARGE, deterministic=True)
     launch.check_pullback(device, **PLAIN)
-    assert "each triple together" in launch.explain(device, **LARGE)
-    assert "each triple together" not in launch.explain(device)
+    assert launch.steps("triples", device, **LARGE)
+    assert not launch.steps("triples", device)
 
 
 @pytest.mark.parametrize(("name", "fires"), [("fading", True), ("swaying", False)])
-def test_state_is_saved_only_in_the_passes_that_need_it(name, fires, device):
+def test_state_is_saved_only_in_the_iterations_that_need_it(name, fires, device):
     launch = launch_of(name, 3, 32, 90, {"n": 90, "m": 60, "stride": 0})
     launch.check_both(device)
     launch.check_pullback(device, **PLAIN)
-    assert ("only the passes that take it" in launch.explain(device)) == fires
+    assert bool(launch.steps("saved when taken", device)) == fires
 
 
 @pytest.mark.parametrize(
@@ -279,16 +290,15 @@ def test_state_is_saved_only_in_the_passes_that_need_it(name, fires, device):
 def test_blocks_whose_length_data_decide_come_from_a_queue(name, deterministic, queued, device):
     launch = launch_of(name, 40, 32, 1250, {"n": 1250, "m": 90, "stride": 0})
     launch.check_both(device, deterministic=deterministic, scratch_limit=100_000)
-    report = launch.explain(device, deterministic=deterministic)
-    assert ("from a queue" in report) == queued
+    assert bool(launch.steps("queue", device, deterministic=deterministic)) == queued
 
 
-@pytest.mark.parametrize("optimisation", sorted(OPTIMISATIONS - {"coarsening", "copies"}))
+@pytest.mark.parametrize("optimisation", sorted(STEPS.keys() - {"coarsening", "copies"}))
 def test_each_can_be_switched_off_alone(optimisation, device):
     assert any(optimisation in listed(each.values[-1]) for each in CASES), "it needs a case where it must not fire"
     launch = launch_of(*next(each.values[:5] for each in CASES if optimisation in listed(each.values[-2])))
-    launch.check_pullback(device, optimisations=OPTIMISATIONS - {optimisation})
-    assert optimisation not in fired(launch, device, optimisations=OPTIMISATIONS - {optimisation})
+    launch.check_pullback(device, **without(optimisation))
+    assert optimisation not in fired(launch, device, **without(optimisation))
 
 
 def test_one_gradient_serves_launches_of_each_kind_in_turn(device):
@@ -323,8 +333,8 @@ def test_adjoints_in_one_allocation(name, n, m, stride, shift, device):
 def test_an_unaligned_argument_is_not_loaded_wide(device):
     y, x, w = normal(3, 201).to(device)
     grad = gradient(kernels("optimisations").quads, "y, w", device)
-    assert re.search(NOTES["wide"], grad.explain(2, 32, y.clone(), x.clone(), w.clone(), 50, 1, 4))
-    assert not re.search(NOTES["wide"], grad.explain(2, 32, y.clone(), x, w.clone(), 50, 1, 4))
+    assert "wide" in kinds(schedule_of(grad, 2, 32, y.clone(), x.clone(), w.clone(), 50, 1, 4))
+    assert "wide" not in kinds(schedule_of(grad, 2, 32, y.clone(), x, w.clone(), 50, 1, 4))
     found = grad.pullback(2, 32, y.clone(), x, w.clone(), 50, 1, 4, seeds={"y": torch.ones_like(y)})
     assert_near(found["w"][:50], x[:200].view(50, 2, 2).prod(2).sum(1))
 

@@ -11,7 +11,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-from fuzz.check import trials_of
+from fuzz.check import drawn_trials, trials_of
 from fuzz.generator import generate
 from fuzz.quick_compiler import quick_compiler
 from fuzz.reproducer import reproducer
@@ -24,6 +24,7 @@ def _options():
     parser.add_argument("--seeds", default="0:100", type=seed_range, metavar="A:B", help="from A up to B, or one seed")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--brief", action="store_true", help="one launch of each kernel, and no further trial")
+    parser.add_argument("--schedules", default=0, type=int, help="no trials but so many random schedules of each")
     parser.add_argument("--jobs", default=1, type=int)
     parser.add_argument("--seconds", default=math.inf, type=float, help="start no kernel after this long")
     parser.add_argument("--patience", default=PATIENCE, type=float, help="seconds after which a kernel has hung")
@@ -35,7 +36,8 @@ def _options():
 
 def _examine(case, worker, options):
     seed = case.seed
-    verdict = worker.check(case, trials_of(seed, options.device, options.brief), options.device)
+    trials = drawn_trials(seed, options.schedules, options.device) or trials_of(seed, options.device, options.brief)
+    verdict = worker.check(case, trials, options.device)
     if verdict.kind != "right":
         print(f"seed {seed}: {verdict.kind}: {verdict.trial or ''} {verdict.detail.strip()[-400:]}", flush=True)
     if verdict.kind in ("right", "unjudged"):

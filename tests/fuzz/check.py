@@ -9,25 +9,29 @@ import numpy as np
 import retrograde as rg
 from fuzz.memory import Memory, fetch, fetch_all
 from fuzz.problem import Problem, Wrong
+from fuzz.schedules import Drawn
 from fuzz.truth import NoTruth, Truth
 from fuzz.verdicts import Trial, Verdict
 from retrograde.api.gradient import Gradient
 from retrograde.api.module import target_of
 from retrograde.dispatch.variants import Loaded
-from retrograde.plan.request import OPTIMISATIONS, Request
+from retrograde.plan.request import Request
+from retrograde.plan.schedule import TRANSFORMS
+from retrograde.plan.target import Target
 from retrograde.runtime.executor import Executable
 
 
 def trials_of(seed, device="cpu", brief=False):
-    """Every case gets forward mode with its results, both conventions tuned, the plain version, and on the CPU a
-    search for races. Each trial is a compilation, so it gets only one of the rest: if `brief` none, and one launch.
+    """Every case gets forward mode with its results, both conventions tuned, the plain version, a random schedule,
+    and on the CPU a search for races. Each trial is a compilation, so it gets only one of the rest: if `brief` none,
+    and one launch.
     """
     choose = random.Random(seed)
     first, second = choose.sample(["pullback", "execute_kernel"], 2)
     tuned = Trial(first, crowded=choose.random() < 0.7, launches=4)
     rest = [
         Trial("launch"),
-        Trial(second, tuple(name for name in sorted(OPTIMISATIONS) if choose.random() < 0.3), crowded=True),
+        drawn_trials(seed, 2, device)[1]._replace(launches=4),
         *[tuned._replace(deterministic=True, launches=1)] * 2,
         Trial("execute_kernel", crowded=tuned.crowded, contended=True),
         Trial("execute_kernel", general=True, launches=4),
@@ -37,17 +41,30 @@ def trials_of(seed, device="cpu", brief=False):
         Trial("differentiate", launches=2),
         tuned,
         Trial(second, checked=device == "cpu", crowded=choose.random() < 0.7),
-        Trial(choose.choice([first, second]), tuple(sorted(OPTIMISATIONS))),
+        Trial(choose.choice([first, second]), tuple(TRANSFORMS)),
+        *drawn_trials(seed, 1, device),
     ]
     return [trial._replace(launches=1) for trial in always] if brief else [*always, choose.choice(rest)]
 
 
+def drawn_trials(seed, count, device="cpu"):
+    """Nothing but random schedules."""
+    trials, choose = [], random.Random(seed)
+    for number in range(count):
+        options = {"crowded": 0.5, "checked": 0.3 if device == "cpu" else 0, "deterministic": 0.1, "cramped": 0.15}
+        options = {name: choose.random() < chance for name, chance in options.items()}
+        trials.append(Trial(choose.choice(["pullback", "execute_kernel"]), drawn=seed + (number << 32), **options))
+    return trials
+
+
 def gradient_for(kernel, names, trial, limit=None):
-    options = Request(
-        (), deterministic=trial.deterministic, checked=trial.checked, optimisations=OPTIMISATIONS - {*trial.without}
-    )
+    options = Request((), deterministic=trial.deterministic, checked=trial.checked).without(*trial.without)
+    if trial.drawn is not None:
+        options = options._replace(chooser=Drawn(trial.drawn))
     if trial.crowded:
-        options = options._replace(device_threads=1)
+        options = options._replace(target=Target(processors=1, threads_per_processor=1))
+    if trial.cramped:
+        options = options._replace(target=(options.target or Target())._replace(shared_per_block=4096 + 256))
     gradient = Gradient(target_of(kernel, "the fuzzer"), frozenset(names), options, limit)
     if trial.general and gradient._fixed:  # otherwise only a call's arrays give the types
         variant = gradient._fixed.variants.general(options._replace(named=gradient._fixed.named))

@@ -45,7 +45,7 @@ def weights(d, scope):
         write_tile_alike: tiles * 0.3,
         reduce_tile: tiles * 0.6,
         add_to_tile: tiles * 0.3,
-        sweep_tile: bool(scope.tiles) * loops * 1.0,
+        sweep_tile: bool(scope.tiles) * loops * (4.0 if d.rearranged else 1.0),
         tiled_loop: fills * loops * 0.8,
         uniform_loop: together * loops * 1.0,
         uniform_branch: together * nests * 0.4,
@@ -153,6 +153,11 @@ def sweep_tile(d, scope):
     if height > 1 and tile.length >= d.threads and d.chance(0.8):
         passes, other = min(width, height), d.pick(*(each for each in scope.tiles if each.length >= d.threads))
         places = [tile.at(f"threadIdx.y * {width} + {name}"), other.at(f"{name} * {width} + threadIdx.x")]
+    elif d.rearranged and d.threads % 8 == 0 and tile.length >= d.threads:
+        width, other = d.pick(4, 8), d.pick(*(each for each in scope.tiles if each.length >= d.threads))
+        row, column = d.pick((f"t / {width}", f"t % {width}"), (f"(t >> {width // 4 + 1})", f"(t & {width - 1})"))
+        passes = min(width, d.threads // width)
+        places = [tile.at(f"{row} * {width} + {name}"), other.at(f"{name} * {width} + {column}")]
     if scope.work * passes > 3 * MOST_WORK:
         passes = min(passes, 3)
     inner = scope.divergent().repeated(passes).plus(integers=name).but(constants=(*scope.constants, *places))

@@ -70,6 +70,7 @@ class Draft:
     random: random.Random
     wild: float = 0.0  # how often it writes what no optimisation expects
     fixed: bool = False  # every size is a literal, as under templates and macros
+    rearranged: bool = False  # it has second loops, triples, and tiles in a flat block
     family: str = ""
     custom: float = 0.0  # how often it calls a function with a custom derivative
     narrow: str = ""  # the 16-bit float that some arrays hold, if any

@@ -36,6 +36,7 @@ _LIST_BLOCKS = {
 def generate(seed):
     d = Draft(random.Random(seed))
     d.wild, d.fuel = d.pick(0, 0, 0.1, 0.4, 1, 1), d.pick(2, 4, 6, 10, 14)
+    d.rearranged = seed % 4 == 0
     d.fixed = d.chance(0.15)
     d.index_type = d.weighted({"int": 6, "unsigned": 1.5, "long long": 1, "size_t": 1})
     d.custom, d.narrow = d.weighted({0: 4, 1: 1}), d.weighted({"": 12, "float16": 1, "bfloat16": 1})

@@ -18,6 +18,7 @@ class Fault(NamedTuple):
     module: str
     right: str
     wrong: str
+    first: int = 0  # where the hunt starts: a seed that once showed it
 
 
 _FAULTS = [
@@ -55,19 +56,19 @@ _FAULTS = [
     ),
     Fault(
         "a gather shifts the wrong way",
-        "compiler.reductions.gather",
-        'b.apply("sub", owner[digit.pivot], self.integer',
-        'b.apply("add", owner[digit.pivot], self.integer',
+        "compiler.reductions.grid_gather",
+        'b.apply("sub", owner[pivot], self.integer',
+        'b.apply("add", owner[pivot], self.integer',
     ),
     Fault(
         "checkpoints drop the last passes",
         "compiler.residuals.checkpoints",
-        'b.apply("rem", loop.count, CHUNK)',
+        'b.apply("rem", loop.count, chunk)',
         "const(loop.count.type, 0)",
     ),
     Fault(
         "negative sums in registers are lost",
-        "compiler.reductions.accumulation",
+        "compiler.reductions.levels",
         'b.apply("ne", total, 0)',
         'b.apply("lt", 0, total)',
     ),
@@ -80,7 +81,7 @@ _FAULTS = [
         "None",
     ),
     Fault(
-        "threads abreast go on after a break",
+        "jammed threads go on after a break",
         "compiler.mapping.unroll_and_jam",
         'b.apply("select", leaves, done, limit)',
         "limit",
@@ -120,6 +121,115 @@ _FAULTS = [
         "variant.guards.answer(inputs, sizes) == variant.answers",
         "True",
     ),
+    Fault("a subscript starts one late", "compiler.mapping.access_maps", "test[None] * -1))", "test[None] * -1 + 1))"),
+    Fault("padding is taken to exist", "compiler.mapping.axes", "b.all(inside))", "TRUE)"),
+    Fault(
+        "an edge is taken for the interior",
+        "compiler.mapping.boundaries",
+        "b.add(If(inside,",
+        'b.add(If(b.apply("or", inside, True),',
+    ),
+    Fault(
+        "a tape is a slot short",
+        "compiler.mapping.bounds",
+        'return host.apply("max", self.exactly(value), 0)',
+        'return host.apply("max", host.apply("sub", self.exactly(value), 1), 0)',
+    ),
+    Fault("coarsened threads share their tape", "compiler.mapping.coarsen", "b.cast(number, I64))", "0)"),
+    Fault(
+        "threads that cooperate are coarsened",
+        "compiler.mapping.coarsening_heuristics",
+        "not (private or launch.shared or cooperates(launch.threads))",
+        "not private",
+    ),
+    Fault(
+        "a quotient is taken for a remainder",
+        "compiler.mapping.delinearise",
+        "row if rest else rows",
+        "rows if rest else row",
+    ),
+    Fault(
+        "loops are fused across a dependence",
+        "compiler.mapping.fusion",
+        'not domain.holds("in step", accesses)',
+        "False",
+    ),
+    Fault("the loosest bound is tested", "compiler.mapping.interior", "slack < least[key][0]", "slack > least[key][0]"),
+    Fault(
+        "a persistent block stops early",
+        "compiler.mapping.persistent",
+        'b.apply("sub", total, first), each)',
+        'b.apply("sub", total, first), 1)',
+    ),
+    Fault("every part adds what stands outside a loop", "compiler.mapping.split", "if op in once:", "if False:"),
+    Fault(
+        "unrolling takes a seed for what changes",
+        "compiler.mapping.unrolling",
+        "_LOADS_OF_A_CHUNK, seeds)",
+        "_LOADS_OF_A_CHUNK, {op.buffer for op in launch.body.find(Access)})",
+    ),
+    Fault(
+        "an owner in a block reads its own value",
+        "compiler.reductions.block_gather",
+        "moved = [index if",
+        "moved = [each if",
+    ),
+    Fault(
+        "bins are subtracted",
+        "compiler.reductions.exact_bins",
+        'b.apply("add", value, binned)',
+        'b.apply("sub", value, binned)',
+    ),
+    Fault("fissioned atomics are made twice", "compiler.reductions.fission", "remove(launch.body, late)", "pass"),
+    Fault("a certain test is taken as false", "compiler.reductions.gather", "const(BOOL, truth)", "const(BOOL, False)"),
+    Fault(
+        "the last writer never takes",
+        "compiler.reductions.last_writer",
+        "b.guarded(wins,",
+        'b.guarded(b.apply("not", wins),',
+    ),
+    Fault(
+        "an owner stores where others add",
+        "compiler.reductions.owners",
+        'elif domain.holds("owned", ops):\n            for op in ops:\n                op.how = "add"',
+        'else:\n            for op in ops:\n                op.how = "store"',
+    ),
+    Fault("the last private copy is lost", "compiler.reductions.privatisation", "const(I32, many)", "const(I32, 1)"),
+    Fault(
+        "an address ignores every index",
+        "compiler.reductions.reduction",
+        "return index not in self.sources and",
+        "return",
+    ),
+    Fault("a butterfly stops early", "compiler.reductions.shuffles", "while width > 1:", "while width > 2:"),
+    Fault("a triple is turned round", "compiler.reductions.triples", "x, y, z = (", "z, y, x = ("),
+    Fault(
+        "every load counts as the only one",
+        "compiler.memory.facts",
+        'bool(regular) and domain.holds("once", regular)',
+        "bool(regular)",
+    ),
+    Fault("a row is taken to be full", "compiler.memory.rows", "if not whole:", "if False:"),
+    Fault(
+        "shared seeds are never zeroed", "compiler.memory.seeds", "return [*launches, zeroing]", "return [*launches]"
+    ),
+    Fault(
+        "spilled arrays overlap", "compiler.memory.shared", "op.type.size if isinstance(op, Access) else 1)", "1 << 20)"
+    ),
+    Fault(
+        "any address counts as aligned",
+        "compiler.memory.widths",
+        "offset % length * size) if offset in whole else None",
+        "(length - 1 - offset % length) * size) if offset in whole else None",
+    ),
+    Fault("a test says more than it does", "compiler.analysis.domain", 'gap -= op.function == "lt"', "gap -= 1"),
+    Fault(
+        "tapes are not interleaved",
+        "compiler.residuals.tapes",
+        'b.apply("mul", b.cast(op.index, I64), threads)',
+        "b.cast(op.index, I64)",
+    ),
+    Fault("a scalar's adjoint is dropped", "compiler.backward", "ZERO, adjoint))", "ZERO, const(adjoint.type, 0)))"),
 ]
 FAULTS = {fault.module: fault for fault in _FAULTS}
 
@@ -141,11 +251,14 @@ def plant(fault):
 
 def hunt(fault, seeds, environment, word=""):
     """The first seed that goes wrong with the fault, and is right or refused without it, and how."""
+    from fuzz.check import drawn_trials, trials_of  # not before a worker has planted its fault
+
     spoilt = Worker(environment=environment, prepare=functools.partial(plant, fault))
     with spoilt, Worker(environment=environment) as sound:
         for case in (case for case in map(generate, seeds) if word in case.source):
             # The comment keeps what the two compile apart in the cache.
-            verdict = spoilt.check(case._replace(helpers=f"// {fault.module} is spoilt\n{case.helpers}"))
+            trials = [*drawn_trials(case.seed, 3), *trials_of(case.seed, brief=True)]
+            verdict = spoilt.check(case._replace(helpers=f"// {fault.module} is spoilt\n{case.helpers}"), trials)
             if verdict.is_fault and sound.check(case, verdict.trial and [verdict.trial]).kind in ("right", "refused"):
                 return case.seed, verdict.kind
     return None
@@ -160,7 +273,7 @@ def main():
     with tempfile.TemporaryDirectory(prefix="retrograde-fuzz-") as folder:
         environment = {"RETROGRADE_CACHE": folder, "CXX": quick_compiler(folder)}
         for fault in map(FAULTS.get, options.modules):
-            found = hunt(fault, range(options.most), environment, options.word)
+            found = hunt(fault, range(fault.first, fault.first + options.most), environment, options.word)
             print(f"{fault.module}: {fault.what}:", "seed {}, {}".format(*found) if found else "MISSED", flush=True)
             missed += not found
     return int(missed > 0)

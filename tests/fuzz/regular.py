@@ -22,6 +22,8 @@ def regular_work(d, scope):
         loops = 0 if d.family == "cells" else d.weighted({0: 1.5, 1: 6, 2: 2})
         special = d.weighted({None: 8, _channels: 1.5, _table: scope.work * 256 <= MOST_WORK}) if loops else None
         lines.append(optional(special(d, scope, sums) if special else _nest(d, scope, sums, loops)))
+    if d.rearranged and scope.work * 40 <= MOST_WORK:
+        lines.insert(len(lines) - d.pick(0, 1), optional(d.pick(_two_sweeps, _two_sweeps, _triple)(d, scope, sums)))
     for name in sums:
         other = real(d, scope, 0)
         result = d.weighted({name: 6, f"{name} * {other}": 2, f"{other} - {name}": 2, f"sin({name}) * {other}": 1})
@@ -85,6 +87,35 @@ def _channels(d, scope, sums):
         lines.append(f"{d.pick(*sums)} += {d.pick(*terms)};")
     loop = "\n".join([f"for (int {name} = 0; {name} < {extent}; {name}++) {{", *map(optional, lines), "}"])
     return f"if ({condition(d, scope.but(owner=()))}) {loop}" if d.chance(0.3) else loop
+
+
+def _two_sweeps(d, scope, sums):
+    """A second loop takes up what the first stored or summed, in the same iteration or in another."""
+    extent, first, second = d.size(2, 4, 8, 12, 33), d.name("k"), d.name("k")
+    axes = [(*scope.owner, Axis(name, extent)) for name in (first, second)]
+    values = [load(d, scope.but(axes=(scope.axes[-1], each[-1]), owner=())) for each in axes]
+    output, total = new_output(d, axes[0]), d.pick(*sums)
+    stored, own = (element_at(d, output, each) for each in axes)
+    other = own.replace(second, d.pick(f"({extent} - 1 - {second})", f"({second} / 2)", "0"))
+    opening = {f"{stored} = {values[0]};": 3, f"{stored} = 0;": 1, f"{total} += {values[0]};": 3}
+    closing = {
+        f"{own} = real({own}) * {values[1]};": 3,
+        f"{own} = real({other}) + {values[1]};": 1.5,
+        f"{own} = sin({total} * {values[1]});": 1,
+        f"{d.pick(*sums)} += sin({values[1]});": 3,
+    }
+    d.repeatable = False
+    between = d.pick("", "", f"{total} *= {d.pick(*scope.constants)};")
+    loops = [f"for (int {name} = 0; {name} < {extent}; {name}++) " for name in (first, second)]
+    return "\n".join([loops[0] + d.weighted(opening), between, loops[1] + d.weighted(closing)])
+
+
+def _triple(d, scope, sums):
+    """The three coordinates of a point that the data choose."""
+    points, row = d.parameter("points", "const real*"), table_entry(d, scope)
+    d.reach(points, "21")
+    x, y, z = (f"{points}[3 * {row} + {at}]" for at in range(3))
+    return f"{d.pick(*sums)} += {x} * {y} - sin({z} * {d.pick(*scope.constants)});"
 
 
 def _table(d, scope, sums):

@@ -28,7 +28,7 @@ def test_a_gather_whose_seed_is_taken_by_one_of_several_threads():
     np.testing.assert_array_equal(got, 3)
 
 
-@pytest.mark.parametrize("without", [(), ("checkpoints",)])
+@pytest.mark.parametrize("without", [(), ("checkpoint",)])
 def test_a_branch_on_a_long_sum_sees_all_of_it(without):
     body = "double w = 0; for (int k = 0; k < n; k++) w += m[k]; y[i] = w != 0 ? 2 * x[i] : x[i];"
     got = gradient_of_x(body, 2, 32, np.ones(64), (np.arange(300) >= 200).astype(float), 300, without=without)

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 class Trial(NamedTuple):
     method: str  # "launch", "differentiate", "pullback" or "execute_kernel"
-    without: tuple = ()  # optimisations
+    without: tuple = ()  # transforms
+    drawn: int | None = None  # the seed of a random schedule
     deterministic: bool = False
     checked: bool = False
     general: bool = False  # the variant that holds for any launch, which `source` shows
     crowded: bool = False  # as if the launch were many times what the device holds
+    cramped: bool = False  # as if a block had hardly any shared memory
     contended: bool = False  # the adjoints of its inputs lie in one array
     frugal: bool = False  # with the smallest scratch_limit that it accepts
     launches: int = 1  # how many of the case's it serves

@@ -33,13 +33,9 @@ def condition_lines(symbols: Sequence[Symbol], asked: Asked, inputs: Sequence[Ex
 
 
 def size_tests(asked: Asked, arguments: Sequence[Expression]) -> list[str]:
-    """Only `pullback` asks what covers an array. Here that guard means "is it at most this size?"."""
-    tests = []
-    for guard, answer in asked:
-        if answer and guard.kind == "covered":
-            assert not any(reach.element for reach in guard.reaches)
-            tests.append(f"{arguments[guard.array]}.within({guard.element_size})")
-    return tests
+    return [
+        f"{arguments[guard.array]}.within({guard.size})" for guard, answer in asked if answer and guard.kind == "small"
+    ]
 
 
 class _GuardPrinter(Integers):

@@ -10,8 +10,9 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 
+from retrograde.compiler.analysis.domain import Domain
 from retrograde.compiler.analysis.flow import cooperates, pointed_at
-from retrograde.compiler.analysis.ownership import Oracle, Ownership
+from retrograde.compiler.analysis.oracle import Oracle
 from retrograde.compiler.codegen.host import forward_plan
 from retrograde.compiler.memory.facts import mark_original_loads
 from retrograde.compiler.passes.normalise import dissolve_custom_calls
@@ -62,7 +63,7 @@ def measuring(launch: Launch, slots: int) -> tuple[Plan, list[int]]:
         for row, cell in enumerate(pair, 2 * arrays.index(array)):
             index = end.apply("add", slot, const(U32, row * slots))
             end.add(Atomic("atomicMax", records, index, [end.load(cell, I64)]))
-    mark_original_loads(launch, Ownership(launch, Oracle(launch.params, None)))
+    mark_original_loads(launch, Domain(launch, Oracle(launch.params, None)))
     copies = privatise([body], launch.arguments)
     if slots > 1 and not launch.shared and not cooperates(launch.threads):
         _make_persistent(launch)

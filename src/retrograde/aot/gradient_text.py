@@ -99,7 +99,7 @@ class _GradientPrinter:
         if statements := self.holds(variant):
             head = f"{self.inline} bool holds(const rg::Launch& launch, const Arguments& a)"
             definitions, what = [*definitions, function_text(head, statements)], "For launches that pass `holds`."
-        remarks = [f"// {what}", *(line for note in variant.notes for line in comment(note, "  "))]
+        remarks = [f"// {what}", *(line for note in variant.schedule.describe() for line in comment(note, "  "))]
         return "\n".join([*remarks, self.namespace(variant.name, definitions, plan.statements)])
 
     def holds(self, variant: ExportedVariant) -> list[str]:

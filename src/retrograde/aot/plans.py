@@ -7,27 +7,28 @@ from typing import NamedTuple
 
 from retrograde.aot.samples import UNKNOWN_SIZE, Hints, Sample, samples_for
 from retrograde.aot.subject import Perturbed, Subject
+from retrograde.compiler.analysis.usage import usage_of
 from retrograde.compiler.codegen.host import gradient_plan
 from retrograde.compiler.context import Context
 from retrograde.compiler.memory.shadows import for_each
 from retrograde.compiler.passes.folding import FoldingBuilder
 from retrograde.compiler.passes.prune import prune
-from retrograde.compiler.pipeline import usage_of
-from retrograde.compiler.planner import plan_gradient
+from retrograde.compiler.pipeline import plan_gradient
 from retrograde.errors import SourceError
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Buffer, Function, Region, Value, const, substitute
 from retrograde.ir.ops import Alloc, Apply, Clear, SizeOf, Vector
 from retrograde.ir.types import F64, I64, Scalar
-from retrograde.ir.verify import verify
 from retrograde.plan.guards import Guard, Guards
 from retrograde.plan.plan import Plan
 from retrograde.plan.request import Request
+from retrograde.plan.schedule import REDUCTION_LEVELS, Schedule
+from retrograde.plan.target import Target
 
-_MOST_SHARED = 227 << 10  # of the largest GPUs; on another, a launch that does not fit is refused
+_TARGET = Target(shared_per_block=227 << 10)  # the largest GPUs; on another, a launch that does not fit is refused
 _MANY_BLOCKS = 64
-_FOR_ANY_SIZE = {"ownership", "registers", "warp sums", "walking", "tiles"}
-_FOR_ONE_THREAD = frozenset({"ownership", "registers", "checkpoints"})
+_FOR_ANY_SIZE = REDUCTION_LEVELS | {"persistent blocks", "queue", "keep tiles", "fission"}
+_FOR_ONE_THREAD = frozenset({"ownership", "register reduction", "checkpoint", "save when taken"})
 
 
 class Options(NamedTuple):
@@ -45,7 +46,7 @@ class ExportedVariant(NamedTuple):
     guards: Guards
     answers: tuple[bool, ...]
     tested: dict[int, bool]  # whether each pointer is null, of those whose tests have been folded
-    notes: tuple[str, ...]
+    schedule: Schedule
     sample: Sample | None
     lenient: bool = False  # it serves launches for which Python would choose another plan only for speed
 
@@ -71,10 +72,10 @@ class ExportedVariant(NamedTuple):
 def variants_of(subject: Subject, options: Options) -> list[ExportedVariant]:
     """The fastest first. The last holds for any launch that can be differentiated."""
     shared = tuple(at for at in subject.named if at not in subject.usage.written and at not in subject.converted)
-    request = Request((), widened=options.widened, deterministic=options.deterministic, shared_limit=_MOST_SHARED)
+    request = Request((), widened=options.widened, deterministic=options.deterministic, target=_TARGET)
     request = request.within(options.scratch_limit if options.scratch_limit >= 0 else None)
     if not subject.is_kernel:
-        request = request._replace(optimisations=_FOR_ONE_THREAD)
+        request = request._replace(transforms=_FOR_ONE_THREAD)
     try:
         general = _variant("general", subject, request._replace(contended=shared), None)
     except SourceError:
@@ -98,7 +99,7 @@ def variants_of(subject: Subject, options: Options) -> list[ExportedVariant]:
         found.append(_tuned("any_block", subject, request, modest[0], _axes(modest[0].block))._replace(lenient=True))
     inputs = [max(modest[0].grid[0], _MANY_BLOCKS), *modest[0].inputs[1:]]
     unsized = modest[0]._replace(inputs=inputs, sizes=[UNKNOWN_SIZE] * len(subject.members))
-    owned = _variant("owned", subject, request._replace(optimisations=request.optimisations & _FOR_ANY_SIZE), unsized)
+    owned = _variant("owned", subject, request._replace(transforms=request.transforms & _FOR_ANY_SIZE), unsized)
     return [*found, owned._replace(lenient=True), general] if any(owned.answers) else [*found, general]
 
 
@@ -138,7 +139,6 @@ def _variant(name: str, subject: Subject, request: Request, sample: Sample | Non
     sample = sample and sample._replace(sizes=[*sample.sizes, *[UNKNOWN_SIZE] * len(perturbed.added)])
     context = Context(launch, request, sample and sample.inputs, sample.sizes if sample else ())
     plan = plan_gradient(launch, usage_of(launch), context)
-    verify(plan)
     if perturbed.added:
         _convert_integers(plan, subject, perturbed, context)
     is_wide = request.aligned and bool(plan.body.find(Vector))
@@ -146,7 +146,7 @@ def _variant(name: str, subject: Subject, request: Request, sample: Sample | Non
     answers = tuple(context.oracle.answers.values())
     folded = tested if any(request.block) else {}
     return ExportedVariant(
-        name, record, is_wide, request, context.oracle.guards, answers, folded, tuple(context.notes), sample
+        name, record, is_wide, request, context.oracle.guards, answers, folded, context.schedule, sample
     )
 
 

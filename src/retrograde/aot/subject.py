@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from retrograde.aot.integers import perturb_integers
 from retrograde.compiler.analysis.flow import cooperates
+from retrograde.compiler.analysis.usage import usage_of
 from retrograde.compiler.codegen.names import Names
-from retrograde.compiler.pipeline import as_launch, usage_of
-from retrograde.compiler.prepare import prepare
+from retrograde.compiler.driver import as_launch
+from retrograde.compiler.pipeline import prepare
 from retrograde.dispatch.adjoints import find_slots, require_an_output, returns_floats
 from retrograde.errors import SourceError
 from retrograde.host_ad.code import declared

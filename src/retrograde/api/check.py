@@ -57,7 +57,7 @@ def _bytes(values: Doubles, type: Scalar) -> bytes:
 
 
 def _compile(entry: Any) -> tuple[Plan, list[tuple[int, Scalar]]]:
-    from retrograde.compiler.pipeline import compile_in_double
+    from retrograde.compiler.driver import compile_in_double
 
     return compile_in_double(entry)
 

@@ -59,7 +59,7 @@ def _header(name: str) -> str:
 
 def explain(variant: Variant, steps: Sequence[DeviceStep | int]) -> str:
     """`steps` are those of a rehearsal, with the counts that it read."""
-    plan, notes = variant.program, variant.notes or ("nothing named depends on anything named",)
+    plan, notes = variant.program, variant.schedule.describe() or ("nothing named depends on anything named",)
     scratch = sum(step.size for step in steps if isinstance(step, AllocateStep))
     lines = ["Decisions", *(f"  {note}" for note in notes), "", "Steps", *(f"  {_said(plan, step)}" for step in steps)]
     return "\n".join([*lines, f"  scratch in all: {scratch:,} bytes", "", kernels_text(plan)])

@@ -191,9 +191,9 @@ class Gradient:
                 f"{self._target.name} is chosen by its arguments, so it has no one source: name it in full, as in "
                 'module["k<float>"], or use explain'
             )
-        readable = self._options.optimisations - {"walking", "warp sums"}  # keeps the forward's launch, if it can
+        readable = self._options.without("persistent blocks", "cross lanes")  # keeps the forward's launch, if it can
         instance = self._instance(self._target.fixed)
-        request = self._options._replace(named=instance.named, optimisations=readable)
+        request = readable._replace(named=instance.named)
         return explain.general_source(instance.function, request)
 
     def explain(self, grid: Any, block: Any, /, *args: Any, shared_mem: int = 0) -> str:

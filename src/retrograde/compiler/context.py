@@ -1,38 +1,84 @@
-"""What the steps that schedule one gradient share."""
+"""What the stages that schedule one gradient share."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 
-from retrograde.compiler.analysis.ownership import Oracle
+from retrograde.compiler.analysis.oracle import Oracle
 from retrograde.compiler.passes.folding import FoldingBuilder
-from retrograde.errors import Span
+from retrograde.compiler.stages import Stages
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Buffer, Const, Value, const
+from retrograde.ir.core import Buffer, Const, Op, Value, const
 from retrograde.ir.launch import Launch
 from retrograde.ir.numbers import Number
-from retrograde.ir.ops import Alloc, Apply, Require
-from retrograde.ir.types import I64
+from retrograde.ir.ops import Access, Alloc, Apply, Loop, Require
+from retrograde.ir.types import I32, I64
 from retrograde.plan.guards import Guard
 from retrograde.plan.request import Request
+from retrograde.plan.schedule import Decision, Factors, Schedule
+from retrograde.plan.target import Target
+
+Subject = Launch | Buffer | Op
+Heuristic = Callable[[], Factors | bool]  # False declines, and True accepts what has no factors
 
 
 class Context:
     def __init__(self, launch: Launch, request: Request, inputs: Sequence[Number] | None, sizes: Sequence[int]) -> None:
-        self.request = request
+        self.request, self.target = request, request.target or Target()
         self.name = launch.blocks.name
         self.params = list(launch.params)
         self.oracle = Oracle(self.params, inputs, sizes)
         self.host = FoldingBuilder()  # the plan, so far
         self.scratch_limit = Value(I64, "scratch_limit")  # negative for none
+        self.host.region.params = [self.scratch_limit]
         self.limited = self.host.apply("le", 0, self.scratch_limit)
         self.scratch_used: Value = const(I64, 0)
-        self.notes: dict[str, None] = {}
-        self.coarsened: set[Launch] = set()
+        self.steps: dict[Decision, None] = {}
+        self.offers = Counter[Decision]()
         self._on_host: dict[Value, Value] = {}
 
-    def uses(self, optimisation: str) -> bool:
-        return optimisation in self.request.optimisations
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(tuple(self.steps))
+
+    def stages(self, launch: Launch) -> Stages:
+        return Stages(launch, self.host.region)
+
+    def allows(self, transform: str) -> bool:
+        return transform in self.request.transforms
+
+    def offer(self, transform: str, subject: Subject, heuristic: Heuristic = lambda: True) -> Decision | None:
+        """The step to try here, if any. It is part of the schedule once it is `taken`."""
+        if not self.allows(transform):
+            return None
+        first = _decision(transform, subject)
+        offer, chooser = first._replace(place=self.offers[first]), self.request.chooser
+        self.offers[first] += 1
+
+        def proposal() -> Decision | None:
+            factors = heuristic()
+            return None if factors is False else offer if factors is True else offer.with_factors(factors)
+
+        return chooser.choose(offer, proposal) if chooser else proposal()
+
+    def take(self, step: Decision, **details: int | str) -> None:
+        self.steps[step.with_factors(dict(step.factors) | details)] = None
+
+    def attempt(self, transform: str, subject: Subject, heuristic: Heuristic, rewrite: Callable[..., bool]) -> bool:
+        """`rewrite` takes the factors. If they are not legal, it changes nothing and says so."""
+        step = self.offer(transform, subject, heuristic)
+        if step and rewrite(**dict(step.factors)):
+            self.take(step)
+            return True
+        return False
+
+    def accepts(self, transform: str, subject: Subject, heuristic: Heuristic = lambda: True) -> bool:
+        """For a step that is known to be legal, and that the caller then makes."""
+        return self.attempt(transform, subject, heuristic, lambda **factors: True)
+
+    def note(self, outcome: str, subject: Subject, **details: int | str) -> None:
+        self.take(_decision(outcome, subject), **details)
 
     def prefers(self, condition: Value) -> bool:
         """As `oracle.holds`, where the plan is right either way and only its speed depends on the answer."""
@@ -43,8 +89,17 @@ class Context:
     def is_few(self, count: Value, most: int) -> bool:
         return self.prefers(Builder().apply("le", count, most))
 
-    def note(self, subject: str, span: Span | None, text: str) -> None:
-        self.notes[f"{subject}{f' (line {span.line})' if span else ''}: {text}"] = None
+    def divides(self, by: int, symbol: Value) -> bool:
+        b = Builder()
+        return by == 1 or self.oracle.holds(b.apply("eq", b.apply("rem", symbol, by), 0))
+
+    def fills_device(self, launch: Launch, times: int = 1, each: Value | None = None) -> bool:
+        """Whether the forward's threads, each counted `each` times, are so many times those that the device holds."""
+        host = self.host
+        work = host.apply("mul", host.cast(each, I64) if each else 1, const(I64, launch.coarsening))
+        for extent in (*launch.grid, *launch.block):
+            work = host.apply("min", host.apply("mul", work, host.cast(extent, I64)), I32.highest)
+        return self.prefers(host.apply("le", times * self.target.threads, work))
 
     def scratch_left(self) -> Value:
         return self.host.apply("sub", self.scratch_limit, self.scratch_used)
@@ -69,3 +124,10 @@ class Context:
             operands = map(self.on_host, op.operands)
             self._on_host[symbol] = self.host.apply(op.function, *operands, type=symbol.type, name=symbol.name)
         return self._on_host.get(symbol, symbol)
+
+
+def _decision(name: str, subject: Subject) -> Decision:
+    if not isinstance(subject, Op):
+        return Decision(name, subject.name if isinstance(subject, Buffer) else "launch", None)
+    what = subject.buffer.name if isinstance(subject, Access) else "loop" if isinstance(subject, Loop) else "branch"
+    return Decision(name, what, subject.span.line if subject.span else None)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from retrograde.compiler.analysis.domain import Domain
 from retrograde.compiler.analysis.flow import accesses_by_buffer
-from retrograde.compiler.analysis.ownership import Oracle, Ownership
+from retrograde.compiler.analysis.oracle import Oracle
 from retrograde.compiler.passes.normalise import dissolve_custom_calls, normalise
-from retrograde.compiler.prepare import prepare
+from retrograde.compiler.pipeline import prepare
 from retrograde.ir.core import Buffer, Entry
 from retrograde.ir.numbers import Number
 from retrograde.limits import compilation
@@ -28,5 +29,5 @@ def exclusive_when(
     accesses = accesses_by_buffer(launch.body).get(array, [])
     if len({op.type for op in accesses}) > 1:
         return None
-    holds = Ownership(launch, oracle).holds("owned", accesses)
+    holds = Domain(launch, oracle).holds("owned", accesses)
     return oracle.guards if holds or oracle.answers else None

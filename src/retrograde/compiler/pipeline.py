@@ -1,198 +1,232 @@
-"""The pipelines, from the front end's IR to programs for the runtime."""
+"""The stages from a normalised launch to a plan, one a line. The IR is verified after each."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Container, Sequence
-
-from retrograde.compiler.analysis.activity import Activity
-from retrograde.compiler.analysis.flow import read_by, written_by
-from retrograde.compiler.analysis.moves import carrying_buffers
-from retrograde.compiler.autodiff.communication import refuse_waits, shared_between_blocks, waits
-from retrograde.compiler.autodiff.formulas import differentiable_operands
-from retrograde.compiler.autodiff.forward import push_forward
-from retrograde.compiler.autodiff.partials import in_double
-from retrograde.compiler.autodiff.refusals import refuse_obstacles, refuse_the_undifferentiable
+from retrograde.compiler.analysis.flow import cooperates, written_in
+from retrograde.compiler.autodiff.communication import refuse_reads_between_blocks, refuse_waits
+from retrograde.compiler.autodiff.custom import recognise_accumulations
+from retrograde.compiler.autodiff.pairs import mask_self_differences
+from retrograde.compiler.autodiff.refusals import refuse_the_undifferentiable
 from retrograde.compiler.autodiff.ties import break_ties
-from retrograde.compiler.codegen.cuda import device_function
-from retrograde.compiler.codegen.host import forward_plan, gradient_plan
+from retrograde.compiler.backward import Backward
 from retrograde.compiler.context import Context
-from retrograde.compiler.mapping.persistent import size_shared
+from retrograde.compiler.mapping import persistent, unrolling
+from retrograde.compiler.mapping.boundaries import peel_edges
+from retrograde.compiler.mapping.coarsen import coarsen
+from retrograde.compiler.mapping.coarsening_heuristics import is_all_pairs
+from retrograde.compiler.mapping.delinearise import delinearise, split_block
+from retrograde.compiler.mapping.fusion import fuse_loops
+from retrograde.compiler.mapping.split import split_loops
+from retrograde.compiler.memory.seeds import zero_seeds_last, zero_seeds_late
+from retrograde.compiler.memory.shadows import Arrays, allocate_shadows
+from retrograde.compiler.memory.shared import relocate_spilled, size_shared, spill_shared
+from retrograde.compiler.memory.widths import mark_wide
+from retrograde.compiler.passes.branches import join_stores, pair_warp_operations
 from retrograde.compiler.passes.breaks import restore_breaks
 from retrograde.compiler.passes.converge import converge
+from retrograde.compiler.passes.hoist import hoist_divisions, hoist_invariants
 from retrograde.compiler.passes.lockstep import existing_lanes, synchronise_volatile
-from retrograde.compiler.passes.normalise import dissolve_custom_calls, normalise
-from retrograde.compiler.passes.precision import promote_to_double
+from retrograde.compiler.passes.normalise import dissolve_custom_calls
 from retrograde.compiler.passes.prune import prune
 from retrograde.compiler.passes.simplify import simplify
-from retrograde.compiler.passes.unroll import keep_costly_loops_rolled
+from retrograde.compiler.passes.unroll import keep_bulky_loops_rolled, keep_costly_loops_rolled
 from retrograde.compiler.passes.vectorise import vectorise
-from retrograde.compiler.planner import plan_gradient
-from retrograde.compiler.prepare import prepare
-from retrograde.compiler.scalar import scalar_function
+from retrograde.compiler.prepare import find_loops, sign_long_indices, specialise, subtracts_from_long_indices, tidy
+from retrograde.compiler.reductions import levels
+from retrograde.compiler.reductions.block_gather import gather_in_block
+from retrograde.compiler.reductions.exact_bins import add_exactly, bins_for
+from retrograde.compiler.reductions.fission import fission
+from retrograde.compiler.reductions.grid_gather import gather
+from retrograde.compiler.reductions.last_writer import contested_tiles, last_writers_in_blocks
+from retrograde.compiler.reductions.owners import claim, skip_empty_owners
+from retrograde.compiler.reductions.privatisation import crowded_arrays, privatise_crowded
+from retrograde.compiler.reductions.shuffles import lower_warp_reductions
+from retrograde.compiler.reductions.triples import find_triples, join_triples
+from retrograde.compiler.residuals.tapes import Tapes
+from retrograde.compiler.stages import Stages
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Buffer, Entry, Function, Region, Space, Value, const
+from retrograde.ir.core import Buffer, Function, Region, Space
 from retrograde.ir.launch import Launch
-from retrograde.ir.numbers import Number
-from retrograde.ir.ops import COMPARISONS, Access, Apply, Atomic, Custom
-from retrograde.ir.types import I32, U8, Scalar, leaves
+from retrograde.ir.ops import WarpOp
 from retrograde.ir.verify import verify
-from retrograde.limits import compilation
-from retrograde.plan.plan import Plan
-from retrograde.plan.request import Request, Usage, Variant
-
-
-@compilation
-def compile_launch(entry: Entry, *, fast_math: bool, checked: bool = False) -> Plan:
-    return _forward(_launch(entry), fast_math, checked)
-
-
-@compilation
-def compile_call(entry: Entry, *, fast_math: bool) -> Plan:
-    """A function, as a kernel for one thread that stores the result at one more address."""
-    return _forward(as_launch(entry), fast_math, checked=False)
-
-
-@compilation
-def find_usage(entry: Entry) -> Usage:
-    return usage_of(as_launch(entry))
-
-
-@compilation
-def require_differentiable(entry: Entry, named: tuple[int, ...]) -> None:
-    """Raises the refusals that hold for every launch."""
-    launch = as_launch(entry)
-    refuse_waits(launch, one_block=True)
-    prepare(launch, Request(named))
-    arguments = [launch.arguments[position] for position in named]
-    outputs = [argument for argument in arguments if isinstance(argument, Buffer)]
-    refuse_the_undifferentiable(launch, Activity(launch.body, arguments, outputs, differentiable_operands))
-
-
-@compilation
-def compile_gradient(
-    entry: Entry, request: Request, inputs: Sequence[Number] | None, sizes: Sequence[int], *, fast_math: bool
-) -> Variant:
-    """The variant for a launch with these `inputs`: its grid, block, shared bytes and arguments. None means any."""
-    launch = as_launch(entry)
-    context = Context(launch, request, inputs, sizes)
-    plan = plan_gradient(launch, usage_of(launch), context)
-    verify(plan)
-    printed = gradient_plan(plan, request, fast_math=fast_math)
-    return Variant(context.oracle.guards, tuple(context.oracle.answers.values()), printed, tuple(context.notes))
-
-
-@compilation
-def scalar_source(entry: Entry, name: str, *, need: Sequence[bool] | None = None, divide: str = "") -> str:
-    """A function of scalars as `__device__` text. It gives its results through references after its parameters.
-
-    With `need`, its pullback: that takes a seed for each float result too, and gives each gradient that is needed.
-    """
-    launch = _launch(entry)
-    params = scalar_function(launch, need)
-    return device_function(name, params, launch.body, divide)
-
-
-@compilation
-def compile_in_double(entry: Entry) -> tuple[Plan, list[tuple[int, Scalar]]]:
-    """The kernel promoted to double, and what each of its added arguments stands for (see `promote_to_double`)."""
-
-    def name(op: Apply) -> str | None:
-        return op.function if op.function in (*COMPARISONS, "alive") else in_double(op.function)
-
-    launch = _launch(entry)
-    dissolve_custom_calls(launch.body)
-    twins = promote_to_double(launch, name)
-    return _forward(launch, fast_math=False, checked=False), twins
-
-
-def as_launch(entry: Entry) -> Launch:
-    """The normalised launch. A function's result is stored at one more address."""
-    launch = _launch(entry)
-    _store_result(launch, entry)
-    return launch
-
-
-def _launch(entry: Entry) -> Launch:
-    launch = normalise(entry)
-    if entry.in_forward_mode:
-        arguments = launch.arguments
-        tangents = {arguments[position]: arguments[position].fresh() for position in entry.tangents}
-        for tangent in tangents.values():
-            tangent.name = f"d_{tangent.name}"
-        end = len(launch.params) - len(entry.variables)
-        launch.params[end:end] = tangents.values()
-        break_ties(launch)
-        named = [arguments[position] for position in entry.differentiated]
-        outputs = [*(argument for argument in named if isinstance(argument, Buffer)), *launch.body.yields]
-        activity = Activity(launch.body, named, outputs, differentiable_operands)
-        refuse_obstacles(launch, activity)
-        push_forward(launch, activity, {a: t for a, t in tangents.items() if a in named or isinstance(a, Buffer)})
-        prune(launch.body)
-    return launch
-
-
-def usage_of(launch: Launch) -> Usage:
-    derivatives = {op for call in launch.body.find(Custom) for op in call.regions[1].walk()}
-    ops = [op for op in launch.body.walk() if op not in derivatives]
-    loaded = {buffer for op in ops if not isinstance(op, Atomic) for buffer in read_by(op)}
-    written = {buffer for op in ops for buffer in written_by(op)}
-    floats: dict[Buffer, set[Scalar]] = defaultdict(set)
-    for op in ops:
-        if isinstance(op, Access) and (types := {type for type in (op.type, *op.puns.declared) if type.is_float}):
-            floats[op.buffer] |= types
-    untyped = {argument for argument in launch.arguments if isinstance(argument, Buffer) and argument.untyped}
-    moved = untyped and untyped & carrying_buffers(launch.body)
-    # Floats that are written to an array of integers, or beside other floats in a workspace, are nobody's output.
-    inferred = [
-        buffer
-        for buffer, types in floats.items()
-        if buffer not in written or (len(types) == 1 and (buffer.untyped or buffer.element in (U8, *types)))
-    ]
-
-    def positions(buffers: Container[Value]) -> frozenset[int]:
-        return frozenset(at for at, argument in enumerate(launch.arguments) if argument in buffers)
-
-    signals = bool(shared_between_blocks(launch) or any(waits(launch)))
-    return Usage(
-        positions(loaded), positions(written), positions(floats), signals, positions(moved), positions(inferred)
-    )
-
-
-def _store_result(launch: Launch, entry: Entry) -> None:
-    if entry.signature.result is None:
-        return
-    result = Buffer("result", Space.GLOBAL, None)
-    launch.params.append(result)
-    b = Builder(launch.body, entry.function.span)
-    for leaf, value in zip(leaves(entry.signature.result), launch.body.yields, strict=True):
-        b.store(result, value, const(I32, leaf.offset // value.type.size))
-    launch.body.yields = []
+from retrograde.plan.request import Request, Usage
 
 
 def plan_forward(launch: Launch) -> Function:
     """The plan that runs `launch` itself."""
-    body = launch.body
-    dissolve_custom_calls(body)
-    if synchronise_volatile(body):
+    host, body = Builder(), launch.body
+    run = Stages(launch, host.region)
+    run(dissolve_custom_calls, body)
+    if run(synchronise_volatile, body):
         start = Builder()
         lanes = existing_lanes(start, launch.thread_index, launch.block)
         body.ops[:0] = start.region.ops
-        converge(launch.blocks, lanes)
-    simplify(body, resolved=True)
-    prune(body)
-    vectorise(body, distinct_buffers=False)
-    prune(body)
-    restore_breaks(body)
-    keep_costly_loops_rolled(body, counted=False)
+        run(converge, launch.blocks, lanes)
+    run(simplify, body, resolved=True)
+    run(prune, body)
+    run(vectorise, body, distinct_buffers=False)
+    run(prune, body)
+    run(restore_breaks, body)
+    run(keep_costly_loops_rolled, body, counted=False)
     if len(launch.shared) > 1:
-        host = Builder(Region(ops=launch.function.body.ops[:-1]))
-        size_shared(launch, host)
-        launch.function.body.ops[:-1] = host.region.ops
-    verify(launch.function)
+        run(size_shared, launch, host)
+    launch.function.body.ops[-1:-1] = host.region.ops
     launch.blocks.name += "_forward"
     return launch.function
 
 
-def _forward(launch: Launch, fast_math: bool, checked: bool) -> Plan:
-    return forward_plan(plan_forward(launch), fast_math=fast_math, checked=checked)
+def prepare(launch: Launch, request: Request) -> None:
+    """Keeps only what the seeded outputs depend on. From here on, no two buffers overlap unless both are only read."""
+    run, body = Stages(launch, Region()), launch.body
+    seeded = {launch.arguments[position] for position in request.named if position not in request.unseeded}
+    run(recognise_accumulations, body)
+    run(specialise, launch, request)
+    run(tidy, body, seeded.__contains__)
+    if subtracts_from_long_indices(body):
+        run(sign_long_indices, body)
+    if run(break_ties, launch):
+        run(tidy, body, seeded.__contains__)
+    if run(mask_self_differences, launch):
+        run(tidy, body, seeded.__contains__)
+    run(find_loops, body, seeded.__contains__)
+    run(join_stores, body)
+    run(synchronise_volatile, body)
+    run(pair_warp_operations, body)
+
+
+def plan_gradient(launch: Launch, usage: Usage, context: Context) -> Function:
+    run, arrays, one_block = context.stages(launch), Arrays(launch, usage, context), context.request.grid == (1, 1, 1)
+    refuse_waits(launch, one_block)  # before pruning, as no output uses what a wait reads
+    prepare(launch, context.request)
+    backward = Backward(launch, arrays, context)
+    refuse_the_undifferentiable(launch, backward.activity)
+    if not one_block:
+        refuse_reads_between_blocks(launch)
+    for reshape in fuse_loops, split_block, delinearise, peel_edges:
+        if run(reshape, launch, context):
+            run(simplify, launch.body, distinct_buffers=True)
+            run(prune, launch.body, reports=False)
+            backward.find_activity()
+    run(backward.analyse)
+    run(backward.choose_residuals)
+    run(backward.append)
+    if backward.tapes.counted:
+        _bind(run(backward.counting_launch), None, arrays, context)
+        run(backward.tapes.read_counts)
+    if writers := run(backward.last_writer_launch):
+        _bind(writers, None, arrays, context)
+    run(backward.declare_shadows)
+    launches = [launch] if context.oracle.inputs is None else _restructure(launch, backward, context)
+    run(arrays.place, launches)
+    run(arrays.copy_arguments, launches)
+    for each in launches:
+        _bind(each, backward.tapes if each is launch else None, arrays, context)
+    for finish in arrays.afterwards:
+        finish()
+
+    plan = Function(context.name, context.host.region, launch.function.span)
+    plan.body.params = [*context.params, *arrays.params, context.scratch_limit]
+    prune(plan.body)
+    verify(plan)
+    return plan
+
+
+def _restructure(launch: Launch, backward: Backward, context: Context) -> list[Launch]:
+    """Chooses who makes each reduction. Gives the launches that replace `launch`, in order."""
+    run, body, seeds, launches = context.stages(launch), launch.body, backward.seeds, [launch]
+    run(unrolling.unroll_short_loops, launch, seeds, context)
+    atomics = run(fission, launch, seeds, context)
+    if context.allows("cross lanes"):
+        run(levels.sink_atomics, body)
+    run(hoist_invariants, body)
+    run(tidy, body)
+    if launch.shared or cooperates(launch.threads):
+        run(gather_in_block, launch, context)
+        run(unrolling.unroll_broadcasts, launch, context)
+    elif not backward.tapes.in_scratch:  # a tape ties each thread to its place
+        launches = _redistribute(launch, seeds, context)
+    for each in launches:
+        run = context.stages(each)
+        run(zero_seeds_late, each.body, seeds)
+        run(claim, each, launches, backward.arrays, context)
+    launches = [*launches, *atomics] if context.request.fresh else [*atomics, *launches]
+    for each in launches:
+        run = context.stages(each)
+        run(coarsen, each, seeds, context)  # after the last guard of ownership, as it obscures the addresses
+        run(skip_empty_owners, each.body)
+    return launches
+
+
+def _redistribute(launch: Launch, seeds: set[Buffer], context: Context) -> list[Launch]:
+    """Gives the work of independent threads to others."""
+    run, zeroing = context.stages(launch), launch.clone(f"{context.name}_zero_seeds", {})
+    all_pairs = is_all_pairs(launch, context)
+    if all_pairs and (shares_seeds := run(split_loops, launch, seeds, context)) is not None:
+        return run(zero_seeds_last, [launch], zeroing, seeds) if shares_seeds else [launch]
+    launches = run(gather, launch, seeds, not (all_pairs and context.fills_device(launch)), context)
+    shares_seeds = launch not in launches
+    for each in launches:
+        run = context.stages(each)
+        if launches != [launch]:
+            run(tidy, each.body)
+            run(hoist_invariants, each.body)
+            run(tidy, each.body)
+        shares_seeds |= bool(run(split_loops, each, seeds, context))
+    return run(zero_seeds_last, launches, zeroing, seeds) if shares_seeds else launches
+
+
+def _bind(launch: Launch, tapes: Tapes | None, arrays: Arrays, context: Context) -> None:
+    """Gives each reduction its level and each array its memory, and adds `launch` to the plan."""
+    run, body, deterministic = context.stages(launch), launch.body, context.request.deterministic
+    slots = tapes.slots(launch.coarsening) if tapes else {}
+    crowded = crowded_arrays(launch, arrays, context)
+    triples = bool(find_triples(launch)) and context.fills_device(launch)
+    bins, winners = (bins_for(launch), contested_tiles(launch)) if deterministic else ({}, {})
+    run(allocate_shadows, launch, [*bins.values(), *winners.values()], context)
+    lasting_bins = [each for each in bins.values() if each.space is Space.GLOBAL]
+    spilled = run(spill_shared, launch, context)
+    axes = persistent.persistent_axes(launch, bool(slots or spilled), context)
+    across_lanes = context.accepts(
+        "cross lanes", launch, lambda: bool(axes) or triples or levels.shares_addresses(launch)
+    )
+    if across_lanes or body.find(WarpOp):
+        run(persistent.pad_to_whole_warps, launch, context)
+    grid = run(persistent.persist, launch, axes, slots, spilled, context) if axes else None
+    if context.allows("register reduction"):  # first, as what registers hold then crosses lanes once
+        run(hoist_invariants, body)
+        if grid:
+            run(simplify, body, distinct_buffers=True)
+            run(hoist_divisions, body)
+            run(hoist_invariants, body)
+        run(simplify, body, distinct_buffers=True)
+        run(levels.reduce_in_registers, body, context)
+    if across_lanes:
+        if grid:
+            run(persistent.reduce_over_blocks, launch, context)
+        run(levels.reduce_over_warps, launch, context)
+        run(levels.reduce_where_lanes_agree, launch, context)
+        run(join_triples, launch, triples, context)
+    run(converge, launch.blocks)  # after the last stage that adds a shuffle in a branch
+    run(lower_warp_reductions, launch)
+    run(levels.lower_accumulations, body, context)
+    run(tidy, body)
+    run(last_writers_in_blocks, launch, winners)
+    run(unrolling.unroll_light_loops, body)
+    run(keep_bulky_loops_rolled, body)
+    run(keep_costly_loops_rolled, body, counted=True)
+    totals = [run(arrays.allocate_bins, each) for each in lasting_bins]
+    totals += run(privatise_crowded, launch, crowded, bool(grid), arrays, context)
+    run(add_exactly, body, bins)
+    run(relocate_spilled, launch, spilled, context)
+    run(arrays.bind, body)
+    run(mark_wide, body, context)
+    run(vectorise, body, distinct_buffers=True)
+    run(prune, body)
+    run(size_shared, launch, context.host)
+    launch.declare_bounds()
+    if grid:
+        run(persistent.size_grid, launch, grid, context)
+    if written_in(body.ops):
+        context.host.add(launch.blocks)
+    for add_total in totals:
+        add_total()

@@ -5,13 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from retrograde.compiler.analysis.affine import Polynomials
-from retrograde.compiler.autodiff.custom import recognise_accumulations
-from retrograde.compiler.autodiff.pairs import mask_self_differences
-from retrograde.compiler.autodiff.ties import break_ties
-from retrograde.compiler.passes.branches import join_stores, merge_branches, pair_warp_operations
+from retrograde.compiler.passes.branches import merge_branches
 from retrograde.compiler.passes.counting import count_loops
 from retrograde.compiler.passes.hoist import hoist_invariants
-from retrograde.compiler.passes.lockstep import synchronise_volatile
 from retrograde.compiler.passes.promote import promote
 from retrograde.compiler.passes.prune import prune
 from retrograde.compiler.passes.simplify import simplify
@@ -22,25 +18,6 @@ from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Access, Apply, Loop
 from retrograde.ir.types import I64, U32, U64
 from retrograde.plan.request import Request
-
-
-def prepare(launch: Launch, request: Request) -> None:
-    """Keeps only what the seeded outputs depend on. From here on, no two buffers overlap unless both are only read."""
-    body = launch.body
-    recognise_accumulations(body)
-    _specialise(launch, request)
-    outputs = {launch.arguments[position] for position in request.named}
-    outputs -= {launch.arguments[position] for position in request.unseeded}
-    tidy(body, outputs.__contains__)
-    if _subtracts_from_long_indices(body):
-        sign_long_indices(body)
-    if break_ties(launch):
-        tidy(body, outputs.__contains__)
-    if mask_self_differences(launch):
-        tidy(body, outputs.__contains__)
-    _find_loops(body, outputs)
-    synchronise_volatile(body)
-    pair_warp_operations(body)
 
 
 def tidy(body: Region, kept: Callable[[Buffer], bool] = lambda buffer: buffer.space is Space.GLOBAL) -> None:
@@ -62,28 +39,27 @@ def sign_long_indices(body: Region) -> None:
         b.add(op)
 
 
-def _subtracts_from_long_indices(body: Region) -> bool:
+def subtracts_from_long_indices(body: Region) -> bool:
     polynomials = Polynomials()
     return any(factor < 0 for op in body.find(Access) if op.index.type is U64 for _, factor in polynomials.of(op.index))
 
 
-def _find_loops(body: Region, outputs: set[Value]) -> None:
+def find_loops(body: Region, kept: Callable[[Buffer], bool]) -> None:
     while body.find(Loop):
         hoist_invariants(body)
-        tidy(body, outputs.__contains__)
+        tidy(body, kept)
         count_loops(body)
-        tidy(body, outputs.__contains__)
+        tidy(body, kept)
         # What is left without a plain count, such as `offset /= 2`, would need its state saved.
         unrolled = unroll(body, lambda loop: loop.exits_early)
         if not unrolled:
             hoist_invariants(body)
-        tidy(body, outputs.__contains__)
+        tidy(body, kept)
         if not unrolled:
             break
-    join_stores(body)
 
 
-def _specialise(launch: Launch, request: Request) -> None:
+def specialise(launch: Launch, request: Request) -> None:
     known: dict[Value, Value] = {}
     extents, indices = [*launch.grid, *launch.block], [*launch.block_index, *launch.thread_index]
     for extent, index, size in zip(extents, indices, (*request.grid, *request.block), strict=True):

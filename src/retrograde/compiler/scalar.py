@@ -15,8 +15,10 @@ from retrograde.compiler.mapping.bounds import Bounds
 from retrograde.compiler.memory.facts import array_facts
 from retrograde.compiler.memory.shadows import allocate_shadows
 from retrograde.compiler.passes.normalise import dissolve_custom_calls
-from retrograde.compiler.prepare import prepare, tidy
-from retrograde.compiler.reductions.accumulation import apply_ownership, lower_accumulations
+from retrograde.compiler.pipeline import prepare
+from retrograde.compiler.prepare import tidy
+from retrograde.compiler.reductions.levels import lower_accumulations
+from retrograde.compiler.reductions.owners import apply_ownership
 from retrograde.compiler.residuals.reloads import Reloads
 from retrograde.compiler.residuals.replay import Replay
 from retrograde.compiler.residuals.tapes import Tapes

@@ -138,7 +138,7 @@ class Instantiation:
             return decode(result, get_device(call.device).read(address, size_of(result), call.stream))
 
     def _compile(self, entry: Entry, checked: bool) -> Plan:
-        from retrograde.compiler.pipeline import compile_call, compile_launch
+        from retrograde.compiler.driver import compile_call, compile_launch
 
         if self.signature.kind == "kernel":
             return compile_launch(entry, fast_math=self.fast_math, checked=checked)
@@ -146,7 +146,7 @@ class Instantiation:
 
 
 def _find_usage(entry: Entry) -> Usage:
-    from retrograde.compiler.pipeline import find_usage
+    from retrograde.compiler.driver import find_usage
 
     return find_usage(entry)
 

@@ -154,6 +154,6 @@ class Instance:
 
 
 def _require_differentiable(entry: Entry, named: tuple[int, ...]) -> None:
-    from retrograde.compiler.pipeline import require_differentiable
+    from retrograde.compiler.driver import require_differentiable
 
     require_differentiable(entry, named)

@@ -67,8 +67,8 @@ class Variants:
         return chosen
 
     def _request(self, convention: Convention, device: int, shape: LaunchShape) -> Request:
-        (grid, block, shared), most_shared, usage = shape, get_device(device).most_shared, self.function.usage
-        if shared > most_shared:
+        (grid, block, shared), target, usage = shape, get_device(device).target, self.function.usage
+        if shared > (most_shared := target.shared_per_block):
             raise ArgumentError(f"shared_mem is {shared:,} bytes, but only {most_shared:,} fit in a block")
         named, seeds = tuple(dict(convention.adjoints)), convention.seeds
         unseeded = [] if seeds is None else sorted(usage.written.intersection(named) - dict(seeds).keys())
@@ -81,7 +81,7 @@ class Variants:
             aligned=convention.aligned,
             grid=(int(grid == (1, 1, 1) and usage.signals), int(grid[1] == 1), int(grid[2] == 1)),
             block=block,
-            shared_limit=most_shared,
+            target=self.options.target or target,
         )
 
     def find(self, request: Request, device: int, inputs: Sequence[Number], sizes: Sequence[int]) -> Loaded:
@@ -112,7 +112,7 @@ class Variants:
         )
 
     def compile(self, request: Request, inputs: Sequence[Number] | None, sizes: Sequence[int]) -> Variant:
-        from retrograde.compiler.pipeline import compile_gradient
+        from retrograde.compiler.driver import compile_gradient
 
         return compile_gradient(self.function.lower(), request, inputs, sizes, fast_math=self.function.fast_math)
 

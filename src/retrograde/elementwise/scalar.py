@@ -54,7 +54,7 @@ class TypedScalar:
         return FunctionText(name, text, takes, tuple(gives), function.fast_math, variables, len(self.takes))
 
     def _text(self, entry: Entry, need: Sequence[bool] | None, short: bool) -> str:
-        from retrograde.compiler.pipeline import scalar_source
+        from retrograde.compiler.driver import scalar_source
         from retrograde.elementwise.division import quotients_only_scale
 
         if self.function.fast_math or (need is None and not short):

@@ -8,12 +8,12 @@ from collections.abc import Container, Sequence
 from retrograde.compiler.analysis.activity import Activity, Node
 from retrograde.compiler.analysis.flow import accesses_by_buffer, read_by, written_by, written_in
 from retrograde.compiler.analysis.moves import Moves
+from retrograde.compiler.analysis.usage import usage_of
 from retrograde.compiler.autodiff.formulas import differentiable_operands
 from retrograde.compiler.passes.counting import count_loops
 from retrograde.compiler.passes.hoist import hoist_invariants
 from retrograde.compiler.passes.normalise import dissolve_custom_calls
 from retrograde.compiler.passes.simplify import simplify
-from retrograde.compiler.pipeline import usage_of
 from retrograde.host_ad.code import FLOATS, INTEGERS, declared, floats_among
 from retrograde.host_ad.reach import reach_function, steps_of
 from retrograde.ir.core import Buffer, Region, Space, Value, used_in

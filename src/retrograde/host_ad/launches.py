@@ -22,6 +22,7 @@ from retrograde.ir.numbers import Number, from_bytes
 from retrograde.ir.types import BF16, POINTER, PointerType, Scalar
 from retrograde.plan.plan import LaunchShape
 from retrograde.plan.request import Request
+from retrograde.plan.schedule import REDUCTION_LEVELS
 from retrograde.plan.specialise import Places
 from retrograde.runtime.arrays.views import Array
 from retrograde.runtime.device import layout
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 _SHAPE = struct.Struct("=6Iq")
 _MOST_REMEMBERED = 4096
 _MOST_SPARE = 8  # of one kernel; its launch and its gradient take fewer
-_WITHOUT_EXTENTS = frozenset({"ownership", "registers", "warp sums", "checkpoints"})  # they suit negative indices
+_WITHOUT_EXTENTS = REDUCTION_LEVELS | {"checkpoint", "save when taken", "fission"}  # they suit negative indices
 
 # Lowering a host function lowers all its kernels. What one kernel leaves over waits here for the others.
 _spare_kernels: WeakKeyDictionary[Instantiation, defaultdict[int, deque[Entry]]] = WeakKeyDictionary()
@@ -67,7 +68,7 @@ class LaunchedKernel(Instantiation):
 
 
 def _find_widened(entry: Entry) -> tuple[int, ...]:
-    from retrograde.compiler.pipeline import as_launch
+    from retrograde.compiler.driver import as_launch
     from retrograde.host_ad.kernels import widened_arguments
 
     return widened_arguments(as_launch(entry), entry.signature)
@@ -95,7 +96,7 @@ class Launcher:
             _column(field, "B" * len(self.types)) for field in ("named", "reaches_back", "holds")
         )
         self.variants = Variants(function, options)
-        self.cautious = Variants(function, options._replace(optimisations=options.optimisations & _WITHOUT_EXTENTS))
+        self.cautious = Variants(function, options._replace(transforms=options.transforms & _WITHOUT_EXTENTS))
         self.shapes: Memo[LaunchShape] = Memo(_MOST_REMEMBERED)
         self.typed: dict[tuple[int, ...], Launcher] = {}
 

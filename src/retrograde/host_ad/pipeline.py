@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from retrograde.compiler.analysis.flow import merges, reachable
+from retrograde.compiler.driver import as_launch
 from retrograde.compiler.passes.breaks import restore_breaks
 from retrograde.compiler.passes.normalise import inlined
-from retrograde.compiler.pipeline import as_launch
 from retrograde.errors import SourceError
 from retrograde.host_ad.code import HostCode
 from retrograde.host_ad.kernels import describe_kernel

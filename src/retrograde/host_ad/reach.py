@@ -23,8 +23,7 @@ _EVERYTHING = "Range{-FAR, FAR}"
 
 def steps_of(loop: Loop) -> list[tuple[Value, Value]]:
     """Each value that is the `i` of `for (i = start; i < stop; i += step)`, with `stop`."""
-    trips = applied((applied(loop.count, "cast") or [loop.count])[0], "trips")
-    if not trips:
+    if not (trips := loop.range):
         return []
     of = Polynomials().of
     wanted = of(trips[0]) + of(loop.counter) * of(trips[2])

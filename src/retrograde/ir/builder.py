@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from retrograde.errors import Span
 from retrograde.ir.core import TRUE, AnyOp, Buffer, Const, Op, Region, Space, Value, const, regions_in
 from retrograde.ir.numbers import Number, evaluate
 from retrograde.ir.ops import COMPARISONS, Alloc, Apply, If, Load, Loop, Store
-from retrograde.ir.types import BOOL, I32, Scalar
+from retrograde.ir.types import BOOL, I32, I64, Scalar
 
 ZERO = const(I32, 0)
 
@@ -50,6 +51,17 @@ class Builder:
 
     def cast(self, value: Value, type: Scalar) -> Value:
         return value if value.type is type else self.apply("cast", value, type=type)
+
+    def all(self, conditions: Iterable[Value]) -> Value:
+        result: Value = TRUE
+        for condition in conditions:
+            if condition is not TRUE:
+                result = condition if result is TRUE else self.apply("and", result, condition)
+        return result
+
+    def sum(self, sizes: Iterable[Value]) -> Value:
+        zero: Value = const(I64, 0)
+        return functools.reduce(functools.partial(self.apply, "add"), sizes, zero)
 
     def load(self, base: Value, type: Scalar, index: Value = ZERO) -> Value:
         return self.add(Load(base, index, type)).result

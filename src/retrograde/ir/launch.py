@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Buffer, Const, Function, Op, Region, Value, const, substitute
-from retrograde.ir.ops import WARP, Alloc, Parallel
+from retrograde.ir.core import Buffer, Const, Function, Op, Region, Value, const
+from retrograde.ir.ops import WARP, Access, Alloc, Barrier, Parallel, WarpBarrier
 from retrograde.ir.types import I32, U32
 
 AXES = "xyz"
 UNIT = const(U32, 1)
+_MOST_THREADS = 1024
 
 
 def triple(name: str) -> list[Value]:
@@ -42,6 +43,7 @@ class Launch:
         blocks = function.body.ops[-1]
         assert isinstance(blocks, Parallel)
         self.blocks, self.threads = blocks, threads_of(blocks)
+        self.coarsening = 1  # how many of the forward's threads each of its own stands for
 
     @property
     def body(self) -> Region:
@@ -85,16 +87,20 @@ class Launch:
             "cast", b.apply("rem", linear_index(b, self.thread_index, self.block), WARP), type=I32, name="lane"
         )
 
-    def drop_unit_axes(self) -> None:
-        """Makes each index whose extent is `UNIT` zero. Passes take such an axis to be free for other uses."""
-        axes = zip([*self.block_index, *self.thread_index], [*self.grid, *self.block], strict=True)
-        substitute(self.body, {index: const(U32, 0) for index, extent in axes if extent is UNIT})
-
     def keep_resident(self, threads: int) -> None:
         """Asks for few enough registers that each processor holds this many threads."""
         size = volume(Builder(), self.block)
         if isinstance(size, Const):
             self.blocks.least_resident = max(self.blocks.least_resident, threads // max(int(size.value), 64))
+
+    def declare_bounds(self) -> None:
+        """Tells the C++ compiler the size of a block, and what it may not assume."""
+        size = volume(Builder(), self.block)
+        self.blocks.most_threads = int(size.value) if isinstance(size, Const) else _MOST_THREADS
+        # `__restrict__` would let it hold other threads' writes in registers.
+        if any(isinstance(op, Barrier | WarpBarrier) for op in self.body.walk()):
+            for op in self.body.find(Access):
+                op.buffer.restrict &= not op.writes
 
     def with_blocks(self, blocks: Parallel) -> Launch:
         """Another launch, from the same parameters."""
@@ -110,16 +116,6 @@ def linear_index(b: Builder, index: Sequence[Value], extents: Sequence[Value]) -
     """A thread's rank in its block, or a block's in its grid."""
     x, y, z = (const(U32, 0) if extent is UNIT else each for each, extent in zip(index, extents, strict=True))
     return b.apply("add", b.apply("mul", b.apply("add", b.apply("mul", z, extents[1]), y), extents[0]), x)
-
-
-def coordinates(b: Builder, rank: Value, extents: Sequence[Value]) -> list[Value]:
-    """The inverse of `linear_index`."""
-    index = []
-    for axis, extent in enumerate(extents):
-        last = all(later is UNIT for later in extents[axis + 1 :])
-        index.append(const(U32, 0) if extent is UNIT else rank if last else b.apply("rem", rank, extent))
-        rank = rank if last else b.apply("div", rank, extent)
-    return index
 
 
 def volume(b: Builder, extents: Sequence[Value]) -> Value:

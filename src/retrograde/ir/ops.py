@@ -170,6 +170,8 @@ class Accumulate(Access):
         super().__init__(base, index, value.type, [value], result=False)
         self.how: Literal["store", "add", "atomic"] = "atomic"
         self.straggles = False  # as the load that it reverses
+        self.covers = False  # as a store: it and its like write all of their array, which so needs no zero fill
+        self.gathered = False  # by an owner, whose element may not exist if its value is zero
 
 
 class Take(Access):
@@ -373,6 +375,11 @@ class Loop(Op):
     @property
     def exits_early(self) -> bool:
         return self.operands[1] is not TRUE or self.body.yields[0] is not TRUE
+
+    @property
+    def range(self) -> list[Value] | None:
+        """The start, stop and step that its count came from, if it did."""
+        return applied((applied(self.count, "cast") or [self.count])[0], "trips")
 
     def carried(self) -> list[Carried]:
         columns = self.operands[2:], self.body.params[1:], self.body.yields[1:], self.results[1:]

@@ -15,6 +15,10 @@ def verify(function: Function) -> None:
     _region(function.body, set(), set())
 
 
+def _where(op: Op) -> str:
+    return f"{getattr(op, 'function', type(op).__name__)} at {op.span}"
+
+
 def _types(values: Iterable[Value]) -> list[Scalar]:
     return [value.type for value in values]
 
@@ -28,21 +32,21 @@ def _region(region: Region, visible: set[Value], seen: set[Value]) -> None:
         visible.update(values)
         defined.extend(values)
 
-    def use(values: list[Value], user: object) -> None:
+    def use(values: list[Value], user: Op | None) -> None:
         for value in values:
-            free_standing = isinstance(value, Const) or (isinstance(value, Buffer) and value.op is None)
-            assert free_standing or value in visible, f"{value} is not visible to {user}"
+            if value not in visible and not isinstance(value, Const):
+                free_standing = isinstance(value, Buffer) and value.op is None
+                assert free_standing, f"{value} is not visible to {_where(user) if user else 'a yield'}"
 
     define(region.params)
     for op in region.ops:
-        where = f"{getattr(op, 'function', type(op).__name__)} at {op.span}"
-        use(op.operands, where)
+        use(op.operands, op)
         for inner in op.regions:
             _region(inner, visible, seen)
-        assert _well_typed(op), f"{where} takes {_types(op.operands)} and gives {_types(op.results)}"
-        assert all(result.op is op for result in op.results), f"a result of {where} names another operation"
+        assert _well_typed(op), f"{_where(op)} takes {_types(op.operands)} and gives {_types(op.results)}"
+        assert all(result.op is op for result in op.results), f"a result of {_where(op)} names another operation"
         define(op.results)
-    use(region.yields, "a yield")
+    use(region.yields, None)
     visible.difference_update(defined)
 
 

@@ -58,17 +58,17 @@ class Reach(NamedTuple):
 
 
 class Guard(NamedTuple):
-    """Whether each element is reached by: one thread ("owned"); one pass of one thread ("in step"); one execution of
-    one access ("once"); or exactly that, over all of argument `array` ("covered"). Or whether no
-    address wraps round ("plain"), or `symbol` is "true".
+    """Whether each element is reached by: one thread ("owned"); one iteration of one thread ("in step"); one
+    execution of one access ("once"); or exactly that, over all of argument `array` ("covered"). Or whether no
+    address wraps round ("plain"), `symbol` is "true", or argument `array` has at most `size` bytes ("small").
     """
 
-    kind: Literal["owned", "in step", "once", "covered", "plain", "true"]
+    kind: Literal["owned", "in step", "once", "covered", "plain", "true", "small"]
     reaches: tuple[Reach, ...] = ()
     extents: tuple[int, ...] = ()  # the symbols of the grid and the block
     per_block: bool = False
     array: int = 0
-    element_size: int = 1
+    size: int = 1  # if "covered", of an element
     symbol: int = 0
     advisory: bool = False  # the plan is right whatever the answer, which only guides its speed
 
@@ -93,6 +93,8 @@ _Form = dict[int, int]  # coefficients by variable
 def _answer(guard: Guard, numbers: list[int], sizes: Sequence[int]) -> bool:
     if guard.kind == "true":
         return bool(numbers[guard.symbol])
+    if guard.kind == "small":
+        return 0 < sizes[guard.array] <= guard.size
     alike: dict[object, list[_Space]] = {}
     for reach in guard.reaches:
         space = _Space(reach, numbers, [numbers[at] for at in guard.extents], guard.per_block)
@@ -109,7 +111,7 @@ def _answer(guard: Guard, numbers: list[int], sizes: Sequence[int]) -> bool:
     spans.sort()
     if guard.kind == "covered":
         starts = [0, *(high + 1 for _, high in spans)]
-        return starts == [*(low for low, _ in spans), -(-sizes[guard.array] // guard.element_size)]
+        return starts == [*(low for low, _ in spans), -(-sizes[guard.array] // guard.size)]
     return all(high < low for (_, high), (low, _) in itertools.pairwise(spans))
 
 
@@ -188,11 +190,11 @@ class _Space:
         """Makes one variable of a sum of several, where the index and `forms` only ever use them as that sum."""
         size = math.gcd(*(factor for _, factor in group))
         unit = {variable: factor // size for variable, factor in group}
-        digits = [(abs(factor), self.ranges[v][1] - self.ranges[v][0], True) for v, factor in unit.items()]
-        if not all(_multiple(form, unit) is not None for form in (self.index, *forms)) or not _distinct(digits):
+        subscripts = [(abs(factor), self.ranges[v][1] - self.ranges[v][0], True) for v, factor in unit.items()]
+        if not all(_multiple(form, unit) is not None for form in (self.index, *forms)) or not _distinct(subscripts):
             return False
         kept = [inequality for inequality in self.inequalities if _multiple(inequality, unit) is not None]
-        self.whole &= _dense(digits) and all(self.interval(g)[0] >= 0 for g in self.inequalities if g not in kept)
+        self.whole &= _dense(subscripts) and all(self.interval(g)[0] >= 0 for g in self.inequalities if g not in kept)
         self.inequalities = kept
         for form in (self.index, *forms, *kept):
             form[into] = _multiple(form, unit) or 0
@@ -213,7 +215,7 @@ class _Space:
         self.inequalities = [inequality for inequality in self.inequalities if self.interval(inequality)[0] < 0]
 
     def untangle(self) -> bool:
-        """Changes variables until they are independent digits. Says whether it could."""
+        """Changes variables until they are independent subscripts. Says whether it could."""
         self.settle()
         dividends = [{**dict(moving), ONE: constant} for _, _, moving, constant, _ in self.divisions]
         for at, (quotient, remainder, _, _, divisor) in enumerate(self.divisions):
@@ -247,12 +249,12 @@ def _multiple(form: _Form, unit: _Form) -> int | None:
     return multiple if all(form.get(v, 0) == multiple * f for v, f in unit.items()) else None
 
 
-_Digit = tuple[int, int, bool]  # its stride, its last value, and whether two values of it must not meet
+_Subscript = tuple[int, int, bool]  # its stride, its last value, and whether two values of it must not meet
 
 
-def _distinct(digits: list[_Digit]) -> bool:
+def _distinct(subscripts: list[_Subscript]) -> bool:
     span, matters = 0, False
-    for stride, last, must in sorted(digit for digit in digits if digit[1] > 0):
+    for stride, last, must in sorted(subscript for subscript in subscripts if subscript[1] > 0):
         matters |= must
         if matters and stride <= span:
             return False
@@ -260,9 +262,9 @@ def _distinct(digits: list[_Digit]) -> bool:
     return True
 
 
-def _dense(digits: list[_Digit]) -> bool:
+def _dense(subscripts: list[_Subscript]) -> bool:
     span = 0
-    for stride, last, _ in sorted(digit for digit in digits if digit[1] > 0):
+    for stride, last, _ in sorted(subscript for subscript in subscripts if subscript[1] > 0):
         if stride != span + 1:
             return False
         span += stride * last
@@ -296,11 +298,11 @@ def _span(kind: str, spaces: list[_Space]) -> tuple[int, int] | None:
         return None
 
     stride = math.gcd(*(offset - offsets[0] for offset in offsets)) or 1
-    digits = [(stride, (max(offsets) - min(offsets)) // stride, kind != "owned")]
+    subscripts = [(stride, (max(offsets) - min(offsets)) // stride, kind != "owned")]
     for variable, (low, high) in joint.ranges.items():
-        digits.append((abs(joint.index.get(variable, 0)), high - low, kind != "owned" or variable in joint.threads))
-    full = joint.whole and _dense(digits) and len(set(offsets)) == digits[0][1] + 1
-    if not _distinct(digits) or (kind == "covered" and not full):
+        subscripts.append((abs(joint.index.get(variable, 0)), high - low, kind != "owned" or variable in joint.threads))
+    full = joint.whole and _dense(subscripts) and len(set(offsets)) == subscripts[0][1] + 1
+    if not _distinct(subscripts) or (kind == "covered" and not full):
         return None
     low, high = joint.interval(joint.index)
     return low + min(offsets), high + max(offsets)

@@ -6,23 +6,9 @@ from typing import NamedTuple
 
 from retrograde.plan.guards import Guards
 from retrograde.plan.plan import Plan
+from retrograde.plan.schedule import TRANSFORMS, Chooser, Schedule
+from retrograde.plan.target import Target
 
-OPTIMISATIONS = frozenset(
-    {
-        "ownership",  # plain adds and stores where one thread owns an element
-        "registers",  # sums kept in registers through a loop
-        "warp sums",  # shuffles and one atomic where lanes share an address
-        "walking",  # real blocks walk many forward blocks and keep their sums
-        "gather",  # the owner of an element collects its terms
-        "split",  # an order-free loop spread over more threads
-        "short loops",  # passes over a short row unrolled, and held in registers
-        "tiles",  # shared tiles refilled or put back, rather than each value read from them saved
-        "wide",  # neighbouring elements moved 16 bytes at a time
-        "checkpoints",  # a loop's state saved once a chunk, or only in the passes that need it
-        "copies",  # atomics on a small array spread over copies of it, in scratch
-        "coarsening",  # a thread does the work of several, which share loads and sums
-    }
-)
 _AMPLE_SCRATCH = 256 << 20
 
 
@@ -41,16 +27,19 @@ class Request(NamedTuple):
     aligned: bool = False  # every array, adjoint and seed starts on a multiple of 16 bytes
     grid: tuple[int, ...] = (0, 0, 0)  # each extent, or 0 for any
     block: tuple[int, ...] = (0, 0, 0)
-    shared_limit: int = 48 * 1024  # the bytes of shared memory that a block can have
-    device_threads: int = 1 << 18  # about as many as a large GPU holds
+    target: Target | None = None  # None for that of the device on which it runs
     deterministic: bool = False
     checked: bool = False
-    optimisations: frozenset[str] = OPTIMISATIONS
+    transforms: frozenset[str] = frozenset(TRANSFORMS)  # those that may be offered
+    chooser: Chooser | None = None  # None for the heuristics
+
+    def without(self, *transforms: str) -> Request:
+        return self._replace(transforms=self.transforms.difference(transforms))
 
     def within(self, scratch_limit: int | None) -> Request:
         """Without what takes scratch only for speed, if the limit is tight."""
         ample = scratch_limit is None or scratch_limit >= _AMPLE_SCRATCH
-        return self if ample else self._replace(optimisations=self.optimisations - {"copies"})
+        return self if ample else self.without("privatise")
 
 
 class Usage(NamedTuple):
@@ -70,4 +59,4 @@ class Variant(NamedTuple):
     guards: Guards
     answers: tuple[bool, ...]
     program: Plan
-    notes: tuple[str, ...]  # what was decided, and why
+    schedule: Schedule

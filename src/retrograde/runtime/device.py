@@ -11,6 +11,7 @@ from retrograde.errors import Error
 from retrograde.ir.numbers import Number, convert, to_bytes
 from retrograde.ir.types import BF16, Scalar
 from retrograde.plan.plan import KernelCode, Triple
+from retrograde.plan.target import Target
 
 CPU = -1  # in place of a GPU's ordinal
 INCLUDE = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "csrc")
@@ -57,7 +58,7 @@ class CompiledKernel(ABC):
 class Device(ABC):
     index: int
     processors: int  # multiprocessors, or cores
-    most_shared: int  # bytes for a block
+    target: Target
 
     @abstractmethod
     def load(self, code: KernelCode) -> CompiledKernel:

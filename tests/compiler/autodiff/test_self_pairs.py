@@ -69,7 +69,9 @@ def test_a_bodys_coordinates_share_one_tag(device):
 
 
 def test_tags_that_do_not_fit_in_shared_memory_lie_in_scratch(device):
-    launch = in_space("tile_of_planes", shared_mem=get_device(CPU if device == "cpu" else 0).most_shared * 3 // 4)
+    launch = in_space(
+        "tile_of_planes", shared_mem=get_device(CPU if device == "cpu" else 0).target.shared_per_block * 3 // 4
+    )
     launch.check_pullback(device)
     assert "planes_tags: lies in scratch" in launch.explain(device)
 

@@ -1,45 +1,17 @@
-"""What a `pullback` does on an H100, in a few lines: its steps, then the decisions for each array and loop."""
+"""What a `pullback` does on an H100, in a few lines: its launches, then its schedule for each array and loop."""
 
 import itertools
 import re
 from collections import Counter, defaultdict
 
 import torch
+from harness import schedule_of
 from torch.utils._pytree import tree_flatten_with_path
+
+from retrograde.plan.schedule import TRANSFORMS
 
 from .h100 import h100
 
-# The wording of each decision in `explain`, and its term in the pins. A new wording changes only the first column.
-_TERMS = {
-    r"a plain store": "store",
-    r"a plain add": "add",
-    r"^atomic: ": "atomic",
-    r"three lanes add each triple": "atomic by triples",
-    r"summed in a register": "register sum",
-    r"(\d+) lanes share an address": r"warp sum of \1",
-    r"find that they share an address": "warp sum if the addresses match",
-    r"each real block sums its share": "persistent block sum",
-    r"^a gather: ": "gather",
-    r"^a gather within the block": "gather in the block",
-    r"^no gather": "",
-    r"add to (\d+) copies": r"\1 private copies",
-    r"moved (\d+) bytes at a time": r"\1-byte access",
-    r"part of the row in registers": "row in registers",
-    r"affine but at the edges": "edges apart",
-    r"refilled on the way back": "refilled",
-    r"stores are undone": "stores undone",
-    r"its stores are replayed|a zeroed copy in scratch|a copy of the seed|lies in scratch": "in scratch",
-    r"saves '.*' in registers": "saved in registers",
-    r"saves '.*' in scratch, (\d+) bytes": r"\1 bytes saved in scratch",
-    r"saved once in (\d+) passes": r"checkpoint every \1",
-    r"only the passes that take it save": "saves only when taken",
-    r"the work of (\d+) neighbours along (\w)": r"coarsened by \1 along \2",
-    r"the work of (\d+), which share": r"coarsened by \1",
-    r"(\d+) neighbouring lanes share them": r"split over \1 lanes",
-    r"more blocks share them": "split over blocks",
-    r"next free block from a queue": "queue of blocks",
-    r"becomes a launch along (.*)": r"delinearised to \1",
-}
 # What the kernels really hold, whatever `explain` says.
 _INSTRUCTIONS = {
     "atomics": r"atomic(Add|_add|Exch)",
@@ -55,9 +27,9 @@ def decisions(pullback):
     with h100() as device:
         gradients = pullback()
         steps = list(device.steps)
-        explanation = pullback.func.__self__.explain(*pullback.args, **options)
+        schedule = schedule_of(pullback.func.__self__, *pullback.args, **options)
     names = _names(gradients, "d_") | _names(pullback.keywords["seeds"], "the seed of ")
-    return [*_steps(steps, names), *_notes(explanation)]
+    return [*_steps(steps, names), *_schedule(schedule)]
 
 
 def _names(tensors, prefix):
@@ -95,24 +67,18 @@ def _launch(step, names):
     return f"launch {grid} of {block} for {_listed(gradients) or 'scratch'}: {', '.join(traits) or 'plain'}"
 
 
-def _notes(explanation):
+def _schedule(schedule):
+    """An array's steps are taken together. Saved values are counted."""
     terms = defaultdict(list)
-    for note in explanation.partition("\n\n")[0].splitlines()[1:]:
-        subject, text = note.strip().split(": ", 1)
-        term = _term(text)
-        if not subject.startswith(("loop ", "branch ")):  # an array's lines are taken together
-            subject = subject.partition(" (line")[0]
-        if term and (term not in terms[subject] or "saved in" in term):  # saved values are counted
-            terms[subject].append(term)
-    return [f"{subject}: {_listed(found)}" for subject, found in sorted(terms.items()) if found]
-
-
-def _term(text):
-    """A decision that has no term yet is given in full, and so shows as a difference."""
-    for pattern, term in _TERMS.items():
-        if match := re.search(pattern, text):
-            return match.expand(term)
-    return text
+    for name, subject, line, _, factors in schedule.steps:
+        if name == "no gather" or (name in TRANSFORMS and not TRANSFORMS[name].says):
+            continue
+        shown = ", ".join(f"{key}={value}" for key, value in factors if key != "value")
+        term = f"{name}({shown})" if shown else name
+        own = terms[f"{subject} (line {line})" if subject in ("loop", "branch") else subject]
+        if term not in own or name.startswith("tape"):
+            own.append(term)
+    return [f"{subject}: {_listed(found)}" for subject, found in sorted(terms.items())]
 
 
 def _listed(items):

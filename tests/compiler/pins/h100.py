@@ -7,6 +7,7 @@ from unittest import mock
 
 import torch
 
+from retrograde.plan.target import Target
 from retrograde.runtime.arrays import views
 from retrograde.runtime.arrays.torch import DTYPES, NAMES
 from retrograde.runtime.cuda import backend, driver
@@ -26,7 +27,7 @@ class Step(NamedTuple):
 
 
 class H100(Device):
-    index, processors, most_shared = ORDINAL, 132, 232448
+    index, processors, target = ORDINAL, 132, Target(132, 2048, 232448)
 
     def __init__(self):
         self.steps, self.addresses = [], itertools.count(1 << 40, 1 << 40)
@@ -63,7 +64,7 @@ class _Kernel(CompiledKernel):
         self.device, self.code = device, code
 
     def prepare(self, block, shared):
-        assert shared <= self.device.most_shared
+        assert shared <= self.device.target.shared_per_block
 
     def launch(self, grid, block, shared, values, stream):
         self.device.steps.append(Step("launch", tuple(values), shared, grid, block, self.code.text))

@@ -10,28 +10,30 @@ from pathlib import Path
 
 import pytest
 import torch
+from harness import schedule_of
 
 import retrograde as rg
 from retrograde.api.gradient import Gradient
-from retrograde.plan.request import OPTIMISATIONS
 
 from .decisions import decisions
 from .full_size import BENCHMARKS, pullback_of
+from .h100 import h100
 
 PINS = Path(__file__).with_name("pins.txt")
 DEPENDS_ON = {
     "ownership": "workloads/black_scholes",
-    "registers": "others/rotary",
-    "warp sums": "others/mixture",
-    "walking": "workloads/black_scholes",
+    "register reduction": "others/rotary",
+    "cross lanes": "others/mixture",
+    "persistent blocks": "workloads/black_scholes",
     "gather": "workloads/heat",
-    "split": "workloads/bilinear",
-    "short loops": "workloads/layernorm",
-    "tiles": "workloads/matmul",
-    "wide": "workloads/bilinear",
-    "checkpoints": "others/long_loop",
-    "copies": "others/mixture",
-    "coarsening": "workloads/splat",
+    "split over lanes": "workloads/bilinear",
+    "split over blocks": "workloads/nbody",
+    "unroll row": "workloads/layernorm",
+    "keep tiles": "workloads/matmul",
+    "vectorise": "workloads/bilinear",
+    "checkpoint": "others/long_loop",
+    "privatise": "others/mixture",
+    "coarsen": "workloads/splat",
 }
 
 
@@ -75,11 +77,26 @@ def test_each_pin_has_its_benchmark():
     assert list(read_pins()) == BENCHMARKS
 
 
-@pytest.mark.parametrize("optimisation", sorted(OPTIMISATIONS))
-def test_a_pin_breaks_without(optimisation):
-    pullback = pullback_of(DEPENDS_ON[optimisation])
+def with_request(pullback, change):
     whole = pullback.func.__self__
-    options = whole._options._replace(optimisations=OPTIMISATIONS - {optimisation})
-    without = Gradient(whole._target, whole._names, options)
-    found = decisions(partial(without.pullback, *pullback.args, **pullback.keywords))
-    assert found != read_pins()[DEPENDS_ON[optimisation]]
+    changed = Gradient(whole._target, whole._names, change(whole._options))
+    return partial(changed.pullback, *pullback.args, **pullback.keywords)
+
+
+@pytest.mark.parametrize("transform", DEPENDS_ON)
+def test_a_pin_breaks_without(transform):
+    found = decisions(with_request(pullback_of(DEPENDS_ON[transform]), lambda request: request.without(transform)))
+    assert found != read_pins()[DEPENDS_ON[transform]]
+
+
+@pytest.mark.parametrize("benchmark_name", [name for name in BENCHMARKS if name.startswith(("workloads", "others"))])
+def test_a_schedule_gives_its_kernels_again_without_the_heuristics(benchmark_name):
+    def launches(pullback):
+        with h100() as device:
+            pullback()
+            return [(step.grid, step.block, step.text) for step in device.steps if step.kind == "launch"]
+
+    pullback = pullback_of(benchmark_name)
+    with h100():
+        schedule = schedule_of(pullback.func.__self__, *pullback.args)
+    assert launches(with_request(pullback, lambda request: request._replace(chooser=schedule))) == launches(pullback)

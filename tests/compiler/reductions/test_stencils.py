@@ -5,6 +5,7 @@ import torch
 from harness import LARGE, PLAIN, Launch, blocks, normal
 
 import retrograde as rg
+from retrograde.plan.target import Target
 
 SOURCE = """
 __device__ int fold(int i, int n) {{ return {fold}; }}
@@ -77,9 +78,8 @@ def test_stencil(cells, fold, sizes, relaunched, separated, device):
     launch = stencil(cells, fold, *sizes)
     launch.check_both(device, **LARGE)
     launch.check_pullback(device, **PLAIN)
-    report = launch.explain(device, **LARGE)
-    assert ("its flat index becomes" in report, "affine but at the edges" in report) == (relaunched, separated)
-    assert ("owner of each element collects" in report) == separated
+    steps = {step.name for step in launch.schedule(device, **LARGE).steps}
+    assert ("delinearise" in steps, "peel edges" in steps, "gather" in steps) == (relaunched, separated, separated)
 
 
 def test_a_block_is_deep_where_cells_have_neighbours_along_z(device):
@@ -90,7 +90,7 @@ def test_a_block_is_deep_where_cells_have_neighbours_along_z(device):
     arguments = {"out": normal(10, 64, 32), "u": normal(10, 64, 32, seed=1), "nx": 32, "ny": 64, "nz": 10}
     launch = Launch(kernel, "out, u", (1, 8, 10), (32, 8), arguments)
     launch.expect(lambda a: {"out": torch.cat([a.out[:1], a.u[1:] * a.u[:-1]])}).check_both(device, **LARGE)
-    assert "(1, 8, 3), (8, 8, 4)>>>" in launch.explain(device, **LARGE)
+    assert launch.steps("coarsen", device, **LARGE) == [{"count": 4, "along": "x", "wider": "z"}]
 
 
 def test_terms_that_shun_an_edge_are_gathered_apart_from_those_that_do_not(device):
@@ -106,9 +106,9 @@ def test_terms_that_shun_an_edge_are_gathered_apart_from_those_that_do_not(devic
         }}""").k
     launch, i = Launch(kernel, "out, u", 2, 32, {"out": normal(64), "u": normal(300, 2), "n": 300}), torch.arange(64)
     launch.expect(lambda a: {"out": a.u[:, 0].sum() * (i + 1) + a.u[:, 1].sum() * (i != 0)}).check_both(
-        device, device_threads=1024
+        device, target=Target(1, 1024)
     )
-    assert "owner of each element collects" in launch.explain(device, device_threads=1024)
+    assert launch.steps("gather", device, target=Target(1, 1024))
 
 
 @pytest.mark.parametrize(("planes", "gathered"), [(6, True), (5, False)], ids=["whole images", "part of an image"])
@@ -125,15 +125,15 @@ def test_a_convolution_that_takes_its_channel_from_the_grid(planes, gathered, de
     arrays = {"out": normal(planes, 98), "u": normal(2, 4, 100, seed=1), "w": normal(3, 4, 3, seed=2)}
     launch = Launch(kernel, "out, u, w", (2, planes), 64, arrays | {"inputs": 4, "outputs": 3, "n": 100})
     launch.expect(lambda a: {"out": torch.conv1d(a.u, a.w).flatten(0, 1)[:planes]}).check_both(device, **LARGE)
-    assert ("owner of each element collects" in launch.explain(device, **LARGE)) == gathered
+    assert bool(launch.steps("gather", device, **LARGE)) == gathered
 
 
 def test_a_small_launch_is_left_as_it_is(device):
-    report = stencil("flat", "clamped", 60, 31, 3).explain(device)
-    assert "its flat index becomes" not in report and "affine but at the edges" not in report
+    schedule = stencil("flat", "clamped", 60, 31, 3).schedule(device)
+    assert not {"delinearise", "peel edges"} & {step.name for step in schedule.steps}
 
 
-def test_passes_of_a_grid_stride_loop_that_meet_stay_in_their_thread(device):
+def test_iterations_of_a_grid_stride_loop_that_meet_stay_in_their_thread(device):
     kernel = rg.compile(f"""
         __global__ void k(float* out, const float* u, int n) {{
           int first = {FIRST};
@@ -141,4 +141,4 @@ def test_passes_of_a_grid_stride_loop_that_meet_stay_in_their_thread(device):
         }}""").k
     launch = Launch(kernel, "out, u", 2, 64, {"out": normal(128), "u": normal(513), "n": 512})
     launch.expect(lambda a: {"out": a.u[384:-1] * a.u[385:]}).check_both(device, **LARGE)
-    assert "its flat index becomes" not in launch.explain(device, **LARGE)
+    assert not launch.steps("delinearise", device, **LARGE)

@@ -8,18 +8,20 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from functools import partial
 from typing import NamedTuple
 
-from retrograde.compiler.analysis.flow import reachable, written_in
+from retrograde.compiler.analysis.domain import Domain
+from retrograde.compiler.analysis.flow import computed_from, written_in
 from retrograde.compiler.context import Context
-from retrograde.compiler.mapping.access_maps import Addresses
-from retrograde.compiler.mapping.coarsen import is_large_and_independent
+from retrograde.compiler.mapping.coarsening_heuristics import is_independent, is_large
 from retrograde.compiler.mapping.interior import Samples
 from retrograde.compiler.passes.algebra import literal
+from retrograde.compiler.passes.rewriter import rewrite
 from retrograde.compiler.passes.simplify import simplify
 from retrograde.compiler.passes.unroll import unroll
-from retrograde.ir.builder import Builder, rebuild
-from retrograde.ir.core import TRUE, Buffer, Region, Space, Value, substitute
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import Buffer, Op, Region, Space, Value
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Apply, Custom, If, Load, Loop, applied
 
@@ -37,64 +39,64 @@ class _Unfolded(NamedTuple):
     conditions: dict[Value, bool]
 
 
-def separate_edges(launch: Launch, context: Context) -> bool:
-    """Says whether there were any."""
-    body, addresses = launch.body, Addresses(launch, context)
-    folded = _folded_loads(addresses)
-    if not folded or body.find(Custom) or not context.uses("gather") or not is_large_and_independent(launch, context):
+def peel_edges(launch: Launch, context: Context) -> bool:
+    """Says whether it changed the launch."""
+    body, domain = launch.body, Domain(launch, context.oracle)
+    folded = _folded_loads(domain)
+    if not folded or body.find(Custom) or not context.allows("peel edges") or not is_independent(launch):
         return False
-    taps = {loop for op in folded for loop in addresses.places.loops(op)}
-    if unrolled := unroll(body, taps.__contains__):
+    large = partial(is_large, launch, context)
+    taps = dict.fromkeys(loop for op in folded for loop in domain.places.loops(op))
+    if unrolled := unroll(body, lambda loop: loop in taps and context.accepts("unroll", loop, large)):
         simplify(body, distinct_buffers=True)
-        addresses = Addresses(launch, context)
-        folded = _folded_loads(addresses)
-    samples, replaced = Samples(addresses), dict[Value, Value]()
-    for b, op in rebuild(body):
-        trial = Builder(span=op.span)
-        found = _Unfolder(trial, addresses, samples).unfold(op.operands[1], _DEEPEST) if op in folded else None
-        if not isinstance(op, Load) or not found or not found.conditions:
-            b.add(op)
-            continue
-        inside: Value = TRUE
-        for condition, truth in found.conditions.items():
-            inside = trial.apply("and", inside, condition if truth else trial.apply("not", condition))
+        domain = Domain(launch, context.oracle)
+        folded = _folded_loads(domain)
+    steps = {array: context.offer("peel edges", array, large) for array in dict.fromkeys(op.buffer for op in folded)}
+    samples = Samples(domain, context)
+
+    def peel(b: Builder, op: Op) -> list[Value] | None:
+        if not isinstance(op, Load) or op not in folded or not (step := steps[op.buffer]):
+            return None
+        found = _Unfolder(b, domain, samples).unfold(op.index, _DEEPEST)
+        if not found or not found.conditions:
+            return None
+        inside = b.all(test if truth else b.apply("not", test) for test, truth in found.conditions.items())
         samples.require(inside)
-        b.region.ops += trial.region.ops
+        context.take(step)
         usual, rare = op.clone({op.index: found.value}), op.clone({})
         rare.straggles = True
         branch = b.add(If(inside, *(Region(ops=[load], yields=[load.result]) for load in (usual, rare))))
-        replaced[op.result], branch.result.name = branch.result, op.result.name
-        context.note(op.buffer.name, op.span, "its address is affine but at the edges")
-    substitute(body, replaced)
-    return unrolled or bool(replaced)
+        branch.result.name = op.result.name
+        return branch.results
+
+    return rewrite(peel, body) or unrolled
 
 
-def _folded_loads(addresses: Addresses) -> set[Load]:
+def _folded_loads(domain: Domain) -> list[Load]:
     """Those of arrays that a thread reads at a few places, whose addresses only folds keep from being affine."""
-    body, uniform = addresses.launch.body, addresses.uniform
-    written, reads, found = written_in(body.ops), Counter[Buffer](), set()
-    known = {*addresses.launch.block_index, *addresses.launch.thread_index, *(loop.counter for loop in body.find(Loop))}
+    body, uniform = domain.launch.body, domain.uniform
+    written, reads, found = written_in(body.ops), Counter[Buffer](), []
+    known = {*domain.indices, *(loop.counter for loop in body.find(Loop))}
     for op in body.find(Load):
-        counts = [literal(loop.count) if not loop.exits_early else None for loop in addresses.places.loops(op)]
+        counts = [literal(loop.count) if not loop.exits_early else None for loop in domain.places.loops(op)]
         if op.buffer.space is Space.GLOBAL and op.buffer not in written and op.type.is_float:
             reads[op.buffer] += math.prod(int(count or _MOST_LOADS + 1) for count in counts)
-            folds = [a for a in addresses.polynomials.of(op.index).atoms if a not in uniform and applied(a, *_FOLDS)]
-            parts = reachable([op.index], lambda value: value.op.operands if isinstance(value.op, Apply) else ())
+            folds = [a for a in domain.polynomials.of(op.index).atoms if a not in uniform and applied(a, *_FOLDS)]
+            parts = computed_from([op.index])
             if folds and all(isinstance(part.op, Apply) or part in known or part in uniform for part in parts):
-                found.add(op)
-    return {op for op in found if 1 < reads[op.buffer] <= _MOST_LOADS}
+                found.append(op)
+    return [op for op in found if 1 < reads[op.buffer] <= _MOST_LOADS]
 
 
 class _Unfolder:
     """Guesses how each fold goes from two threads, and writes the test that it does."""
 
-    def __init__(self, b: Builder, addresses: Addresses, samples: Samples) -> None:
-        self.b, self.addresses, self.samples = b, addresses, samples
-        self.indices = {*addresses.launch.block_index, *addresses.launch.thread_index}
+    def __init__(self, b: Builder, domain: Domain, samples: Samples) -> None:
+        self.b, self.domain, self.samples = b, domain, samples
 
     def unfold(self, value: Value, depth: int) -> _Unfolded | None:
         op = value.op
-        if value in self.indices or value in self.addresses.uniform:
+        if value in self.domain.indices or value in self.domain.uniform:
             return _Unfolded(value, {})
         if not isinstance(op, Apply) or op.function not in (*_SUMS, *_FOLDS) or not depth:
             return None
@@ -117,10 +119,10 @@ class _Unfolder:
 
     def as_bounds(self, condition: Value, truth: bool) -> dict[Value, bool]:
         """`x != 0` is known to be `x > 0`, which a range can say."""
-        operands = applied(condition, "ne" if truth else "eq")
-        for ordered in (operands, operands[::-1]) if operands else ():
-            if self.samples.agreed(less := self.b.apply("lt", *ordered)):
-                return {less: True}
+        if operands := applied(condition, "ne" if truth else "eq"):
+            for ordered in operands, operands[::-1]:
+                if self.samples.agreed(less := self.b.apply("lt", *ordered)):
+                    return {less: True}
         return {condition: truth}
 
     def clamp(self, function: str, *operands: Value) -> _Unfolded | None:
@@ -135,8 +137,8 @@ class _Unfolder:
 
     def wrap(self, function: str, dividend: Value, by: Value) -> _Unfolded | None:
         """A remainder, or a mask of low bits."""
-        b, oracle = self.b, self.addresses.context.oracle
-        if by not in self.addresses.uniform or not oracle.holds(
+        b, oracle = self.b, self.domain.oracle
+        if by not in self.domain.uniform or not oracle.holds(
             b.apply("and", b.apply("lt", 0, by), b.apply("lt", by, _LONGEST))
         ):
             return None

@@ -23,7 +23,7 @@ class Bounds:
         self.loops = {loop.counter: loop for loop in launch.body.find(Loop)}
 
     def passes(self, loop: Loop) -> Value | None:
-        """Enough passes for any thread, and not wastefully many."""
+        """Enough iterations for any thread, and not wastefully many."""
         limit = self.limit(loop)
         small = isinstance(limit, Const) and limit.value <= _TRUSTED_LIMIT
         return limit if small or not loop.exits_early else None

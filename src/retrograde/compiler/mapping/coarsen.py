@@ -1,157 +1,209 @@
-"""Gives each thread of a large launch the work of several.
+"""Thread coarsening: each thread does the work of several, which share their loads and their reductions.
 
-In a loop whose threads all add to the same addresses, they then share their loads and their sums, and far fewer terms
-have to cross the warp. `cells.py` does the same for a launch without loops.
+The threads must be independent. They are neighbours `along` an axis of the block, in which case the block takes
+neighbouring blocks along `wider` to keep its size; or one lane of neighbouring "warps", of "patches" of an image, or
+of "blocks" along `wider`. Away from the edges they are unrolled and jammed.
+
+    y[i] = x[i] + x[i + 1];     ->     y[2 * i] = x[2 * i] + x[2 * i + 1];  y[2 * i + 1] = x[2 * i + 1] + x[2 * i + 2];
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import Counter
+from functools import cached_property
 
-from retrograde.compiler.analysis.flow import cooperates
-from retrograde.compiler.analysis.uniformity import BLOCK, Uniformity
+from retrograde.compiler.analysis.affine import Polynomials
+from retrograde.compiler.analysis.domain import Domain
+from retrograde.compiler.analysis.uniformity import BLOCK
 from retrograde.compiler.context import Context
+from retrograde.compiler.mapping.axes import Axes
+from retrograde.compiler.mapping.coarsening_heuristics import (
+    PATCH,
+    block_sizes,
+    is_independent,
+    is_large,
+    propose_for_cells,
+    propose_for_loops,
+    resident_threads,
+)
 from retrograde.compiler.mapping.interior import Interior, find_interior
-from retrograde.compiler.mapping.unroll_and_jam import Copy, jam
+from retrograde.compiler.mapping.unroll_and_jam import jam
+from retrograde.compiler.passes.ahead import issue_loads_early
 from retrograde.compiler.passes.branches import flatten_branches, sink_tests
-from retrograde.compiler.prepare import tidy
+from retrograde.compiler.prepare import sign_long_indices, tidy
+from retrograde.compiler.reductions.owners import skip_empty_owners
 from retrograde.ir.builder import Builder, rebuild
-from retrograde.ir.core import TRUE, Const, Region, Tape, Value, clone_region, const, defined_in
-from retrograde.ir.launch import UNIT, Launch, coordinates, triple
-from retrograde.ir.ops import ALL_LANES, WARP, Access, Accumulate, Alloc, Ballot, If, Loop, Opaque
-from retrograde.ir.types import I32, I64, U32
+from retrograde.ir.core import TRUE, Buffer, Region, Tape, Value, clone_region, const
+from retrograde.ir.launch import AXES, UNIT, Launch, parallel, threads_of
+from retrograde.ir.ops import ALL_LANES, WARP, Access, Accumulate, Ballot, If, Load, Loop, Store
+from retrograde.ir.types import BOOL, I32, I64, U32
+from retrograde.plan.schedule import Factors
 
-_LIGHT_THREADS, _HEAVY_THREADS = 8, 4  # that one stands for, by the work in its loops
-_MOST_OPERATIONS = 1200  # of one thread
-_MOST_CARRIED = 4  # through a loop, by a thread that is to be one of eight
-_LEAST_FILLS = 2  # of the device, by a launch without loops; a smaller one takes less time than its host call
-_PATCH = (8, 4)  # a warp's width and height
-
-# The indices, block's and thread's, of the forward thread that has a given number within a real one.
-Place = Callable[[Builder, Value], list[Value]]
+_MOST_LOADS = 64  # in flight at once
 
 
-def fills_device(launch: Launch, times: int, context: Context, each: Value | None = None) -> bool:
-    """Whether its threads, each counted `each` times, are so many times those that the device holds."""
-    host = context.host
-    work = host.cast(each, I64) if each else const(I64, 1)
-    for extent in (*launch.grid, *launch.block):
-        work = host.apply("min", host.apply("mul", work, host.cast(extent, I64)), I32.highest)
-    return context.prefers(host.apply("le", times * context.request.device_threads, work))
+def coarsen(launch: Launch, seeds: set[Buffer], context: Context) -> None:
+    """Failing that, it may only partition the launch."""
+    if not launch.body.ops or not is_independent(launch):
+        return
+    coarsener = _Coarsener(launch, seeds, context)
+    subject = next(iter(launch.body.find(Loop)), launch)
+    gathers = not coarsener.loops and any(op.gathered for op in launch.body.find(Accumulate))
+    if not context.attempt("coarsen", subject, coarsener.propose, coarsener.rewrite):
+        context.attempt("partition", launch, lambda: gathers and is_large(launch, context), coarsener.partition)
 
 
-def is_large_and_independent(launch: Launch, context: Context, cells: Value | None = None) -> bool:
-    """`cells`, on the host, stands for the number of its threads."""
-    if not _independent(launch):
-        return False
-    if cells is None:
-        return fills_device(launch, _LEAST_FILLS, context)
-    return not context.is_few(cells, _LEAST_FILLS * context.request.device_threads - 1)
+class _Coarsener:
+    def __init__(self, launch: Launch, seeds: set[Buffer], context: Context) -> None:
+        self.launch, self.seeds, self.context = launch, seeds, context
+        self.loops = bool(launch.body.find(Loop))
 
+    @cached_property
+    def interior(self) -> Interior:
+        launch = self.launch
+        # Along an axis that only the grid has, a loop may have been split into uneven parts.
+        moving = [i for i, n in zip(launch.thread_index, launch.block, strict=True) if n is not UNIT or not self.loops]
+        interior = find_interior(Domain(launch, self.context.oracle), moving, self.context)
+        skip_empty_owners(interior.code)
+        if not self.loops:
+            sign_long_indices(interior.code)
+        return interior
 
-def _independent(launch: Launch) -> bool:
-    ops = launch.body.walk()
-    sized = all(isinstance(extent, Const) for extent in launch.block) and len(ops) <= _MOST_OPERATIONS
-    private = any(isinstance(op, Alloc | Opaque) for op in ops)
-    return sized and not (private or launch.shared or cooperates(launch.threads))
+    @cached_property
+    def never_wraps(self) -> bool:
+        """Whether the interior's addresses are what their polynomials say."""
+        launch, (test, code) = self.launch, self.interior
+        blocks = parallel("", launch.grid, launch.block)
+        blocks.body.params = launch.block_index
+        threads_of(blocks).regions = [Region(launch.thread_index, [*test.ops, If(test.yields[0], code)])]
+        return Domain(launch.with_blocks(blocks), self.context.oracle).holds("plain", code.find(Access))
 
+    def propose(self) -> Factors | bool:
+        launch, context = self.launch, self.context
+        if self.loops:
+            return propose_for_loops(launch, context)
+        factors = is_large(launch, context) and propose_for_cells(launch, self.interior.code, context)
+        return factors and self.never_wraps and factors
 
-def block_sizes(launch: Launch) -> list[int]:
-    return [int(extent.value) for extent in launch.block if isinstance(extent, Const)]
+    def partition(self) -> bool:
+        (test, code), body = self.interior, self.launch.body
+        skip_empty_owners(body)
+        body.ops = [*test.ops, If(test.yields[0], code, Region(ops=body.ops))]
+        tidy(body)
+        return True
 
+    def remapped(self, count: int, along: str, wider: int) -> Axes | None:
+        """With one serial axis, of `count` threads."""
+        axes, (width, height, depth) = Axes(self.launch, self.context), block_sizes(self.launch)
+        grid, block = list(axes.grid), list(axes.block)
+        if along == "blocks":
+            grid[wider], copies = axes.split(grid[wider], count)
+        elif along in AXES and block[axis := AXES.index(along)].multiple % count == 0:
+            block[axis], copies = axes.split(block[axis], count)
+            grid[wider], neighbours = axes.split(grid[wider], count)
+            block[wider] = axes.fuse(neighbours, block[wider])
+        elif along == "warps" and width * height * depth % (count * WARP) == 0:
+            warps, lanes = axes.split(axes.fuse(*reversed(block)), WARP)
+            warps, copies = axes.split(warps, count)
+            block = [axes.fuse(warps, lanes)]
+        elif along == "patches" and width == 2 * PATCH[0] and height % (count // 2 * PATCH[1]) == 0:
+            (across, x), (down, y) = map(axes.split, block, PATCH)
+            warps, down = axes.split(axes.fuse(block[2], down), count // 2)
+            block, copies = [axes.fuse(warps, y, x)], axes.fuse(down, across)
+        else:
+            return None
+        axes.bind(grid, block, [copies])
+        return axes if axes.fits() else None
 
-def sums_in_common(launch: Launch, context: Context) -> bool:
-    """Whether its loops have atomics that move from pass to pass, and a whole block shares the address of each."""
-    if not (
-        context.uses("coarsening") and context.uses("warp sums") and launch.body.find(Loop) and _independent(launch)
-    ):
-        return False
-    width, height, depth = block_sizes(launch)
-    uniformity, found = Uniformity(launch.blocks), []
-    for loop in launch.body.find(Loop):
-        varying = defined_in([loop])
-        found += [op for op in loop.body.find(Accumulate) if op.how == "atomic" and op.index in varying]
-    whole_warps = width * height * depth % (2 * WARP) == 0
-    return whole_warps and bool(found) and all(uniformity.of(op.index) >= BLOCK for op in found)
+    def rewrite(self, count: int, along: str, wider: str = "x") -> bool:
+        launch, body = self.launch, self.launch.body
+        axes = self.remapped(count, along, AXES.index(wider))
+        if axes is None:
+            return False
+        code, exact = self.interior.code, not self.loops and self.never_wraps
+        skip_empty_owners(body)
+        if self.loops:
+            self.unroll_and_jam(axes, count)
+        else:
+            sign_long_indices(body)
+            added_to = _adds_as_stores(code)
+            fast, edge = (branch := self.unroll_and_jam(axes, count)).regions
+            if exact and branch in body.ops:  # it is gone if its test was a literal
+                _share_addresses(fast)
+                tidy(body)
+            issue_loads_early(fast, _MOST_LOADS, self.seeds | added_to)
+            issue_loads_early(edge, _MOST_LOADS, set())
+            launch.keep_resident(resident_threads(code))
+        launch.coarsening = count
+        return True
 
+    def unroll_and_jam(self, axes: Axes, count: int) -> If:
+        """At the edges too if the threads loop. Otherwise those run one after another, in less code."""
+        b, body, (test, code) = Builder(), self.launch.body, self.interior
+        points = [axes.locate(b, const(U32, at)) for at in range(count)]
+        exists, number = Value(BOOL), Value(I32)
+        if any(point.exists is not TRUE for point in points):
+            body.ops = [If(exists, Region(ops=body.ops))]
+        copies = [p.indices | {exists: p.exists, number: const(I32, at)} for at, p in enumerate(points)]
+        tests = [clone_region(test, dict(copy)) for copy in copies]
+        b.region.ops += [op for each in tests for op in each.ops]
+        inside = b.all(value for each, p in zip(tests, points, strict=True) for value in (*each.yields, p.exists))
+        if self.loops and inside is not TRUE and axes.whole_warps:  # a warp keeps together for its reductions
+            inside = b.apply("eq", b.add(Ballot(ALL_LANES, inside)).result, ALL_LANES)
+        if inside.op:
+            inside.name = "interior"
 
-def reads_in_common(launch: Launch) -> bool:
-    """Whether, tapes apart, a whole block shares every address in its loops."""
-    uniformity = Uniformity(launch.blocks)
-    accesses = [op for loop in launch.body.find(Loop) for op in loop.body.find(Access)]
-    return all(isinstance(op.buffer, Tape) or uniformity.of(op.index) >= BLOCK for op in accesses)
+        def jammed(code: Region) -> Region:
+            sink_tests(code)
+            _number_slots(code, count, number)
+            with b.inside() as region:
+                jam(b, code, [dict(copy) for copy in copies])
+            return region
 
+        def in_turn(code: Region) -> Region:
+            flatten_branches(code)
+            with b.inside() as region, b.repeat(const(U32, count), "cell", unroll=1) as cell:
+                point = axes.locate(b, cell)
+                own = point.indices | {exists: point.exists}
+                b.region.ops += [op.clone(own) for op in code.ops]
+            return region
 
-def coarsen_loops(launch: Launch, context: Context) -> int:
-    """Gives how many forward threads a real one now stands for. Each needs its own slots on a tape."""
-    if launch in context.coarsened or not sums_in_common(launch, context) or not fills_device(launch, 1, context):
-        return 1
-    (width, height, depth), loops = block_sizes(launch), launch.body.find(Loop)
-    threads = width * height * depth
-    light = len(loops) == 1 and len(loops[0].carried()) <= _MOST_CARRIED and not loops[0].body.find(If)
-    most = _LIGHT_THREADS if light else _HEAVY_THREADS
-    count = next(count for count in (8, 4, 2) if count <= most and threads % (count * WARP) == 0)
-    # Patches of an image agree on a branch more often than rows do.
-    patches = width == 2 * _PATCH[0] and height % _PATCH[1] == 0 and reads_in_common(launch)
-    index, block = triple("thread"), list(launch.block)
-    blocks = [each.fresh() for each in launch.block_index]
-
-    def place(b: Builder, copy: Value) -> list[Value]:
-        lane, first = b.apply("rem", index[0], WARP), b.apply("mul", b.apply("div", index[0], WARP), count)
-        if not patches:
-            rank = b.apply("add", b.apply("add", b.apply("mul", first, WARP), lane), b.apply("mul", copy, WARP))
-            return [*blocks, *coordinates(b, rank, block)]
-        row = b.apply("add", b.apply("div", first, 2), b.apply("div", copy, 2))
-        down, z, _ = coordinates(b, row, [const(U32, height // _PATCH[1]), block[2], UNIT])
-        x = b.apply("add", b.apply("rem", lane, _PATCH[0]), b.apply("mul", b.apply("rem", copy, 2), _PATCH[0]))
-        return [*blocks, x, b.apply("add", b.apply("div", lane, _PATCH[0]), b.apply("mul", down, _PATCH[1])), z]
-
-    interior = find_interior(launch, [axis for axis, extent in enumerate(block) if extent is not UNIT], context)
-    run_abreast(launch, interior, count, place)
-    launch.blocks.body.params, launch.body.params = blocks, index
-    launch.threads.operands = [const(U32, threads // count), UNIT, UNIT]
-    tidy(launch.body)
-    context.note("loop", loops[0].span, f"each thread does the work of {count}, which share their loads and sums")
-    return count
-
-
-def run_abreast(launch: Launch, interior: Interior, count: int, place: Place) -> If:
-    """Threads in the interior run abreast. Others do too if they loop, or else one after another, in less code."""
-    b, indices, loops = Builder(), [*launch.block_index, *launch.thread_index], bool(launch.body.find(Loop))
-    copies: list[Copy] = [dict(zip(indices, place(b, const(U32, at)), strict=True)) for at in range(count)]
-    inside: Value = TRUE
-    for copy in copies:
-        test = clone_region(interior.test, dict(copy))
-        b.region.ops += test.ops
-        inside = b.apply("and", inside, test.yields[0]) if test.yields[0] is not TRUE else inside
-    if loops and inside is not TRUE:  # a warp keeps together for its sums
-        inside = b.apply("eq", b.add(Ballot(ALL_LANES, inside)).result, ALL_LANES)
-    if inside is not TRUE:
-        inside.name = "interior"
-
-    def abreast(code: Region) -> Region:
-        sink_tests(code)
-        _number_slots(code, count, number := Value(I32))
-        with b.inside() as region:
-            jam(b, code, [copy | {number: const(I32, at)} for at, copy in enumerate(copies)])
-        return region
-
-    def in_turn(code: Region) -> Region:
-        flatten_branches(code)
-        with b.inside() as region, b.repeat(const(U32, count), "cell", unroll=1) as cell:
-            own = dict(zip(indices, place(b, cell), strict=True))
-            b.region.ops += [op.clone(own) for op in code.ops]
-        return region
-
-    fast, edge = abreast(interior.code), Region() if inside is TRUE else (abreast if loops else in_turn)(launch.body)
-    branch = b.add(If(inside, fast, edge))
-    launch.body.ops = b.region.ops
-    return branch
+        fast, edge = jammed(code), Region() if inside is TRUE else (jammed if self.loops else in_turn)(body)
+        branch = b.add(If(inside, fast, edge))
+        body.ops = b.region.ops
+        axes.install()
+        tidy(body)
+        return branch
 
 
 def _number_slots(body: Region, count: int, number: Value) -> None:
+    """Each of the forward's threads has its own on a tape."""
     for b, op in rebuild(body):
         if isinstance(op, Access) and isinstance(op.buffer, Tape):
             op.operands[1] = b.apply("add", b.apply("mul", b.cast(op.index, I64), count), b.cast(number, I64))
-            op.buffer.group = op.buffer.group if op.buffer.group >= BLOCK else 1
+            op.buffer.group = 1 if op.buffer.group < BLOCK else op.buffer.group
+        b.add(op)
+
+
+def _adds_as_stores(body: Region) -> set[Buffer]:
+    """Spells out the one plain add to an array, so that its load can be in flight with the others. Gives the arrays."""
+    accesses, found = Counter(op.buffer for op in body.find(Access)), set()
+    for b, op in rebuild(body):
+        if isinstance(op, Accumulate) and op.how == "add" and accesses[op.buffer] == 1:
+            old = b.add(Load(op.buffer, op.index, op.type).like(op)).result
+            b.add(Store(op.buffer, op.index, b.apply("add", old, op.value)).like(op))
+            found.add(op.buffer)
+        else:
+            b.add(op)
+    return found
+
+
+def _share_addresses(body: Region) -> None:
+    """Indices a constant apart are written so. Equal loads are then seen to be, and each address costs nothing."""
+    polynomials, first = Polynomials(), dict[object, Value]()
+    for b, op in rebuild(body):
+        if isinstance(op, Access):
+            index = polynomials.of(op.index)
+            base = first.setdefault((b.region, op.index.type, index - index.constant), op.index)
+            op.operands[1] = b.apply("add", base, index.constant - polynomials.of(base).constant)
         b.add(op)

@@ -1,4 +1,8 @@
-"""Runs several threads' code abreast in one thread. What they have in common is done once, their sums included."""
+"""Unroll-and-jam: runs several independent threads' code in one. What they have in common is done once.
+
+for (j...) d_w[j] += f(w[j], a);        ->     for (j...) { v = w[j];  d_w[j] += f(v, a) + f(v, b); }
+for (j...) d_w[j] += f(w[j], b);
+"""
 
 from __future__ import annotations
 
@@ -8,9 +12,9 @@ from collections.abc import Sequence
 from retrograde.compiler.analysis.flow import read_by, written_in
 from retrograde.compiler.passes.ahead import loads_first
 from retrograde.compiler.passes.branches import is_harmless
-from retrograde.compiler.reductions.accumulation import only_added_to
+from retrograde.compiler.reductions.reduction import Accumulator, only_added_to
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import TRUE, Buffer, Op, Region, Value, const, free_in
+from retrograde.ir.core import TRUE, Op, Region, Value, const, free_in
 from retrograde.ir.ops import Accumulate, If, Loop, Store
 
 _MOST_FLATTENED = 16  # operations
@@ -64,7 +68,7 @@ class _Jammer:
     def sequence(self, ops: Sequence[Op], live: Sequence[Value], eager: bool, occupied: bool = True) -> None:
         """With `eager` most threads are expected to be live, so that a branch round their arithmetic would not pay."""
         b, waiting = self.b, list[Op]()
-        sums: dict[Op, Buffer] = {}
+        sums: dict[Op, Accumulator] = {}
         for op in ops:
             b.span = op.span
             if self.common(op) and (occupied or is_harmless(op)):
@@ -75,13 +79,12 @@ class _Jammer:
                 self.loop(op, live, eager) if isinstance(op, Loop) else self.branch(op, live, eager)
             else:
                 if isinstance(op, Accumulate) and self.joinable(op) and self.same(op.index):
-                    sums[op] = b.cell(f"{op.buffer.name}_sum", const(op.type, 0))
+                    sums[op] = Accumulator(b, op)
                 self.bind(op.results, [result.fresh() for result in op.results for _ in self.copies])
                 waiting.append(op)
         self.apart(waiting, live, eager, sums)
-        for op, cell in sums.items():
-            assert isinstance(op, Accumulate)
-            b.add(Accumulate(op.buffer, self.each(op.index)[0], b.load(cell, op.type)).like(op))
+        for each in sums.values():
+            b.add(Accumulate(each.op.buffer, self.each(each.op.index)[0], each.total(b)).like(each.op))
 
     def joinable(self, op: Accumulate) -> bool:
         return op.how == "atomic" and op.buffer in self.unordered
@@ -91,24 +94,25 @@ class _Jammer:
         joins = any(isinstance(inner, Accumulate) and self.joinable(inner) for inner in inside)
         return self.same(op.condition) or joins or any(isinstance(inner, Loop) for inner in inside)
 
-    def apart(self, ops: list[Op], live: Sequence[Value], eager: bool, sums: dict[Op, Buffer]) -> None:
+    def apart(self, ops: list[Op], live: Sequence[Value], eager: bool, sums: dict[Op, Accumulator]) -> None:
         """Each thread's own operations. Taking them in turns lets the threads' loads be in flight together."""
         in_turns = eager or all(condition is TRUE for condition in live)
         first, rest = (ops, []) if in_turns else loads_first(ops, written_in(ops), len(ops))
         for op in first:
             for copy, condition in zip(self.copies, live, strict=True):
                 self.guarded([op], copy, TRUE if is_harmless(op) else condition, sums)
-        for copy, condition in zip(self.copies, live, strict=True) if rest else ():
-            self.guarded(rest, copy, condition, sums)
+        if rest:
+            for copy, condition in zip(self.copies, live, strict=True):
+                self.guarded(rest, copy, condition, sums)
 
-    def guarded(self, ops: list[Op], copy: Copy, condition: Value, sums: dict[Op, Buffer]) -> None:
+    def guarded(self, ops: list[Op], copy: Copy, condition: Value, sums: dict[Op, Accumulator]) -> None:
         b, results = self.b, [result for op in ops for result in op.results]
 
         def build() -> list[Value]:
             for op in ops:
                 b.span = op.span
                 if isinstance(op, Accumulate) and op in sums:
-                    b.store(sums[op], b.apply("add", b.load(sums[op], op.type), copy.get(op.value, op.value)))
+                    sums[op].add(b, copy.get(op.value, op.value))
                 else:
                     b.add(op.clone(copy))
             return [copy[result] for result in results]
@@ -143,14 +147,14 @@ class _Jammer:
         self.bind(op.results, [b.apply("select", *choice) for choice in choices])
 
     def loop(self, op: Loop, live: Sequence[Value], eager: bool) -> None:
-        """Unless the threads keep step, each has a limit: its count, or the pass in which it left."""
+        """Unless the threads keep step, each has a limit: its count, or the iteration in which it left."""
         b, counter, carried = self.b, op.counter.fresh(), op.body.params[1:]
         limits, in_step = self.each(op.count), self.same(op.count) and not op.exits_early
         if not in_step:
             starts = zip(live, self.each(op.operands[1]), limits, strict=True)
             limits = [b.apply("select", b.apply("and", here, go), count, 0) for here, go, count in starts]
         params = [param.fresh() for param in carried for _ in self.copies]
-        moving = [Value(counter.type, "passes") for _ in limits] if op.exits_early else []
+        moving = [Value(counter.type, "iterations") for _ in limits] if op.exits_early else []
         self.bind([op.counter, *carried], [*[counter] * len(limits), *params])
         with b.inside(Region([counter, *params, *moving])) as body:
             alive = live if in_step else [b.apply("lt", counter, limit) for limit in moving or limits]

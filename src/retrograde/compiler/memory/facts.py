@@ -7,8 +7,8 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from retrograde.compiler.analysis.activity import Activity, Contents, walk_outside_custom
+from retrograde.compiler.analysis.domain import Domain
 from retrograde.compiler.analysis.flow import written_by
-from retrograde.compiler.analysis.ownership import Ownership
 from retrograde.compiler.context import Context
 from retrograde.ir.core import AdjointOf, Buffer, Op, Space, Value
 from retrograde.ir.launch import Launch
@@ -30,8 +30,8 @@ def array_facts(
     launch: Launch, activity: Activity, context: Context, empty: Container[Value] = ()
 ) -> dict[Contents, ArrayFacts]:
     """`empty` has the arguments whose adjoints start with nothing in them."""
-    ownership = Ownership(launch, context.oracle)
-    mark_original_loads(launch, ownership)
+    domain = Domain(launch, context.oracle)
+    mark_original_loads(launch, domain)
     accesses: dict[Contents, list[Access]] = defaultdict(list)
     in_custom: dict[Contents, list[Access]] = defaultdict(list)
     for op in launch.body.find(Access):
@@ -52,32 +52,32 @@ def array_facts(
         stores = [op for op in accesses[contents] if isinstance(op, Store)]
         atomics = any(isinstance(op, Atomic) for op in accesses[contents])
         local = buffer.space is Space.LOCAL
-        asked = context.uses("ownership") and buffer not in contended
-        active = asked and contents in activity and not local
+        active = contents in activity and not local and buffer not in contended and context.accepts("ownership", buffer)
         read, written = bool(loads or custom), bool(stores) or atomics
         # Without this one, a custom derivative could not be given the memory that it expects.
-        stores_owned = ownership.holds("owned", stores) and not (atomics and not local and not active)
+        stores_owned = domain.holds("owned", stores) and not (atomics and not local and not active)
         loaded_once = active and buffer in empty and not written and not custom
-        regular = [op for op in loads if ownership.reach(op) or ownership.places.loops(op)] if loaded_once else []
-        loaded_once = bool(regular) and ownership.holds("once", regular)
-        for op in set(loads).difference(regular) if loaded_once else ():
-            op.straggles = True
+        regular = [op for op in loads if domain.reach(op) or domain.places.loops(op)] if loaded_once else []
+        loaded_once = bool(regular) and domain.holds("once", regular)
+        if loaded_once:
+            for op in set(loads).difference(regular):
+                op.straggles = True
         facts[contents] = ArrayFacts(
             written=written,
             read=read or any(isinstance(op, Accumulate | Store) for op in custom),
             stores_owned=stores_owned,
-            loads_owned=local or (active and not custom and stores_owned and ownership.holds("owned", loads)),
-            stored_once=active and buffer in named and not (atomics and stores) and ownership.holds("once", stores),
+            loads_owned=local or (active and not custom and stores_owned and domain.holds("owned", loads)),
+            stored_once=active and buffer in named and not (atomics and stores) and domain.holds("once", stores),
             loaded_once=loaded_once,
             unruly=bool(custom),
-            covered=loaded_once and buffer.element is contents[1] and ownership.holds("covered", regular),
+            covered=loaded_once and buffer.element is contents[1] and domain.holds("covered", regular),
         )
     return facts
 
 
-def mark_original_loads(launch: Launch, ownership: Ownership) -> None:
+def mark_original_loads(launch: Launch, domain: Domain) -> None:
     """A load that no write can precede reads the caller's array, however the kernel goes on to change it."""
-    places = ownership.places
+    places = domain.places
     writes: dict[Buffer, list[Op]] = defaultdict(list)
     for op in launch.body.walk():
         for buffer in written_by(op):
@@ -99,7 +99,7 @@ def mark_original_loads(launch: Launch, ownership: Ownership) -> None:
     for key, group in looped.items():
         both = [*group, *(op for op in in_loops[key] if isinstance(op, Store))]
         alike = len({(op.type, tuple(places.loops(op))) for op in both}) == 1
-        # An update in place: each pass keeps to elements of its own, and reads them before it writes.
-        if alike and len(both) == len(group) + len(in_loops[key]) and ownership.holds("in step", both):
+        # An update in place: each iteration keeps to elements of its own, and reads them before it writes.
+        if alike and len(both) == len(group) + len(in_loops[key]) and domain.holds("in step", both):
             for load in group:
                 load.original = True

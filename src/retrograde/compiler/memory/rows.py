@@ -1,8 +1,13 @@
-"""Holds a short row in registers. A block that passes over its row several times then loads it once."""
+"""Holds a short row in registers. A block that sweeps its row several times then loads it once.
+
+for (j = t; j < n; j += 256) s += x[j];     ->     for (k < 4) row[k] = x[t + 256 * k];
+for (j = t; j < n; j += 256) f(x[j], s);           for (k < 4) s += row[k];  for (k < 4) f(row[k], s);
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from functools import partial
 
 from retrograde.compiler.analysis.affine import Polynomial, Polynomials
 from retrograde.compiler.analysis.flow import cooperates, is_cheap, reachable, written_in
@@ -11,37 +16,50 @@ from retrograde.compiler.mapping.bounds import Bounds
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import TRUE, Buffer, Const, Region, Space, Value, const, regions_in
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import WRITE_OUT, If, Load, Loop, applied
+from retrograde.ir.ops import WRITE_OUT, If, Load, Loop
+from retrograde.plan.schedule import Factors
 
 _LENGTHS = (1, 2, 4, 8, 16, 32)  # few, as each is a compilation
 _RESIDENT_THREADS = 512  # so that one block can load its row while another waits at a barrier
-_LARGEST_PASS = 60  # operations
+_LARGEST_ITERATION = 60  # operations
 
 
 class Rows:
-    """Loops in which the threads of a block stride along a row, each for a few passes."""
+    """Loops in which the threads of a block stride along a row, each for a few iterations."""
 
     def __init__(self, launch: Launch, context: Context) -> None:
         self.launch, self.context = launch, context
         self.lengths: dict[Loop, int] = {}
         self.polynomials = Polynomials()
-        bounds, written = Bounds(launch, context), written_in(launch.body.ops)
+        self.bounds = Bounds(launch, context)
         for region in regions_in(launch.body):
             alike: dict[Value, list[Loop]] = defaultdict(list)
             for op in region.ops:
                 if isinstance(op, Loop) and self.strides(op):
                     alike[op.count].append(op)
             for loops in (loops for loops in alike.values() if len(loops) > 1):
-                limit = bounds.limit(loops[0])
-                length = next((n for n in _LENGTHS if limit and context.oracle.at_most(limit, n)), 0)
-                if length:
-                    self.lengths |= dict.fromkeys(loops, length)
-                    launch.keep_resident(_RESIDENT_THREADS)
-                    self.load_once(region, loops, length, written)
+                context.attempt(
+                    "unroll row", loops[0], partial(self.propose, loops[0]), partial(self.hold, region, loops)
+                )
+
+    def at_most(self, loop: Loop, length: int) -> bool:
+        limit = self.bounds.limit(loop)
+        return limit is not None and self.context.oracle.at_most(limit, length)
+
+    def propose(self, loop: Loop) -> Factors | bool:
+        return next(({"length": length} for length in _LENGTHS if self.at_most(loop, length)), False)
+
+    def hold(self, region: Region, loops: list[Loop], length: int) -> bool:
+        if not self.at_most(loops[0], length):
+            return False
+        self.lengths |= dict.fromkeys(loops, length)
+        self.launch.keep_resident(_RESIDENT_THREADS)
+        self.load_once(region, loops, length, written_in(self.launch.body.ops))
+        return True
 
     def strides(self, loop: Loop) -> bool:
         ops = list(loop.body.walk())
-        small = len(ops) <= _LARGEST_PASS and not any(isinstance(op, Loop) for op in ops) and not cooperates(loop)
+        small = len(ops) <= _LARGEST_ITERATION and not any(isinstance(op, Loop) for op in ops) and not cooperates(loop)
         return small and not loop.exits_early and loop.count not in self.context.oracle.uniform
 
     def load_once(self, region: Region, loops: list[Loop], length: int, written: set[Buffer]) -> None:
@@ -66,26 +84,23 @@ class Rows:
             position = region.ops.index(first)
             region.ops[position:position] = b.region.ops
             self.launch.body.ops[:0] = top.region.ops
+            self.context.note("row in registers", load)
             for loop, op in ((first, load), *later):
                 op.operands, op.wide, op.hint = [row, loop.counter], None, ""
-            self.context.note(
-                row.name.removesuffix("_row"), load.span, "each thread holds its part of the row in registers"
-            )
 
     def fix_lengths(self) -> None:
-        """Gives each loop a literal count. This comes after the questions of ownership, which need the real one."""
+        """Gives each loop a literal count. This comes after the guards of ownership, which need the real one."""
         for loop, length in self.lengths.items():
-            count, body = loop.count, loop.body
+            count, body, whole = loop.count, loop.body, self.all_threads_take(loop, length)
             loop.operands[0], loop.unroll = const(count.type, length), WRITE_OUT
-            if not self.all_threads_take(count, length):
+            if not whole:
                 b = Builder(span=loop.span)
                 taken = Region(ops=body.ops, yields=body.yields[1:])
                 results = b.add(If(b.apply("lt", loop.counter, count), taken, Region(yields=body.params[1:]))).results
                 body.ops, body.yields = b.region.ops, [TRUE, *results]
 
-    def all_threads_take(self, count: Value, length: int) -> bool:
-        operands = applied((applied(count, "cast") or [count])[0], "trips")
-        threads, oracle = self.launch.block[0], self.context.oracle
+    def all_threads_take(self, loop: Loop, length: int) -> bool:
+        operands, threads, oracle = loop.range, self.launch.block[0], self.context.oracle
         if not operands or not isinstance(threads, Const) or not all(value in oracle.uniform for value in operands[1:]):
             return False
         if self.polynomials.of(operands[0]) != Polynomial.of(self.launch.thread_index[0]):

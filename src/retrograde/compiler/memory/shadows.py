@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from retrograde.compiler.analysis.activity import Contents
@@ -10,10 +11,11 @@ from retrograde.compiler.analysis.flow import accesses_by_buffer
 from retrograde.compiler.autodiff.adjoints import ShadowBuffer, Shadows
 from retrograde.compiler.context import Context
 from retrograde.compiler.memory.facts import ArrayFacts
-from retrograde.compiler.reductions.exact_bins import Bins, Winners
+from retrograde.compiler.passes.rewriter import rewrite
+from retrograde.compiler.reductions.exact_bins import Bins, Winners, total
 from retrograde.errors import SourceError
-from retrograde.ir.builder import Builder, rebuild
-from retrograde.ir.core import TRUE, Buffer, Const, Op, Region, Space, Value, const, substitute, used_in
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import TRUE, Buffer, Const, Op, Region, Space, Value, const, used_in
 from retrograde.ir.launch import UNIT, Launch, linear_index, parallel, threads_of, volume
 from retrograde.ir.ops import WRITE_OUT, Access, Accumulate, Alloc, Barrier, Clear, Copy, Load, Parallel, SizeOf, Wide
 from retrograde.ir.types import F32, I32, I64, U32, Scalar, computed_as
@@ -52,8 +54,7 @@ class Arrays:
         self.placed: dict[Buffer, Buffer] = {}
         self.narrowed: set[Buffer] = set()  # shadows of 16-bit floats that are placed in arrays of 16-bit floats
         self.copies: dict[Buffer, Buffer] = {}  # the argument that each private copy stands for
-        self.covered: set[Buffer] = set()  # shadows that get every element stored to
-        self.unruly: set[Buffer] = set()  # shadows whose sums must stay atomic
+        self.unruly: set[Buffer] = set()  # shadows whose reductions must stay atomic
         self.afterwards: list[Callable[[], None]] = []
 
     @property
@@ -77,13 +78,12 @@ class Arrays:
 
     def learn(self, facts: Mapping[Contents, ArrayFacts]) -> None:
         for contents, shadow in self.shadows.items():
-            known = facts.get(contents, ArrayFacts())
-            self.covered |= {shadow} if known.covered else set()
             contended = any(named.primal is shadow.primal and not named.adjoint.restrict for named in self.named)
-            self.unruly |= {shadow} if known.unruly or contended else set()
+            if contended or facts.get(contents, ArrayFacts()).unruly:
+                self.unruly.add(shadow)
 
     def seeds(self, facts: Mapping[Contents, ArrayFacts]) -> set[Buffer]:
-        """The shadows that the way back need only read: no element of theirs is taken twice, or added to."""
+        """The shadows that the backward pass need only read: no element of theirs is taken twice, or added to."""
         found: set[Buffer] = set()
         for named in self.named:
             shadows = self.shadows_of(named.primal)
@@ -114,28 +114,31 @@ class Arrays:
                 size = self.size(argument)
                 if copy.op is None:
                     self.context.allocate(copy, size)
-                    self.context.note(argument.name, None, "copied to scratch, where its stores are replayed")
+                    self.context.note("private copy", argument)
                 self.context.host.add(Copy(copy, argument, size))
 
     def place(self, launches: Sequence[Launch]) -> None:
-        host = self.context.host
-        accesses = accesses_by_buffer(Region(ops=[launch.blocks for launch in launches]))
+        """They must be in their final order, as the first to use an array shows whether it needs a zero fill."""
+        host, accesses, stored_whole = self.context.host, defaultdict[Buffer, list[Access]](list), set()
+        for launch in launches:
+            for buffer, ops in accesses_by_buffer(launch.body).items():
+                if buffer not in accesses and all(
+                    isinstance(op, Accumulate) and op.how == "store" and op.covers for op in ops
+                ):
+                    stored_whole.add(buffer)
+                accesses[buffer] += ops
         for named in self.named:
-            self.place_named(named, [s for s in self.shadows_of(named.primal) if s in accesses], accesses)
+            shadows = [shadow for shadow in self.shadows_of(named.primal) if shadow in accesses]
+            ops = [op for shadow in shadows for op in accesses[shadow]]
+            self.place_named(named, shadows, ops, bool(shadows) and stored_whole.issuperset(shadows))
         for shadow in self.shadows.values():
             if shadow in accesses and shadow.space is Space.GLOBAL and not self.is_named(shadow):
                 size = host.apply("mul", self.size(shadow.primal), shadow.scale)
                 host.add(Clear(self.context.allocate(shadow, size), size))
-                self.context.note(shadow.name, None, "a zeroed copy in scratch, as values pass through this array")
+                self.context.note("private adjoint", shadow)
 
-    def place_named(
-        self,
-        named: Named,
-        shadows: list[ShadowBuffer],
-        accesses: Mapping[Buffer, Sequence[Access]],
-    ) -> None:
+    def place_named(self, named: Named, shadows: list[ShadowBuffer], ops: Sequence[Access], covered: bool) -> None:
         host, fresh, size = self.context.host, self.context.request.fresh, self.size(named.primal)
-        ops = [op for shadow in shadows for op in accesses[shadow]]
         if fresh and named.seed_serves:
             self.placed |= dict.fromkeys(shadows, named.seed)
             self.narrowed.update(shadow for shadow in shadows if shadow.scale > 1)
@@ -157,16 +160,16 @@ class Arrays:
             home = self.context.allocate(
                 Buffer(named.adjoint.name, Space.GLOBAL, named.primal.element, restrict=True), size
             )
-            self.context.note(home.name, None, "a copy of the seed in scratch, as its stores are not proved unique")
+            self.context.note("private seed", home)
         self.placed |= dict.fromkeys(shadows, home)
         self.narrowed.update(shadow for shadow in shadows if shadow.scale > 1)
         if takes_seed:
             host.add(Copy(home, named.seed, size))
-        elif fresh and not (shadows and self.covered.issuperset(shadows)):
+        elif fresh and not covered:
             host.add(Clear(home, size))
 
     def widen(self, named: Named, shadow: ShadowBuffer, start: Buffer | None) -> None:
-        """Sums of 16-bit floats are made in float, and rounded once."""
+        """Reductions of 16-bit floats are made in float, and rounded once."""
         host, narrow, wide = self.context.host, shadow.stored_as, computed_as(shadow.stored_as)
         count = self.length(shadow, wide)
         size = host.apply("mul", count, wide.size)
@@ -186,28 +189,45 @@ class Arrays:
 
         for_each(self.context, name, count, element)
 
+    def allocate_bins(self, bins: Bins) -> Callable[[], None]:
+        """In scratch. Gives what adds them to their array once the kernel has run."""
+        context, host, reduced = self.context, self.context.host, bins.primal
+        count, array = self.length(reduced, bins.summed), self.placed.get(reduced, reduced)
+        bins.widen_if_small(count, context)
+        size, bins.size = host.apply("mul", count, bins.each), None
+        host.add(Clear(context.allocate(bins, size), size))
+        context.note("exact bins", reduced)
+
+        def element(b: Builder, index: Value) -> None:
+            b.store(array, b.apply("add", b.load(array, bins.summed, index), total(b, bins, index)), index)
+
+        return lambda: for_each(context, f"total_{reduced.name}", count, element)
+
     def bind(self, body: Region) -> None:
         """Points a kernel's accesses to shadows at the memory that they were given."""
-        replaced: dict[Value, Value] = {}
-        for b, op in rebuild(body):
-            if isinstance(op, Access) and isinstance(shadow := op.buffer, ShadowBuffer) and shadow in self.placed:
-                op.operands[0] = self.placed[shadow]
-                op.wide = op.wide if self.context.request.aligned else None
-                if shadow in self.narrowed:
-                    _narrow(b, op, shadow, replaced)
-                    continue
-            b.add(op)
-        substitute(body, replaced)
+
+        def rule(b: Builder, op: Op) -> list[Value] | None:
+            if (
+                not isinstance(op, Access)
+                or not isinstance(shadow := op.buffer, ShadowBuffer)
+                or shadow not in self.placed
+            ):
+                return None
+            op.operands[0] = self.placed[shadow]
+            op.wide = op.wide if self.context.request.aligned else None
+            return _narrow(b, op, shadow) if shadow in self.narrowed else None
+
+        rewrite(rule, body)
 
 
-def _narrow(b: Builder, op: Access, shadow: ShadowBuffer, replaced: dict[Value, Value]) -> None:
+def _narrow(b: Builder, op: Access, shadow: ShadowBuffer) -> list[Value]:
     narrowed: Access
     if isinstance(op, Load):
         narrowed = b.add(Load(op.buffer, op.index, shadow.stored_as))
-        replaced[op.result] = b.cast(narrowed.result, op.type)
     else:
         narrowed = b.store(op.buffer, b.cast(op.value, shadow.stored_as), op.index)
     narrowed.wide = op.wide and Wide(op.wide.size // shadow.scale, op.wide.offset // shadow.scale)
+    return [b.cast(value, op.type) for value in narrowed.results]
 
 
 def _alphanumerics(name: str) -> str:

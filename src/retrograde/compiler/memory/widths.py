@@ -1,4 +1,7 @@
-"""Finds the accesses that this launch's sizes and addresses allow to be 8 or 16 bytes wide."""
+"""Finds the accesses that this launch's sizes and addresses allow to be 8 or 16 bytes wide.
+
+a = x[2 * i];  b = x[2 * i + 1];     ->     the same, each marked as half of an aligned 8 bytes
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,6 @@ from collections import defaultdict
 
 from retrograde.compiler.analysis.affine import Polynomial, Polynomials
 from retrograde.compiler.context import Context
-from retrograde.ir.builder import Builder
 from retrograde.ir.core import Region, Space, Tape, regions_in
 from retrograde.ir.ops import Access, Wide
 
@@ -15,17 +17,13 @@ WIDEST = 16
 
 def divisible(polynomial: Polynomial, by: int, context: Context) -> bool:
     """Whether each term but the constant one is a multiple of `by`."""
-    oracle, b = context.oracle, Builder()
     return all(
-        not atoms
-        or factor % by == 0
-        or any(a in oracle.uniform and oracle.holds(b.apply("eq", b.apply("rem", a, by), 0)) for a in atoms)
-        for atoms, factor in polynomial
+        not atoms or factor % by == 0 or any(context.divides(by, a) for a in atoms) for atoms, factor in polynomial
     )
 
 
 def mark_wide(body: Region, context: Context) -> None:
-    if not context.request.aligned or not context.uses("wide"):
+    if not context.request.aligned or not context.allows("vectorise"):
         return
     polynomials = Polynomials()
     for region in regions_in(body):
@@ -39,8 +37,9 @@ def mark_wide(body: Region, context: Context) -> None:
             for length in (length for length in (8, 4, 2) if 4 <= length * size <= WIDEST):
                 whole = {at for at in offsets if offsets.issuperset(range(at - at % length, at - at % length + length))}
                 if whole and divisible(polynomials.of(ops[0].index), length, context):
-                    for op in ops:
-                        offset = polynomials.of(op.index).constant
-                        op.wide = Wide(length * size, offset % length * size) if offset in whole else None
-                    context.note(ops[0].buffer.name, ops[0].span, f"moved {length * size} bytes at a time")
+                    if step := context.offer("vectorise", ops[0]):
+                        context.take(step, size=length * size)
+                        for op in ops:
+                            offset = polynomials.of(op.index).constant
+                            op.wide = Wide(length * size, offset % length * size) if offset in whole else None
                     break

@@ -1,14 +1,17 @@
-"""Sums that give the same bits in any order, for `deterministic=True`.
+"""Reductions that give the same bits in any order, for `deterministic=True`.
 
 Each element that gets atomic adds has a few integer bins beside it (see `rg::add_exactly`). Its value is what it holds
 plus what its bins do.
+
+    atomicAdd(&d_x[i], d);     ->     rg::add_exactly(d_x_bins + 24 * i, d);
 """
 
 from __future__ import annotations
 
 from retrograde.compiler.context import Context
-from retrograde.ir.builder import Builder, rebuild
-from retrograde.ir.core import FALSE, Buffer, Region, Space, Value, const, substitute
+from retrograde.compiler.passes.rewriter import rewrite
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import FALSE, Buffer, Op, Region, Space, Value, const
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Access, Accumulate, Atomic, Offset, Opaque, Store, Take
 from retrograde.ir.types import F32, F64, I64, U64, UNSIGNED, Scalar
@@ -47,12 +50,13 @@ class Winners(Buffer):
         self.primal, self.scale = shadow, 1
 
 
-def racing_sums(launch: Launch) -> list[tuple[Buffer, Scalar]]:
-    sums = [op for op in launch.body.find(Access) if op.type in _BINS and op.buffer.space is not Space.LOCAL]
-    racing = [
-        op for op in sums if (isinstance(op, Accumulate) and op.how == "atomic") or (isinstance(op, Atomic) and op.adds)
-    ]
-    return list(dict.fromkeys((op.buffer, op.type) for op in racing))
+def bins_for(launch: Launch) -> dict[tuple[Buffer, Scalar], Bins]:
+    racing: list[Access] = [op for op in launch.body.find(Accumulate) if op.how == "atomic"]
+    racing += [op for op in launch.body.find(Atomic) if op.adds]
+    keys = dict.fromkeys((op.buffer, op.type) for op in racing)
+    return {
+        (buffer, type): Bins(buffer, type) for buffer, type in keys if type in _BINS and buffer.space is not Space.LOCAL
+    }
 
 
 def _bins_of(b: Builder, bins: Bins, index: Value) -> Value:
@@ -62,33 +66,20 @@ def _bins_of(b: Builder, bins: Bins, index: Value) -> Value:
 
 def total(b: Builder, bins: Bins, index: Value, emptying: bool = False) -> Value:
     template = f"{{r0}} = rg::exact_total<{bins.summed.cuda}>({{0}}, {{1}}, {str(emptying).lower()});"
-    return b.add(
-        Opaque(
-            "a sum", template, [_bins_of(b, bins, index), bins.whole], [bins.summed], "memory" if emptying else "none"
-        )
-    ).result
+    operands = [_bins_of(b, bins, index), bins.whole]
+    return b.add(Opaque("a sum", template, operands, [bins.summed], "memory" if emptying else "none")).result
 
 
 def add_exactly(body: Region, bins: dict[tuple[Buffer, Scalar], Bins]) -> None:
-    replaced: dict[Value, Value] = {}
-    for b, op in rebuild(body):
-        own = bins.get((op.buffer, op.type)) if isinstance(op, Access) else None
-        if own is None or not isinstance(op, Access):
-            b.add(op)
-        elif isinstance(op, Atomic):
-            b.add(
-                Opaque(
-                    "a sum",
-                    "rg::add_exactly({0}, {1}, {2});",
-                    [_bins_of(b, own, op.index), own.whole, op.value],
-                    [],
-                    "memory",
-                )
-            )
-        elif isinstance(op, Store):
-            b.add(op)
-            total(b, own, op.index, emptying=True)
-        else:
-            plain = b.add(op.clone({})).result
-            replaced[op.result] = b.apply("add", plain, total(b, own, op.index, emptying=isinstance(op, Take)))
-    substitute(body, replaced)
+    def rule(b: Builder, op: Op) -> list[Value] | None:
+        if not isinstance(op, Access) or not (own := bins.get((op.buffer, op.type))):
+            return None
+        if isinstance(op, Atomic):
+            operands = [_bins_of(b, own, op.index), own.whole, op.value]
+            b.add(Opaque("a sum", "rg::add_exactly({0}, {1}, {2});", operands, [], "memory"))
+            return op.results
+        plain = b.add(op.clone({}))
+        binned = total(b, own, op.index, emptying=isinstance(op, Store | Take))
+        return [b.apply("add", value, binned) for value in plain.results]
+
+    rewrite(rule, body)

@@ -1,6 +1,8 @@
 """For `deterministic=True`: of the threads that store one value to one place, the last takes its adjoint.
 
-Otherwise the first to get there would, and the sums after it would round differently from run to run.
+Otherwise the first to get there would, and the reductions after it would round differently from run to run.
+
+    d = atomicExch(&d_y[0], 0);     ->     d = last_writer[0] == rank ? atomicExch(&d_y[0], 0) : 0;
 """
 
 from __future__ import annotations
@@ -10,10 +12,11 @@ from retrograde.compiler.autodiff.adjoints import ShadowBuffer
 from retrograde.compiler.context import Context
 from retrograde.compiler.memory.shadows import Arrays
 from retrograde.compiler.passes.converge import converge
+from retrograde.compiler.passes.rewriter import rewrite
 from retrograde.compiler.prepare import tidy
 from retrograde.compiler.reductions.exact_bins import Winners
 from retrograde.ir.builder import Builder, rebuild
-from retrograde.ir.core import Buffer, Space, Value, const, substitute
+from retrograde.ir.core import Buffer, Op, Space, Value, const
 from retrograde.ir.launch import Launch, linear_index
 from retrograde.ir.ops import Atomic, Barrier, Clear, Store, Take
 from retrograde.ir.types import U64, UNSIGNED
@@ -24,13 +27,12 @@ def contested_tiles(launch: Launch) -> dict[Buffer, Winners]:
     return {shadow: Winners(shadow, type) for shadow, type in takes.items()}
 
 
-def elect_within_blocks(launch: Launch, tiles: dict[Buffer, Winners]) -> None:
+def last_writers_in_blocks(launch: Launch, tiles: dict[Buffer, Winners]) -> None:
     """The launch must have converged, so that the new barriers cannot change what the old ones order."""
-    replaced: dict[Value, Value] = {}
-    for b, op in rebuild(launch.body):
+
+    def take(b: Builder, op: Op) -> list[Value] | None:
         if not isinstance(op, Take) or not (winners := tiles.get(op.buffer)):
-            b.add(op)
-            continue
+            return None
         type = UNSIGNED[op.type.size]
         rank = b.cast(b.apply("add", linear_index(b, launch.thread_index, launch.block), 1), type)
         b.add(Atomic("atomicExch", winners, op.index, [const(type, 0)]))
@@ -38,14 +40,16 @@ def elect_within_blocks(launch: Launch, tiles: dict[Buffer, Winners]) -> None:
         b.add(Atomic("atomicMax", winners, op.index, [rank]))
         b.add(Barrier())
         wins = b.apply("eq", b.load(winners, type, op.index), rank, name="wins")
-        replaced[op.result] = _take_if(b, wins, op)
+        taken = _take_if(b, wins, op)
         b.add(Barrier())
-    substitute(launch.body, replaced)
-    converge(launch.blocks)
-    tidy(launch.body)
+        return taken
+
+    if rewrite(take, launch.body):
+        converge(launch.blocks)
+        tidy(launch.body)
 
 
-def elect_over_grid(launch: Launch, forward: Launch, arrays: Arrays, context: Context) -> bool:
+def last_writers_in_grid(launch: Launch, forward: Launch, arrays: Arrays, context: Context) -> bool:
     """Makes `forward`, a copy of the forward kernel, note each output's last writer. Says whether any needs that.
 
     An array that is read back, or whose stores barriers may put in order, has no one such thread.
@@ -62,28 +66,24 @@ def elect_over_grid(launch: Launch, forward: Launch, arrays: Arrays, context: Co
             size = context.host.apply("mul", arrays.length(shadow, U64), U64.size)
             noted[shadow] = context.allocate(Buffer(f"{shadow.primal.name}_writers", Space.GLOBAL, U64), size)
             context.host.add(Clear(noted[shadow], size))
-            context.note(
-                shadow.name, stores[0].span, "a first launch finds the last of the threads that store to each place"
-            )
+            context.note("last writer", shadow)
             writers |= dict.fromkeys(stores, noted[shadow])
 
     for b, op in rebuild(forward.body):
         if isinstance(b.add(op), Store) and op in writers:
             b.add(Atomic("atomicMax", writers[op], op.operands[1], [_rank(b, forward)]))
     tidy(forward.body, set(noted.values()).__contains__)
-    replaced: dict[Value, Value] = {}
-    for b, op in rebuild(launch.body):
-        if isinstance(op, Take) and op.buffer in noted:
-            wins = b.apply("eq", b.load(noted[op.buffer], U64, op.index), _rank(b, launch), name="wins")
-            replaced[op.result] = _take_if(b, wins, op)
-        else:
-            b.add(op)
-    substitute(launch.body, replaced)
-    return bool(noted)
+
+    def take(b: Builder, op: Op) -> list[Value] | None:
+        if not isinstance(op, Take) or op.buffer not in noted:
+            return None
+        return _take_if(b, b.apply("eq", b.load(noted[op.buffer], U64, op.index), _rank(b, launch), name="wins"), op)
+
+    return rewrite(take, launch.body)
 
 
-def _take_if(b: Builder, wins: Value, op: Take) -> Value:
-    return b.guarded(wins, lambda: b.add(op.clone({})).results)[0]
+def _take_if(b: Builder, wins: Value, op: Take) -> list[Value]:
+    return b.guarded(wins, lambda: b.add(op.clone({})).results)
 
 
 def _rank(b: Builder, launch: Launch) -> Value:

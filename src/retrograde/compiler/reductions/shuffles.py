@@ -1,11 +1,17 @@
-"""Sums across lanes and across a block, as shuffles. Every lane must be present."""
+"""Lowers reductions across lanes, and across a block, to shuffles. Every lane must be present.
+
+s = warp_sum<4>(v);     ->     v += __shfl_xor_sync(~0, v, 2);  s = v + __shfl_xor_sync(~0, v, 1);
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from retrograde.ir.builder import Builder, rebuild
-from retrograde.ir.core import FALSE, TRUE, Buffer, Op, Region, Space, Value, const, substitute
+from retrograde.compiler.passes.rewriter import rewrite
+from retrograde.compiler.reductions.triples import Triple, lower_triple
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import FALSE, TRUE, Buffer, Op, Space, Value, const
+from retrograde.ir.launch import Launch
 from retrograde.ir.ops import ALL_LANES, WARP, Alloc, Atomic, Ballot, Barrier, Shuffle, WarpAccumulate, WarpSum
 from retrograde.ir.types import I32, I64, U32
 
@@ -21,16 +27,18 @@ def butterfly(b: Builder, value: Value, width: int) -> Value:
     return value
 
 
-def lower_warp_sums(body: Region, lane: Value) -> None:
-    replaced: dict[Value, Value] = {}
-    for b, op in rebuild(body):
-        if isinstance(op, WarpSum):
-            replaced[op.result] = butterfly(b, replaced.get(op.operands[1], op.operands[1]), op.width)
-        elif isinstance(op, WarpAccumulate):
-            _accumulate(b, op, lane)
-        else:
-            b.add(op)
-    substitute(body, replaced)
+def lower_warp_reductions(launch: Launch) -> None:
+    start = Builder()
+    lane = launch.lane(start)
+
+    def lower(b: Builder, op: Op) -> list[Value] | None:
+        if not isinstance(op, WarpAccumulate):
+            return [butterfly(b, op.operands[1], op.width)] if isinstance(op, WarpSum) else None
+        (lower_triple if isinstance(op, Triple) else _accumulate)(b, op, lane)
+        return []
+
+    rewrite(lower, launch.body)
+    launch.body.ops[:0] = start.region.ops
 
 
 def _accumulate(b: Builder, op: WarpAccumulate, lane: Value) -> None:

@@ -8,18 +8,20 @@ from there just before it is reversed.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from retrograde.compiler.analysis.flow import merges, reachable
 from retrograde.compiler.context import Context
+from retrograde.compiler.mapping.axes import strip
 from retrograde.compiler.mapping.bounds import Bounds
-from retrograde.compiler.passes.rewriter import rewrite, splice
+from retrograde.compiler.passes.rewriter import rewrite
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import TRUE, Const, Op, Region, Value, const, defined_in, free_in
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import WRITE_OUT, Loop
+from retrograde.plan.schedule import Factors
 
-CHUNK = 8  # iterations that are replayed in registers
+_CHUNK = 8  # iterations that are replayed in registers
 _LARGEST_UNROLLED = 120  # operations in an iteration
 _LIGHT = 32  # operations in an iteration whose chunk fits in the registers of a full processor
 _RESIDENT_THREADS = 1024
@@ -55,29 +57,37 @@ def _needs_state(reverse: Loop, forward: Loop) -> bool:
 
 
 def _chunked(b: Builder, loop: Loop, limit: Value | None, context: Context) -> list[Value] | None:
-    if context.oracle.inputs is None or (isinstance(limit, Const) and limit.value <= _SHORT):
+    if context.oracle.inputs is None:
         return None
     ops = loop.body.walk()
-    small = not loop.exits_early and len(ops) <= _LARGEST_UNROLLED and not any(isinstance(op, Loop) for op in ops)
-    unit = CHUNK if small else 1
-    fitting = (size for most, size in _STRETCHES if limit is None or context.is_few(limit, most * unit))
-    stretch = next(fitting, _LONGEST_STRETCH)
-    if unit * stretch == 1:
+    straight = not loop.exits_early and not any(isinstance(op, Loop) for op in ops)
+
+    def heuristic() -> Factors | bool:
+        if isinstance(limit, Const) and limit.value <= _SHORT:
+            return False
+        unit = _CHUNK if straight and len(ops) <= _LARGEST_UNROLLED else 1
+        fitting = (size for most, size in _STRETCHES if limit is None or context.is_few(limit, most * unit))
+        return {"every": unit * next(fitting, _LONGEST_STRETCH), "unrolled": unit}
+
+    step = context.offer("checkpoint", loop, heuristic)
+    every, chunk = (int(dict(step.factors)[name]) for name in ("every", "unrolled")) if step else (1, 1)
+    if not step or every == 1 or every % chunk or (chunk > 1 and not straight):
         return None
-    context.note("loop", loop.span, f"its state is saved once in {unit * stretch} passes, and replayed from there")
-    if not small:
+    context.take(step)
+    stretch = every // chunk
+    if chunk == 1:
         return _stretched(b, loop, stretch)
 
-    chunks = b.apply("div", loop.count, CHUNK, name="chunks")
+    chunks = b.apply("div", loop.count, chunk, name="chunks")
     with b.inside(_like(loop, "chunk")) as body:
-        first = b.apply("mul", body.params[0], CHUNK)
-        inner = b.add(_part(loop, first, const(first.type, CHUNK), TRUE, body.params[1:]))
+        first = b.apply("mul", body.params[0], chunk)
+        inner = b.add(strip(loop, first, const(first.type, chunk), body.params[1:]))
         inner.unroll = WRITE_OUT
         body.yields = [TRUE, *inner.results[1:]]
     outer = Loop(chunks, TRUE, loop.operands[2:], body)
     outer.span, outer.unroll = loop.span, 1
     state = (_stretched(b, outer, stretch) if stretch > 1 else b.add(outer).results)[1:]
-    rest = b.add(_part(loop, b.apply("mul", chunks, CHUNK), b.apply("rem", loop.count, CHUNK), TRUE, state))
+    rest = b.add(strip(loop, b.apply("mul", chunks, chunk), b.apply("rem", loop.count, chunk), state))
     rest.unroll = 1
     return [loop.count, *rest.results[1:]]
 
@@ -86,22 +96,12 @@ def _like(loop: Loop, counter: str) -> Region:
     return Region([Value(loop.count.type, counter), *(param.fresh() for param in loop.body.params[1:])])
 
 
-def _part(loop: Loop, first: Value, count: Value, start: Value, state: Sequence[Value]) -> Loop:
-    """A loop over `count` of `loop`'s iterations, from `first` on."""
-    b = Builder(_like(loop, "step"), loop.span)
-    counter = b.apply("add", first, b.region.params[0], name=loop.counter.name)
-    b.region.yields = splice(b, loop.body, [counter, *b.region.params[1:]])
-    part = Loop(count, start, state, b.region)
-    part.unroll = loop.unroll
-    return part
-
-
 def _stretched(b: Builder, loop: Loop, stretch: int) -> list[Value]:
     type = loop.count.type
     with b.inside(_like(loop, "stretch")) as body:
         first = b.apply("mul", body.params[0], stretch)
         count = b.apply("min", b.apply("sub", loop.count, first), stretch)
-        inner = b.add(_part(loop, first, count, TRUE, body.params[1:]))
+        inner = b.add(strip(loop, first, count, body.params[1:]))
         body.yields = [TRUE, *inner.results[1:]]
         if loop.exits_early:
             body.yields[0] = inner.carry(TRUE, Value(TRUE.type), inner.body.yields[0])

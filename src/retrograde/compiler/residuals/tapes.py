@@ -40,33 +40,33 @@ class Tapes:
             if slots <= _MOST_LOCAL_SLOTS:
                 tape.size = max(slots, 1) * tape.element.size
                 body.ops.insert(0, Alloc(tape))
-                where = "in registers"
             else:
                 tape.space = Space.GLOBAL
                 self.in_scratch[tape] = lineage
-                where = f"in scratch, {tape.element.size} bytes an iteration for each resident thread"
-                if not lineage[-1].iterations:
-                    where += "; a counting launch sizes it, as the data decide the iterations"
             if lineage:
-                context.note("loop", lineage[0].loop.span, f"saves '{tape.name.removesuffix('_saved')}' {where}")
+                where = "tape in scratch" if tape in self.in_scratch else "tape in registers"
+                context.note(where, lineage[0].loop, value=tape.name.removesuffix("_saved"), size=tape.element.size)
         outermost = dict.fromkeys(tracks[-1] for tracks in self.in_scratch.values())
         self.counted = [track for track in outermost if not track.iterations]
         self.counts: dict[Track, Value] = {}
         self.most_iterations = Buffer("most_iterations", Space.GLOBAL, I32)
         _unroll_over_local_tapes(body)
 
-    def slots(self, tape: Tape) -> Value:
-        host = self.context.host
-        total: Value = const(I64, 1)
-        for track in self.in_scratch[tape]:
-            total = host.apply("mul", total, track.iterations or self.counts[track])
-        return total
+    def slots(self, coarsening: int) -> dict[Tape, Value]:
+        """How many a thread needs on each tape in scratch."""
+        slots: dict[Tape, Value] = {}
+        for tape, tracks in self.in_scratch.items():
+            slots[tape] = const(I64, coarsening)
+            for track in tracks:
+                slots[tape] = self.context.host.apply("mul", slots[tape], track.iterations or self.counts[track])
+        return slots
 
     def count(self, forward: Launch, copy_of: Callable[[Value], Value]) -> None:
         """Makes `forward`, a copy of the forward kernel, record the most slots that any thread uses of each track."""
         start, end = Builder(), Builder()
         after: dict[Op, list[Op]] = {}
         for position, track in enumerate(self.counted):
+            self.context.note("counted", track.loop)
             most, update = start.cell("most_iterations", ZERO), Builder()
             loop, used = copy_of(track.loop.result).op, copy_of(track.used)
             assert isinstance(loop, Loop) and used.op

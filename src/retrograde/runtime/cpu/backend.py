@@ -17,6 +17,7 @@ from retrograde.errors import ArgumentError, Error, SourceError
 from retrograde.ir.numbers import Number
 from retrograde.ir.types import BF16
 from retrograde.plan.plan import KernelCode, Triple
+from retrograde.plan.target import Target
 from retrograde.runtime.cpu.cxx import C_LIBRARY_ONLY, load_library
 from retrograde.runtime.device import CPU, Allocation, CompiledKernel, Device, layout, packable
 
@@ -46,7 +47,7 @@ def _ctrl_c_raises_here() -> bool:
 
 
 class CpuDevice(Device):
-    most_shared = MOST_SHARED
+    target = Target(shared_per_block=MOST_SHARED)  # a GPU's, so that it runs the code that one would
 
     index = CPU
 

@@ -14,6 +14,7 @@ from retrograde.errors import ArgumentError
 from retrograde.ir.numbers import Number
 from retrograde.ir.types import BF16
 from retrograde.plan.plan import KernelCode, Triple
+from retrograde.plan.target import Target
 from retrograde.runtime.cuda import driver
 from retrograde.runtime.cuda.nvrtc import compile_cubin
 from retrograde.runtime.device import Allocation, CompiledKernel, Device, layout, packable
@@ -49,7 +50,8 @@ class CudaDevice(Device):
         self._context = driver.call("cuDevicePrimaryCtxRetain", self._handle)
         self.context = int(self._context)
         self.processors = self._attribute("MULTIPROCESSOR_COUNT")
-        self.most_shared = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        threads, shared = map(self._attribute, ("MAX_THREADS_PER_MULTIPROCESSOR", "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"))
+        self.target = Target(self.processors, threads, shared)
         major, minor = self._attribute("COMPUTE_CAPABILITY_MAJOR"), self._attribute("COMPUTE_CAPABILITY_MINOR")
         self.architecture = f"sm_{major}{minor}"
         self.launch_kernel, self.get_context = _entry_point("cuLaunchKernelEx"), _entry_point("cuCtxGetCurrent")
@@ -141,7 +143,7 @@ class CudaKernel(CompiledKernel):
         self._pack, self._size = packer.pack_into, packer.size - _HEAD
         self._has_bfloat16 = BF16 in code.params
         self._most_threads = self._attribute("MAX_THREADS_PER_BLOCK")
-        self._most_shared = device.most_shared - self._attribute("SHARED_SIZE_BYTES")
+        self._most_shared = device.target.shared_per_block - self._attribute("SHARED_SIZE_BYTES")
         self._allowed_shared = self._attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
         self._resident: dict[tuple[int, int], int] = {}
 

@@ -1,21 +1,25 @@
-"""The gather within a block: where a row of threads all add to one shared element in each pass, swap the two.
+"""The gather within a block (see gather.py), where a row of threads all add to one shared element in each iteration.
 
-Thread `t` then owns the element of pass `t`, and loops over the threads of its row. What it needs of their values
+Thread `t` then owns the element of iteration `t`, and loops over the threads of its row. What it needs of their values
 it reads from shared memory.
+
+    for (p...) atomicAdd(&d_a[y][p], d * b[p][x]);    ->    d_of[y][x] = d;  __syncthreads();
+                                                            for (t...) sum += d_of[y][t] * b[x][t];  d_a[y][x] += sum;
 """
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 
 from retrograde.compiler.analysis.affine import Polynomials
-from retrograde.compiler.analysis.flow import Places, controls, cooperates, is_cheap, reachable, read_by, written_in
+from retrograde.compiler.analysis.flow import Places, controls, cooperates, is_cheap, reachable, written_in
 from retrograde.compiler.analysis.uniformity import BLOCK, Uniformity
 from retrograde.compiler.context import Context
-from retrograde.compiler.passes.prune import prune
+from retrograde.compiler.reductions.gather import Term
+from retrograde.compiler.reductions.reduction import Accumulator, atomic_reductions
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import (
-    FALSE,
     TRUE,
     Buffer,
     Const,
@@ -39,9 +43,9 @@ _RESIDENT_THREADS = 1024  # on each processor, to hide the barriers, however man
 _MOST_HELD = 32  # other threads' values that a thread keeps in registers
 
 
-def gather_tiles(launch: Launch, context: Context) -> None:
+def gather_in_block(launch: Launch, context: Context) -> None:
     threads = volume(Builder(), launch.block)
-    if not isinstance(threads, Const):
+    if not isinstance(threads, Const) or not launch.shared or not context.allows("gather"):
         return
     swapper = _Swapper(launch, int(threads.value), context)
     for loop in launch.body.find(Loop):
@@ -54,7 +58,7 @@ class _Swapper:
     def __init__(self, launch: Launch, threads: int, context: Context) -> None:
         self.launch, self.threads, self.context = launch, threads, context
         self.places, self.uniformity = Places(launch.body), Uniformity(launch.blocks)
-        self.polynomials = Polynomials()
+        self.reductions = atomic_reductions(launch)
         self.before: dict[Op, list[Op]] = defaultdict(list)
         self.staged: dict[tuple[Op, Value], Buffer] = {}
 
@@ -63,42 +67,37 @@ class _Swapper:
         together = all(self.uniformity.of(value) >= BLOCK for outer in around for value in controls(outer))
         if not together or not isinstance(loop.count, Const) or loop.exits_early or cooperates(loop):
             return
+        count, inside = loop.count.value, defined_in([loop])
         for axis, extent in enumerate(self.launch.block):
-            fits = isinstance(extent, Const) and extent.value >= loop.count.value > extent.value // 4
-            sums = [op for op in loop.body.ops if isinstance(op, Accumulate) and fits and self.along(op, loop, axis)]
-            if sums and self.swap_axis(loop, sums, axis):
-                loop.body.ops = [op for op in loop.body.ops if op not in sums]
-
-    def along(self, op: Accumulate, loop: Loop, axis: int) -> bool:
-        """Whether the address follows the pass, and is the same all along this axis of the block."""
-        atoms, indices = self.polynomials.of(op.index).atoms, self.launch.thread_index
-        others = {loop.counter, *indices[:axis], *indices[axis + 1 :]}
-        inside = defined_in([loop])
-        plain = all(a in others or (a not in inside and self.uniformity.of(a) >= BLOCK) for a in atoms)
-        return op.how == "atomic" and op.buffer.space is Space.SHARED and loop.counter in atoms and plain
+            if not isinstance(extent, Const) or extent.value < count:
+                continue
+            found = [self.reductions[op] for op in loop.body.ops if op in self.reductions]
+            found = [
+                each
+                for each in found
+                if each.op.buffer.space is Space.SHARED and each.sources & inside == {loop.counter}
+            ]
+            busy = count > extent.value // 4  # enough of the row's threads own an element
+            offers = [each.op for each in found if each.ignores(self.launch.thread_index[axis])]
+            steps = {op: step for op in offers if (step := self.context.offer("gather", op, busy.__bool__))}
+            if steps and self.swap_axis(loop, [*steps], axis):
+                loop.body.ops = [op for op in loop.body.ops if op not in steps]
+                for step in steps.values():
+                    self.context.take(step, scope="block")
 
     def swap_axis(self, loop: Loop, sums: list[Accumulate], axis: int) -> bool:
         launch, own = self.launch, self.launch.thread_index[axis]
-        mapping: dict[Value, Value] = {}
-        term = Region(ops=[op.clone(mapping) for op in loop.body.ops if op.results])
-        term.yields = [mapping.get(op.value, op.value) for op in sums]
-        prune(term, lambda buffer: False, reports=False)
-        changing = written_in([loop])
-        read = [buffer for op in term.walk() for buffer in read_by(op)]
-        if any(buffer in changing or buffer.space is Space.LOCAL or isinstance(buffer, Tape) for buffer in read):
+        term, changing = Term(Region(ops=loop.body.ops), sums), written_in([loop])
+        if any(buffer in changing or buffer.space is Space.LOCAL or isinstance(buffer, Tape) for buffer in term.reads):
             return False
-        needed = [*free_in(term.ops), *(value for value in term.yields if value not in defined_in(term.ops))]
-        if not set(loop.body.params[1:]).isdisjoint(needed):
+        needed = [value for value in free_in(term.code.ops) if value is not loop.counter]
+        recomputed, staged = self.inputs(needed)
+        if not set(loop.body.params).isdisjoint(needed) or len(staged) > _MOST_STAGED:
             return False
-        recomputed, staged = self.inputs([value for value in needed if value is not loop.counter])
-        if len(staged) > _MOST_STAGED:
-            return False
-        for op in sums:
-            self.context.note(op.buffer.name, op.span, "a gather within the block: threads and passes change places")
 
         extent = launch.block[axis]
         assert isinstance(extent, Const) and isinstance(loop.count, Const)
-        count, rotated = const(I32, extent.value), self.strides_across_banks(term, loop, int(extent.value))
+        count, rotated = const(I32, extent.value), _strides_across_banks(term.code, loop, int(extent.value))
 
         def other(b: Builder, step: Value) -> tuple[Value, Value]:
             """The thread that this step is for, and its rank. Lanes start apart, or they would share a bank."""
@@ -110,18 +109,21 @@ class _Swapper:
         in_shared = {value: self.stage(site, value) for value in staged}
         in_registers: dict[Value, Buffer] = {}
         early = Builder(span=loop.span)
-        for value in staged if site is not loop and len(staged) * extent.value <= _MOST_HELD else ():
-            in_registers[value] = early.local(f"{value.name or 'value'}_of_row", value.type, int(extent.value))
-            with early.repeat(count, unroll=0) as step:
-                early.store(in_registers[value], early.load(in_shared[value], value.type, other(early, step)[1]), step)
-            self.launch.keep_resident(_RESIDENT_THREADS)
+        if site is not loop and len(staged) * extent.value <= _MOST_HELD:
+            for value in staged:
+                row = in_registers[value] = early.local(
+                    f"{value.name or 'value'}_of_row", value.type, int(extent.value)
+                )
+                with early.repeat(count, unroll=0) as step:
+                    early.store(row, early.load(in_shared[value], value.type, other(early, step)[1]), step)
+                self.launch.keep_resident(_RESIDENT_THREADS)
         self.before[site] += early.region.ops
 
         b = Builder(span=loop.span)
         here = b.cast(own, loop.counter.type)
 
         def collect(masked: bool) -> list[Value]:
-            cells = [b.cell(f"{op.buffer.name}_sum", const(op.type, 0)) for op in sums]
+            totals = [Accumulator(b, op) for op in sums]
             with b.repeat(count, "other", unroll=1 if masked else 0 if count.value <= _MOST_HELD else None) as step:
                 index, rank = other(b, step)
                 theirs: dict[Value, Value] = {own: index, loop.counter: here}
@@ -130,25 +132,18 @@ class _Swapper:
                     theirs[value] = b.load(
                         (in_registers if held else in_shared)[value], value.type, step if held else rank
                     )
-                code = Region(ops=[op.clone(theirs) for op in (*recomputed, *term.ops)])
-                code.yields = [theirs.get(value, value) for value in term.yields]
-                substitute(
-                    code, {} if masked else {op.result: TRUE for op in code.find(Apply) if op.function == "alive"}
-                )
+                code = Region(ops=[op.clone(theirs) for op in recomputed])
+                code.ops += term.collect(b, theirs, totals).ops
+                if not masked:
+                    substitute(code, {op.result: TRUE for op in code.find(Apply) if op.function == "alive"})
                 b.region.ops += code.ops
-                for cell, value in zip(cells, code.yields, strict=True):
-                    b.store(cell, b.apply("add", b.load(cell, value.type), value))
-            return [b.load(cell, op.type) for cell, op in zip(cells, sums, strict=True)]
+            return [total.total(b) for total in totals]
 
         with b.when(b.apply("lt", here, loop.count) if loop.count.value < extent.value else TRUE):
             # A dead term that is not masked is zero or NaN, so the masks are needed only if a sum is NaN.
             totals = collect(masked=False)
-            if any(
-                isinstance(op, Apply) and op.function == "alive" for op in Region(ops=[*recomputed, *term.ops]).walk()
-            ):
-                doubtful: Value = FALSE
-                for total in totals:
-                    doubtful = b.apply("or", doubtful, b.apply("ne", total, total))
+            if any(op.function == "alive" for op in Region(ops=[*recomputed, *term.code.ops]).find(Apply)):
+                doubtful = functools.reduce(functools.partial(b.apply, "or"), [b.apply("ne", v, v) for v in totals])
                 with b.inside() as again:
                     again.yields = collect(masked=True)
                 totals = b.add(If(doubtful, again, Region(yields=totals))).results
@@ -175,10 +170,6 @@ class _Swapper:
         ops = [value.op for value in values if value.op and repeatable(value)]
         return sorted(ops, key=self.places.order.__getitem__), [value for value in values if value.op not in ops]
 
-    def strides_across_banks(self, term: Region, loop: Loop, extent: int) -> bool:
-        strides = [self.polynomials.of(op.index).terms.get((loop.counter,), 1) for op in term.find(Load)]
-        return extent & (extent - 1) == 0 and any(stride % 8 == 0 for stride in strides)
-
     def earliest(self, loop: Loop, values: list[Value]) -> Op:
         """The outermost loop in which `values` never change."""
         return next((outer for outer in self.places.loops(loop) if defined_in([outer]).isdisjoint(values)), loop)
@@ -195,3 +186,8 @@ class _Swapper:
             ops = self.before[site]
             ops[:] = [*ops[:-1], *b.region.ops[1:]] if ops and isinstance(ops[-1], Barrier) else [*ops, *b.region.ops]
         return self.staged[site, value]
+
+
+def _strides_across_banks(term: Region, loop: Loop, extent: int) -> bool:
+    strides = [Polynomials().of(op.index).terms.get((loop.counter,), 1) for op in term.find(Load)]
+    return extent & (extent - 1) == 0 and any(stride % 8 == 0 for stride in strides)

@@ -1,0 +1,141 @@
+"""The stages that make a forward launch into the forward and then its backward pass, and what they share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from retrograde.compiler.analysis.activity import Activity, Contents
+from retrograde.compiler.analysis.flow import cooperates
+from retrograde.compiler.analysis.uniformity import Uniformity
+from retrograde.compiler.autodiff.formulas import differentiable_operands
+from retrograde.compiler.autodiff.pairs import unmask
+from retrograde.compiler.autodiff.reverse import Directions, reverse
+from retrograde.compiler.context import Context
+from retrograde.compiler.mapping.bounds import Bounds
+from retrograde.compiler.memory.facts import ArrayFacts, array_facts
+from retrograde.compiler.memory.rows import Rows
+from retrograde.compiler.memory.shadows import Arrays, allocate_shadows
+from retrograde.compiler.passes.normalise import dissolve_custom_calls
+from retrograde.compiler.prepare import tidy
+from retrograde.compiler.reductions.last_writer import last_writers_in_grid
+from retrograde.compiler.reductions.owners import apply_ownership
+from retrograde.compiler.residuals.checkpoints import checkpoint
+from retrograde.compiler.residuals.reloads import Reloads, privatise
+from retrograde.compiler.residuals.replay import Replay
+from retrograde.compiler.residuals.tapes import Tapes
+from retrograde.ir.builder import ZERO, Builder
+from retrograde.ir.core import Buffer, Op, Region, Value, clone_region, const, used_in
+from retrograde.ir.launch import UNIT, Launch
+from retrograde.ir.ops import WARP, Accumulate, Clear, Load, Loop
+from retrograde.ir.types import I32, I64
+
+
+class Backward:
+    facts: dict[Contents, ArrayFacts]
+    reloads: Reloads
+    tapes: Tapes
+    seeds: set[Buffer]
+
+    def __init__(self, launch: Launch, arrays: Arrays, context: Context) -> None:
+        self.launch, self.arrays, self.context = launch, arrays, context
+        self.find_activity()
+
+    def find_activity(self) -> None:
+        named = self.arrays.named
+        outputs = [each.argument for each in named if each.seeded and isinstance(each.argument, Buffer)]
+        self.activity = Activity(self.launch.body, [each.argument for each in named], outputs, differentiable_operands)
+
+    def analyse(self) -> None:
+        """Ownership is asked once rows are loaded just once, but while loops are whole and addresses simple."""
+        rows = Rows(self.launch, self.context)
+        if rows.lengths:
+            self.find_activity()
+        self.facts = array_facts(self.launch, self.activity, self.context, self.arrays.empty)
+        if rows.lengths:
+            rows.fix_lengths()
+            self.find_activity()
+
+    def choose_residuals(self) -> None:
+        """A trial reverse shows which loops' state is needed, and so which are worth cutting into chunks."""
+        launch, context = self.launch, self.context
+        keep_tiles = context.accepts("keep tiles", launch)
+        self.reloads = Reloads(launch, self.facts, keep_tiles)
+        if context.allows("checkpoint") and launch.body.find(Loop):
+            once_only = self.reloads.once_only | self.reloads.reloadable
+            if checkpoint(launch, self.reversed({}), once_only, Bounds(launch, context), context):
+                self.find_activity()
+                self.reloads = Reloads(launch, self.facts, keep_tiles)
+        for stores in self.reloads.refills.values():
+            for store in stores:
+                context.note("refilled", store)
+        for buffer in sorted(self.reloads.restored, key=lambda buffer: buffer.serial):
+            context.note("stores undone", buffer)
+
+    def append(self) -> None:
+        """Appends the backward pass, with the forward values that it needs, and prunes the rest."""
+        launch, context, arrays, body = self.launch, self.context, self.arrays, self.launch.body
+        backward = self.reversed(self.reloads.remember_overwritten())
+        dissolve_custom_calls(body, backward)
+        unmask(body, backward)
+        arrays.copies = privatise([body, backward], launch.arguments)
+        replay = Replay(launch, self.reloads, Bounds(launch, context))
+        self.copies: dict[Value, Value] = {}
+        self.forward = launch.clone(f"{context.name}_count", self.copies)
+        self.writers = launch.clone(f"{context.name}_last_writers", {}) if context.request.deterministic else None
+        replay.materialise(backward)
+        body.ops += backward.ops
+        self.seeds = arrays.seeds(self.facts)
+        arrays.learn(self.facts)
+        apply_ownership(body, self.facts, arrays.read_in_place())
+        if replay.arm_tapes:  # a trial shows which tapes the backward pass reads
+            tidy(trial := clone_region(body, {}), arrays.is_named)
+            needed = {op.buffer for op in trial.find(Load)} if context.accepts("save when taken", launch) else set()
+            for branch in replay.choose_tapes(needed):
+                context.note("saved when taken", branch)
+        tidy(body, arrays.is_named)
+        self.tapes = Tapes(body, replay, context)
+        launch.blocks.name = f"{context.name}_backward"
+
+    def counting_launch(self) -> Launch:
+        """The forward alone, which finds how long the tapes must be."""
+        counting, size = self.forward, const(I64, I32.size * len(self.tapes.counted))
+        counts = self.context.allocate(self.tapes.most_iterations, size)
+        self.context.host.add(Clear(counts, size))
+        self.tapes.count(counting, lambda value: self.copies.get(value, value))
+        tidy(counting.body, lambda buffer: buffer is counts)
+        if not cooperates(counting.threads) and set(counting.thread_index).isdisjoint(used_in(counting.body.ops)):
+            counting.threads.operands = [UNIT] * 3  # all of a block's threads would count the same
+        self.arrays.copy_arguments([counting])
+        return counting
+
+    def last_writer_launch(self) -> Launch | None:
+        if not self.writers or not last_writers_in_grid(self.launch, self.writers, self.arrays, self.context):
+            return None
+        self.arrays.copy_arguments([self.writers])
+        return self.writers
+
+    def declare_shadows(self) -> None:
+        used = set(used_in(self.launch.body.ops))
+        allocate_shadows(self.launch, [each for each in self.arrays.shadows.values() if each in used], self.context)
+        tidy(self.launch.body)
+
+    def reversed(self, undo: Mapping[Op, Value]) -> Region:
+        launch, shadows, activity = self.launch, self.arrays.shadows, self.activity
+        uniformity, start = Uniformity(launch.blocks), Builder()
+        setting = Directions(
+            activity,
+            shadows,
+            seeded={contents for contents, known in self.facts.items() if known.stored_once},
+            undo=undo,
+            lane=launch.lane(start),
+            warp_uniform=lambda value: uniformity.of(value) >= WARP,
+        )
+        scalars = [
+            named for named in self.arrays.named if named.argument is not named.primal and named.argument in activity
+        ]
+        backward = reverse(launch.body, setting, [], [named.argument for named in scalars])
+        b = Builder(backward, launch.function.span)
+        for named, adjoint in zip(scalars, backward.yields, strict=True):
+            b.add(Accumulate(shadows[named.primal, named.argument.type], ZERO, adjoint))
+        backward.ops[:0], backward.yields = start.region.ops, []
+        return backward

@@ -1,0 +1,135 @@
+"""The compiler's entry points, from the front end's IR to plans for the runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from retrograde.compiler.analysis.activity import Activity
+from retrograde.compiler.analysis.usage import usage_of
+from retrograde.compiler.autodiff.communication import refuse_waits
+from retrograde.compiler.autodiff.formulas import differentiable_operands
+from retrograde.compiler.autodiff.forward import push_forward
+from retrograde.compiler.autodiff.partials import in_double
+from retrograde.compiler.autodiff.refusals import refuse_obstacles, refuse_the_undifferentiable
+from retrograde.compiler.autodiff.ties import break_ties
+from retrograde.compiler.codegen.cuda import device_function
+from retrograde.compiler.codegen.host import forward_plan, gradient_plan
+from retrograde.compiler.context import Context
+from retrograde.compiler.passes.normalise import dissolve_custom_calls, normalise
+from retrograde.compiler.passes.precision import promote_to_double
+from retrograde.compiler.passes.prune import prune
+from retrograde.compiler.pipeline import plan_forward, plan_gradient, prepare
+from retrograde.compiler.scalar import scalar_function
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import Buffer, Entry, Space, const
+from retrograde.ir.launch import Launch
+from retrograde.ir.numbers import Number
+from retrograde.ir.ops import COMPARISONS, Apply
+from retrograde.ir.types import I32, Scalar, leaves
+from retrograde.limits import compilation
+from retrograde.plan.plan import Plan
+from retrograde.plan.request import Request, Usage, Variant
+
+
+@compilation
+def compile_launch(entry: Entry, *, fast_math: bool, checked: bool = False) -> Plan:
+    return _forward(_launch(entry), fast_math, checked)
+
+
+@compilation
+def compile_call(entry: Entry, *, fast_math: bool) -> Plan:
+    """A function, as a kernel for one thread that stores the result at one more address."""
+    return _forward(as_launch(entry), fast_math, checked=False)
+
+
+@compilation
+def find_usage(entry: Entry) -> Usage:
+    return usage_of(as_launch(entry))
+
+
+@compilation
+def require_differentiable(entry: Entry, named: tuple[int, ...]) -> None:
+    """Raises the refusals that hold for every launch."""
+    launch = as_launch(entry)
+    refuse_waits(launch, one_block=True)
+    prepare(launch, Request(named))
+    arguments = [launch.arguments[position] for position in named]
+    outputs = [argument for argument in arguments if isinstance(argument, Buffer)]
+    refuse_the_undifferentiable(launch, Activity(launch.body, arguments, outputs, differentiable_operands))
+
+
+@compilation
+def compile_gradient(
+    entry: Entry, request: Request, inputs: Sequence[Number] | None, sizes: Sequence[int], *, fast_math: bool
+) -> Variant:
+    """The variant for a launch with these `inputs`: its grid, block, shared bytes and arguments. None means any."""
+    launch = as_launch(entry)
+    context = Context(launch, request, inputs, sizes)
+    plan = plan_gradient(launch, usage_of(launch), context)
+    printed = gradient_plan(plan, request, fast_math=fast_math)
+    return Variant(context.oracle.guards, tuple(context.oracle.answers.values()), printed, context.schedule)
+
+
+@compilation
+def scalar_source(entry: Entry, name: str, *, need: Sequence[bool] | None = None, divide: str = "") -> str:
+    """A function of scalars as `__device__` text. It gives its results through references after its parameters.
+
+    With `need`, its pullback: that takes a seed for each float result too, and gives each gradient that is needed.
+    """
+    launch = _launch(entry)
+    params = scalar_function(launch, need)
+    return device_function(name, params, launch.body, divide)
+
+
+@compilation
+def compile_in_double(entry: Entry) -> tuple[Plan, list[tuple[int, Scalar]]]:
+    """The kernel promoted to double, and what each of its added arguments stands for (see `promote_to_double`)."""
+
+    def name(op: Apply) -> str | None:
+        return op.function if op.function in (*COMPARISONS, "alive") else in_double(op.function)
+
+    launch = _launch(entry)
+    dissolve_custom_calls(launch.body)
+    twins = promote_to_double(launch, name)
+    return _forward(launch, fast_math=False, checked=False), twins
+
+
+def as_launch(entry: Entry) -> Launch:
+    """The normalised launch. A function's result is stored at one more address."""
+    launch = _launch(entry)
+    _store_result(launch, entry)
+    return launch
+
+
+def _launch(entry: Entry) -> Launch:
+    launch = normalise(entry)
+    if entry.in_forward_mode:
+        arguments = launch.arguments
+        tangents = {arguments[position]: arguments[position].fresh() for position in entry.tangents}
+        for tangent in tangents.values():
+            tangent.name = f"d_{tangent.name}"
+        end = len(launch.params) - len(entry.variables)
+        launch.params[end:end] = tangents.values()
+        break_ties(launch)
+        named = [arguments[position] for position in entry.differentiated]
+        outputs = [*(argument for argument in named if isinstance(argument, Buffer)), *launch.body.yields]
+        activity = Activity(launch.body, named, outputs, differentiable_operands)
+        refuse_obstacles(launch, activity)
+        push_forward(launch, activity, {a: t for a, t in tangents.items() if a in named or isinstance(a, Buffer)})
+        prune(launch.body)
+    return launch
+
+
+def _store_result(launch: Launch, entry: Entry) -> None:
+    if entry.signature.result is None:
+        return
+    result = Buffer("result", Space.GLOBAL, None)
+    launch.params.append(result)
+    b = Builder(launch.body, entry.function.span)
+    for leaf, value in zip(leaves(entry.signature.result), launch.body.yields, strict=True):
+        b.store(result, value, const(I32, leaf.offset // value.type.size))
+    launch.body.yields = []
+
+
+def _forward(launch: Launch, fast_math: bool, checked: bool) -> Plan:
+    return forward_plan(plan_forward(launch), fast_math=fast_math, checked=checked)

@@ -1,0 +1,124 @@
+"""How a gradient is computed: the transforms that were applied, with their factors, and what followed from them.
+
+The compiler offers each transform wherever it might apply. Its heuristic proposes factors or declines, unless a
+`Chooser` answers instead. The rewrite then checks that the step is legal, so no choice can make a gradient wrong.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, Protocol
+
+Factors = Mapping[str, int | str]
+
+
+class Transform(NamedTuple):
+    says: str  # in `explain`. Empty if its outcomes say more
+    factors: Mapping[str, tuple[int | str, ...]] = {}  # the values that are worth trying
+
+
+_LANES = (2, 4, 8, 16, 32)
+# Where a reduction is made, short of one atomic for each term.
+_LEVELS = {
+    "ownership": Transform(""),
+    "register reduction": Transform("reduced in a register through a loop"),
+    "cross lanes": Transform(""),
+    "warp reduction": Transform("{lanes} lanes share an address: shuffles, then one atomic", {"lanes": _LANES}),
+    "matched warp reduction": Transform("a warp whose lanes find that they share an address reduces first"),
+    "block reduction": Transform("each persistent block reduces its share, then one atomic"),
+    "triples": Transform("atomic, as data decide the address; three lanes add each triple together"),
+}
+REDUCTION_LEVELS = frozenset(_LEVELS)
+TRANSFORMS = _LEVELS | {
+    "fuse": Transform("fused with the loop before it"),
+    "split block": Transform("its threads become rows of {width}", {"width": _LANES}),
+    "delinearise": Transform("its flat index becomes a launch along {axes}", {"axes": ("x", "xy", "xyz")}),
+    "peel edges": Transform("its address is affine but at the edges"),
+    "unroll row": Transform("unrolled, as no thread has over {length} iterations", {"length": (1, *_LANES)}),
+    "keep tiles": Transform(""),
+    "checkpoint": Transform(
+        "its state is saved once in {every} iterations, and replayed from there",
+        {"every": (2, 6, 8, 64, 512, 4096), "unrolled": (1, 2, 8)},
+    ),
+    "save when taken": Transform(""),
+    "unroll": Transform("its short loops are unrolled"),
+    "fission": Transform("its few atomics are made by a launch of their own"),
+    "gather": Transform("a gather: the owner of each element in the {scope} collects its terms"),
+    "split over lanes": Transform(
+        "its iterations are independent: {lanes} neighbouring lanes share them", {"lanes": _LANES, "run": (1, 2, 4)}
+    ),
+    "split over blocks": Transform(
+        "its iterations are independent: more blocks share them, to fill the device",
+        {"fewest": (4, 16, 64), "run": (1, 2, 4)},
+    ),
+    "coarsen": Transform(
+        "each thread does the work of {count} neighbours along {along}",
+        {"count": (2, 4, 8), "along": ("x", "y", "z", "warps", "patches", "blocks"), "wider": ("x", "y", "z")},
+    ),
+    "partition": Transform("threads away from the edges run a copy of the code without its bounds tests"),
+    "persistent blocks": Transform(
+        "each persistent block does the work of many along {axes}", {"axes": ("x", "y", "z", "xy", "xz", "yz", "xyz")}
+    ),
+    "queue": Transform("each persistent block takes the next free block from a queue"),
+    "privatise": Transform(
+        "small and crowded: blocks add to {copies} copies in scratch, which are then summed", {"copies": (2, 8, 64)}
+    ),
+    "vectorise": Transform("moved {size} bytes at a time"),
+}
+# What follows from the transforms, or from the request.
+OUTCOMES = {
+    "store": "one thread owns each element and has one term for it: a plain store",
+    "add": "one thread owns each element: a plain add",
+    "atomic": "atomic: no one thread is proved to own each element",
+    "exact bins": "reduced exactly, in bins that lie in scratch",
+    "last writer": "a first launch finds the last of the threads that store to each place",
+    "no gather": "no gather: {reason}",
+    "row in registers": "each thread holds its part of the row in registers",
+    "refilled": "refilled in the backward pass, by its own loads",
+    "stores undone": "its stores are undone in the backward pass, so that it can be read again",
+    "saved when taken": "only the iterations that take it save their loop's state",
+    "tape in registers": "saves '{value}' in registers",
+    "tape in scratch": "saves '{value}' in scratch, {size} bytes an iteration for each resident thread",
+    "counted": "a counting launch sizes its tapes, as the data decide the iterations",
+    "resident blocks": "only resident blocks have scratch, so each is persistent and does the work of many",
+    "spilled": "lies in scratch, as it does not fit in shared memory",
+    "private copy": "copied to scratch, where its stores are replayed",
+    "private adjoint": "a zeroed copy in scratch, as values pass through this array",
+    "private seed": "a copy of the seed in scratch, as its stores are not proved unique",
+}
+
+
+class Decision(NamedTuple):
+    """One step of a schedule."""
+
+    name: str  # of a transform or an outcome
+    subject: str  # an array's name, "loop", "branch" or "launch"
+    line: int | None
+    place: int = 0  # among the offers that agree in the above
+    factors: tuple[tuple[str, int | str], ...] = ()
+
+    def with_factors(self, factors: Factors) -> Decision:
+        return self._replace(factors=tuple(factors.items()))
+
+
+class Chooser(Protocol):
+    """It is part of a cache key, so its `repr` must say all about it."""
+
+    def choose(self, offer: Decision, proposal: Callable[[], Decision | None]) -> Decision | None:
+        """`offer` with factors, or None to decline it. `proposal` gives the heuristic's answer."""
+
+
+class Schedule(NamedTuple):
+    """As a `Chooser`, it has the compiler take just these steps, where they are legal."""
+
+    steps: tuple[Decision, ...] = ()
+
+    def choose(self, offer: Decision, proposal: Callable[[], Decision | None]) -> Decision | None:
+        return next((step for step in self.steps if step._replace(factors=()) == offer), None)
+
+    def describe(self) -> list[str]:
+        lines = []
+        for name, subject, line, _, factors in self.steps:
+            if says := TRANSFORMS[name].says if name in TRANSFORMS else OUTCOMES[name]:
+                lines.append(f"{subject}{f' (line {line})' if line else ''}: {says.format(**dict(factors))}")
+        return list(dict.fromkeys(lines))
