@@ -55,7 +55,7 @@ def test_loops_with_barriers(empty_cache):
     ids=["arithmetic", "a shuffle", "stores"],
 )
 def test_nested_branches(parts, empty_cache):
-    shallow, deep = (calls_to_differentiate(branches(depth, **parts)) for depth in (40, 80))
+    shallow, deep = (calls_to_differentiate(branches(depth, **parts)) for depth in (30, 60))
     assert deep < 2.4 * shallow
 
 

@@ -96,7 +96,8 @@ class Moves:
             element, evidence = op.buffer.element, self.of(op)
             if op.buffer.space is Space.GLOBAL and element and element.is_float:
                 evidence.declared.add(element)
-            evidence.moved_as |= {op.type} if op.type.is_float else set()
+            if op.type.is_float:
+                evidence.moved_as.add(op.type)
             evidence.declared_integer |= op.buffer.space is Space.GLOBAL and op.type is element and not op.wide
             self.note_computed([op.index])
         elif isinstance(op, Apply) and op.function in ("pack", "part"):

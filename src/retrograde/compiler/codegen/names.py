@@ -70,9 +70,9 @@ class _Placeholders(Names):
         return f"_{next(self.numbers)}"
 
 
-def names_for(draft: Callable[[Names], str], taken: Iterable[str] = ()) -> Names:
+def names_for(draft: Callable[[Names], str]) -> Names:
     """Names that hide nothing that a text uses. `draft` prints that text, here with a placeholder for each name.
 
     Leading underscores do not count, as on the CPU `__expf` is a macro for `expf`.
     """
-    return Names([*taken, *_WORD.findall(draft(_Placeholders()))])
+    return Names(_WORD.findall(draft(_Placeholders())))
