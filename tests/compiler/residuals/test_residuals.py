@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from compiler.ir_text import check, check_launch
+from compiler.ir_text import check, check_launch, cleaned
 
 from retrograde.compiler.analysis.activity import Activity
 from retrograde.compiler.autodiff.formulas import differentiable_operands
@@ -197,12 +197,13 @@ def test_a_linear_loop_needs_no_tape():
 
 def test_a_loop_whose_state_is_needed_is_cut_into_chunks():
     check_launch(
-        cut_into_chunks,
+        cleaned(cut_into_chunks),
         """
         (%y: global[f32], %x: global[f32], %n: i32) {
           %first: f32 = Load %x, %thread_x
           %count: i32, %last: f32 = Loop %n, true, %first (%k: i32, %a: f32) {
-            %next: f32 = sinf %a
+            %t: f32 = cast %k
+            %next: f32 = powf %a, %t
             yield true, %next
           }
           Store %y, %thread_x, %last
@@ -216,7 +217,8 @@ def test_a_loop_whose_state_is_needed_is_cut_into_chunks():
             %2: i32 = mul %chunk, 8
             %3: i32, %4: f32 = Loop[unroll=-1] 8, true, %a (%step: i32, %a.1: f32) {
               %k: i32 = add %2, %step
-              %next: f32 = sinf %a.1
+              %t: f32 = cast %k
+              %next: f32 = powf %a.1, %t
               yield true, %next
             }
             yield true, %4
@@ -225,7 +227,8 @@ def test_a_loop_whose_state_is_needed_is_cut_into_chunks():
           %6: i32 = rem %n, 8
           %7: i32, %8: f32 = Loop[unroll=1] %6, true, %1 (%step.1: i32, %a.2: f32) {
             %k.1: i32 = add %5, %step.1
-            %next.1: f32 = sinf %a.2
+            %t.1: f32 = cast %k.1
+            %next.1: f32 = powf %a.2, %t.1
             yield true, %next.1
           }
           Store %y, %thread_x, %8
