@@ -103,7 +103,8 @@ def shape_at_full_size(name, *edit):
         schedule = schedule_of(rg.gradient(rg.compile(source)[name], names), grid, block, *arguments.values())
     amounts = ("count", "lanes", "run", "scope")
     steps = [step for step in schedule.steps if step.name in SHAPING]
-    return {(step.name, *(value for key, value in step.factors if key in amounts)) for step in steps}
+    gathered = {step.subject for step in steps if step.name == "gather"}
+    return gathered, {(step.name, *(value for key, value in step.factors if key in amounts)) for step in steps}
 
 
 @pytest.mark.parametrize("edit", EDITS)

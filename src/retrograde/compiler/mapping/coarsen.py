@@ -147,7 +147,7 @@ class _Coarsener:
         copies = [p.indices | {exists: p.exists, number: const(I32, at)} for at, p in enumerate(points)]
         tests = [clone_region(test, dict(copy)) for copy in copies]
         b.region.ops += [op for each in tests for op in each.ops]
-        inside = b.all(value for each, p in zip(tests, points, strict=True) for value in (*each.yields, p.exists))
+        inside = b.all(b.all([*each.yields, point.exists]) for each, point in zip(tests, points, strict=True))
         if self.loops and inside is not TRUE and axes.whole_warps:  # a warp keeps together for its reductions
             inside = b.apply("eq", b.add(Ballot(ALL_LANES, inside)).result, ALL_LANES)
         if inside.op:

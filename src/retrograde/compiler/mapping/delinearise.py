@@ -24,7 +24,7 @@ from retrograde.compiler.passes.algebra import literal
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Const, Space, Value, const, substitute
 from retrograde.ir.launch import AXES, UNIT, Launch
-from retrograde.ir.ops import Apply, Atomic, Custom, Load, Loop, applied
+from retrograde.ir.ops import Apply, Atomic, Custom, Load, Loop, Store, applied
 from retrograde.ir.types import BOOL, I32, I64, U32
 from retrograde.plan.schedule import Factors
 
@@ -45,6 +45,11 @@ def split_block(launch: Launch, context: Context) -> bool:
         found = op.result.type.is_integer and domain.division(op.result)
         if found and domain.polynomials.of(found[0]) == thread and not found[1].atoms and op.result.type.size >= 4:
             parts[op.result] = found[1].constant, found[2]
+        elif op.function == "sub" and op.result.type.is_integer:
+            difference = domain.polynomials.of(op.result)
+            for quotient, (width, is_remainder) in list(parts.items()):
+                if not is_remainder and difference == thread - Polynomial.of(quotient) * width:
+                    parts[op.result] = width, True
 
     def heuristic() -> Factors | bool:
         """A row of threads that reads one shared element in each iteration can be gathered."""
@@ -57,7 +62,7 @@ def split_block(launch: Launch, context: Context) -> bool:
             if op.buffer.space is Space.SHARED and by_row and loops and loops[-1].counter in sources:
                 (width, is_remainder), count = used.pop(), literal(loops[-1].count) or 0
                 row = threads.value // width if is_remainder else width
-                if row // 4 < count <= row and op in loops[-1].body.ops:
+                if row // 4 < count <= row and not loops[-1].body.find(Store):
                     return {"width": width}
         return False
 

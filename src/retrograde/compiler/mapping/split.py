@@ -178,7 +178,10 @@ class _Splitter:
         def share(b: Builder, part: Value, runs: Value) -> tuple[Value, Value]:
             length = host.apply("trips", 0, context.on_host(runs), host.cast(many, runs.type), name="stretch")
             first = b.apply("mul", part, length)
-            return first, b.apply("min", b.apply("trips", first, runs, 1), length)
+            beyond = len(found[0]) > 1  # another loop may have too few iterations for every part
+            return first, b.apply(
+                "min", b.apply("trips", first, runs, 1) if beyond else b.apply("sub", runs, first), length
+            )
 
         self.divide(axes.remap().of[parts], found[0], run, 1, share, found[1])
         return True

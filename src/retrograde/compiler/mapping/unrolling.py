@@ -23,9 +23,16 @@ _LIGHT = 200  # operations in an iteration
 def unroll_short_loops(launch: Launch, seeds: set[Buffer], context: Context) -> None:
     """Those that are marked for it. And all short ones, if that pays for any."""
     short = [loop for loop in launch.body.find(Loop) if _is_short(loop)]
-    taps = bool(short) and context.accepts("unroll", launch, lambda: any(map(_pays, short)))
+
+    def heuristic() -> bool:
+        """Atomics may then suit a gather. And a local array would keep any other loop from being split or coarsened."""
+        accesses = Region(ops=short).find(Access)
+        local = any(op.buffer.space is Space.LOCAL and not isinstance(op.buffer, Tape) for op in accesses)
+        return _has_global_atomics(launch.body if local and not cooperates(launch.threads) else Region(ops=short))
+
+    taps = bool(short) and context.accepts("unroll", launch, heuristic)
     if unroll(launch.body, lambda loop: loop.unroll == WRITE_OUT or (taps and _is_short(loop))):
-        if taps:  # so that local arrays can become registers
+        if taps and not cooperates(launch.threads):  # so that local arrays can become registers
             lower_accumulations(launch.body, context, [Space.LOCAL])
         tidy(launch.body)
         issue_loads_early(launch.body, _LOADS_OF_A_CHUNK, seeds)
@@ -36,10 +43,9 @@ def _is_short(loop: Loop) -> bool:
     return few and not cooperates(loop) and not is_bulky(loop)
 
 
-def _pays(loop: Loop) -> bool:
-    """Whether its atomics may then suit a gather, or a local array may become registers."""
-    local = any(op.buffer.space is Space.LOCAL and not isinstance(op.buffer, Tape) for op in loop.body.find(Access))
-    return local or any(op.how == "atomic" and op.buffer.space is Space.GLOBAL for op in loop.body.find(Accumulate))
+def _has_global_atomics(region: Region) -> bool:
+    loops = Region(ops=region.find(Loop))
+    return any(op.how == "atomic" and op.buffer.space is Space.GLOBAL for op in loops.find(Accumulate))
 
 
 def unroll_broadcasts(launch: Launch, context: Context) -> None:
