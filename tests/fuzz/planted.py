@@ -47,6 +47,7 @@ _FAULTS = [
         "compiler.residuals.reloads",
         "return last and not looped and op.buffer not in self.restored",
         "return True",
+        first=5,
     ),
     Fault(
         "every array counts as covered",
@@ -59,18 +60,21 @@ _FAULTS = [
         "compiler.reductions.grid_gather",
         'b.apply("sub", owner[pivot], self.integer',
         'b.apply("add", owner[pivot], self.integer',
+        first=8,
     ),
     Fault(
         "checkpoints drop the last passes",
         "compiler.residuals.checkpoints",
         'b.apply("rem", loop.count, chunk)',
         "const(loop.count.type, 0)",
+        first=34,
     ),
     Fault(
         "negative sums in registers are lost",
         "compiler.reductions.levels",
         'b.apply("ne", total, 0)',
         'b.apply("lt", 0, total)',
+        first=2,
     ),
     Fault("a custom update counts as an overwrite", "compiler.passes.normalise", "store.buffer not in read", "True"),
     Fault("a dead adjoint is not masked", "compiler.autodiff.adjoints", "self.masked or self.alive is TRUE", "True"),
@@ -79,12 +83,14 @@ _FAULTS = [
         "compiler.memory.shadows",
         "None if fresh else named.adjoint",
         "None",
+        first=20,
     ),
     Fault(
         "jammed threads go on after a break",
         "compiler.mapping.unroll_and_jam",
         'b.apply("select", leaves, done, limit)',
         "limit",
+        first=105,
     ),
     Fault("lanes count as uniform", "compiler.analysis.uniformity", "math.gcd(run, WARP)", "WARP"),
     Fault(
@@ -121,115 +127,176 @@ _FAULTS = [
         "variant.guards.answer(inputs, sizes) == variant.answers",
         "True",
     ),
-    Fault("a subscript starts one late", "compiler.mapping.access_maps", "test[None] * -1))", "test[None] * -1 + 1))"),
+    Fault(
+        "a subscript starts one late",
+        "compiler.mapping.access_maps",
+        "test[None] * -1))",
+        "test[None] * -1 + 1))",
+        first=8,
+    ),
     Fault("padding is taken to exist", "compiler.mapping.axes", "b.all(inside))", "TRUE)"),
     Fault(
         "an edge is taken for the interior",
         "compiler.mapping.boundaries",
         "b.add(If(inside,",
         'b.add(If(b.apply("or", inside, True),',
+        first=2,
     ),
     Fault(
         "a tape is a slot short",
         "compiler.mapping.bounds",
         'return host.apply("max", self.exactly(value), 0)',
         'return host.apply("max", host.apply("sub", self.exactly(value), 1), 0)',
+        first=24,
     ),
-    Fault("coarsened threads share their tape", "compiler.mapping.coarsen", "b.cast(number, I64))", "0)"),
+    Fault("coarsened threads share their tape", "compiler.mapping.coarsen", "b.cast(number, I64))", "0)", first=486),
     Fault(
         "threads that cooperate are coarsened",
         "compiler.mapping.coarsening_heuristics",
         "not (private or launch.shared or cooperates(launch.threads))",
         "not private",
+        first=3,
     ),
     Fault(
         "a quotient is taken for a remainder",
         "compiler.mapping.delinearise",
         "row if rest else rows",
         "rows if rest else row",
+        first=35,
     ),
     Fault(
         "loops are fused across a dependence",
         "compiler.mapping.fusion",
         'not domain.holds("in step", accesses)',
         "False",
+        first=712,
     ),
-    Fault("the loosest bound is tested", "compiler.mapping.interior", "slack < least[key][0]", "slack > least[key][0]"),
+    Fault(
+        "the loosest bound is tested",
+        "compiler.mapping.interior",
+        "slack < least[key][0]",
+        "slack > least[key][0]",
+        first=8,
+    ),
     Fault(
         "a persistent block stops early",
         "compiler.mapping.persistent",
         'b.apply("sub", total, first), each)',
         'b.apply("sub", total, first), 1)',
+        first=3,
     ),
-    Fault("every part adds what stands outside a loop", "compiler.mapping.split", "if op in once:", "if False:"),
     Fault(
-        "unrolling takes a seed for what changes",
+        "every part adds what stands outside a loop", "compiler.mapping.split", "if op in once:", "if False:", first=3
+    ),
+    Fault(
+        "an unroll factor is taken for a count",
         "compiler.mapping.unrolling",
-        "_LOADS_OF_A_CHUNK, seeds)",
-        "_LOADS_OF_A_CHUNK, {op.buffer for op in launch.body.find(Access)})",
+        "loop.unroll = 4",
+        "loop.operands[0] = Const(loop.count.type, 4)",
     ),
     Fault(
         "an owner in a block reads its own value",
         "compiler.reductions.block_gather",
         "moved = [index if",
         "moved = [each if",
+        first=25,
     ),
     Fault(
         "bins are subtracted",
         "compiler.reductions.exact_bins",
         'b.apply("add", value, binned)',
         'b.apply("sub", value, binned)',
+        first=22,
     ),
-    Fault("fissioned atomics are made twice", "compiler.reductions.fission", "remove(launch.body, late)", "pass"),
-    Fault("a certain test is taken as false", "compiler.reductions.gather", "const(BOOL, truth)", "const(BOOL, False)"),
+    Fault(
+        "fissioned atomics are made twice",
+        "compiler.reductions.fission",
+        "remove(launch.body, late)",
+        "pass",
+        first=107,
+    ),
+    Fault(
+        "a certain test is taken as false",
+        "compiler.reductions.gather",
+        "const(BOOL, truth)",
+        "const(BOOL, False)",
+        first=3,
+    ),
     Fault(
         "the last writer never takes",
         "compiler.reductions.last_writer",
         "b.guarded(wins,",
         'b.guarded(b.apply("not", wins),',
+        first=35,
     ),
     Fault(
         "an owner stores where others add",
         "compiler.reductions.owners",
         'elif domain.holds("owned", ops):\n            for op in ops:\n                op.how = "add"',
         'else:\n            for op in ops:\n                op.how = "store"',
+        first=3,
     ),
-    Fault("the last private copy is lost", "compiler.reductions.privatisation", "const(I32, many)", "const(I32, 1)"),
     Fault(
-        "an address ignores every index",
+        "the last private copy is lost",
+        "compiler.reductions.privatisation",
+        "const(I32, many)",
+        "const(I32, 1)",
+        first=2,
+    ),
+    Fault(
+        "a register keeps only its last term",
         "compiler.reductions.reduction",
-        "return index not in self.sources and",
-        "return",
+        'b.apply("add", self.total(b), term)',
+        "term",
     ),
     Fault("a butterfly stops early", "compiler.reductions.shuffles", "while width > 1:", "while width > 2:"),
-    Fault("a triple is turned round", "compiler.reductions.triples", "x, y, z = (", "z, y, x = ("),
+    Fault("a triple is turned round", "compiler.reductions.triples", "x, y, z = (", "z, y, x = (", first=32),
     Fault(
         "every load counts as the only one",
         "compiler.memory.facts",
         'bool(regular) and domain.holds("once", regular)',
         "bool(regular)",
+        first=3,
     ),
-    Fault("a row is taken to be full", "compiler.memory.rows", "if not whole:", "if False:"),
+    Fault("a row is taken to be full", "compiler.memory.rows", "if not whole:", "if False:", first=19),
     Fault(
-        "shared seeds are never zeroed", "compiler.memory.seeds", "return [*launches, zeroing]", "return [*launches]"
+        "shared seeds are never zeroed",
+        "compiler.memory.seeds",
+        "return [*launches, zeroing]",
+        "return [*launches]",
+        first=14,
     ),
     Fault(
-        "spilled arrays overlap", "compiler.memory.shared", "op.type.size if isinstance(op, Access) else 1)", "1 << 20)"
+        "spilled arrays overlap",
+        "compiler.memory.shared",
+        "op.type.size if isinstance(op, Access) else 1)",
+        "1 << 20)",
+        first=70,
     ),
     Fault(
         "any address counts as aligned",
         "compiler.memory.widths",
-        "offset % length * size) if offset in whole else None",
-        "(length - 1 - offset % length) * size) if offset in whole else None",
+        "whole and divisible(polynomials.of(ops[0].index), length, context)",
+        "whole",
+        first=10,
     ),
-    Fault("a test says more than it does", "compiler.analysis.domain", 'gap -= op.function == "lt"', "gap -= 1"),
+    Fault(
+        "a test says more than it does", "compiler.analysis.domain", 'gap -= op.function == "lt"', "gap -= 1", first=8
+    ),
     Fault(
         "tapes are not interleaved",
         "compiler.residuals.tapes",
         'b.apply("mul", b.cast(op.index, I64), threads)',
         "b.cast(op.index, I64)",
+        first=5,
     ),
     Fault("a scalar's adjoint is dropped", "compiler.backward", "ZERO, adjoint))", "ZERO, const(adjoint.type, 0)))"),
+    Fault(
+        "every iteration recalls the first slot",
+        "compiler.residuals.replay",
+        "self.of(track.slot) if track else ZERO",
+        "ZERO",
+    ),
 ]
 FAULTS = {fault.module: fault for fault in _FAULTS}
 
@@ -256,8 +323,8 @@ def hunt(fault, seeds, environment, word=""):
     spoilt = Worker(environment=environment, prepare=functools.partial(plant, fault))
     with spoilt, Worker(environment=environment) as sound:
         for case in (case for case in map(generate, seeds) if word in case.source):
-            # The comment keeps what the two compile apart in the cache.
             trials = [*drawn_trials(case.seed, 3), *trials_of(case.seed, brief=True)]
+            # The comment keeps what the two compile apart in the cache.
             verdict = spoilt.check(case._replace(helpers=f"// {fault.module} is spoilt\n{case.helpers}"), trials)
             if verdict.is_fault and sound.check(case, verdict.trial and [verdict.trial]).kind in ("right", "refused"):
                 return case.seed, verdict.kind

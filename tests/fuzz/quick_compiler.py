@@ -8,8 +8,10 @@ from pathlib import Path
 
 # Only kernels are linked with -nodefaultlibs. A precompiled header serves only under the flags it was made with.
 # `ld` alone takes a fifth of the time that it does under g++, and the process already holds the C library.
+# A wide access that is not aligned traps, as on a GPU.
 _SCRIPT = """#!/bin/sh
 case "$*" in *-nodefaultlibs*) ;; *) exec g++ "$@" ;; esac
+flags="-fsanitize=alignment -fsanitize-undefined-trap-on-error"
 for word; do
   case "$word" in -std=* | -f* | -m* | -U*) flags="$flags $word" ;; *.so) output=$word ;; esac
 done

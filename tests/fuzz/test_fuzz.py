@@ -1,9 +1,11 @@
 """A short hunt. `python -m fuzz` makes a long one."""
 
 import os
+from pathlib import Path
 
 import pytest
 
+import retrograde as rg
 from fuzz import mangling, marks, planted
 from fuzz.check import trials_of
 from fuzz.generator import generate
@@ -12,6 +14,12 @@ from fuzz.shrinker import shrink
 from fuzz.worker import Worker
 
 _BATCH = 10
+_PACKAGE = Path(rg.__file__).parent
+_SCHEDULING = [
+    f"compiler.{folder}.{path.stem}"
+    for folder in ("mapping", "reductions", "memory", "residuals")
+    for path in sorted((_PACKAGE / "compiler" / folder).glob("[a-z]*.py"))
+]
 
 
 @pytest.fixture(scope="module")
@@ -54,9 +62,15 @@ def test_mangled_source_is_refused_or_compiled():
     assert set(kinds.values()) == {"right", "refused"}, kinds
 
 
-def test_a_planted_fault_is_caught(environment):
-    fault = planted.FAULTS["schedule.gather"]
-    assert planted.hunt(fault, range(30, 60), environment)
+@pytest.mark.parametrize("module", _SCHEDULING)
+def test_a_fault_planted_in_a_scheduling_module_is_caught(module, environment):
+    fault = planted.FAULTS[module]
+    assert planted.hunt(fault, range(fault.first, fault.first + 30), environment)
+
+
+def test_each_planted_fault_still_has_its_place():
+    for fault in planted.FAULTS.values():
+        assert fault.right in (_PACKAGE / f"{fault.module.replace('.', '/')}.py").read_text(), fault.what
 
 
 def test_shrinking_keeps_only_what_fails():
