@@ -1,6 +1,6 @@
 """Each workload's PyTorch function under `torch.compile`.
 
-Two of them loop in Python, over a thousand steps or four thousand tiles, which `torch.compile` would write out in full.
+Two of them loop in Python, over a thousand steps or four thousand tiles, which `torch.compile` would unroll in full.
 They are restated here as someone who wanted to compile them would.
 """
 

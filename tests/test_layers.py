@@ -1,6 +1,7 @@
 """Imports run one way, from the front doors down to the IR."""
 
 import ast
+from collections import Counter
 from pathlib import Path
 
 import retrograde
@@ -35,3 +36,11 @@ def test_imports_run_one_way():
             if upwards or (package == "clang" and own[0] not in ("frontend", "cli")):
                 wrong.append(f"{path.relative_to(root)} imports {'.'.join([package, *rest])}")
     assert not wrong
+
+
+def test_no_two_classes_share_a_name():
+    trees = [ast.parse(path.read_text(encoding="utf-8")) for path in Path(retrograde.__file__).parent.rglob("*.py")]
+    names = Counter(node.name.lstrip("_") for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == [
+        "Function"
+    ]  # the IR's, and `rg.torch`'s released one

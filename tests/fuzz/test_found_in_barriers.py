@@ -34,9 +34,9 @@ def test_lanes_that_leave_a_loop_of_atomics_early_wait_at_the_next_barrier(metho
 @pytest.mark.parametrize(
     ("work", "counts_threads"),
     [
-        ("for (int k = 0; k < t; k++) y[t] += x[k] * x[k];", True),  # atomics on the way back
+        ("for (int k = 0; k < t; k++) y[t] += x[k] * x[k];", True),  # atomics in the backward pass
         ("for (int k = 0; k < t; k++) y[t] *= 2;", False),
-        ("if (t < 16) y[t] = __shfl_xor_sync(0xffff, x[t], 1);", False),  # the way back brings every lane to it
+        ("if (t < 16) y[t] = __shfl_xor_sync(0xffff, x[t], 1);", False),  # the backward pass brings every lane to it
     ],
 )
 def test_only_a_gradient_whose_lanes_may_drift_counts_each_thread_at_its_barriers(work, counts_threads):

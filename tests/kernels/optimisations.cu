@@ -53,7 +53,7 @@ KERNEL(fading) {
   y[i] = sum;
 }
 
-// The way back needs the state whichever way a pass went.
+// The backward pass needs the state whichever way an iteration went.
 KERNEL(swaying) {
   THREAD;
   float v = w[i];

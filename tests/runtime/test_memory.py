@@ -14,7 +14,7 @@ import retrograde as rg
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
-# Threads store to one place, so the way back needs a private copy of `y`, and `pullback` one of the seed.
+# Threads store to one place, so the backward pass needs a private copy of `y`, and `pullback` one of the seed.
 SOURCE = """__global__ void k(float* y, const float* x) {
   y[threadIdx.x / 2] = x[threadIdx.x / 2];
   __syncthreads();

@@ -91,9 +91,9 @@ def with_gradients(
     )
 
 
-def _for_each_side(program: CladProgram, unit: Callable[[int], Unit], targets: Sequence[int]) -> list[_Gradient]:
+def _for_each_side(program: CladProgram, unit: Callable[[int], Unit], targets: Sequence[int]) -> list[_CladGradient]:
     """The host, and each GPU, may ask for other gradients, and mean another function by the same name."""
-    gradients: list[_Gradient] = []
+    gradients: list[_CladGradient] = []
 
     def add(wanted: Wanted, architectures: Sequence[int]) -> None:
         def lower(architecture: int) -> Entry:
@@ -124,9 +124,9 @@ def _any_of(group: Group, architectures: Sequence[int]) -> str:
     return " || ".join(f"__CUDA_ARCH__ == {one}" for one in architectures if group.has(one))
 
 
-def _generated(wanted: Wanted, number: int, lower: Callable[[], Entry]) -> _Gradient:
+def _generated(wanted: Wanted, number: int, lower: Callable[[], Entry]) -> _CladGradient:
     try:
-        return _Gradient(wanted, f"gradient_{number}", lower)
+        return _CladGradient(wanted, f"gradient_{number}", lower)
     except ArgumentError as error:
         raise SourceError(wanted.span, str(error)) from None
     except SourceError as error:
@@ -135,7 +135,7 @@ def _generated(wanted: Wanted, number: int, lower: Callable[[], Entry]) -> _Grad
         raise
 
 
-class _Gradient:
+class _CladGradient:
     def __init__(self, wanted: Wanted, name: str, lower: Callable[[], Entry]) -> None:
         self.wanted, self.name, self.lower = wanted, name, lower
         entry = lower()

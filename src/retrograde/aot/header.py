@@ -44,7 +44,7 @@ def header(
 ) -> str:
     signature, source = function.signature, function.library.source
     interface, groups = (
-        _Interface(function, names),
+        _Declaration(function, names),
         groups_of(lambda one: function.at(one).lower(), source.architectures),
     )
     if len(groups) > 1:
@@ -77,7 +77,7 @@ def header(
 def _for_each_group(
     function: Instantiation,
     names: frozenset[str] | None,
-    interface: _Interface,
+    interface: _Declaration,
     namespace: str,
     options: Options,
     groups: list[Group],
@@ -87,7 +87,7 @@ def _for_each_group(
     for group in groups:
         inner = f"sm_{group.architecture // 10}"
         try:
-            own = _Interface(function.at(group.architecture), names)
+            own = _Declaration(function.at(group.architecture), names)
             if own.declared != interface.declared:
                 raise Error("the function's parameters depend on __CUDA_ARCH__")
             texts.append(built_only_for(group, own.gradient(f"{namespace}::{inner}", options)))
@@ -102,7 +102,7 @@ def _for_each_group(
     return "\n".join([*texts, private_namespace(namespace, f"{running}\n{interface.definitions(statements)}")])
 
 
-class _Interface:
+class _Declaration:
     """The functions that a program calls."""
 
     def __init__(self, function: Instantiation, names: frozenset[str] | None) -> None:

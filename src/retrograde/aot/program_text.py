@@ -30,7 +30,7 @@ def program_text(entry: Entry, named: Sequence[int], options: Options, name: str
     for number, (kernel, integers) in enumerate(zip(subject.kernels, subject.integers, strict=True)):
         hints = _hints(kernel, [op for op in subject.launches if op.number == number], options.hints)
         widened = widened_arguments(kernel.launch(), kernel.signature)
-        kernels.append(_Kernel(kernel, options._replace(hints=hints, widened=widened), integers))
+        kernels.append(_LaunchedText(kernel, options._replace(hints=hints, widened=widened), integers))
         described.append(describe_kernel(kernel.launch(), kernel.signature, number, integers))
     code = compile_inlined(subject.function, described)
     on_device = [variable for variable in signature.variables if not variable.on_host]
@@ -91,7 +91,7 @@ def _inputs(subject: HostSubject) -> Iterator[str]:
         yield f'call.scalar<double, {member.type.cuda}>("{member.label}", 0, a.{member.adjoint});'
 
 
-class _Kernel:
+class _LaunchedText:
     """Defines `launch`, and `pull_back` if the kernel has a gradient."""
 
     def __init__(self, subject: Subject, options: Options, integers: Collection[int]) -> None:

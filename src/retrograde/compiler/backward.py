@@ -30,7 +30,7 @@ from retrograde.ir.ops import WARP, Accumulate, Clear, Load, Loop
 from retrograde.ir.types import I32, I64
 
 
-class Backward:
+class Reversal:
     facts: dict[Contents, ArrayFacts]
     reloads: Reloads
     tapes: Tapes

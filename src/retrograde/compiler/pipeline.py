@@ -8,7 +8,7 @@ from retrograde.compiler.autodiff.custom import recognise_accumulations
 from retrograde.compiler.autodiff.pairs import mask_self_differences
 from retrograde.compiler.autodiff.refusals import refuse_the_undifferentiable
 from retrograde.compiler.autodiff.ties import break_ties
-from retrograde.compiler.backward import Backward
+from retrograde.compiler.backward import Reversal
 from retrograde.compiler.context import Context
 from retrograde.compiler.mapping import persistent, unrolling
 from retrograde.compiler.mapping.boundaries import peel_edges
@@ -98,7 +98,7 @@ def plan_gradient(launch: Launch, usage: Usage, context: Context) -> Function:
     run, arrays, one_block = context.stages(launch), Arrays(launch, usage, context), context.request.grid == (1, 1, 1)
     refuse_waits(launch, one_block)  # before pruning, as no output uses what a wait reads
     prepare(launch, context.request)
-    backward = Backward(launch, arrays, context)
+    backward = Reversal(launch, arrays, context)
     refuse_the_undifferentiable(launch, backward.activity)
     if not one_block:
         refuse_reads_between_blocks(launch)
@@ -131,7 +131,7 @@ def plan_gradient(launch: Launch, usage: Usage, context: Context) -> Function:
     return plan
 
 
-def _restructure(launch: Launch, backward: Backward, context: Context) -> list[Launch]:
+def _restructure(launch: Launch, backward: Reversal, context: Context) -> list[Launch]:
     """Chooses who makes each reduction. Gives the launches that replace `launch`, in order."""
     run, body, seeds, launches = context.stages(launch), launch.body, backward.seeds, [launch]
     run(unrolling.unroll_short_loops, launch, seeds, context)

@@ -63,7 +63,7 @@ def scalar_function(launch: Launch, need: Sequence[bool] | None) -> list[Value]:
     for lineage in Tapes(body, storage, context).in_scratch.values():
         raise SourceError(
             lineage[0].loop.span,
-            "the way back needs this loop's state, and an elementwise function has room for 64 passes of it at most",
+            "the backward pass needs this loop's state, and an elementwise function has room for 64 iterations at most",
             "Give the loop a literal limit, give the function a custom derivative, or call it from a kernel.",
         )
     used = set(used_in(body.ops))

@@ -31,7 +31,7 @@ def steps_of(loop: Loop) -> list[tuple[Value, Value]]:
     return [(value, trips[1]) for value in sums if value.type is trips[1].type and of(value) == wanted]
 
 
-class _Scope:
+class _Narrowed:
     """What is known within one region. Values are bounded afresh in each, as its conditions narrow their parts."""
 
     def __init__(self, limits: dict[Value, list[str]]) -> None:
@@ -39,7 +39,7 @@ class _Scope:
         self.names: dict[Value, str] = {}
 
 
-class _Bounds:
+class _Intervals:
     def __init__(self, launch: Launch) -> None:
         self.lines: list[str] = []
         self.made: dict[str, str] = {}
@@ -55,7 +55,7 @@ class _Bounds:
         for at, value in enumerate(launch.arguments):
             if value.type.is_integer:
                 self.given[value] = f"exactly(read<{value.type.cuda}>(&operands[{at}].value))"
-        self.region(launch.body, _Scope({}))
+        self.region(launch.body, _Narrowed({}))
 
     def name(self, text: str) -> str:
         if text not in self.made:
@@ -63,7 +63,7 @@ class _Bounds:
             self.lines.append(f"const Interval {self.made[text]} = {text};")
         return self.made[text]
 
-    def of(self, value: Value, scope: _Scope) -> str:
+    def of(self, value: Value, scope: _Narrowed) -> str:
         if isinstance(value, Const):
             return f"exactly({value.value:d}.0)"
         if value not in scope.names:
@@ -73,7 +73,7 @@ class _Bounds:
             scope.names[value] = self.name(text)
         return scope.names[value]
 
-    def computed(self, value: Value, scope: _Scope) -> str:
+    def computed(self, value: Value, scope: _Narrowed) -> str:
         op, type = value.op, value.type
         found = self.formula(op, scope) if isinstance(op, Apply) and len(self.lines) < _MOST_LINES else None
         if isinstance(op, If) and len(self.lines) < _MOST_LINES:
@@ -82,7 +82,7 @@ class _Bounds:
             )
         return f"wrapped({found or 'ANYTHING'}, {type.lowest}.0, {type.highest}.0)"
 
-    def formula(self, op: Apply, scope: _Scope) -> str | None:
+    def formula(self, op: Apply, scope: _Narrowed) -> str | None:
         function, operands = op.function, op.operands[op.function == "select" :]
         if not all(value.type.is_integer for value in operands):
             return None
@@ -95,15 +95,15 @@ class _Bounds:
             return f"sub(exactly(0), {parts[0]})"
         return f"intervals::{_OPERATIONS[function]}({', '.join(parts)})" if function in _OPERATIONS else None
 
-    def narrowed(self, scope: _Scope, facts: list[tuple[Value, Value, int]]) -> _Scope:
+    def narrowed(self, scope: _Narrowed, facts: list[tuple[Value, Value, int]]) -> _Narrowed:
         """Each fact says that one value is below another by at least a gap."""
         limits = dict(scope.limits)
         for low, high, gap in facts:
             limits[low] = [*limits.get(low, ()), f"at_most({{}}, {self.of(high, scope)}, {gap})"]
             limits[high] = [*limits.get(high, ()), f"at_least({{}}, {self.of(low, scope)}, {gap})"]
-        return _Scope(limits) if facts else scope
+        return _Narrowed(limits) if facts else scope
 
-    def region(self, region: Region, scope: _Scope) -> None:
+    def region(self, region: Region, scope: _Narrowed) -> None:
         for op in region.ops:
             if isinstance(op, Access):
                 buffer = op.buffer.primal if isinstance(op.buffer, AdjointOf) else op.buffer
@@ -119,7 +119,7 @@ class _Bounds:
             elif isinstance(op, Loop):
                 self.given[op.counter] = f"below({self.of(op.count, scope)})"
                 below = {value: [f"at_most({{}}, {self.of(stop, scope)}, 1)"] for value, stop in steps_of(op)}
-                self.region(op.body, _Scope(scope.limits | below))
+                self.region(op.body, _Narrowed(scope.limits | below))
             else:
                 for inner in op.regions:
                     self.region(inner, scope)
@@ -141,7 +141,7 @@ def _facts(condition: Value, holds: bool) -> list[tuple[Value, Value, int]]:
 
 def reach_function(name: str, launch: Launch) -> str:
     """Sets the `reach` of each operand that is an array."""
-    bounds = _Bounds(launch)
+    bounds = _Intervals(launch)
     ranges = bounds.ranges
     for op in launch.body.find(Apply):  # inline PTX may follow an address that became an integer
         if op.function == "cast" and any(inner.gpu_only for inner in launch.body.find(Opaque)):

@@ -116,7 +116,7 @@ class AdjointOf(Buffer):
 
 
 class Tape(Buffer):
-    """Where each thread saves one forward value for the way back, by the pass of the loop that made it."""
+    """Where each thread saves one forward value for the backward pass, by the iteration of the loop that made it."""
 
     def __init__(self, value: Value, group: int) -> None:
         super().__init__(f"{value.name or 'value'}_saved", Space.LOCAL, value.type, alignment=value.type.size)

@@ -131,7 +131,7 @@ class Load(Access):
     def __init__(self, base: Value, index: Value, type: Scalar) -> None:
         super().__init__(base, index, type, [], result=True)
         self.original = False  # nothing in the launch can have written here yet
-        self.straggles = False  # the array's other loads read each element once, and data decide this one's address
+        self.fissioned = False  # the array's other loads read each element once, and data decide this one's address
 
     @property
     def is_fresh(self) -> bool:
@@ -169,7 +169,7 @@ class Accumulate(Access):
     def __init__(self, base: Value, index: Value, value: Value) -> None:
         super().__init__(base, index, value.type, [value], result=False)
         self.how: Literal["store", "add", "atomic"] = "atomic"
-        self.straggles = False  # as the load that it reverses
+        self.fissioned = False  # as the load that it reverses
         self.covers = False  # as a store: it and its like write all of their array, which so needs no zero fill
         self.gathered = False  # by an owner, whose element may not exist if its value is zero
 
@@ -331,14 +331,14 @@ class If(Op):
 
     def __init__(self, condition: Value, then: Region, otherwise: Region | None = None) -> None:
         super().__init__([condition], [value.type for value in then.yields], [then, otherwise or Region()])
-        self.mirror: If | None = None  # on the way back: the forward branch that this one reverses
+        self.mirror: If | None = None  # in the backward pass: the forward branch that this one reverses
 
     @property
     def condition(self) -> Value:
         return self.operands[0]
 
 
-WRITE_OUT = -1  # as a loop's `unroll`: the scheduler unrolls it, so that its passes share their work
+UNROLL = -1  # as a loop's `unroll`: the scheduler unrolls it, so that its iterations share their work
 
 
 class Loop(Op):
@@ -354,7 +354,7 @@ class Loop(Op):
         super().__init__([count, start, *inits], [count.type, *(value.type for value in inits)], [body])
         self.descending = False
         self.unroll: int | None = None  # as for `While`
-        self.mirror: Loop | None = None  # on the way back: the forward loop that this one reverses
+        self.mirror: Loop | None = None  # in the backward pass: the forward loop that this one reverses
 
     @property
     def body(self) -> Region:

@@ -95,9 +95,9 @@ def _answer(guard: Guard, numbers: list[int], sizes: Sequence[int]) -> bool:
         return bool(numbers[guard.symbol])
     if guard.kind == "small":
         return 0 < sizes[guard.array] <= guard.size
-    alike: dict[object, list[_Space]] = {}
+    alike: dict[object, list[_Box]] = {}
     for reach in guard.reaches:
-        space = _Space(reach, numbers, [numbers[at] for at in guard.extents], guard.per_block)
+        space = _Box(reach, numbers, [numbers[at] for at in guard.extents], guard.per_block)
         if not space.known:
             return False
         if not space.empty and guard.kind != "plain":
@@ -119,7 +119,7 @@ def _moving(form: _Form) -> frozenset[tuple[int, int]]:
     return frozenset((variable, factor) for variable, factor in form.items() if variable != ONE and factor)
 
 
-class _Space:
+class _Box:
     """The variables under one access, with their ranges and inequalities, for one launch."""
 
     def __init__(self, reach: Reach, numbers: list[int], extents: list[int], per_block: bool) -> None:
@@ -271,11 +271,11 @@ def _dense(subscripts: list[_Subscript]) -> bool:
     return True
 
 
-def _span(kind: str, spaces: list[_Space]) -> tuple[int, int] | None:
+def _span(kind: str, spaces: list[_Box]) -> tuple[int, int] | None:
     """The first and last element of accesses that differ only by constants, if they keep apart as `kind` asks."""
     offsets = [space.index[ONE] for space in spaces]
     if kind in ("once", "covered"):
-        by_offset: dict[int, list[_Space]] = {}
+        by_offset: dict[int, list[_Box]] = {}
         for offset, space in zip(offsets, spaces, strict=True):
             rivals = by_offset.setdefault(offset, [])
             if not all(any((branch, 1 - arm) in rival.arms for branch, arm in space.arms) for rival in rivals):

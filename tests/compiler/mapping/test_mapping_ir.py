@@ -121,7 +121,7 @@ def test_a_clamped_load_gets_an_affine_case():
         %a.1: f32 = Load %x, %2
         yield %a.1
       } {
-        %a.2: f32 = Load[straggles] %x, %j
+        %a.2: f32 = Load[fissioned] %x, %j
         yield %a.2
       }
       %b: f32 = Load %x, %i

@@ -104,7 +104,7 @@ class Fits(NamedTuple):
     type: Scalar
 
 
-class _Form(NamedTuple):
+class _Expansion(NamedTuple):
     polynomial: Polynomial
     exact: bool  # otherwise it equals the value only modulo the type's range
     provided: tuple[Fits, ...] = ()
@@ -115,7 +115,7 @@ class Polynomials:
 
     def __init__(self, whole: Callable[[Value], bool] = lambda value: False) -> None:
         self.whole = whole  # values to keep as atoms
-        self.forms: dict[Value, _Form] = {}
+        self.forms: dict[Value, _Expansion] = {}
 
     def of(self, value: Value) -> Polynomial:
         """Equal to `value` where nothing wraps."""
@@ -126,7 +126,7 @@ class Polynomials:
         polynomial, exact, provided = self.form(value)
         return provided if exact else (*provided, Fits(polynomial, value.type))
 
-    def form(self, value: Value) -> _Form:
+    def form(self, value: Value) -> _Expansion:
         stack = [value]
         while stack:
             top = stack[-1]
@@ -144,31 +144,31 @@ class Polynomials:
         shifts = op.function == "shl" and isinstance(op.operands[1], Const) and 0 <= op.operands[1].value < 63
         return op.operands if shifts or op.function in ("add", "sub", "mul", "neg", "cast") else []
 
-    def combine(self, value: Value) -> _Form:
+    def combine(self, value: Value) -> _Expansion:
         if isinstance(value, Const):
             signed = int(value.value)
             if value.type is UNSIGNED[value.type.size] and value.type.size >= 4 and signed > value.type.highest // 2:
                 signed -= value.type.highest + 1  # `i + 0xffffffffu` means `i - 1`
-            return _Form(Polynomial.of(signed), signed == value.value)
+            return _Expansion(Polynomial.of(signed), signed == value.value)
         parts, op = self.parts(value), value.op
         if not parts or not isinstance(op, Apply):
-            return _Form(Polynomial.of(value), exact=True)
+            return _Expansion(Polynomial.of(value), exact=True)
         forms = [self.forms[part] for part in parts]
         first, last = forms[0].polynomial, forms[-1].polynomial
         provided = tuple(dict.fromkeys(claim for form in forms for claim in form.provided))
         if op.function == "cast":
             source = parts[0].type
             if value.type.size > source.size:
-                return _Form(first, value.type is I64 or not source.is_signed, self.conditions(parts[0]))
-            return _Form(first, False, provided)
+                return _Expansion(first, value.type is I64 or not source.is_signed, self.conditions(parts[0]))
+            return _Expansion(first, False, provided)
         if op.function in ("add", "sub"):
             result = first + last if op.function == "add" else first - last
         else:
             result = first * (last if op.function == "mul" else -1 if op.function == "neg" else 1 << last.constant)
         if len(result.terms) + len(provided) > _MOST_TERMS or any(len(term) > _MOST_FACTORS for term in result.terms):
-            return _Form(Polynomial.of(value), exact=True)
+            return _Expansion(Polynomial.of(value), exact=True)
         exact = value.type.is_signed and op.function != "shl" and all(form.exact for form in forms)
-        return _Form(result, exact, provided)
+        return _Expansion(result, exact, provided)
 
 
 def _is_index(value: Value) -> bool:

@@ -1,7 +1,7 @@
 """Over how many neighbouring threads a value is sure to be the same.
 
 The answer is a size of aligned group: 1 for a thread's own value, up to `WARP`, then `BLOCK` and `GRID`.
-It speaks of the threads that compute the value, in the same pass of each loop around it.
+It speaks of the threads that compute the value, in the same iteration of each loop around it.
 """
 
 from __future__ import annotations

@@ -143,7 +143,7 @@ class _Reverser:
                 return
             # Even a zero is added: the scheduler may turn this into the one store that the element gets.
             mirrored = b.add(Accumulate(shadow, op.index, _read(b, adjoints.take(op.result), op.result)))
-            mirrored.straggles = op.straggles
+            mirrored.fissioned = op.fissioned
         else:
             mirrored = b.add((Load if isinstance(op, Atomic) else Take)(shadow, op.index, type))
             self.add(adjoints, op.value, Adjoint.of(b, mirrored.result, contents in self.setting.seeded))

@@ -44,7 +44,7 @@ class _Relation(NamedTuple):
     fused: bool
 
 
-class Point(NamedTuple):
+class OldPoint(NamedTuple):
     """Where a thread of the new launch stands in the old domain."""
 
     of: dict[Axis, Value]
@@ -52,7 +52,7 @@ class Point(NamedTuple):
     exists: Value  # false in the padding of a split that leaves something over
 
 
-class Axes:
+class Remapping:
     def __init__(self, launch: Launch, context: Context) -> None:
         self.launch, self.oracle, self.host = launch, context.oracle, context.host
         self.free: set[Axis] = set()
@@ -133,7 +133,7 @@ class Axes:
     def whole_warps(self) -> bool:
         return math.prod(axis.multiple for axis in [*self.bound.values()][3:]) % WARP == 0
 
-    def locate(self, b: Builder, *serial: Value) -> Point:
+    def locate(self, b: Builder, *serial: Value) -> OldPoint:
         at: dict[Axis, Value] = defaultdict(lambda: const(U32, 0))
         given = [*self.bound.items(), *zip(serial, self.serial, strict=True)]
         at.update((axis, index) for index, axis in given if axis.extent is not UNIT)
@@ -146,7 +146,7 @@ class Axes:
             at[whole] = at[outer] if padded else b.apply("add", b.apply("mul", at[outer], inner.extent), at[inner])
             if padded or whole.multiple % inner.multiple:
                 inside.append(b.apply("lt", at[whole], whole.extent))
-        return Point(at, {index: at[axis] for index, axis in self.original.items()}, b.all(inside))
+        return OldPoint(at, {index: at[axis] for index, axis in self.original.items()}, b.all(inside))
 
     def install(self, launch: Launch | None = None) -> None:
         """Gives a launch, by default the old one, the new indices and extents."""
@@ -155,7 +155,7 @@ class Axes:
         blocks.body.params, blocks.operands = indices[:3], extents[:3]
         threads_of(blocks).body.params, threads_of(blocks).operands = indices[3:], extents[3:]
 
-    def remap(self) -> Point:
+    def remap(self) -> OldPoint:
         """Makes the launch run its old code at the new points. No axis may be serial."""
         b, body = Builder(), self.launch.body
         point = self.locate(b)

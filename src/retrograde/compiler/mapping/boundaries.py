@@ -64,7 +64,7 @@ def peel_edges(launch: Launch, context: Context) -> bool:
         samples.require(inside)
         context.take(step)
         usual, rare = op.clone({op.index: found.value}), op.clone({})
-        rare.straggles = True
+        rare.fissioned = True
         branch = b.add(If(inside, *(Region(ops=[load], yields=[load.result]) for load in (usual, rare))))
         branch.result.name = op.result.name
         return branch.results

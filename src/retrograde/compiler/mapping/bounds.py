@@ -22,7 +22,7 @@ class Bounds:
         )
         self.loops = {loop.counter: loop for loop in launch.body.find(Loop)}
 
-    def passes(self, loop: Loop) -> Value | None:
+    def iterations(self, loop: Loop) -> Value | None:
         """Enough iterations for any thread, and not wastefully many."""
         limit = self.limit(loop)
         small = isinstance(limit, Const) and limit.value <= _TRUSTED_LIMIT

@@ -16,7 +16,7 @@ from retrograde.compiler.analysis.affine import Polynomials
 from retrograde.compiler.analysis.domain import Domain
 from retrograde.compiler.analysis.uniformity import BLOCK
 from retrograde.compiler.context import Context
-from retrograde.compiler.mapping.axes import Axes
+from retrograde.compiler.mapping.axes import Remapping
 from retrograde.compiler.mapping.coarsening_heuristics import (
     PATCH,
     block_sizes,
@@ -92,9 +92,9 @@ class _Coarsener:
         tidy(body)
         return True
 
-    def remapped(self, count: int, along: str, wider: int) -> Axes | None:
+    def remapped(self, count: int, along: str, wider: int) -> Remapping | None:
         """With one serial axis, of `count` threads."""
-        axes, (width, height, depth) = Axes(self.launch, self.context), block_sizes(self.launch)
+        axes, (width, height, depth) = Remapping(self.launch, self.context), block_sizes(self.launch)
         grid, block = list(axes.grid), list(axes.block)
         if along == "blocks":
             grid[wider], copies = axes.split(grid[wider], count)
@@ -137,7 +137,7 @@ class _Coarsener:
         launch.coarsening = count
         return True
 
-    def unroll_and_jam(self, axes: Axes, count: int) -> If:
+    def unroll_and_jam(self, axes: Remapping, count: int) -> If:
         """At the edges too if the threads loop. Otherwise those run one after another, in less code."""
         b, body, (test, code) = Builder(), self.launch.body, self.interior
         points = [axes.locate(b, const(U32, at)) for at in range(count)]

@@ -18,7 +18,7 @@ from retrograde.compiler.analysis.domain import Domain
 from retrograde.compiler.analysis.flow import accesses_by_buffer, reachable
 from retrograde.compiler.context import Context
 from retrograde.compiler.mapping.access_maps import divided
-from retrograde.compiler.mapping.axes import Axes, Axis
+from retrograde.compiler.mapping.axes import Axis, Remapping
 from retrograde.compiler.mapping.coarsening_heuristics import LEAST_FILLS, is_independent
 from retrograde.compiler.passes.algebra import literal
 from retrograde.ir.builder import Builder
@@ -69,7 +69,7 @@ def split_block(launch: Launch, context: Context) -> bool:
     def rewrite(width: int) -> bool:
         if not 1 < width < threads.value or threads.value % width:
             return False
-        axes = Axes(launch, context)
+        axes = Remapping(launch, context)
         rows, row = axes.split(axes.block[0], width)
         axes.bind(axes.grid, [row, rows])
         point, b = axes.remap(), Builder()
@@ -232,13 +232,13 @@ class _FlatIndex:
             left = host.apply("div", left, host.apply("max", length, 1))
         return [*lengths, left]
 
-    def tiled(self, sizes: Sequence[Polynomial]) -> tuple[Axes, list[Axis]] | None:
+    def tiled(self, sizes: Sequence[Polynomial]) -> tuple[Remapping, list[Axis]] | None:
         """A thread for each cell, if the lengths leave none over."""
         host, lengths = self.host, self.lengths(sizes)
         small = [host.apply("le", count, _MOST_CELLS) for count in (self.threads, self.cells.limit)]
         if not self.context.oracle.holds(host.all([*small, *(host.apply("lt", 0, length) for length in lengths)])):
             return None
-        axes = Axes(self.launch, self.context)
+        axes = Remapping(self.launch, self.context)
         own = [axes.new(length) for length in lengths]
         axes.tile(own, _BLOCKS[len(sizes)])
         whole = host.apply("eq", functools.reduce(functools.partial(host.apply, "mul"), lengths), self.cells.limit)
@@ -251,7 +251,7 @@ class _FlatIndex:
                 return True
         return False
 
-    def relaunch(self, sizes: Sequence[Polynomial], axes: Axes, own: list[Axis]) -> None:
+    def relaunch(self, sizes: Sequence[Polynomial], axes: Remapping, own: list[Axis]) -> None:
         launch, cells, b = self.launch, self.cells, Builder(span=self.launch.function.span)
         point = axes.locate(b)
         values = {

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from retrograde.compiler.analysis.uniformity import BLOCK
 from retrograde.compiler.context import Context
-from retrograde.compiler.mapping.axes import Axes
+from retrograde.compiler.mapping.axes import Remapping
 from retrograde.compiler.memory.shared import RESERVED_SHARED
 from retrograde.compiler.reductions.reduction import atomic_reductions
 from retrograde.compiler.reductions.shuffles import sum_over_block
@@ -73,7 +73,7 @@ def _propose(launch: Launch, context: Context) -> Factors | bool:
 
 def pad_to_whole_warps(launch: Launch, context: Context) -> None:
     """Every lane then exists, and those past the forward's block only attend."""
-    axes = Axes(launch, context)
+    axes = Remapping(launch, context)
     threads = axes.fuse(*reversed(axes.block))
     if threads.multiple % WARP:
         axes.bind(axes.grid, [axes.pad(threads, WARP)])
@@ -84,7 +84,7 @@ def persist(
     launch: Launch, along: str, slots: Mapping[Tape, Value], spilled: Mapping[Buffer, Value], context: Context
 ) -> Persistent:
     """Each block takes a run of the forward's, or the next free one. A thread has so many `slots` on each tape."""
-    host, b, axes = context.host, Builder(), Axes(launch, context)
+    host, b, axes = context.host, Builder(), Remapping(launch, context)
     shared = [axis for name, axis in zip(AXES, axes.grid, strict=True) if name in along]
     if sum(axis.extent is not UNIT for axis in shared) > 1:
         total = volume(host, [host.cast(axis.extent if axis in shared else UNIT, I64) for axis in axes.grid])

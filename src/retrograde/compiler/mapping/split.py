@@ -15,7 +15,7 @@ from functools import partial
 from retrograde.compiler.analysis.affine import Polynomial, Polynomials
 from retrograde.compiler.analysis.flow import Places, merges, read_by, written_in
 from retrograde.compiler.context import Context
-from retrograde.compiler.mapping.axes import Axes, strip
+from retrograde.compiler.mapping.axes import Remapping, strip
 from retrograde.compiler.mapping.coarsening_heuristics import FEW, LONG
 from retrograde.compiler.memory.widths import WIDEST, divisible
 from retrograde.ir.builder import Builder, rebuild, rebuild_inside_out
@@ -120,7 +120,7 @@ class _Splitter:
         launch, threads = self.launch, self.launch.block[0]
         if not isinstance(threads, Const) or threads.value % lanes or not self.context.divides(run, self.main.count):
             return False
-        axes = Axes(launch, self.context)
+        axes = Remapping(launch, self.context)
         parts = axes.new(lanes)
         blocks, own = axes.split(axes.fuse(axes.grid[0], axes.block[0]), int(threads.value) // lanes)
         axes.bind([blocks, *axes.grid[1:]], [axes.fuse(own, parts), *axes.block[1:]])
@@ -170,7 +170,7 @@ class _Splitter:
         wanted = host.apply("trips", 0, _WANTED_FILLS * context.target.threads, host.apply("max", self.threads(), 1))
         stretch = host.apply("trips", 0, count, host.apply("min", host.apply("max", wanted, 2), 1 << 15))
         many = host.apply("max", host.apply("trips", 0, count, host.apply("max", stretch, -(-fewest // run))), 1)
-        axes = Axes(launch, context)
+        axes = Remapping(launch, context)
         grid, parts = list(axes.grid), axes.new(many)
         grid[launch.grid.index(UNIT, 1)] = parts
         axes.bind(grid, axes.block)

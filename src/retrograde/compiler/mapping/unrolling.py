@@ -13,7 +13,7 @@ from retrograde.compiler.prepare import tidy
 from retrograde.compiler.reductions.levels import lower_accumulations
 from retrograde.ir.core import Buffer, Const, Region, Space, Tape, defined_in
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import WARP, WRITE_OUT, Access, Accumulate, Barrier, Loop
+from retrograde.ir.ops import UNROLL, WARP, Access, Accumulate, Barrier, Loop
 
 _LOADS_OF_A_CHUNK = 48  # in flight at once
 _SHORT = 7  # iterations of a loop over a filter's taps
@@ -31,7 +31,7 @@ def unroll_short_loops(launch: Launch, seeds: set[Buffer], context: Context) -> 
         return _has_global_atomics(launch.body if local and not cooperates(launch.threads) else Region(ops=short))
 
     taps = bool(short) and context.accepts("unroll", launch, heuristic)
-    if unroll(launch.body, lambda loop: loop.unroll == WRITE_OUT or (taps and _is_short(loop))):
+    if unroll(launch.body, lambda loop: loop.unroll == UNROLL or (taps and _is_short(loop))):
         if taps and not cooperates(launch.threads):  # so that local arrays can become registers
             lower_accumulations(launch.body, context, [Space.LOCAL])
         tidy(launch.body)

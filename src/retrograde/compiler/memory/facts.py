@@ -61,7 +61,7 @@ def array_facts(
         loaded_once = bool(regular) and domain.holds("once", regular)
         if loaded_once:
             for op in set(loads).difference(regular):
-                op.straggles = True
+                op.fissioned = True
         facts[contents] = ArrayFacts(
             written=written,
             read=read or any(isinstance(op, Accumulate | Store) for op in custom),

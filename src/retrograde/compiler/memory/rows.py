@@ -16,7 +16,7 @@ from retrograde.compiler.mapping.bounds import Bounds
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import TRUE, Buffer, Const, Region, Space, Value, const, regions_in
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import WRITE_OUT, If, Load, Loop
+from retrograde.ir.ops import UNROLL, If, Load, Loop
 from retrograde.plan.schedule import Factors
 
 _LENGTHS = (1, 2, 4, 8, 16, 32)  # few, as each is a compilation
@@ -92,7 +92,7 @@ class Rows:
         """Gives each loop a literal count. This comes after the guards of ownership, which need the real one."""
         for loop, length in self.lengths.items():
             count, body, whole = loop.count, loop.body, self.all_threads_take(loop, length)
-            loop.operands[0], loop.unroll = const(count.type, length), WRITE_OUT
+            loop.operands[0], loop.unroll = const(count.type, length), UNROLL
             if not whole:
                 b = Builder(span=loop.span)
                 taken = Region(ops=body.ops, yields=body.yields[1:])

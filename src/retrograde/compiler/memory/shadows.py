@@ -17,7 +17,7 @@ from retrograde.errors import SourceError
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import TRUE, Buffer, Const, Op, Region, Space, Value, const, used_in
 from retrograde.ir.launch import UNIT, Launch, linear_index, parallel, threads_of, volume
-from retrograde.ir.ops import WRITE_OUT, Access, Accumulate, Alloc, Barrier, Clear, Copy, Load, Parallel, SizeOf, Wide
+from retrograde.ir.ops import UNROLL, Access, Accumulate, Alloc, Barrier, Clear, Copy, Load, Parallel, SizeOf, Wide
 from retrograde.ir.types import F32, I32, I64, U32, Scalar, computed_as
 from retrograde.plan.request import Request, Usage
 
@@ -260,7 +260,7 @@ def allocate_shadows(launch: Launch, shadows: Sequence[ShadowBuffer | Bins | Win
         if shadow.space is Space.LOCAL and shadow.size:
             b.add(Alloc(shadow))
             length = shadow.size // zero.type.size
-            with b.repeat(const(I32, length), unroll=WRITE_OUT if length <= 64 else None) as index:
+            with b.repeat(const(I32, length), unroll=UNROLL if length <= 64 else None) as index:
                 b.store(shadow, zero, index)
         elif shadow.space is Space.SHARED:
             size = (

@@ -16,7 +16,7 @@ from retrograde.compiler.analysis.affine import Polynomials
 from retrograde.compiler.analysis.flow import Places, controls, cooperates, is_cheap, reachable, written_in
 from retrograde.compiler.analysis.uniformity import BLOCK, Uniformity
 from retrograde.compiler.context import Context
-from retrograde.compiler.reductions.gather import Term
+from retrograde.compiler.reductions.gather import TermSlice
 from retrograde.compiler.reductions.reduction import Accumulator, atomic_reductions
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import (
@@ -87,7 +87,7 @@ class _Swapper:
 
     def swap_axis(self, loop: Loop, sums: list[Accumulate], axis: int) -> bool:
         launch, own = self.launch, self.launch.thread_index[axis]
-        term, changing = Term(Region(ops=loop.body.ops), sums), written_in([loop])
+        term, changing = TermSlice(Region(ops=loop.body.ops), sums), written_in([loop])
         if any(buffer in changing or buffer.space is Space.LOCAL or isinstance(buffer, Tape) for buffer in term.reads):
             return False
         needed = [value for value in free_in(term.code.ops) if value is not loop.counter]

@@ -20,7 +20,7 @@ def fission(launch: Launch, seeds: set[Buffer], context: Context) -> list[Launch
     """
     terms = launch.body.find(Accumulate)
     stored = {op.buffer for op in terms if op.how == "store"}
-    late = [op for op in terms if op.how == "atomic" and (op.buffer in stored or op.straggles)]
+    late = [op for op in terms if op.how == "atomic" and (op.buffer in stored or op.fissioned)]
     if not late:
         return []
     mixed: set[Buffer] = {op.buffer for op in late}

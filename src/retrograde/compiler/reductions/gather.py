@@ -20,7 +20,7 @@ from retrograde.ir.ops import Accumulate, Loop
 from retrograde.ir.types import BOOL, I32
 
 
-class Term:
+class TermSlice:
     """The part of `region` that computes the values of `ops`, where some conditions are `certain`."""
 
     def __init__(self, region: Region, ops: Sequence[Accumulate], certain: Mapping[Value, bool] = {}) -> None:

@@ -17,8 +17,8 @@ from retrograde.compiler.analysis.domain import Domain
 from retrograde.compiler.analysis.flow import accesses_by_buffer, written_in
 from retrograde.compiler.context import Context
 from retrograde.compiler.mapping.access_maps import AccessMap, AccessMaps, Range, Subscript
-from retrograde.compiler.mapping.axes import Axes
-from retrograde.compiler.reductions.gather import Term
+from retrograde.compiler.mapping.axes import Remapping
+from retrograde.compiler.reductions.gather import TermSlice
 from retrograde.compiler.reductions.reduction import Accumulator
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Buffer, Const, Space, Value, const, remove
@@ -38,7 +38,7 @@ class _Sites(NamedTuple):
     """Those that one forward thread reaches in one iteration."""
 
     each: list[AccessMap]
-    term: Term
+    term: TermSlice
 
 
 def gather(launch: Launch, seeds: set[Buffer], wanted: bool, context: Context) -> list[Launch]:
@@ -127,7 +127,7 @@ class _Gatherer:
         """Nothing unless each can be computed anew."""
         found, size = [], 0
         for group in _groups(sites):
-            term = Term(self.launch.body, [site.op for site in group], group[0].certain)
+            term = TermSlice(self.launch.body, [site.op for site in group], group[0].certain)
             loops, size = term.code.find(Loop), size + len(term.code.walk())
             straight = loops == [term.copies[loop] for loop in group[0].loops] and not any(map(Loop.carried, loops))
             private = any(isinstance(op, Alloc | Take) for op in term.code.walk())
@@ -155,7 +155,7 @@ class _Gatherer:
             farthest = host.apply("max", farthest, host.apply("abs", end))
         if not context.oracle.at_most(farthest, _FARTHEST):
             return None
-        lengths, axes = [*map(self.length, threads.values())], Axes(self.launch, context)
+        lengths, axes = [*map(self.length, threads.values())], Remapping(self.launch, context)
         width = _THREADS if len(lengths) == 1 else next((w for w in (4, 8, 16) if context.is_few(lengths[0], w)), 32)
         own = [*map(axes.new, lengths)]
         axes.tile(own, [width, _THREADS // width, 1])

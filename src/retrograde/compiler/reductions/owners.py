@@ -32,7 +32,7 @@ def apply_ownership(body: Region, facts: Mapping[Contents, ArrayFacts], seeds: s
             continue
         known = facts.get((shadow.primal, shadow.stored_as), ArrayFacts())
         if isinstance(op, Accumulate):
-            op.how = "store" if known.loaded_once and not op.straggles else "add" if known.loads_owned else "atomic"
+            op.how = "store" if known.loaded_once and not op.fissioned else "add" if known.loads_owned else "atomic"
             b.add(op).covers = known.covered
         elif shadow in seeds or known.stores_owned:
             load = b.add(Load(shadow, op.index, op.type).like(op))

@@ -18,7 +18,7 @@ from retrograde.compiler.passes.rewriter import rewrite
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import TRUE, Const, Op, Region, Value, const, defined_in, free_in
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import WRITE_OUT, Loop
+from retrograde.ir.ops import UNROLL, Loop
 from retrograde.plan.schedule import Factors
 
 _CHUNK = 8  # iterations that are replayed in registers
@@ -82,7 +82,7 @@ def _chunked(b: Builder, loop: Loop, limit: Value | None, context: Context) -> l
     with b.inside(_like(loop, "chunk")) as body:
         first = b.apply("mul", body.params[0], chunk)
         inner = b.add(strip(loop, first, const(first.type, chunk), body.params[1:]))
-        inner.unroll = WRITE_OUT
+        inner.unroll = UNROLL
         body.yields = [TRUE, *inner.results[1:]]
     outer = Loop(chunks, TRUE, loop.operands[2:], body)
     outer.span, outer.unroll = loop.span, 1

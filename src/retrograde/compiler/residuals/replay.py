@@ -30,7 +30,7 @@ _LEVELS_BETWEEN_CHECKPOINTS = 8
 
 
 class Track:
-    """How one forward loop numbers its passes on its tapes.
+    """How one forward loop numbers its iterations on its tapes.
 
     A loop that can be replayed is replayed just before it is reversed, and counts from zero. Any other is run once,
     so it numbers its iterations through all the iterations of the loops around it.
@@ -76,7 +76,7 @@ class Replay:
             if not isinstance(op, Loop):
                 b.add(op)
             else:
-                track = self.tracks[op] = Track(op, parent if op in self.run_once else None, self.bounds.passes(op))
+                track = self.tracks[op] = Track(op, parent if op in self.run_once else None, self.bounds.iterations(op))
                 self.number_iterations(b, track)
             for inner in op.regions:
                 self.number(inner, track)
