@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 
 from retrograde.ir.core import Buffer, Const, Function, Op, Region, Value
@@ -24,46 +25,56 @@ def _types(values: Iterable[Value]) -> list[Scalar]:
 
 
 def _region(region: Region, visible: set[Value], seen: set[Value]) -> None:
-    defined: list[Value] = []
-
-    def define(values: list[Value]) -> None:
-        assert seen.isdisjoint(values), f"{values} is defined twice"
-        seen.update(values)
-        visible.update(values)
-        defined.extend(values)
-
-    def use(values: list[Value], user: Op | None) -> None:
-        for value in values:
-            if value not in visible and not isinstance(value, Const):
-                free_standing = isinstance(value, Buffer) and value.op is None
-                assert free_standing, f"{value} is not visible to {_where(user) if user else 'a yield'}"
-
-    define(region.params)
+    defined = list(region.params)
+    _define(region.params, visible, seen)
     for op in region.ops:
-        use(op.operands, op)
+        if not visible.issuperset(op.operands):
+            _use(op.operands, visible, op)
         for inner in op.regions:
             _region(inner, visible, seen)
         assert _well_typed(op), f"{_where(op)} takes {_types(op.operands)} and gives {_types(op.results)}"
-        assert all(result.op is op for result in op.results), f"a result of {_where(op)} names another operation"
-        define(op.results)
-    use(region.yields, None)
+        for result in op.results:
+            assert result.op is op, f"a result of {_where(op)} names another operation"
+        _define(op.results, visible, seen)
+        defined += op.results
+    _use(region.yields, visible, None)
     visible.difference_update(defined)
 
 
+def _define(values: list[Value], visible: set[Value], seen: set[Value]) -> None:
+    assert seen.isdisjoint(values), f"{values} is defined twice"
+    seen.update(values)
+    visible.update(values)
+
+
+def _use(values: list[Value], visible: set[Value], user: Op | None) -> None:
+    for value in values:
+        if isinstance(value, Const):
+            visible.add(value)
+        elif value not in visible:
+            free_standing = isinstance(value, Buffer) and value.op is None
+            assert free_standing, f"{value} is not visible to {_where(user) if user else 'a yield'}"
+
+
+@functools.cache
+def _applies(function: str, result: Scalar, *operands: Scalar) -> bool:
+    if function == "select":
+        return operands == (BOOL, result, result)
+    if function == "bitcast":
+        return operands[0].size == result.size
+    if function not in ("cast", "pack", "part") and {F16, BF16} & {*operands, result}:
+        return False
+    if function in COMPARISONS:
+        return operands[0] is operands[1] and result is BOOL
+    if function in ("shl", "shr"):
+        return operands[0] is result
+    return function not in _SAME_TYPE or set(operands) == {result}
+
+
 def _well_typed(op: Op) -> bool:
-    operands, results = _types(op.operands), _types(op.results)
     if isinstance(op, Apply):
-        if op.function == "select":
-            return operands == [BOOL, *results, *results]
-        if op.function == "bitcast":
-            return operands[0].size == results[0].size
-        if op.function not in ("cast", "pack", "part") and {F16, BF16} & {*operands, *results}:
-            return False
-        if op.function in COMPARISONS:
-            return operands[0] is operands[1] and results == [BOOL]
-        if op.function in ("shl", "shr"):
-            return operands[0] is results[0]
-        return op.function not in _SAME_TYPE or set(operands) == set(results)
+        return _applies(op.function, op.results[0].type, *[value.type for value in op.operands])
+    operands, results = _types(op.operands), _types(op.results)
     if isinstance(op, Access):
         return operands[0] is POINTER and operands[1].is_integer and {*operands[2:], *results} == {op.type}
     if isinstance(op, If):
