@@ -217,7 +217,7 @@ def test_blocks_share_a_loop():
       %3: f32 = select %2, 1.0, 0.0
       %4: i32 = cast %block_y
       %5: i32 = mul %4, %stretch: i32
-      %6: i32 = trips %5, %n, 1
+      %6: i32 = sub %n, %5
       %7: i32 = min %6, %stretch
       %8: i32, %9: f32 = Loop %7, true, %3 (%step: i32, %t: f32) {
         %k: i32 = add %5, %step
