@@ -7,7 +7,7 @@ import pytest
 
 import retrograde as rg
 from fuzz import mangling, marks, planted
-from fuzz.check import trials_of
+from fuzz.check import drawn_trials, trials_of
 from fuzz.generator import generate
 from fuzz.quick_compiler import quick_compiler
 from fuzz.shrinker import shrink
@@ -47,6 +47,11 @@ def test_random_kernels_match_dual_numbers_on_the_gpu(worker, gpu, first):
 def test_seeds_that_once_went_wrong(worker, seed):
     """A tie, a body whose store is skipped, racing tags, and a shuffle that only a helper makes."""
     assert worker.check(generate(seed), trials_of(seed, brief=True)).kind == "right"
+
+
+def test_a_gather_keeps_the_rank_of_a_last_writer(worker):
+    """It once left the indices of the launch's unused axes undefined."""
+    assert worker.check(generate(3438), drawn_trials(3438, 2)).kind == "right"
 
 
 def require_right(worker, first, device, brief=False):

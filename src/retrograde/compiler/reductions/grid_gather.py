@@ -225,7 +225,7 @@ class _Gatherer:
             b.region.ops += code.ops
 
     def thread_at(self, b: Builder, variables: dict[Value, Value]) -> dict[Value, Value]:
-        mapping: dict[Value, Value] = {}
+        mapping: dict[Value, Value] = dict.fromkeys(self.domain.indices, const(U32, 0))
         for thread, (block, _, threads) in self.domain.coordinates.items():
             coordinate = b.cast(variables[thread], U32)
             mapping |= {block: b.apply("div", coordinate, threads), thread: b.apply("rem", coordinate, threads)}
