@@ -20,7 +20,8 @@ from retrograde.plan.schedule import Decision, Factors, Schedule
 from retrograde.plan.target import Target
 
 Subject = Launch | Buffer | Op
-Heuristic = Callable[[], Factors | bool]  # False declines, and True accepts what has no factors
+# False declines, and True accepts what has no factors. A function is asked only if its answer is needed.
+Heuristic = Factors | bool | Callable[[], Factors | bool]
 
 
 class Context:
@@ -48,7 +49,7 @@ class Context:
     def allows(self, transform: str) -> bool:
         return transform in self.request.transforms
 
-    def offer(self, transform: str, subject: Subject, heuristic: Heuristic = lambda: True) -> Decision | None:
+    def offer(self, transform: str, subject: Subject, heuristic: Heuristic = True) -> Decision | None:
         """The step to try here, if any. It is part of the schedule once it is `taken`."""
         if not self.allows(transform):
             return None
@@ -57,7 +58,7 @@ class Context:
         self.offers[first] += 1
 
         def proposal() -> Decision | None:
-            factors = heuristic()
+            factors = heuristic() if callable(heuristic) else heuristic
             return None if factors is False else offer if factors is True else offer.with_factors(factors)
 
         return chooser.choose(offer, proposal) if chooser else proposal()
@@ -73,7 +74,7 @@ class Context:
             return True
         return False
 
-    def accepts(self, transform: str, subject: Subject, heuristic: Heuristic = lambda: True) -> bool:
+    def accepts(self, transform: str, subject: Subject, heuristic: Heuristic = True) -> bool:
         """For a step that is known to be legal, and that the caller then makes."""
         return self.attempt(transform, subject, heuristic, lambda **factors: True)
 

@@ -27,9 +27,7 @@ def fuse_loops(launch: Launch, context: Context) -> bool:
             if first.count is not second.count or first.exits_early or second.exits_early:
                 continue
             passes_on = any(each.space is Space.GLOBAL for each in written_in([first]) & written_in([second]))
-            if context.attempt(
-                "fuse", second, passes_on.__bool__, partial(_fuse, launch, region, first, second, context)
-            ):
+            if context.attempt("fuse", second, passes_on, partial(_fuse, launch, region, first, second, context)):
                 fuse_loops(launch, context)
                 return True
     return False

@@ -98,7 +98,7 @@ def persist(
     launch.params.extend([blocks, each])
 
     uneven = bool(slots) and any(loop.exits_early for loop in launch.body.find(Loop))
-    queued = along == AXES and not context.request.deterministic and context.accepts("queue", launch, lambda: uneven)
+    queued = along == AXES and not context.request.deterministic and context.accepts("queue", launch, uneven)
     own, total = launch.block_index[at], host.apply("cast", serial.extent, type=U32, name="forward_blocks")
     with _queue(b, launch, own, blocks, total, context) if queued else _run(b, own, each, total) as rank:
         substitute(launch.body, axes.locate(b, rank).indices)

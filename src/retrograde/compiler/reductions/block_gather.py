@@ -79,7 +79,7 @@ class _Swapper:
             ]
             busy = count > extent.value // 4  # enough of the row's threads own an element
             offers = [each.op for each in found if each.ignores(self.launch.thread_index[axis])]
-            steps = {op: step for op in offers if (step := self.context.offer("gather", op, busy.__bool__))}
+            steps = {op: step for op in offers if (step := self.context.offer("gather", op, busy))}
             if steps and self.swap_axis(loop, [*steps], axis):
                 loop.body.ops = [op for op in loop.body.ops if op not in steps]
                 for step in steps.values():

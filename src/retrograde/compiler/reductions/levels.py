@@ -79,7 +79,7 @@ def reduce_in_registers(body: Region, context: Context) -> None:
                 commutes = op.buffer in unordered or not (ordered or op.buffer in touched)
                 if not commutes or not varying.isdisjoint(key) or op.buffer.space is Space.LOCAL:
                     continue
-                if key not in totals and context.accepts("register reduction", op, room.__bool__):
+                if key not in totals and context.accepts("register reduction", op, room):
                     totals[key] = Accumulator(b, op)
                 if key in totals:
                     held[op] = totals[key]
@@ -154,9 +154,7 @@ def reduce_over_warps(launch: Launch, context: Context) -> None:
             return lanes <= each.group
 
         proposed = each.group >= _SMALLEST_GROUP and {"lanes": min(each.group, WARP)}
-        return each.op.buffer.space is not Space.LOCAL and context.attempt(
-            "warp reduction", each.op, lambda: proposed, wait
-        )
+        return each.op.buffer.space is not Space.LOCAL and context.attempt("warp reduction", each.op, proposed, wait)
 
     def flush() -> list[Op]:
         made = [op for (lanes, _), ops in waiting.items() for op in _sharing_shuffles(ops, lanes)]

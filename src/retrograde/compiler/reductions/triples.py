@@ -48,7 +48,7 @@ def _is_scattered(each: Reduction) -> bool:
 
 def join_triples(launch: Launch, wanted: bool, context: Context) -> None:
     for region, ops in find_triples(launch):
-        if context.accepts("triples", ops[0], lambda: wanted):
+        if context.accepts("triples", ops[0], wanted):
             region.ops = [*(op for op in region.ops if op not in ops), Triple(ops, 1)]
 
 
