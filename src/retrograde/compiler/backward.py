@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 
 from retrograde.compiler.analysis.activity import Activity, Contents
@@ -13,6 +14,7 @@ from retrograde.compiler.autodiff.reverse import Directions, reverse
 from retrograde.compiler.context import Context
 from retrograde.compiler.mapping.bounds import Bounds
 from retrograde.compiler.memory.facts import ArrayFacts, array_facts
+from retrograde.compiler.memory.registers import unroll_for_registers
 from retrograde.compiler.memory.rows import Rows
 from retrograde.compiler.memory.shadows import Arrays, allocate_shadows
 from retrograde.compiler.passes.normalise import dissolve_custom_calls
@@ -54,6 +56,17 @@ class Backward:
         if rows.lengths:
             rows.fix_lengths()
             self.find_activity()
+
+    def promote_arrays(self) -> None:
+        """The facts outlast this, but that an array is covered: a load may turn out to go unused."""
+        body = self.launch.body
+        if unroll_for_registers(body, self.activity, self.context):
+            before = Counter((op.buffer, op.type) for op in body.find(Load))
+            tidy(body, {named.argument for named in self.arrays.named if named.seeded}.__contains__)
+            self.find_activity()
+            after = Counter((op.buffer, op.type) for op in body.find(Load) if op.result in self.activity)
+            for contents in self.facts.keys() & (before - after):
+                self.facts[contents] = self.facts[contents]._replace(covered=False)
 
     def choose_residuals(self) -> None:
         """A trial reverse shows which loops' state is needed, and so which are worth cutting into chunks."""

@@ -7,6 +7,7 @@ from retrograde.compiler.autodiff.communication import refuse_reads_between_bloc
 from retrograde.compiler.autodiff.custom import recognise_accumulations
 from retrograde.compiler.autodiff.pairs import mask_self_differences
 from retrograde.compiler.autodiff.refusals import refuse_the_undifferentiable
+from retrograde.compiler.autodiff.sums import recognise_sums
 from retrograde.compiler.autodiff.ties import break_ties
 from retrograde.compiler.backward import Backward
 from retrograde.compiler.context import Context
@@ -17,6 +18,7 @@ from retrograde.compiler.mapping.coarsening_heuristics import is_all_pairs
 from retrograde.compiler.mapping.delinearise import delinearise, split_block
 from retrograde.compiler.mapping.fusion import fuse_loops
 from retrograde.compiler.mapping.split import split_loops
+from retrograde.compiler.memory.phases import own_between_barriers
 from retrograde.compiler.memory.seeds import zero_seeds_last, zero_seeds_late
 from retrograde.compiler.memory.shadows import Arrays, allocate_shadows
 from retrograde.compiler.memory.shared import relocate_spilled, size_shared, spill_shared
@@ -81,6 +83,7 @@ def prepare(launch: Launch, request: Request) -> None:
     seeded = {launch.arguments[position] for position in request.named if position not in request.unseeded}
     run(recognise_accumulations, body)
     run(specialise, launch, request)
+    run(recognise_sums, body)  # before a load is replaced by what was stored there
     run(tidy, body, seeded.__contains__)
     if subtracts_from_long_indices(body):
         run(sign_long_indices, body)
@@ -108,6 +111,7 @@ def plan_gradient(launch: Launch, usage: Usage, context: Context) -> Function:
             run(prune, launch.body, reports=False)
             backward.find_activity()
     run(backward.analyse)
+    run(backward.promote_arrays)
     run(backward.choose_residuals)
     run(backward.append)
     if backward.tapes.counted:
@@ -149,6 +153,7 @@ def _restructure(launch: Launch, backward: Backward, context: Context) -> list[L
         run = context.stages(each)
         run(zero_seeds_late, each.body, seeds)
         run(claim, each, launches, backward.arrays, context)
+        run(own_between_barriers, each, backward.arrays.unruly, context)
     launches = [*launches, *atomics] if context.request.fresh else [*atomics, *launches]
     for each in launches:
         run = context.stages(each)

@@ -85,6 +85,7 @@ _ANY_TYPE: _Table = {
 _FLOAT: _Table = _ANY_TYPE | {"div": operator.truediv, "alive": bool}
 _INTEGER: _Table = _ANY_TYPE | {
     "div": quotient,
+    "exact_div": quotient,
     "rem": lambda a, b: a - quotient(a, b) * b,
     "and": operator.and_,
     "or": operator.or_,

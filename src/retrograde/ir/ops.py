@@ -23,6 +23,7 @@ class Apply(Op):
     `cast`, C++'s conversion (a pointer to an integer too); `bitcast`, between types of one size;
     `pack(low, ...)` and `part(value, position)`, which join and split bits; `trips(start, stop, step)`, the count
     of a loop; `alive(adjoint)`, the test for zero that masks what an untaken branch computes.
+    `exact_div`, while normalising, is a `div` by a literal that leaves no remainder.
     `only_if(condition, value)` is `value`, with a slope only where `condition` holds. 16-bit floats take no arithmetic.
     """
 

@@ -157,10 +157,21 @@ class _Space:
     def holds(self, claims: Iterable[Within]) -> bool:
         for linear, lowest, highest in claims:
             form = self.form(linear)
-            low, high = self.interval(form)
-            if not self.defined(form) or low < lowest or high > highest:
+            negated = {variable: -factor for variable, factor in form.items()}
+            if not (self.defined(form) and self.at_least(form, lowest) and self.at_least(negated, -highest)):
                 return False
         return True
+
+    def at_least(self, form: _Form, bound: int) -> bool:
+        """To take off a multiple of an inequality only lowers a sum, but may cancel the variables that it ties."""
+        least = self.interval(form)[0]
+        for inequality in self.inequalities:
+            unit = dict(_moving(inequality))
+            if least < bound and unit and (times := _multiple(form, unit) or 0) > 0:
+                rest = form | {v: form[v] - times * factor for v, factor in inequality.items()}
+                if (raised := self.interval(rest)[0]) > least:
+                    form, least = rest, raised
+        return least >= bound
 
     def assume(self, inequality: Inequality) -> None:
         if self.holds(inequality.provided):

@@ -35,6 +35,7 @@ TRANSFORMS = _LEVELS | {
     "delinearise": Transform("its flat index becomes a launch along {axes}", {"axes": ("x", "xy", "xyz")}),
     "peel edges": Transform("its address is affine but at the edges"),
     "unroll row": Transform("unrolled, as no thread has over {length} iterations", {"length": (1, *_LANES)}),
+    "registers": Transform("held in registers, as the loops that index it are unrolled"),
     "keep tiles": Transform(""),
     "checkpoint": Transform(
         "its state is saved once in {every} iterations, and replayed from there",

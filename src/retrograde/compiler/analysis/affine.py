@@ -12,6 +12,7 @@ from retrograde.ir.types import I64, UNSIGNED, Scalar
 
 _MOST_TERMS = 24
 _MOST_FACTORS = 6
+_DIVISIONS = ("div", "exact_div")  # seen through where the divisor divides each term
 
 Monomial = tuple[Value, ...]
 
@@ -141,8 +142,9 @@ class Polynomials:
         op = value.op
         if not isinstance(op, Apply) or self.whole(value) or not all(map(_is_index, (value, *op.operands))):
             return []
-        shifts = op.function == "shl" and isinstance(op.operands[1], Const) and 0 <= op.operands[1].value < 63
-        return op.operands if shifts or op.function in ("add", "sub", "mul", "neg", "cast") else []
+        by = op.operands[-1].value if isinstance(op.operands[-1], Const) else -1
+        scales = 0 <= by < 63 if op.function == "shl" else op.function in _DIVISIONS and by > 0
+        return op.operands if scales or op.function in ("add", "sub", "mul", "neg", "cast") else []
 
     def combine(self, value: Value) -> _Form:
         if isinstance(value, Const):
@@ -161,6 +163,12 @@ class Polynomials:
             if value.type.size > source.size:
                 return _Form(first, value.type is I64 or not source.is_signed, self.conditions(parts[0]))
             return _Form(first, False, provided)
+        if op.function in _DIVISIONS:
+            may_wrap = not forms[0].exact and value.type.size < 8
+            if may_wrap or last.constant <= 0 or any(factor % last.constant for _, factor in first):
+                return _Form(Polynomial.of(value), exact=True)
+            quotient = Polynomial({atoms: factor // last.constant for atoms, factor in first})
+            return _Form(quotient, True, self.conditions(parts[0]))
         if op.function in ("add", "sub"):
             result = first + last if op.function == "add" else first - last
         else:

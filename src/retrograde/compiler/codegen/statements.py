@@ -198,11 +198,13 @@ class Statements:
     def vector(self, op: Vector, packed: str) -> None:
         if op.how == "load":
             name = self.names.new(f"{op.buffer.name}_pack")
-            self.line(f"const auto {name} = {self.place(op, 'READ')};")
+            place = self.place(op, "READ")
+            self.line(f"const auto {name} = {call(op.hint, _address(place)) if op.hint else place};")
             for position, result in enumerate(op.results):
                 self.bound[result] = Expression(f"{name}.v[{position}]")
         elif op.how == "store":
-            self.line(f"{self.place(op, 'WRITE')} = {packed};")
+            place = self.place(op, "WRITE")
+            self.line(f"{call(op.hint, _address(place), packed)};" if op.hint else f"{place} = {packed};")
         else:
             self.line(f"{call('rg::atomic_add', _address(self.place(op, 'ATOMIC')), packed)};")
 

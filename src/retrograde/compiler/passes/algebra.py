@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Protocol
 
+from retrograde.compiler.passes.exact import cancelled
 from retrograde.ir.core import FALSE, NULL, TRUE, Const, Value, const
 from retrograde.ir.numbers import Number, evaluate
 from retrograde.ir.ops import COMPARISONS, If, applied
 from retrograde.ir.types import BOOL, I32, POINTER, Scalar
 
 COMMUTATIVE = ("add", "mul", "and", "or", "xor", "eq", "ne", "min", "max")
-_NEUTRAL = {"add": 0, "sub": 0, "or": 0, "xor": 0, "shl": 0, "shr": 0, "mul": 1, "div": 1}
+_NEUTRAL = {"add": 0, "sub": 0, "or": 0, "xor": 0, "shl": 0, "shr": 0, "mul": 1, "div": 1, "exact_div": 1}
 
 
 class Make(Protocol):
@@ -62,6 +63,8 @@ def _integer(make: Make, function: str, a: Value, b: Value) -> Value | None:
                 return whole_test
     if function == "add" and (whole := _recombined(a, b) or _recombined(b, a)):
         return whole
+    if function == "sub" and (divisor := _rounded_down(b, a)):
+        return make("rem", a, divisor, type=type)
     if number is None:
         return None
     ones = -1 if type.is_signed else type.highest
@@ -71,6 +74,8 @@ def _integer(make: Make, function: str, a: Value, b: Value) -> Value | None:
         return const(type, 0)
     if (function, number) == ("or", ones):
         return b
+    if function == "mul" and type.is_signed and (product := cancelled(make, a, int(number), type)):
+        return product
     if function == "sub" and type.is_signed and number != type.lowest:
         return make("add", a, const(type, -number), type=type)
     inner = applied(a, function) if function in ("add", "mul") else None
@@ -83,11 +88,14 @@ def _integer(make: Make, function: str, a: Value, b: Value) -> Value | None:
 
 def _recombined(multiple: Value, remainder: Value) -> Value | None:
     """`x / n * n + x % n` is `x`."""
-    division, factors = applied(remainder, "rem"), applied(multiple, "mul")
-    if not division or not factors:
-        return None
-    matches = any(applied(q, "div") == division and n is division[1] for q, n in (factors, factors[::-1]))
-    return division[0] if matches else None
+    division = applied(remainder, "rem")
+    return division[0] if division and _rounded_down(multiple, division[0]) is division[1] else None
+
+
+def _rounded_down(multiple: Value, x: Value) -> Value | None:
+    """`n`, if `multiple` is `x / n * n`."""
+    factors = applied(multiple, "mul")
+    return next((n for q, n in (factors, factors[::-1]) if applied(q, "div") == [x, n]), None) if factors else None
 
 
 def _comparison(make: Make, function: str, a: Value, b: Value) -> Value | None:

@@ -10,6 +10,7 @@ from __future__ import annotations
 from retrograde.compiler.analysis.flow import read_by
 from retrograde.compiler.passes.bits import move_floats_as_floats
 from retrograde.compiler.passes.choices import load_before_choosing
+from retrograde.compiler.passes.exact import forget_exactness
 from retrograde.compiler.passes.inline import Inliner
 from retrograde.compiler.passes.pointers import resolve_pointers
 from retrograde.compiler.passes.promote import promote
@@ -54,6 +55,7 @@ def normalise(entry: Entry) -> Launch:
     while move_floats_as_floats(body):
         simplify(body)
         prune(body)
+    forget_exactness(body)
     pin_rounding(body)
     prune(body)
     _hoist_allocations(body)

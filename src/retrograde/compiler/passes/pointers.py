@@ -112,12 +112,14 @@ class _Resolver:
         return [root for root in self.targets.of(value) if isinstance(root, Buffer)]
 
     def offset(self, pointer: _Pointer, unit: int, type: Scalar = I64) -> Value:
-        """The offset in units of `unit` bytes."""
+        """The offset in units of `unit` bytes, of which it must be a multiple."""
         b, (_, terms, constant) = self.b, pointer
-        if any(stride % unit for _, stride in terms) or constant % unit:
-            return b.apply("div", self.offset(pointer, 1, type), unit)
         total: Value = const(type, 0)
-        for index, stride in terms:
+        if (odd := tuple(term for term in terms if term[1] % unit)) or constant % unit:
+            step = math.gcd(unit, constant, *(stride for _, stride in odd))
+            total = self.offset(_Pointer(ZERO, odd, constant % unit), step, type)
+            total = b.apply("exact_div", total, unit // step)
+        for index, stride in (term for term in terms if term not in odd):
             total = b.apply("add", total, b.apply("mul", b.cast(index, type), stride // unit))
         return b.apply("add", total, constant // unit)
 

@@ -8,13 +8,13 @@ A loop need not be counted, if literals alone decide when it ends. The copies ar
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from retrograde.compiler.passes.counting import count_loops
 from retrograde.compiler.passes.rewriter import rewrite, splice
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import FALSE, TRUE, Const, Op, Region, Value, clone_region, const
-from retrograde.ir.ops import Apply, Loop
+from retrograde.ir.ops import Apply, If, Loop
 from retrograde.ir.types import F64
 
 _MOST_ITERATIONS = 16
@@ -86,12 +86,49 @@ def unroll(body: Region, wanted: Callable[[Loop], bool]) -> bool:
         iterations = _iterations(op) if isinstance(op, Loop) and wanted(op) else None
         if not isinstance(op, Loop) or not iterations or iterations * len(op.walk()) > _MOST_OPERATIONS:
             return None
-        carried = op.operands[2:]
-        for counter in range(iterations)[:: -1 if op.descending else 1]:
-            carried = splice(b, op.body, [const(op.count.type, counter), *carried])[1:]
-        return [const(op.count.type, iterations), *carried]
+        return _copies(b, op, iterations)
 
     return rewrite(unrolled, body)
+
+
+def _copies(b: Builder, loop: Loop, iterations: int) -> list[Value]:
+    carried = loop.operands[2:]
+    for counter in range(iterations)[:: -1 if loop.descending else 1]:
+        carried = splice(b, loop.body, [const(loop.count.type, counter), *carried])[1:]
+    return [const(loop.count.type, iterations), *carried]
+
+
+def unroll_nests(body: Region, loops: Container[Op]) -> bool:
+    """Their counts must be literals. Where one may exit early, each copy runs only if the one before it went on."""
+
+    def unrolled(b: Builder, op: Op) -> list[Value] | None:
+        if not isinstance(op, Loop) or op not in loops:
+            return None
+        if not op.exits_early:
+            return _copies(b, op, _most_iterations(op))
+        state = [const(op.count.type, 0), *op.operands[1:]]
+        for counter in range(_most_iterations(op)):
+            with b.inside() as taken:
+                following = splice(b, op.body, [const(op.count.type, counter), *state[2:]])
+                taken.yields = [const(op.count.type, counter + 1), *following]
+            state = list(b.add(If(state[1], taken, Region(yields=[state[0], FALSE, *state[2:]]))).results)
+        return [state[0], *state[2:]]
+
+    return rewrite(unrolled, body)
+
+
+def unrolled_size(region: Region, loops: Container[Op]) -> int:
+    """What its operations would weigh after `unroll_nests`."""
+    size = 0
+    for op in region.ops:
+        copies = _most_iterations(op) if isinstance(op, Loop) and op in loops else 1
+        size += copies * (_weight(op) + sum(unrolled_size(inner, loops) for inner in op.regions))
+    return size
+
+
+def _most_iterations(loop: Loop) -> int:
+    assert isinstance(loop.count, Const)
+    return max(int(loop.count.value), 0)
 
 
 def _iterations(loop: Loop) -> int | None:

@@ -78,7 +78,7 @@ def _groups(region: Region, polynomials: Polynomials, used: set[Value], distinct
         if isinstance(op, Access) and _joinable(op, used) and _position(op)[1] > 1:
             position, length = _position(op)
             start = polynomials.of(op.index) - position
-            key = (type(op), op.buffer, op.type, length, start)
+            key = (type(op), op.buffer, op.type, op.hint, length, start)
             if key not in runs or position in runs[key].members:
                 runs[key] = _Run(op, start)
             runs[key].members[position] = op

@@ -156,8 +156,23 @@ struct Space {
     bool holds(const std::vector<Within>& claims) const {
         return std::all_of(claims.begin(), claims.end(), [&](const Within& claim) {
             const Form form = reduced(claim.form);
-            return defined(form) && interval(form).first >= claim.lowest && interval(form).second <= claim.highest;
+            return defined(form) && at_least(form, claim.lowest) && at_least(-form, -claim.highest);
         });
+    }
+
+    // To take off a multiple of an inequality only lowers a sum, but may cancel the variables that it ties.
+    bool at_least(Form form, Wide bound) const {
+        Wide least = interval(form).first;
+        for (const Form& inequality : inequalities) {
+            if (least >= bound || inequality.terms.empty()) continue;
+            const Wide times = form.factor(inequality.terms.begin()->first) / inequality.terms.begin()->second;
+            const Form rest = form - inequality * times;
+            const bool cancels = std::none_of(inequality.terms.begin(), inequality.terms.end(),
+                                              [&](auto& t) { return rest.factor(t.first) != 0; });
+            if (times > 0 && cancels && !rest.huge && interval(rest).first > least)
+                form = rest, least = interval(rest).first;
+        }
+        return least >= bound;
     }
 
     template <class Test>
