@@ -34,7 +34,7 @@ def test_halves_that_move_in_packets_are_stored_in_packets(packet, device):
     for (int j = 0; j < 8; ++j) v[j] = __sinf(v[j]) * (j + 1);
     {packet.format("", "y")} = raw;"""
     moves, x = kernel("__half* y, const __half* x, int n", body, "#include <cuda_fp16.h>"), normal(3, 32, 8).half()
-    launch = Launch(moves, "y, x", 3, 32, dict(y=x * 0, x=x, n=256))
+    launch = Launch(moves, "y, x", 3, 32, {"y": x * 0, "x": x, "n": 256})
     launch.expect(lambda a: {"y": a.x.sin() * torch.arange(1, 9)})
     values = launch.on(device)
     found = gradient(moves, "y, x", device).pullback(3, 32, *values, seeds={"y": launch.seeds["y"].to(device)})
@@ -68,7 +68,7 @@ ARRAYS = {
 
 
 def with_array(code, function):
-    arguments = dict(y=torch.zeros(32), x=normal(32, 12))
+    arguments = {"y": torch.zeros(32), "x": normal(32, 12)}
     launch = Launch(kernel("float* y, const float* x", FILL + code), "y, x", 1, 32, arguments)
     return launch.expect(lambda a: {"y": function(a.x)})
 
@@ -107,7 +107,7 @@ def test_a_sum_into_an_output_reverses_to_a_load(code, step, is_sum, device):
         return {"y": y[a.place.argsort()]}
 
     body = f"for (int j = 0; j < n; ++j) {{ float v = x[t * n + j], *p = y + place[t]; {code} }}"
-    arguments = dict(y=normal(32), x=normal(32, 3, seed=1), place=integers(99, 32).argsort().int(), n=3)
+    arguments = {"y": normal(32), "x": normal(32, 3, seed=1), "place": integers(99, 32).argsort().int(), "n": 3}
     launch = Launch(kernel("float* y, const float* x, const int* place, int n", body), "y, x", 1, 32, arguments)
     launch.expect(function).check_execute_kernel(device)
     assert ("atomic" not in outcomes(launch, device, "d_y")) == is_sum
@@ -129,7 +129,7 @@ def test_a_tile_changes_owners_at_a_barrier(reads, owned, device):
     body = (
         f"__shared__ float tile[64]; float a = 0, b = 0; tile[t] = x[t]; __syncthreads(); {reads} y[t] = a * sinf(b);"
     )
-    arguments = dict(y=torch.zeros(64), x=normal(64), n=2)
+    arguments = {"y": torch.zeros(64), "x": normal(64), "n": 2}
     launch = Launch(kernel("float* y, const float* x, int n", body), "y, x", 1, 64, arguments)
     launch.expect(lambda a: {"y": a.x * a.x.flip(0).sin()}).check_pullback(device)
     assert ("atomic" not in outcomes(launch, device, "d_tile")) == owned
@@ -142,6 +142,8 @@ def test_a_test_of_a_coordinate_shows_that_an_unsigned_index_does_not_wrap(test,
     if (c < n) y[i] = x[i] * ({test} ? x[i - n - 1] : 0);"""
     x = normal(12, 21)
     x[:, 0] = 9
-    launch = Launch(kernel("float* y, const float* x, int n", body), "y, x", (3, 3), (8, 4), dict(y=x * 0, x=x, n=21))
+    launch = Launch(
+        kernel("float* y, const float* x, int n", body), "y, x", (3, 3), (8, 4), {"y": x * 0, "x": x, "n": 21}
+    )
     launch.expect(lambda a: {"y": a.x * torch.nn.functional.pad(a.x, (1, -1, 1, -1))}).check_pullback(device)
     assert ("atomic" not in outcomes(launch, device, "d_x")) == gathered
