@@ -99,7 +99,7 @@ def test_it_overrides_a_built_in_rule_and_may_call_the_function(device):
 RECIPROCAL = """
     __device__ float reciprocal(float v) {
       float r;
-      asm("rcp.rn.f32 %0, %1;" : "=f"(r) : "f"(v));
+      asm("{ .reg .f32 t<1>; rcp.rn.f32 t0, %1; mov.f32 %0, t0; }" : "=f"(r) : "f"(v));
       return r;
     }"""
 

@@ -159,10 +159,10 @@ def test_unroll_counts():
 
 def test_inline_ptx_is_printed_back():
     source = """__device__ void f(float v, unsigned n) {
-        asm("{ add.f32 %0, %0, %1; }" : "+f"(v) : "f"(2 * v));
+        asm("{ foo.f32 %0, {%0, %1}; }" : "+f"(v) : "f"(2 * v));
         asm volatile("mov.u32 %0, %smid;" : "=r"(n)); }"""
     add, read = operations(source, Opaque)
-    assert add.template.format("a", "b", r0="r") == 'r = b; asm("{ add.f32 %0, %0, %1; }" : "+f"(r) : "f"(a));'
+    assert add.template.format("a", "b", r0="r") == 'r = b; asm("{ foo.f32 %0, {%0, %1}; }" : "+f"(r) : "f"(a));'
     assert (read.effect, read.template.format(r0="r")) == (
         "unordered",
         'asm volatile("mov.u32 %0, %%smid;" : "=r"(r) : );',

@@ -229,8 +229,6 @@ KERNEL(index_kept_in_a_float) {
   y[I] = tile[I].x * tile[BITS(tile[I].y)].x;
 }
 
-// Bit tricks.
-
 KERNEL(sign_flipped_beside_indices) {
   extern __shared__ float values[];
   unsigned* partner = (unsigned*)(values + n);
@@ -240,6 +238,8 @@ KERNEL(sign_flipped_beside_indices) {
   __syncthreads();
   y[I] = x[I] * values[partner[I]];
 }
+
+// Bit tricks.
 
 KERNEL(some_doubled_before_indices) {
   extern __shared__ float values[];

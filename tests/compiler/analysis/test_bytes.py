@@ -111,8 +111,9 @@ def test_integers_that_are_only_moved_have_no_gradient(untyped):
 
 def test_floats_that_are_unpacked_by_a_shift_are_never_just_missing(untyped):
     grad, y, x = rg.gradient(untyped.widen), torch.zeros(8), normal(8).bfloat16()
+    assert grad.pullback(1, 8, y, x, 3.0, seeds={"y": y + 1})["x"].tolist() == [3] * 8
     with pytest.raises(rg.SourceError, match="another type"):
-        grad.pullback(1, 8, y, x, 1.0, seeds={"y": y + 1})
+        grad.pullback(1, 8, y, x.half(), 1.0, seeds={"y": y + 1})
     as_integers = grad.pullback(1, 8, y, x.view(torch.int16), 1.0, seeds={"y": y + 1})
     assert list(as_integers) == ["s"]
     assert_near(as_integers["s"], x.float().sum())

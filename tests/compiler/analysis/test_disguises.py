@@ -18,6 +18,8 @@ FOLLOWED = [
     "address_in_shared_memory",
     "address_in_a_local_array",
     "shuffled_as_an_integer",
+    "through_a_union",
+    "loaded_by_ptx",
     "recursion",
     "function_pointer",
     "both_store_then_read_back",
@@ -26,12 +28,10 @@ FOLLOWED = [
 ]
 REFUSED = {
     "copied_as_bytes": "another type",
-    "through_a_union": "bits",
     "address_as_an_integer": "integer is turned into a pointer",
     "address_shuffled": "integer is turned into a pointer",
     "address_in_scratch": "pointers kept in",
     "output_s_address_in_scratch": "pointers kept in",
-    "loaded_by_ptx": "PTX",
 }
 
 

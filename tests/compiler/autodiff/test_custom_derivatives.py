@@ -57,7 +57,7 @@ def test_a_function_whose_body_is_ptx(device):
     module = rg.compile("""
         __device__ float fast_exp2(float a) {
           float result;
-          asm("ex2.approx.f32 %0, %1;" : "=f"(result) : "f"(a));
+          asm("{ .reg .f32 t<1>; ex2.approx.f32 t0, %1; mov.f32 %0, t0; }" : "=f"(result) : "f"(a));
           return result;
         }
         namespace clad::custom_derivatives {

@@ -2,6 +2,7 @@
 
 from compiler.ir_text import check, cleaned
 
+from retrograde.compiler.passes.addresses import recover_pointers
 from retrograde.compiler.passes.bits import move_floats_as_floats
 from retrograde.compiler.passes.choices import load_before_choosing
 from retrograde.compiler.passes.jumps import remove_jumps
@@ -326,6 +327,32 @@ def test_what_decides_nothing_is_not_pinned():
           %product: f32 = mul %a, %b
           %sum: f32 = add %product, %c
           yield %sum
+        }
+        """,
+    )
+
+
+def test_an_address_in_shared_memory_is_a_pointer_again():
+    check(
+        cleaned(recover_pointers),
+        """
+        (%y: global[f32], %i: u32) {
+          %tile: shared[f32, size=512] = Alloc
+          %start: u32 = cast %tile
+          %bytes: u32 = mul %i, 4:u32
+          %at: u32 = add %start, %bytes
+          %p: pointer = cast %at
+          %v: f32 = Load %p, 0
+          Store %y, 0, %v
+        }
+        """,
+        """
+        (%y: global[f32], %i: u32) {
+          %tile: shared[f32, size=512] = Alloc
+          %index: i32 = cast %i
+          %p: pointer = Offset[stride=4] %tile, %index
+          %v: f32 = Load %p, 0
+          Store %y, 0, %v
         }
         """,
     )

@@ -1,4 +1,5 @@
 #include <cooperative_groups.h>
+#include <cooperative_groups/memcpy_async.h>
 #include <cooperative_groups/reduce.h>
 #include <cooperative_groups/scan.h>
 #define CLASSES_ARE_OPAQUE
@@ -18,6 +19,10 @@ type cg::group_size(@group)
 cg::group_size(TILE(8))
 type @group.sync()
 type cg::sync(@group)
+type cg::wait(BLOCK)
+type cg::wait_prior<1>(BLOCK)
+type cg::memcpy_async(BLOCK, &f, &f2, 4)
+type cg::memcpy_async(BLOCK, &f, 1, &f2, 1)
 type cg::this_grid().is_valid()
 type cg::thread_block(BLOCK).size()
 type cg::grid_group(cg::this_grid()).size()

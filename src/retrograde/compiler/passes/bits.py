@@ -42,7 +42,7 @@ def move_floats_as_floats(body: Region) -> bool:
     return retyper.changed
 
 
-def _is_computed(value: Value) -> bool:
+def is_computed(value: Value) -> bool:
     """As a counter is. Carrying that as floats would only hide its arithmetic."""
     op = value.op
     return isinstance(op, Apply) and op.function not in BIT_TRICKS and not passes_on(op)
@@ -56,7 +56,7 @@ class _Retyper:
 
     def piece(self, value: Value, sources: Sequence[Value]) -> Scalar | None:
         piece = self.moves.holds(value)
-        if not piece or piece.size > value.type.size or any(map(_is_computed, sources)):
+        if not piece or piece.size > value.type.size or any(map(is_computed, sources)):
             return None
         self.changed = True
         return piece

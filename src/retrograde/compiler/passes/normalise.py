@@ -8,6 +8,8 @@ It leaves no call, jump or pointer: each access names a buffer and an index. Loc
 from __future__ import annotations
 
 from retrograde.compiler.analysis.flow import read_by
+from retrograde.compiler.passes.addresses import recover_pointers
+from retrograde.compiler.passes.bit_idioms import recognise_bit_idioms
 from retrograde.compiler.passes.bits import move_floats_as_floats
 from retrograde.compiler.passes.choices import load_before_choosing
 from retrograde.compiler.passes.exact import forget_exactness
@@ -45,6 +47,7 @@ def normalise(entry: Entry) -> Launch:
         argument = [*body.params, *entry.variables][position]
         assert isinstance(argument, Buffer)
         argument.element, argument.record, argument.untyped = scalar, None, False
+    recover_pointers(body)
     resolve_pointers(body)
     _mark_blind_stores(body)
     _read_launch_values_once(body)
@@ -52,7 +55,7 @@ def normalise(entry: Entry) -> Launch:
     promote(body)  # variables that were reached through a pointer that could point to several
     simplify(body)
     prune(body)
-    while move_floats_as_floats(body):
+    while move_floats_as_floats(body) or recognise_bit_idioms(body):
         simplify(body)
         prune(body)
     forget_exactness(body)

@@ -1,4 +1,4 @@
-"""Lowers inline PTX, which is printed back as it was written."""
+"""Lowers inline PTX, as operations if it is understood. The rest is printed back as it was written."""
 
 from __future__ import annotations
 
@@ -6,31 +6,70 @@ import json
 import re
 from typing import Literal
 
+from retrograde.frontend.clang.kinds import CASTS
 from retrograde.frontend.clang.layout import refusal, scalar_of
 from retrograde.frontend.clang.libclang import clang, text_of
 from retrograde.frontend.clang.tree import Node
-from retrograde.frontend.lower.frame import Frame
-from retrograde.ir.core import Value
-from retrograde.ir.ops import LaunchValue, Opaque
-from retrograde.ir.types import POINTER
+from retrograde.frontend.lower.frame import Frame, Lvalue
+from retrograde.frontend.lower.intrinsics import pointee_layout
+from retrograde.frontend.lower.ptx.registers import Registers
+from retrograde.frontend.lower.ptx.statements import lower_instructions
+from retrograde.frontend.lower.ptx.syntax import NotUnderstood
+from retrograde.ir.core import Value, const
+from retrograde.ir.ops import Opaque
+from retrograde.ir.types import POINTER, sole_scalar
 
 _TOUCHES_MEMORY = re.compile(r"\[")
 _COOPERATES = re.compile(r"\b(bar|barrier|mbarrier|shfl|vote|match|redux|exit|ret|bra)\b")
 _TENSOR_CORES = re.compile(r"\b(w?g?mma|tcgen05|(ld|st|mov)matrix)\b")
 _READS_STATE = re.compile(r"%%[a-z]|\bactivemask\b|\.cc\b|\b(addc|subc|madc)\b")
-_LANE = re.compile(r"\s*mov\.[usb]32\s+%0\s*,\s*%%laneid\s*;\s*")
+_IN_SHARED_MEMORY = re.compile(r"\.shared\b")
 
 
 def lower_assembly(f: Frame, node: Node) -> None:
     code = _as_written(text_of(clang.Cursor_getGCCAssemblyTemplate(node.cursor)))
     outputs = [(constraint, f.place(operand)) for constraint, operand in node.assembly_operands("Output")]
-    inputs = [(constraint, f.value(operand)) for constraint, operand in node.assembly_operands("Input")]
+    inputs = [(constraint, _input(f, operand)) for constraint, operand in node.assembly_operands("Input")]
     f.at(node)
-    if _LANE.fullmatch(code):
-        f.store(outputs[0][1], f.b.cast(_lane(f), scalar_of(outputs[0][1].type)))
-        return
-    if not code.strip() and not outputs:
-        return  # it only restrains the C++ compiler
+    try:
+        with f.b.inside() as region:
+            _translate(f, node, code, outputs, inputs)
+    except NotUnderstood:
+        _print_back(f, code, outputs, inputs)
+    else:
+        f.b.region.ops += region.ops
+
+
+def _input(f: Frame, operand: Node) -> Value:
+    """A pointer that is cast to an integer here stays a pointer."""
+    inner = operand.bare.operands[-1] if operand.bare.kind in CASTS else operand
+    return f.value(inner if inner.type.is_pointer and operand.type.size == POINTER.size else operand)
+
+
+def _translate(
+    f: Frame, node: Node, code: str, outputs: list[tuple[str, Lvalue]], inputs: list[tuple[str, Value]]
+) -> None:
+    registers = Registers(f.b)
+    tied = {int(constraint): value for constraint, value in inputs if constraint.isdigit()}
+    for at, (constraint, place) in enumerate(outputs):
+        start = f.load(place) if constraint.startswith("+") else tied.get(at, const(scalar_of(place.type), 0))
+        if start.type is not scalar_of(place.type):
+            raise NotUnderstood
+        registers.declare(f"%{at}", start)
+    for at, ((_, value), (_, operand)) in enumerate(zip(inputs, node.assembly_operands("Input"), strict=True)):
+        name = f"%{len(outputs) + at}"
+        registers.declare(name, value)
+        if value.type is POINTER:
+            registers.units[name] = sole_scalar(pointee_layout(f, operand))
+    for at, (constraint, _) in enumerate(inputs):
+        if constraint.isdigit():  # it is the output's own register
+            code = re.sub(rf"%{len(outputs) + at}\b", f"%{constraint}", code)
+    lower_instructions(registers, code)
+    for at, (_, place) in enumerate(outputs):
+        f.store(place, registers.value(f"%{at}"))
+
+
+def _print_back(f: Frame, code: str, outputs: list[tuple[str, Lvalue]], inputs: list[tuple[str, Value]]) -> None:
     operands = [value for _, value in inputs]
     effect = _effect(code, operands)
     seeds = ""
@@ -52,7 +91,7 @@ def lower_assembly(f: Frame, node: Node) -> None:
 def _as_written(template: str) -> str:
     """libclang gives LLVM's spelling: `$0` for `%0`, `%` for `%%`, and `$$` for `$`."""
     template = template.replace("%", "%%")
-    return re.sub(r"\$\$|\$\{?(\d+)\}?", lambda match: f"%{match[1]}" if match[1] else "$", template)
+    return re.sub(r"\$\$|\$(\{)?(\d+)(?(1)\})", lambda match: f"%{match[2]}" if match[2] else "$", template)
 
 
 def _effect(code: str, operands: list[Value]) -> Literal["none", "unordered", "memory"]:
@@ -64,18 +103,11 @@ def _effect(code: str, operands: list[Value]) -> Literal["none", "unordered", "m
             "Use CUDA's function for it, such as __shfl_sync or __syncthreads.",
         )
     if _TOUCHES_MEMORY.search(code):
-        if not any(operand.type is POINTER for operand in operands):
+        # An address in shared memory is not the number that the hardware expects.
+        if _IN_SHARED_MEMORY.search(code) or not any(operand.type is POINTER for operand in operands):
             raise refusal(
-                "this inline PTX takes its address as an integer, so the array that it touches is not known",
-                'Pass the pointer itself, with the constraint "l", or use a plain load or store.',
+                "this inline PTX is not understood, and takes its address as an integer or in shared memory",
+                'Use a plain load or store, or pass a pointer to global memory with the constraint "l".',
             )
         return "memory"
     return "unordered" if _READS_STATE.search(code) else "none"
-
-
-def _lane(f: Frame) -> Value:
-    rank = f.b.add(LaunchValue("threadIdx", 2)).result
-    for axis in (1, 0):
-        rank = f.b.apply("mul", rank, f.b.add(LaunchValue("blockDim", axis)).result)
-        rank = f.b.apply("add", rank, f.b.add(LaunchValue("threadIdx", axis)).result)
-    return f.b.apply("rem", rank, 32)

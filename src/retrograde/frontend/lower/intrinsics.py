@@ -10,6 +10,7 @@ from retrograde.frontend.clang.cxx_types import Type
 from retrograde.frontend.clang.kinds import CASTS, Kind
 from retrograde.frontend.clang.layout import count_leaves, refusal, scalar_of
 from retrograde.frontend.clang.tree import Node
+from retrograde.frontend.lower.async_copies import SIZES, copy_async
 from retrograde.frontend.lower.frame import Frame
 from retrograde.frontend.lower.memory import alignment_of
 from retrograde.frontend.lower.objects import scalars_of_arguments
@@ -134,7 +135,7 @@ def _printf(f: Frame, node: Node) -> Value:
     return const(I32, len(parts) - 1)  # as on the device
 
 
-def _pointee_layout(f: Frame, pointer: Node) -> CType:
+def pointee_layout(f: Frame, pointer: Node) -> CType:
     """What a `void*` argument pointed to before it was cast."""
     pointer = pointer.bare
     while pointer.kind in CASTS and pointer.operands[-1].bare.type.scalar is pointer.type.scalar:
@@ -176,7 +177,7 @@ def _each_unit(f: Frame, size: Value, unit: CType, addresses: list[Value], move:
 def _memcpy(f: Frame, node: Node) -> Value:
     target, source, size = (f.value(argument) for argument in node.arguments)
     f.at(node)
-    unit = _unit_of(size, [_pointee_layout(f, argument) for argument in node.arguments[1::-1]])
+    unit = _unit_of(size, [pointee_layout(f, argument) for argument in node.arguments[1::-1]])
     _each_unit(f, size, unit, [target, source], f.b.copy)
     return target
 
@@ -184,7 +185,7 @@ def _memcpy(f: Frame, node: Node) -> Value:
 def _memset(f: Frame, node: Node) -> Value:
     target, byte, size = (f.value(argument) for argument in node.arguments)
     f.at(node)
-    unit = _unit_of(size, [_pointee_layout(f, node.arguments[0])])
+    unit = _unit_of(size, [pointee_layout(f, node.arguments[0])])
     if isinstance(byte, Const) and byte.value == 0:
         _each_unit(f, size, unit, [target], f.b.zero)
         return target
@@ -200,7 +201,17 @@ def _memset(f: Frame, node: Node) -> Value:
     return target
 
 
-_BY_SYNTAX: dict[str, Callable[[Frame, Node], Value]] = {
+def _pipeline_memcpy(f: Frame, node: Node) -> None:
+    target, source, size, zeros = (value for (value,) in scalars_of_arguments(f, node.referenced or node, node))
+    f.at(node)
+    unit, present = sole_scalar(pointee_layout(f, node.arguments[1])), f.b.apply("sub", size, zeros)
+    for each in SIZES:
+        with f.b.when(f.b.apply("eq", size, each)):
+            copy_async(f.b, target, source, each, present, unit)
+
+
+_BY_SYNTAX: dict[str, Callable[[Frame, Node], Value | None]] = {
+    "__pipeline_memcpy_async": _pipeline_memcpy,
     "printf": _printf,
     "memcpy": _memcpy,
     "memset": _memset,

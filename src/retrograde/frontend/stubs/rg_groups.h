@@ -89,6 +89,18 @@ template <class Group> RG_FUNCTION void sync(const Group& group) { group.sync();
 template <class Group> RG_FUNCTION auto thread_rank(const Group& group) { return group.thread_rank(); }
 template <class Group> RG_FUNCTION auto group_size(const Group& group) { return group.size(); }
 
+// A copy is made at once, so to wait for it is only to wait for the group.
+template <class Group> RG_FUNCTION void wait(const Group& group) { group.sync(); }
+template <unsigned, class Group> RG_FUNCTION void wait_prior(const Group& group) { group.sync(); }
+template <class Group, class T> RG_FUNCTION void memcpy_async(const Group& group, T* to, size_t room, const T* from, size_t count) {
+  for (unsigned i = group.thread_rank(); i < unsigned(min(room, count)); i += unsigned(group.size())) to[i] = from[i];
+}
+template <class Group, class T> RG_FUNCTION void memcpy_async(const Group& group, T* to, const T* from, size_t bytes) {
+  const size_t count = bytes / sizeof(T);
+  assert(count * sizeof(T) == bytes && "a copy of part of an element is not supported");
+  memcpy_async(group, to, count, from, count);
+}
+
 #define RG_FUNCTOR(name, result) \
   template <class T> struct name { RG_FUNCTION T operator()(T a, T b) const { return result; } };
 RG_FUNCTOR(plus, a + b) RG_FUNCTOR(less, b < a ? b : a) RG_FUNCTOR(greater, a < b ? b : a)

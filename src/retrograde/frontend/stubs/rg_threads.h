@@ -87,4 +87,5 @@ RG_STORE(__stwb) RG_STORE(__stcg) RG_STORE(__stcs) RG_STORE(__stwt)
 #undef RG_LOAD
 #undef RG_STORE
 
-RG_REFUSED("it turns a pointer into an integer for inline PTX") size_t __cvta_generic_to_shared(const void*);
+// The inline PTX that takes such an address is given the pointer again, so any number that stands for it will do.
+RG_FUNCTION size_t __cvta_generic_to_shared(const void* pointer) { return (size_t)pointer; }

@@ -1,0 +1,1 @@
+"""The common instructions of inline PTX, as the operations that they are."""

@@ -1,0 +1,167 @@
+"""Inline PTX and asynchronous copies, against closed forms. On a GPU, nvcc's build of the same text is compared too."""
+
+import ctypes
+import shutil
+import subprocess
+
+import pytest
+import torch
+from harness import Launch, assert_near, normal, uniform
+
+import retrograde as rg
+
+LANE = torch.arange(32)
+HEAD = """
+    #include <cooperative_groups.h>
+    #include <cooperative_groups/memcpy_async.h>
+    #include <cuda_pipeline.h>
+    #define I threadIdx.x
+    #define BINARY(code) asm(code : "=f"(y[I]) : "f"(x[I]), "f"(x[I + 32]))
+    #define TILE __shared__ __align__(16) float tile[128]; unsigned at = __cvta_generic_to_shared(tile);
+    #define READ_TILE __syncthreads(); y[I] = tile[I] * tile[127 - I] + tile[4 * I + 1]
+    #define WAIT asm volatile("cp.async.commit_group; cp.async.wait_group %0;" ::"n"(0))
+    namespace cg = cooperative_groups;
+"""
+
+
+def source(body):
+    return f"{HEAD} __global__ void k(float* y, const float* x, int n) {{ {body}; }}"
+
+
+def read_tile(tile):
+    return tile[LANE] * tile[127 - LANE] + tile[4 * LANE + 1]
+
+
+def binary(code, function):
+    return f'BINARY("{code}")', lambda x: function(x[:32], x[32:64])
+
+
+def scan(x):
+    return x[:32].view(2, 16).cumsum(1).flatten()
+
+
+CASES = {
+    "exponential": binary(
+        "{ .reg .f32 t; mul.f32 t, %1, 0f3FB8AA3B; ex2.approx.ftz.f32 %0, t; }", lambda a, b: a.exp()
+    ),
+    "approximations": binary(
+        "{ .reg .f32 s, t; lg2.approx.f32 s, %1; rcp.approx.ftz.f32 t, %2; fma.rn.f32 s, s, t, 1.5;"
+        "sin.approx.f32 s, s; rsqrt.approx.f32 t, %1; div.approx.f32 s, s, t;"
+        "sqrt.rn.f32 t, %2; sub.rz.f32 %0, s, t; }",
+        lambda a, b: (a.log2() / b + 1.5).sin() * a.sqrt() - b.sqrt(),
+    ),
+    "saturation": binary("sub.sat.f32 %0, %1, %2;", lambda a, b: (a - b).clamp(0, 1)),
+    "predicates": binary(
+        "{ .reg .pred p; .reg .f32 t; setp.gt.f32 p, %1, %2; selp.f32 t, %1, %2, p; @!p neg.f32 t, t; mov.b32 %0, t; }",
+        lambda a, b: torch.where(a > b, a, -b),
+    ),
+    "conversions": binary(
+        "{ .reg .s32 i; .reg .f32 t; .reg .f64 d; cvt.rmi.s32.f32 i, %2; mad.lo.s32 i, i, -3, 1; cvt.rn.f32.s32 t, i;"
+        "cvt.f64.f32 d, %1; mul.f64 d, d, d; cvt.rn.f32.f64 %0, d; mul.f32 %0, %0, t; }",
+        lambda a, b: a * a * (1 - 3 * b.floor()),
+    ),
+    "tied operand": ('asm("max.f32 %0, %0, %2;" : "=f"(y[I]) : "0"(x[I]), "f"(x[0]))', lambda x: x[:32].maximum(x[0])),
+    "wide load, as bits": (
+        'uint4 v; asm volatile("ld.global.nc.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4];"'
+        ': "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"((size_t)(x + 4 * I)));'
+        'asm volatile("st.global.cs.f32 [%0+-4], %1;" :: "l"(y + I + 1), "f"(((float*)&v)[0] * ((float*)&v)[3]))',
+        lambda x: x[::4] * x[3::4],
+    ),
+    "reduction": (
+        'asm volatile("red.global.add.f32 [%0], %1;" :: "l"(y + I / 2), "f"(x[I]))',
+        lambda x: torch.zeros(32).double().index_add(0, LANE // 2, x[:32]),
+    ),
+    "butterfly": binary("shfl.sync.bfly.b32 %0, %1, 5, 0x1f, 0xffffffff;", lambda a, b: a[LANE ^ 5]),
+    "clamped shuffle": binary("shfl.sync.down.b32 %0, %1, 2, 9, -1;", lambda a, b: a[LANE + 2 * (LANE < 8)]),
+    "scan": (
+        'float v = x[I]; for (int by = 1; by < 16; by *= 2) asm volatile("{ .reg .f32 t; .reg .pred p;"'
+        '"shfl.sync.up.b32 t|p, %0, %1, %2, -1; @p add.f32 %0, %0, t; }" : "+f"(v) : "r"(by), "r"(n << 8)); y[I] = v',
+        scan,
+    ),
+    "shared address that moves": (
+        "TILE unsigned to = at + 4 * I; for (int i = I; i < 8 * n; i += 32, to += 128) asm volatile("
+        '"st.shared.f32 [%0], %1;" :: "r"(to), "f"(x[i]) : "memory"); READ_TILE',
+        read_tile,
+    ),
+    "copy": (
+        'TILE asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], %2;"'
+        ':: "r"(at + I * 16), "l"(x + 4 * I), "n"(16)); WAIT; READ_TILE',
+        read_tile,
+    ),
+    "copy or zeros": (
+        'TILE asm("{ .reg .u64 t; cvta.to.shared.u64 t, %1; cvt.u32.u64 %0, t; }" : "=r"(at) : "l"(tile + 4 * I));'
+        'asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;"'
+        ':: "r"(at), "l"((const void*)(size_t*)(x + 4 * I)), "r"(I < n ? 16 : 0)); WAIT; READ_TILE',
+        lambda x: read_tile(x * (torch.arange(128) < 64)),
+    ),
+    "part of a copy": (
+        "TILE __pipeline_memcpy_async(tile + 4 * I, x + 4 * I, sizeof(float4), I % 4 * 4);"
+        "__pipeline_commit(); __pipeline_wait_prior(0); READ_TILE",
+        lambda x: read_tile((x.view(32, 4) * (torch.arange(4) < 4 - LANE[:, None] % 4)).flatten()),
+    ),
+    "copy by a group": (
+        "TILE auto block = cg::this_thread_block(); cg::memcpy_async(block, tile, x, 32 * n); cg::wait(block);"
+        "y[I] = tile[I] * tile[127 - I] + tile[4 * I + 1]",
+        read_tile,
+    ),
+}
+
+
+def launch_of(case):
+    body, truth = CASES[case]
+    arguments = {"y": torch.zeros(32), "x": uniform(0.5, 3, 128), "n": 16}
+    return Launch(rg.compile(source(body)).k, "y, x", 1, 32, arguments).expect(lambda a: {"y": truth(a.x)})
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_values_and_gradients(case, device):
+    launch = launch_of(case)
+    launch.check_forward(device)
+    launch.check_pullback(device)
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_the_closed_forms_are_what_nvcc_computes(gpu, tmp_path):
+    parts = [
+        source(body).removeprefix(HEAD).replace("void k(", f"void k{at}(")
+        for at, (body, _) in enumerate(CASES.values())
+    ]
+    launches = "".join(f"k{at}<<<1, 32>>>(y + {32 * at}, x, 16);" for at in range(len(CASES)))
+    run = f'extern "C" int run(float* y, float* x) {{ {launches} return cudaDeviceSynchronize(); }}'
+    (tmp_path / "k.cu").write_text("\n".join([HEAD, *parts, run]))
+    command = ["nvcc", "-w", "-arch=native", "-shared", "-Xcompiler=-fPIC", "k.cu", "-o", "k.so"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    y, x = torch.zeros(len(CASES), 32, device=gpu), uniform(0.5, 3, 128).to(gpu)
+    assert ctypes.CDLL(str(tmp_path / "k.so")).run(*(ctypes.c_void_p(each.data_ptr()) for each in (y, x))) == 0
+    for row, (case, (_, truth)) in zip(y, CASES.items(), strict=True):
+        assert_near(row, truth(x.cpu().double()), case)
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("f16", torch.float16), ("bf16", torch.bfloat16)])
+def test_pairs_of_sixteen_bits(name, dtype, device):
+    body = f"""asm("{{ .reg .b32 p; .reg .b16 l, h; .reg .f32 a, b; cvt.rn.{name}x2.f32 p, %1, %2;"
+        "fma.rn.{name}x2 p, p, p, p; mov.b32 {{l, h}}, p; cvt.f32.{name} a, l; "
+        "cvt.f32.{name} b, h; sub.f32 %0, a, b; }}"
+        : "=f"(y[I]) : "f"(x[I]), "f"(x[I + 32]))"""
+    arguments = {"y": torch.zeros(32), "x": normal(64).mul(3).round(), "n": 0}
+    launch = Launch(rg.compile(source(body)).k, "y, x", 1, 32, arguments)
+    launch.expect(lambda a: {"y": (a.x * a.x + a.x).view(2, 32).diff(dim=0).to(dtype).double()}, {"y": torch.ones(32)})
+    launch.check_forward(device)
+    launch.check_pullback(device)
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ('BINARY("testp.finite.f32 p, %1; selp.f32 %0, %1, %2, p;")', "inline PTX has no derivative"),
+        ('BINARY("max.NaN.f32 %0, %1, %2;")', "inline PTX has no derivative"),
+        ('BINARY("{ .reg .f32 t; { .reg .f32 t; } mov.f32 %0, %1; }")', "inline PTX has no derivative"),
+        ('TILE asm("ld.shared.f32 %0, [%1];" : "=f"(*y) : "r"(at ^ 16))', "shared array that it lies in"),
+        ('asm("ld.shared.f32 %0, [%1];" : "=f"(*y) : "r"(n))', "shared array that it lies in"),
+        ('asm("ld.global.f32 %0, [%1];" : "=f"(*y) : "l"((size_t)x + 4))', "address as an integer"),
+        ('TILE asm volatile("cp.async.bulk.shared.global [%0], [%1], 16;" :: "r"(at), "l"(x))', "not understood"),
+    ],
+)
+def test_what_is_not_understood_is_refused(body, cause):
+    with pytest.raises(rg.SourceError, match=cause):
+        rg.gradient(rg.compile(source(body)).k, "y, x")
