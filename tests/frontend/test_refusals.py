@@ -53,7 +53,7 @@ REFUSED = {
     ),
     "destructor of a member of a template": (
         "template <class T> struct S { T* p; __device__ ~S() { *p = 0; } };\nstruct O { S<float> s; };\n"
-        f"{KERNEL} {{ O{{{{y}}}}; }} // HERE",
+        f"{KERNEL} {{ O o{{{{y}}}}; }} // HERE",
         "destructor",
     ),
     "virtual": (f"struct S {{ __device__ virtual void f() {{}} }};\n{KERNEL} {{ S s; s.f(); }} // HERE", "virtual"),

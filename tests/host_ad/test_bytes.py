@@ -58,6 +58,10 @@ RIGHT = {
         "narrow<<<1, 8>>>((__half*)c, a); copy<<<1, 1>>>((int4*)c + 1, (int4*)c); widen<<<1, 8>>>(b, (__half*)c + 8);",
         [*4 * SEED[:4], *SEED[4:]],
     ),
+    "signs_flipped_at_an_offset": (
+        "twice<<<1, 8>>>(b, a); flip<<<1, 4>>>((unsigned*)b + 4);",
+        [*2 * SEED[:4], *-2 * SEED[4:]],
+    ),
     "half_cleared": ("twice<<<1, 8>>>(b, a); clear<<<1, 1>>>((int4*)b + 1);", [*2 * SEED[:4], *ZEROS]),
     "overwritten_by_integers": ("twice<<<1, 8>>>(b, a); copy<<<1, 4>>>((int*)b, m);", [*ZEROS, *2 * SEED[4:]]),
     "integers_in_the_same_workspace": (
@@ -89,7 +93,6 @@ REFUSED = {
         "most<<<1, 8>>>(m, a); int bits; float top; cudaMemcpy(&bits, m, 4, cudaMemcpyDefault); memcpy(&top, &bits, 4);"
         "divide_by<<<1, 8>>>(b, a, top);"
     ),
-    "signs_flipped_at_an_offset": "twice<<<1, 8>>>(b, a); flip<<<1, 4>>>((unsigned*)b + 4);",
     "bits_as_numbers": "weigh<<<1, 4>>>(b, a, (int*)a + 4);",
     "floats_read_as_halves": "widen<<<1, 8>>>(b, (__half*)a);",
 }

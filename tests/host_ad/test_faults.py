@@ -106,7 +106,7 @@ def test_an_unknown_call_is_refused_with_the_derivative_to_write():
     ("line", "cause"),
     [
         ("auto k = square; k<<<1, 4>>>(b, a);", "a pointer to the kernel 'square'"),
-        ("float* p = new (y) float;", "placement"),
+        ("float* p = new (y) float[2];", "placement"),
         ("__syncthreads();", "__syncthreads|only a kernel"),
         ("struct Own { float* p; ~Own() { cudaFree(p); } }; Own{a};", "named variables"),
     ],

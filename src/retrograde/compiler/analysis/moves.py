@@ -47,6 +47,13 @@ def passes_on(op: Op) -> list[Value]:
     return op.operands if changes_sign or op.function == "bitcast" else []
 
 
+def before_casts(value: Value) -> Value:
+    """What it was before the casts that keep its bits."""
+    while isinstance(value.op, Apply) and len(sources := passes_on(value.op)) == 1:
+        value = sources[0]
+    return value
+
+
 class Moves:
     def __init__(self, body: Region) -> None:
         self.leader: dict[Member, Member] = {}

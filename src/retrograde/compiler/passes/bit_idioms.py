@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from retrograde.compiler.analysis.bit_origins import ONE, ZERO, Bit, Term, bit_origins
 from retrograde.compiler.analysis.flow import merges, reachable
-from retrograde.compiler.analysis.moves import passes_on
+from retrograde.compiler.analysis.moves import before_casts, passes_on
 from retrograde.compiler.passes.bits import is_computed
 from retrograde.compiler.passes.rewriter import rewrite
 from retrograde.compiler.passes.simplify import simplify
@@ -119,7 +119,7 @@ def _shuffle_doubles_whole(body: Region, made: list[Apply]) -> bool:
     for op in made:
         if op.function != "pack" or op.result.type is not F64 or len(op.operands) != 2:
             continue
-        low, high = (_before_casts(value).op for value in op.operands)
+        low, high = (before_casts(value).op for value in op.operands)
         if not (isinstance(low, Shuffle) and isinstance(high, Shuffle) and regions[low] is regions[high]):
             continue
         if (low.mode, low.operands[0], *low.operands[2:]) != (high.mode, high.operands[0], *high.operands[2:]):
@@ -131,10 +131,3 @@ def _shuffle_doubles_whole(body: Region, made: list[Apply]) -> bool:
         ops[after:after] = b.region.ops
     substitute(body, replaced)
     return bool(replaced)
-
-
-def _before_casts(value: Value) -> Value:
-    """Only those that keep its bits."""
-    while isinstance(value.op, Apply) and len(sources := passes_on(value.op)) == 1:
-        value = sources[0]
-    return value

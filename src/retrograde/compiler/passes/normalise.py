@@ -20,6 +20,7 @@ from retrograde.compiler.passes.prune import prune
 from retrograde.compiler.passes.rewriter import rewrite
 from retrograde.compiler.passes.rounding import pin_rounding
 from retrograde.compiler.passes.simplify import simplify
+from retrograde.compiler.passes.swap_loops import recognise_atomic_adds
 from retrograde.errors import ArgumentError, SourceError
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Buffer, Entry, Function, Op, Region, Space, Value, free_in, remove
@@ -55,6 +56,7 @@ def normalise(entry: Entry) -> Launch:
     promote(body)  # variables that were reached through a pointer that could point to several
     simplify(body)
     prune(body)
+    recognise_atomic_adds(body)
     while move_floats_as_floats(body) or recognise_bit_idioms(body):
         simplify(body)
         prune(body)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import threading
@@ -27,8 +28,13 @@ _lock = threading.Lock()  # the size of new threads' stacks is the whole process
 
 def is_deep(texts: Mapping[str, str], defines: Mapping[str, str]) -> bool:
     """Whether clang, which recurses for each operator and each `else`, might overrun its stack and end the process."""
-    most, macros = 0, Expander([*texts.values(), *(f"#define {name} {value}" for name, value in defines.items())])
-    for path, written in texts.items():
+    return _is_deep(tuple(texts.items()), tuple(f"#define {name} {value}" for name, value in defines.items()))
+
+
+@functools.lru_cache(maxsize=2)  # a source is read several times, and a library such as Eigen takes seconds
+def _is_deep(texts: tuple[tuple[str, str], ...], definitions: tuple[str, ...]) -> bool:
+    most, macros = 0, Expander([*(text for _, text in texts), *definitions])
+    for path, written in texts:
         try:
             with room_to_recurse():
                 text = macros.expanded(written)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -24,6 +25,8 @@ FIRST = STANDARD / "rg_first.h"  # it includes the prelude, and what the sources
 # Our header, and the names that it stands in for. The first match counts.
 _TOOLKIT_HEADERS = {
     "rg_half.h": "cuda_fp16.h* cuda_bf16.h*",
+    "rg_fp8.h": "cuda_fp8.h*",
+    "rg_optional.h": "cuda/std/optional",
     "rg_complex.h": "cuda/std/complex thrust/complex.h cuComplex.h",
     "rg_groups.h": "cooperative_groups.h cooperative_groups/*",
     "rg_pipeline.h": "cuda_pipeline.h cuda_pipeline_primitives.h",
@@ -57,18 +60,26 @@ _LANDMARKS = {
     "nvtx3/* nvToolsExt*": "nvtx3/nvToolsExt.h nvToolsExt.h",
     "*": "cuda_runtime.h cuda_runtime_api.h cuda_fp16.h cuda_bf16.h cooperative_groups.h",
 }
+# PyTorch's device helpers are read from its own headers, if there are any, after the stand-in for the rest of it.
+_READ_FROM_TORCH = (
+    "ATen/*.cuh ATen/native/* ATen/cuda/PhiloxCudaState.h ATen/NumericUtils.h ATen/detail/FunctionTraits.h "
+    "ATen/jiterator_macros.h ATen/jit_macros.h c10/util/MathConstants.h c10/util/TypeSafeSignMath.h"
+)
+_IN_THE_TORCH_STAND_IN = "ATen/cuda/Atomic.cuh ATen/cuda/cub*"
 # The parser lacks these, but they set no macro that a kernel's meaning is likely to turn on.
 _NOT_MISSED = (
     "sys/* GL/* GLFW/* arpa/* netinet/* windows.h io.h direct.h process.h conio.h intrin.h *mmintrin.h x86intrin.h "
     "pthread.h semaphore.h signal.h dirent.h dlfcn.h getopt.h libgen.h strings.h execinfo.h locale.h setjmp.h mpi.h "
-    "Python.h nccl.h nvml.h nvrtc.h mma.h cuda/* cuda_fp[468].h cuda_gl_interop.h"
+    "Python.h nccl.h nvml.h nvrtc.h mma.h cuda/* cuda_fp[46].h cuda_gl_interop.h"
 )
 # What stands in for the standard headers that are slow to parse. The prelude has what device code can use of the first.
 _STANDARD_HEADERS = {
     (): "assert.h cassert math.h cmath stdio.h cstdio stdlib.h cstdlib string.h cstring stdint.h cstdint cstddef "
     "cfloat climits ctype.h cctype errno.h cerrno unistd.h memory.h malloc.h inttypes.h cinttypes "
     "sys/types.h sys/stat.h fcntl.h omp.h wchar.h",
-    ("rg_host.h",): "algorithm numeric iostream istream ostream fstream sstream iomanip string string_view vector map "
+    (
+        "rg_host.h",
+    ): "algorithm numeric iosfwd iostream istream ostream fstream sstream iomanip string string_view vector map "
     "set unordered_map unordered_set list deque queue stack memory random thread mutex atomic stdexcept exception "
     "filesystem regex future condition_variable iterator typeinfo bitset locale valarray cwchar",
     ("rg_host.h", "rg_std.h"): "functional",
@@ -113,6 +124,8 @@ class Sources:
         self.texts = {path: _for_clang(text)}
         self.findings: Findings = {}
         self.library_headers: set[str] = set()  # the names that no file of the user's answers
+        self.reads_torch = True
+        self.torch_markers: dict[str, str] = {}  # for each of PyTorch's own headers, the name that is declared after it
         self.redirections: dict[str, str] = {}  # the text at each place that only Windows would find
         self.asked_nvcc = False
         self.stand_ins = {
@@ -201,7 +214,7 @@ class Sources:
     @property
     def size(self) -> int:
         """Grows whenever the parser would see something new."""
-        return len(self.texts) + len(self.stand_ins) + len(self.redirections)
+        return len(self.texts) + len(self.stand_ins) + len(self.redirections) + (not self.reads_torch)
 
     def _folders(self, includer: str | None, with_system: bool) -> list[str]:
         own = [] if includer is None else [os.path.dirname(includer)]
@@ -220,6 +233,23 @@ class Sources:
         self.library_headers.add(name)
         if ours := _stand_in_for(name):
             self.stand_ins[str(TOOLKIT / name)] = f'#include "{FOLDER / ours}"\n'
+            if real := self._from_torch(name):
+                marker = self.torch_markers.setdefault(real, f"__rg_after_header_{len(self.torch_markers)}")
+                self.stand_ins[str(TOOLKIT / name)] += f'#include "{real}"\nstruct {marker};\n'
+
+    def do_without_torch(self) -> None:
+        """One of its headers needs more than the stand-in has, and has spoilt the parse of what follows it."""
+        self.reads_torch, self.torch_markers = False, {}
+        for name in sorted(self.library_headers):
+            self._look_for(name, None)
+
+    def _from_torch(self, name: str) -> str | None:
+        """All come from one folder: the user's, or else the installed PyTorch's."""
+        if not self.reads_torch or not _matches(name, _READ_FROM_TORCH) or _matches(name, _IN_THE_TORCH_STAND_IN):
+            return None
+        folders = [*self._folders(None, with_system=True), *_installed_torch()]
+        folder = next((folder for folder in folders if _is_of_a_library(name, folder)), None)
+        return self._take(Lookup(folder, name)) if folder else None
 
     def _take(self, lookup: Lookup) -> str | None:
         """Reads the header that is there, if one is."""
@@ -247,6 +277,11 @@ class Sources:
         plain = name.replace("\\", "/")
         spellings = plain, plain.lower(), plain.lower().replace("aten/", "ATen/").replace("cucomplex", "cuComplex")
         return next((one for one in spellings if one != name and self.knows(one)), None)
+
+
+def _installed_torch() -> list[str]:
+    found = importlib.util.find_spec("torch")
+    return [os.path.join(folder, "include") for folder in (found and found.submodule_search_locations) or ()]
 
 
 def _including(headers: Iterable[str]) -> str:

@@ -201,7 +201,11 @@ class Parse:
 
     def tell_sources(self) -> None:
         """Of the headers that it opened or missed."""
-        self.sources.note_opened(self._opened())
+        opened, markers = list(self._opened()), self.sources.torch_markers
+        expected = {markers[path] for path, _ in opened if path in markers}
+        if expected and expected - {node.name for node in self.tree.root.children}:
+            self.sources.do_without_torch()
+        self.sources.note_opened(opened)
         for error in self.errors:
             if (match := _NOT_FOUND.match(error.message)) and (span := self.span_at(error.position)):
                 self.sources.note_missing(match[1], span.file)

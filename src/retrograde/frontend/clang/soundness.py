@@ -25,7 +25,7 @@ _UNKNOWN_NAME = re.compile(r"use of undeclared identifier|unknown type name|no (
 _WORD = re.compile(r"[A-Za-z_]\w*")
 _LIBRARIES = {name.lower(): name for name in ("Thrust", "cuBLAS", "cuDNN", "cuFFT", "cuSPARSE", "cuSOLVER", "NCCL")}
 _LIBRARY = re.compile(rf"(?:identifier|type name|template|namespace) '({'|'.join(_LIBRARIES)})", re.IGNORECASE)
-_UNSUPPORTED_HEADERS = ("mma.h", "cuda/barrier", "cuda/pipeline", "cuda/atomic", "cuda_fp8.h")
+_UNSUPPORTED_HEADERS = ("mma.h", "cuda/barrier", "cuda/pipeline", "cuda/atomic")
 
 
 class Soundness:
@@ -117,13 +117,21 @@ class Soundness:
                 else:
                     yield node
 
+    @cached_property
+    def _errors_by_file(self) -> dict[int, list[tuple[Diagnostic, Position]]]:
+        """An error also lies at the brace that it leaves open, and at each `#include` that leads to it."""
+        found: dict[int, list[tuple[Diagnostic, Position]]] = {}
+        for error in self.parse.errors:
+            places = [error.position, *(note.position for note in error.notes if note.message == "to match this '{'")]
+            for place in dict.fromkeys([*places, *self.parse.inclusions.get(error.position.file, ())]):
+                found.setdefault(place.file, []).append((error, place))
+        return found
+
     def error_in(self, node: Node) -> Diagnostic | None:
         if node.kind == Kind.CLASS_TEMPLATE:
             return None  # each of its instances is judged by itself
-        for error in self.parse.errors:
-            places = [error.position, *(note.position for note in error.notes if note.message == "to match this '{'")]
-            places += self.parse.inclusions.get(error.position.file, ())
-            if not any(self.parse.holds(node, place) for place in places) or _is_of_another_instance(error, node):
+        for error, place in self._errors_by_file.get(node.extent[0].file, ()):
+            if not self.parse.holds(node, place) or _is_of_another_instance(error, node):
                 continue
             if node.kind in FUNCTIONS and self._is_never_run(error, node):
                 continue

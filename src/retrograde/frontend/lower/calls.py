@@ -21,7 +21,7 @@ def has_this(function: Node) -> bool:
 def call(f: Frame, node: Node, into: Value | None) -> Value | None:
     f.at(node)
     if node.kind != Kind.CALL:
-        if not f.program.on_host:
+        if not (f.program.on_host or host_calls.is_placement_new(node)):
             raise unsupported(f, node)
         return host_calls.KEYWORDS[node.kind](f, node)
     callee = callee_of(node)

@@ -340,7 +340,8 @@ def run_all_but_last(f: Frame, node: Node) -> Node:
     """Of `({ ...; last; })`."""
     block = node.children[0]
     targets, f.targets = f.targets, {}
+    destroys, f.destroys_temporaries = f.destroys_temporaries, False
     for statement in block.children[:-1]:
         f.statement(statement)
-    f.targets = targets
+    f.targets, f.destroys_temporaries = targets, destroys
     return block.children[-1] if block.children else block

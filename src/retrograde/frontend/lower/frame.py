@@ -65,6 +65,7 @@ class Frame(ABC):
         self.result: Lvalue | None = None
         self.targets: dict[str, JumpTarget] = {}  # by keyword, or by a label's name
         self.objects: list[Lvalue] = []  # the local variables in scope that have a destructor
+        self.destroys_temporaries = False  # within `lifetimes.full_expression`
         self.depth = 0
 
     @abstractmethod
@@ -108,7 +109,7 @@ class Frame(ABC):
         with self.b.inside() as region:
             yield region
         if len(self.objects) > objects:
-            raise refusal("a variable with a destructor is not supported here", "Declare it within braces.")
+            raise refusal("an object with a destructor is not supported here", "Give it a statement within braces.")
         self.b.span = span
         self.depth -= 1
 
@@ -118,14 +119,18 @@ class Frame(ABC):
             if not (self.program.on_host and self.parse.is_ours(destructor)) or _runs_users_code(destructor):
                 raise refusal(
                     f"'{destructor.parent and destructor.parent.type}' has a destructor that does something, which is "
-                    "supported only for a host function's named variables",
+                    "supported only for a host function's named variables, and for device code's temporaries",
                     "Move that work into a method, and call it.",
                 )
         return Lvalue(self.b.allocate(name, self.layouts.of(type), alignment), type)
 
     def materialize(self, node: Node) -> Lvalue:
-        temporary = self.allocate(node.type.plain)
+        type = node.type.plain
+        is_destroyed = self.destroys_temporaries and not self.program.on_host and bool(destructors_of(type))
+        temporary = Lvalue(self.b.allocate("", self.layouts.of(type)), type) if is_destroyed else self.allocate(type)
         self.initialize(temporary, node)
+        if is_destroyed:
+            self.objects.append(temporary)
         return temporary
 
     def detached(self, value: Value) -> Value:

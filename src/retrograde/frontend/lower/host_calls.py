@@ -117,13 +117,27 @@ def _leads_on(type: Type, within: bool = False) -> bool:
     return any(_leads_on(part, within) for part in type.parts)
 
 
+def is_placement_new(node: Node) -> bool:
+    """Whether it is `new (address) T`, which allocates nothing. The operand of `new void*(p)` is no such address."""
+    if node.kind != Kind.NEW or not node.operands:
+        return False
+    first = node.operands[0].type
+    return first.is_pointer and first.pointee.is_void and (len(node.operands) > 1 or not node.type.pointee.is_pointer)
+
+
 def _new(f: Frame, node: Node) -> Value:
     """libclang shows the numbers within the type, then an array's length, then the initialiser."""
     element, operands = node.type.pointee, list(node.operands)
-    if any(operand.type.is_pointer and operand.type.pointee.is_void for operand in operands):
-        raise refusal("placement 'new' is not supported", "Assign to the object.")
+    placement = operands.pop(0) if is_placement_new(node) else None
     initializer = operands.pop() if operands and _initializes(f, node, operands[-1]) else None
     is_array = bool(operands) and operands[-1].type.scalar is U64
+    if placement:
+        if is_array or any(operand.type.is_pointer for operand in operands):
+            raise refusal("this placement 'new' is not supported", "Assign to the object.")
+        target = Lvalue(f.value(placement), element)
+        if initializer:
+            f.initialize(target, initializer)
+        return target.address
     count = f.value(operands[-1]) if is_array else const(U64, 1)
     f.at(node)
     f.layouts.of(element)

@@ -1,6 +1,9 @@
-"""Runs the destructors of a host function's variables, wherever their scope is left."""
+"""Runs destructors: of a host function's variables wherever their scope is left, and of device code's temporaries."""
 
 from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from retrograde.frontend.clang.layout import destructors_of, is_union, own_destructor
 from retrograde.frontend.lower.frame import Frame, Lvalue
@@ -30,3 +33,13 @@ def leave(f: Frame, surviving: int) -> None:
     """Destroys all but the first `surviving` of the objects in scope."""
     for place in reversed(f.objects[surviving:]):
         destroy(f, place)
+
+
+@contextmanager
+def full_expression(f: Frame) -> Iterator[None]:
+    """The temporaries that are made within end with it. So no reference that outlives it may be bound to one."""
+    outer, objects, f.destroys_temporaries = f.destroys_temporaries, len(f.objects), True
+    yield
+    leave(f, objects)
+    del f.objects[objects:]
+    f.destroys_temporaries = outer

@@ -9,6 +9,7 @@ from retrograde.frontend.clang.layout import destructors_of, refusal, scalar_of
 from retrograde.frontend.clang.tree import Node
 from retrograde.frontend.lower.expressions import place
 from retrograde.frontend.lower.frame import Frame, Lvalue, Reference
+from retrograde.frontend.lower.lifetimes import full_expression
 from retrograde.frontend.lower.objects import bind, default_initialize
 from retrograde.ir.core import Const, const
 from retrograde.ir.ops import Store
@@ -49,8 +50,11 @@ def _variable(f: Frame, node: Node) -> None:
         default_initialize(f, variable)
     elif type.const and type.scalar and not type.is_pointer and (number := _constexpr_value(f, node)) is not None:
         f.store(variable, const(scalar_of(type), number))
-    else:
+    elif initializer.bare.kind == Kind.BRACES:  # a reference among its members keeps a temporary alive
         f.initialize(variable, initializer)
+    else:
+        with full_expression(f):
+            f.initialize(variable, initializer)
     last = f.b.region.ops[-1]
     if type.const and type.scalar and not type.volatile and isinstance(last, Store) and isinstance(last.value, Const):
         f.constants[node] = last.value

@@ -15,7 +15,7 @@ from retrograde.frontend.clang.tree import Node
 from retrograde.frontend.lower.assembly import lower_assembly
 from retrograde.frontend.lower.expressions import choose, unsupported
 from retrograde.frontend.lower.frame import Frame, JumpTarget, Lvalue
-from retrograde.frontend.lower.lifetimes import leave
+from retrograde.frontend.lower.lifetimes import full_expression, leave
 from retrograde.frontend.lower.locals import declare
 from retrograde.ir.core import FALSE, TRUE, Region, Value, const
 from retrograde.ir.ops import Alloc, If, Jump, Scope, While
@@ -32,7 +32,8 @@ def statement(f: Frame, node: Node, unroll: int | None = None) -> None:
             declare(f, child)
         return
     if node.is_expression:
-        f.discard(node)
+        with full_expression(f):
+            f.discard(node)
     elif kind == Kind.BLOCK:
         block(f, node.children)
     elif kind == Kind.ATTRIBUTED and node.children:
@@ -55,7 +56,8 @@ def _control(f: Frame, node: Node, unroll: int | None) -> None:
         _switch(f, node)
     elif kind == Kind.RETURN:
         for operand in node.operands:
-            f.initialize(f.result, operand) if f.result else f.discard(operand)
+            with full_expression(f):
+                f.initialize(f.result, operand) if f.result else f.discard(operand)
         _jump(f, "return")
     elif kind in _JUMPS:
         _jump(f, _JUMPS[kind])

@@ -201,6 +201,7 @@ RG_FUNCTION double __hiloint2double(int high, int low) {
 #undef RG_CONVERSIONS
 
 // The guards keep libc++'s out, which are slow to parse and hold more than a device can run.
+#define _LIBCPP___FWD_COMPLEX_H  // and this one would be a second std::complex
 #define _LIBCPP___ALGORITHM_MIN_H
 #define _LIBCPP___ALGORITHM_MAX_H
 namespace std {

@@ -13,6 +13,20 @@
 #define C10_WARP_SIZE 32
 #define C10_LAUNCH_BOUNDS_1(...)
 #define C10_LAUNCH_BOUNDS_2(...)
+// PyTorch's own headers use these outside any function, where an unknown name would spoil what follows.
+#define TORCH_API
+#define TORCH_CUDA_CU_API
+#define TORCH_CUDA_CPP_API
+#define C10_API
+#define C10_HOST __host__
+#define C10_CLANG_DIAGNOSTIC_PUSH()
+#define C10_CLANG_DIAGNOSTIC_POP()
+#define C10_CLANG_HAS_WARNING(flag) 0
+#define C10_DIAGNOSTIC_PUSH_AND_IGNORED_IF_DEFINED(flag)
+#define C10_DIAGNOSTIC_POP()
+#define __ubsan_ignore_undefined__
+#define __ubsan_ignore_float_divide_by_zero__
+#define __ubsan_ignore_signed_int_overflow__
 #define CUDA_KERNEL_ASSERT(condition) \
   if (!(condition)) { ::printf("%s:%d: assertion failed: %s\n", __FILE__, __LINE__, #condition), ::__trap(); }
 // The count is hidden, so the body may change `i`.
