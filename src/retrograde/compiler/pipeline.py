@@ -22,6 +22,7 @@ from retrograde.compiler.memory.phases import own_between_barriers
 from retrograde.compiler.memory.seeds import zero_seeds_last, zero_seeds_late
 from retrograde.compiler.memory.shadows import Arrays, allocate_shadows
 from retrograde.compiler.memory.shared import relocate_spilled, size_shared, spill_shared
+from retrograde.compiler.memory.staging import stage_rows
 from retrograde.compiler.memory.widths import mark_wide
 from retrograde.compiler.passes.branches import join_stores, pair_warp_operations
 from retrograde.compiler.passes.breaks import restore_breaks
@@ -147,6 +148,7 @@ def _restructure(launch: Launch, backward: Backward, context: Context) -> list[L
     if launch.shared or cooperates(launch.threads):
         run(gather_in_block, launch, context)
         run(unrolling.unroll_broadcasts, launch, context)
+        run(stage_rows, launch, backward.arrays, context)
     elif not backward.tapes.in_scratch:  # a tape ties each thread to its place
         launches = _redistribute(launch, seeds, context)
     for each in launches:

@@ -166,9 +166,12 @@ class _Space:
         """To take off a multiple of an inequality only lowers a sum, but may cancel the variables that it ties."""
         least = self.interval(form)[0]
         for inequality in self.inequalities:
-            unit = dict(_moving(inequality))
-            if least < bound and unit and (times := _multiple(form, unit) or 0) > 0:
-                rest = form | {v: form[v] - times * factor for v, factor in inequality.items()}
+            if least >= bound or not _moving(inequality):
+                continue
+            size = math.gcd(*(factor for _, factor in _moving(inequality)))
+            unit = {variable: factor // size for variable, factor in _moving(inequality)}
+            if (times := _multiple(form, unit) or 0) > 0:  # its variables are whole, so its constant rounds down
+                rest = form | {v: form[v] - times * (factor // size) for v, factor in inequality.items()}
                 if (raised := self.interval(rest)[0]) > least:
                     form, least = rest, raised
         return least >= bound

@@ -45,6 +45,9 @@ TRANSFORMS = _LEVELS | {
     "unroll": Transform("its short loops are unrolled"),
     "fission": Transform("its few atomics are made by a launch of their own"),
     "gather": Transform("a gather: the owner of each element in the {scope} collects its terms"),
+    "stage row": Transform(
+        "each block sums its row in shared memory, with room for {capacity}", {"capacity": (1024, 2048, 4096, 8192)}
+    ),
     "split over lanes": Transform(
         "its iterations are independent: {lanes} neighbouring lanes share them", {"lanes": _LANES, "run": (1, 2, 4)}
     ),

@@ -147,3 +147,47 @@ def test_a_test_of_a_coordinate_shows_that_an_unsigned_index_does_not_wrap(test,
     )
     launch.expect(lambda a: {"y": a.x * torch.nn.functional.pad(a.x, (1, -1, 1, -1))}).check_pullback(device)
     assert ("atomic" not in outcomes(launch, device, "d_x")) == gathered
+
+
+NORM = """
+__shared__ float part[64];
+for (int row = blockIdx.x; row < 5; row += gridDim.x) {{
+  const __half* in = x + row * pitch;
+  float squares = 0;
+  {sweep}
+  part[t] = squares;
+  __syncthreads();
+  squares = 0;
+  for (int j = 0; j < 64; ++j) squares += part[j];
+  for (int c = t; c < n; c += 64) y[row * n + c] = float(in[c]) * rsqrtf(squares);
+  __syncthreads();
+}}"""
+SQUARE = "squares += float({0}) * float({0});"
+IN_RUNS = "for (int c = 4 * t; c < n; c += 256) for (int j = 0; j < 4; ++j) " + SQUARE.format("in[c + j]")
+IN_PACKETS = (
+    "for (int i = t; i < n / 8; i += 64) { int4 raw = ((const int4*)in)[i]; for (int j = 0; j < 8; ++j) "
+    + SQUARE.format("((__half*)&raw)[j]")
+    + "}"
+)
+SWEEPS = {  # the first sweep, the row's length and pitch, how far that sweep reads, and whether the row is staged
+    "in runs": (IN_RUNS, 600, 600, 600, True),
+    "in packets": (IN_PACKETS, 600, 600, 600, True),
+    "padded": (IN_RUNS, 598, 601, 600, True),
+    "into the next row": (IN_RUNS, 598, 598, 600, False),
+}
+
+
+@pytest.mark.parametrize(("sweep", "n", "pitch", "read", "staged"), SWEEPS.values(), ids=SWEEPS)
+def test_a_row_that_is_swept_in_two_ways_is_stored_once(sweep, n, pitch, read, staged, device):
+    def function(a):
+        rows = a.x.unfold(0, read, pitch)
+        return {"y": rows[:, :n] / rows.norm(dim=1, keepdim=True)}
+
+    norm = kernel("float* y, const __half* x, int n, int pitch", NORM.format(sweep=sweep), "#include <cuda_fp16.h>")
+    arguments = {"y": torch.zeros(5, n), "x": normal(4 * pitch + read).half(), "n": n, "pitch": pitch}
+    launch = Launch(norm, "y, x", 2, 64, arguments).expect(function)
+    found = gradient(norm, "y, x", device).pullback(
+        2, 64, *launch.on(device), seeds={"y": launch.seeds["y"].to(device)}
+    )
+    assert_near(found["x"], launch.truth["x"], tolerance=1e-3)
+    assert ({"stage row", "store"} <= outcomes(launch, device, "d_x")) == staged

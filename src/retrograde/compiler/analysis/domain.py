@@ -8,7 +8,7 @@ then a guard that a launch's numbers answer (plan/guards.py).
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from retrograde.compiler.analysis.affine import Fits, Polynomial, Polynomials
@@ -18,7 +18,7 @@ from retrograde.ir.builder import Builder
 from retrograde.ir.core import Const, Op, Space, Value
 from retrograde.ir.launch import UNIT, Launch
 from retrograde.ir.ops import COMPARISONS, Access, Apply, If, Loop, applied
-from retrograde.ir.types import I64
+from retrograde.ir.types import I64, U32
 from retrograde.plan.guards import ONE, Division, Guard, Inequality, Linear, Reach, Within
 
 _MOST_ACCESSES = 512  # to one array; past this the answer is not worth a launch's time
@@ -113,6 +113,14 @@ class Domain:
             return True
         reach = _Encoder(self).reach(Polynomial(), claims, [(loop, loop.body) for loop in loops])
         return reach is not None and self.oracle.ask(Guard("plain", (reach,), self.extents()))
+
+    def stay_below(self, places: Mapping[Access, Polynomial], length: Polynomial) -> bool:
+        """Whether each of these is at least zero, and less than `length`, wherever its access is made."""
+        reaches = []
+        for op, place in places.items():
+            claims = [Fits(place, U32), Fits(length - place - 1, U32)]
+            reaches.append(_Encoder(self).reach(Polynomial(), claims, self.places.around[op]))
+        return all(reaches) and self.oracle.ask(Guard("plain", tuple(filter(None, reaches)), self.extents()))
 
     def holds(self, kind: Literal["owned", "in step", "once", "covered", "plain"], accesses: Sequence[Access]) -> bool:
         """See `Guard`. The accesses are of one type, to one buffer."""

@@ -163,8 +163,12 @@ struct Space {
     // To take off a multiple of an inequality only lowers a sum, but may cancel the variables that it ties.
     bool at_least(Form form, Wide bound) const {
         Wide least = interval(form).first;
-        for (const Form& inequality : inequalities) {
+        for (Form inequality : inequalities) {
             if (least >= bound || inequality.terms.empty()) continue;
+            Wide size = 0;
+            for (const auto& term : inequality.terms) size = gcd(size, term.second);
+            for (auto& term : inequality.terms) term.second /= size;
+            inequality.constant = floor_divide(inequality.constant, size);  // as its variables are whole
             const Wide times = form.factor(inequality.terms.begin()->first) / inequality.terms.begin()->second;
             const Form rest = form - inequality * times;
             const bool cancels = std::none_of(inequality.terms.begin(), inequality.terms.end(),
