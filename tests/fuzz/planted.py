@@ -8,6 +8,7 @@ import sys
 import tempfile
 from typing import NamedTuple
 
+from fuzz import rows
 from fuzz.generator import generate
 from fuzz.quick_compiler import quick_compiler
 from fuzz.worker import Worker
@@ -208,6 +209,18 @@ _FAULTS = [
         "compiler.memory.facts",
         'bool(regular) and domain.holds("once", regular)',
         "bool(regular)",
+    ),
+    Fault(
+        "a staged row loses its end",
+        "compiler.memory.staging",
+        "row.length.build(b, I32), step)",
+        "(row.length - run).build(b, I32), step)",
+        rows.SEEDS.start,
+    ),
+    Fault("any phase counts as owned", "compiler.memory.phases", "if owned(linked):", "if True:", rows.SEEDS.start),
+    Fault("a difference counts as a sum", "compiler.autodiff.sums", '"sub": (0,)', '"sub": (0, 1)', rows.SEEDS.start),
+    Fault(
+        "unrolled copies go on after a break", "compiler.passes.unroll", "If(state[1],", "If(TRUE,", rows.SEEDS.start
     ),
     Fault("a row is taken to be full", "compiler.memory.rows", "if not whole:", "if False:"),
     Fault(

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from fuzz import mangling, marks, planted
+from fuzz import mangling, marks, planted, rows
 from fuzz.check import trials_of
 from fuzz.generator import generate
 from fuzz.quick_compiler import quick_compiler
@@ -28,6 +28,10 @@ def worker(environment):
 @pytest.mark.parametrize("first", range(0, 200, _BATCH))
 def test_random_kernels_match_dual_numbers(worker, first):
     require_right(worker, first, "cpu", brief=first >= 20)
+
+
+def test_swept_rows_match_dual_numbers(worker):
+    require_right(worker, rows.SEEDS.start, "cpu", brief=True)
 
 
 @pytest.mark.parametrize("first", range(0, 40, _BATCH))
