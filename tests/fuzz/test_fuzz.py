@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import retrograde as rg
-from fuzz import mangling, marks, planted
+from fuzz import mangling, marks, planted, rows
 from fuzz.check import drawn_trials, trials_of
 from fuzz.generator import generate
 from fuzz.quick_compiler import quick_compiler
@@ -36,6 +36,10 @@ def worker(environment):
 @pytest.mark.parametrize("first", range(0, 200, _BATCH))
 def test_random_kernels_match_dual_numbers(worker, first):
     require_right(worker, first, "cpu", brief=first >= 20)
+
+
+def test_swept_rows_match_dual_numbers(worker):
+    require_right(worker, rows.SEEDS.start, "cpu", brief=True)
 
 
 @pytest.mark.parametrize("first", range(0, 40, _BATCH))

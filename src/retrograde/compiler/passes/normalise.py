@@ -8,8 +8,11 @@ It leaves no call, jump or pointer: each access names a buffer and an index. Loc
 from __future__ import annotations
 
 from retrograde.compiler.analysis.flow import read_by
+from retrograde.compiler.passes.addresses import recover_pointers
+from retrograde.compiler.passes.bit_idioms import recognise_bit_idioms
 from retrograde.compiler.passes.bits import move_floats_as_floats
 from retrograde.compiler.passes.choices import load_before_choosing
+from retrograde.compiler.passes.exact import forget_exactness
 from retrograde.compiler.passes.inline import Inliner
 from retrograde.compiler.passes.pointers import resolve_pointers
 from retrograde.compiler.passes.promote import promote
@@ -17,6 +20,7 @@ from retrograde.compiler.passes.prune import prune
 from retrograde.compiler.passes.rewriter import rewrite
 from retrograde.compiler.passes.rounding import pin_rounding
 from retrograde.compiler.passes.simplify import simplify
+from retrograde.compiler.passes.swap_loops import recognise_atomic_adds
 from retrograde.errors import ArgumentError, SourceError
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Buffer, Entry, Function, Op, Region, Space, Value, free_in, remove
@@ -44,6 +48,7 @@ def normalise(entry: Entry) -> Launch:
         argument = [*body.params, *entry.variables][position]
         assert isinstance(argument, Buffer)
         argument.element, argument.record, argument.untyped = scalar, None, False
+    recover_pointers(body)
     resolve_pointers(body)
     _mark_blind_stores(body)
     _read_launch_values_once(body)
@@ -51,9 +56,11 @@ def normalise(entry: Entry) -> Launch:
     promote(body)  # variables that were reached through a pointer that could point to several
     simplify(body)
     prune(body)
-    while move_floats_as_floats(body):
+    recognise_atomic_adds(body)
+    while move_floats_as_floats(body) or recognise_bit_idioms(body):
         simplify(body)
         prune(body)
+    forget_exactness(body)
     pin_rounding(body)
     prune(body)
     _hoist_allocations(body)
