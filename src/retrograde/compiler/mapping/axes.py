@@ -43,6 +43,10 @@ class _Relation(NamedTuple):
     inner: Axis
     fused: bool
 
+    @property
+    def is_ragged(self) -> bool:
+        return not self.fused and (self.inner.extent is UNIT or self.whole.multiple % self.inner.multiple != 0)
+
 
 class OldPoint(NamedTuple):
     """Where a thread of the new launch stands in the old domain."""
@@ -133,18 +137,26 @@ class Remapping:
     def whole_warps(self) -> bool:
         return math.prod(axis.multiple for axis in [*self.bound.values()][3:]) % WARP == 0
 
+    @property
+    def padded(self) -> list[tuple[Value, Value]]:
+        """Each of the old launch's indices that may now reach its extent, with that."""
+        split = {each.whole for each in self.relations if each.is_ragged}
+        assert split <= {*self.original.values()}
+        return [(index, axis.extent) for index, axis in self.original.items() if axis in split]
+
     def locate(self, b: Builder, *serial: Value) -> OldPoint:
         at: dict[Axis, Value] = defaultdict(lambda: const(U32, 0))
         given = [*self.bound.items(), *zip(serial, self.serial, strict=True)]
         at.update((axis, index) for index, axis in given if axis.extent is not UNIT)
         inside = []
-        for whole, outer, inner, fused in reversed(self.relations):
+        for relation in reversed(self.relations):
+            whole, outer, inner, fused = relation
             if fused:
                 at[outer], at[inner] = (b.apply(function, at[whole], inner.extent) for function in ("div", "rem"))
                 continue
             padded = inner.extent is UNIT
             at[whole] = at[outer] if padded else b.apply("add", b.apply("mul", at[outer], inner.extent), at[inner])
-            if padded or whole.multiple % inner.multiple:
+            if relation.is_ragged:
                 inside.append(b.apply("lt", at[whole], whole.extent))
         return OldPoint(at, {index: at[axis] for index, axis in self.original.items()}, b.all(inside))
 

@@ -36,7 +36,7 @@ from retrograde.ir.builder import Builder, rebuild
 from retrograde.ir.core import TRUE, Buffer, Region, Tape, Value, clone_region, const
 from retrograde.ir.launch import AXES, UNIT, Launch, parallel, threads_of
 from retrograde.ir.ops import ALL_LANES, WARP, Access, Accumulate, Ballot, If, Load, Loop, Store
-from retrograde.ir.types import BOOL, I32, I64, U32
+from retrograde.ir.types import I32, I64, U32
 from retrograde.plan.schedule import Factors
 
 _MOST_LOADS = 64  # in flight at once
@@ -140,14 +140,16 @@ class _Coarsener:
     def unroll_and_jam(self, axes: Remapping, count: int) -> If:
         """At the edges too if the threads loop. Otherwise those run one after another, in less code."""
         b, body, (test, code) = Builder(), self.launch.body, self.interior
-        points = [axes.locate(b, const(U32, at)) for at in range(count)]
-        exists, number = Value(BOOL), Value(I32)
-        if any(point.exists is not TRUE for point in points):
-            body.ops = [If(exists, Region(ops=body.ops))]
-        copies = [p.indices | {exists: p.exists, number: const(I32, at)} for at, p in enumerate(points)]
+        if axes.padded:  # the last block may reach past the forward's grid
+            start, end = Builder(), Builder(test)
+            test.yields = [end.all([*test.yields, *(end.apply("lt", *each) for each in axes.padded)])]
+            start.add(If(start.all(start.apply("lt", *each) for each in axes.padded), Region(ops=body.ops)))
+            body.ops = start.region.ops
+        number = Value(I32)
+        copies = [axes.locate(b, const(U32, at)).indices | {number: const(I32, at)} for at in range(count)]
         tests = [clone_region(test, dict(copy)) for copy in copies]
         b.region.ops += [op for each in tests for op in each.ops]
-        inside = b.all(b.all([*each.yields, point.exists]) for each, point in zip(tests, points, strict=True))
+        inside = b.all(each.yields[0] for each in tests)
         if self.loops and inside is not TRUE and axes.whole_warps:  # a warp keeps together for its reductions
             inside = b.apply("eq", b.add(Ballot(ALL_LANES, inside)).result, ALL_LANES)
         if inside.op:
@@ -163,8 +165,7 @@ class _Coarsener:
         def in_turn(code: Region) -> Region:
             flatten_branches(code)
             with b.inside() as region, b.repeat(const(U32, count), "cell", unroll=1) as cell:
-                point = axes.locate(b, cell)
-                own = point.indices | {exists: point.exists}
+                own = axes.locate(b, cell).indices
                 b.region.ops += [op.clone(own) for op in code.ops]
             return region
 
