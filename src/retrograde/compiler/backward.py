@@ -12,6 +12,7 @@ from retrograde.compiler.autodiff.formulas import differentiable_operands
 from retrograde.compiler.autodiff.pairs import unmask
 from retrograde.compiler.autodiff.reverse import Directions, reverse
 from retrograde.compiler.context import Context
+from retrograde.compiler.identities.loops import drop_proxies, rewrite_reductions
 from retrograde.compiler.mapping.bounds import Bounds
 from retrograde.compiler.memory.facts import ArrayFacts, array_facts
 from retrograde.compiler.memory.registers import unroll_for_registers
@@ -42,10 +43,11 @@ class Backward:
         self.launch, self.arrays, self.context = launch, arrays, context
         self.find_activity()
 
-    def find_activity(self) -> None:
+    def find_activity(self) -> Activity:
         named = self.arrays.named
         outputs = [each.argument for each in named if each.seeded and isinstance(each.argument, Buffer)]
         self.activity = Activity(self.launch.body, [each.argument for each in named], outputs, differentiable_operands)
+        return self.activity
 
     def analyse(self) -> None:
         """Ownership is asked once rows are loaded just once, but while loops are whole and addresses simple."""
@@ -67,6 +69,15 @@ class Backward:
             after = Counter((op.buffer, op.type) for op in body.find(Load) if op.result in self.activity)
             for contents in self.facts.keys() & (before - after):
                 self.facts[contents] = self.facts[contents]._replace(covered=False)
+
+    def apply_identities(self) -> None:
+        """Owners stay the same, even where the data now decide an address. How often they load an element does not."""
+        reread = rewrite_reductions(self.launch, self.find_activity, self.context)
+        if reread is not None:
+            tidy(self.launch.body, {named.argument for named in self.arrays.named if named.seeded}.__contains__)
+            self.find_activity()
+            for contents in self.facts.keys() & reread:
+                self.facts[contents] = self.facts[contents]._replace(loaded_once=False, covered=False)
 
     def choose_residuals(self) -> None:
         """A trial reverse shows which loops' state is needed, and so which are worth cutting into chunks."""
@@ -90,6 +101,7 @@ class Backward:
         backward = self.reversed(self.reloads.remember_overwritten())
         dissolve_custom_calls(body, backward)
         unmask(body, backward)
+        drop_proxies(body, backward)
         arrays.copies = privatise([body, backward], launch.arguments)
         replay = Replay(launch, self.reloads, Bounds(launch, context))
         self.copies: dict[Value, Value] = {}

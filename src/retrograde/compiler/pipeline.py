@@ -113,6 +113,7 @@ def plan_gradient(launch: Launch, usage: Usage, context: Context) -> Function:
             backward.find_activity()
     run(backward.analyse)
     run(backward.promote_arrays)
+    run(backward.apply_identities)
     run(backward.choose_residuals)
     run(backward.append)
     if backward.tapes.counted:

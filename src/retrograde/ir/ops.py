@@ -24,7 +24,8 @@ class Apply(Op):
     `pack(low, ...)` and `part(value, position)`, which join and split bits; `trips(start, stop, step)`, the count
     of a loop; `alive(adjoint)`, the test for zero that masks what an untaken branch computes.
     `exact_div`, while normalising, is a `div` by a literal that leaves no remainder.
-    `only_if(condition, value)` is `value`, with a slope only where `condition` holds. 16-bit floats take no arithmetic.
+    `only_if(condition, value)` is `value`, with a slope only where `condition` holds.
+    `with_slope(value, proxy)` is `value`, with the slope of `proxy`, which equals it. 16-bit floats take no arithmetic.
     """
 
     def __init__(self, function: str, operands: Iterable[Value], type: Scalar) -> None:

@@ -36,6 +36,8 @@ TRANSFORMS = _LEVELS | {
     "peel edges": Transform("its address is affine but at the edges"),
     "unroll row": Transform("unrolled, as no thread has over {length} iterations", {"length": (1, *_LANES)}),
     "registers": Transform("held in registers, as the loops that index it are unrolled"),
+    "winners": Transform("only the iterations that it selects are reversed"),
+    "telescope": Transform("its rescaled sums are reversed as plain sums"),
     "keep tiles": Transform(""),
     "checkpoint": Transform(
         "its state is saved once in {every} iterations, and replayed from there",

@@ -29,6 +29,7 @@ PARTIALS = {
     "detach": "0",
     "select": "0, d if x else 0, d if not x else 0",
     "only_if": "0, d if x else 0",
+    "with_slope": "0, d",
     "saturate": "d if x >= 0 and x <= 1 else 0",
     "ldexp": "ldexp(d, y), 0",
     "scalbn": "scalbn(d, y), 0",

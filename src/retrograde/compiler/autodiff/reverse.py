@@ -162,6 +162,8 @@ class _Reverser:
             arms.append(arm)
             outgoing.append(inner.of)
         reached = list(outgoing[0] | outgoing[1])
+        if not reached and not any(arm.ops for arm in arms):
+            return  # so that nothing seems to need its condition
         for arm, found in zip(arms, outgoing, strict=True):
             with b.inside(arm):
                 arm.yields = [_read(b, found.get(value), value) for value in reached]
@@ -190,6 +192,8 @@ class _Reverser:
             if dying <= self.may_die:
                 break
             self.may_die |= dying
+        if not rows and not body.ops:
+            return
 
         b.span = op.span
         inits = [_read(b, adjoint, row.param) for row, adjoint in zip(rows, incoming, strict=True)]

@@ -18,7 +18,7 @@ from retrograde.compiler.passes.rewriter import rewrite
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import TRUE, Const, Op, Region, Value, const, defined_in, free_in
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import WRITE_OUT, Loop
+from retrograde.ir.ops import WRITE_OUT, Loop, applied
 from retrograde.plan.schedule import Factors
 
 _CHUNK = 8  # iterations that are replayed in registers
@@ -51,7 +51,8 @@ def _needs_state(reverse: Loop, forward: Loop) -> bool:
     sources = {value: inputs for op in forward.body.walk() for value, inputs in merges(op)}
 
     def inputs(value: Value) -> list[Value]:
-        return [*sources.get(value, ()), *(value.op.operands if value.op else ())] if value in inside else []
+        operands = (applied(value, "with_slope") or [])[:1] or (value.op.operands if value.op else [])
+        return [*sources.get(value, ()), *operands] if value in inside else []
 
     return not reachable(free_in([reverse]), inputs).isdisjoint(forward.body.params[1:])
 

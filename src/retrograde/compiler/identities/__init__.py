@@ -1,0 +1,1 @@
+"""Identities that make a reduction cheaper to reverse. They change where slopes come from, and no value."""
