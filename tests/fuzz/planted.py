@@ -242,6 +242,27 @@ _FAULTS = [
         'b.apply("mul", b.cast(op.index, I64), threads)',
         "b.cast(op.index, I64)",
     ),
+    Fault(
+        "only the first of the tied winners is repeated",
+        "compiler.identities.winners",
+        'within.apply("or", replaced, credit.gains)',
+        "replaced",
+        57_000_000,
+    ),
+    Fault(
+        "arms that differ count as alike",
+        "compiler.identities.rescaling",
+        "if self.shape(first) != self.shape(second):",
+        "if False:",
+        57_000_000,
+    ),
+    Fault(
+        "a tile is taken to be filled whatever its tests say",
+        "compiler.identities.tiles",
+        "return all(known.holds(condition, truth, meaning) for condition, truth in tests)",
+        "return True",
+        57_000_000,
+    ),
     Fault("a scalar's adjoint is dropped", "compiler.backward", "ZERO, adjoint))", "ZERO, const(adjoint.type, 0)))"),
 ]
 FAULTS = {fault.module: fault for fault in _FAULTS}

@@ -36,7 +36,7 @@ class Problem:
         self.directions = {name: self.noise(name, "direction") for name in case.names}
         nudged = {
             name: value * (1 + self.precision.nudge * self.noise(name, "nudge").astype(float))
-            if holds_reals(case.parameters[name])
+            if holds_reals(case.parameters[name]) and not name.startswith("level")  # whose ties must stay
             else value
             for name, value in self.arguments.items()
         }
@@ -71,7 +71,7 @@ class Problem:
         return numbers.astype(self.precision.dtype)
 
     def argument(self, name, type):
-        if name.startswith("tied"):
+        if name.startswith(("tied", "level")):
             return np.round(self.noise(name, "value")) / 2
         if holds_reals(type):
             return self.noise(name, "value") if "*" in type else float(self.noise(name, "value")[0])

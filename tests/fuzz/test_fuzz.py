@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from fuzz import mangling, marks, planted, rows
+from fuzz import mangling, marks, planted, rows, running
 from fuzz.check import trials_of
 from fuzz.generator import generate
 from fuzz.quick_compiler import quick_compiler
@@ -32,6 +32,10 @@ def test_random_kernels_match_dual_numbers(worker, first):
 
 def test_swept_rows_match_dual_numbers(worker):
     require_right(worker, rows.SEEDS.start, "cpu", brief=True)
+
+
+def test_running_extrema_match_dual_numbers(worker):
+    require_right(worker, running.SEEDS.start, "cpu", brief=True)
 
 
 @pytest.mark.parametrize("first", range(0, 40, _BATCH))

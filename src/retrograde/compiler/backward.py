@@ -60,35 +60,33 @@ class Backward:
             self.find_activity()
 
     def promote_arrays(self) -> None:
-        """The facts outlast this, but that an array is covered: a load may turn out to go unused."""
-        body = self.launch.body
-        if unroll_for_registers(body, self.activity, self.context):
-            before = Counter((op.buffer, op.type) for op in body.find(Load))
-            tidy(body, {named.argument for named in self.arrays.named if named.seeded}.__contains__)
-            self.find_activity()
-            after = Counter((op.buffer, op.type) for op in body.find(Load) if op.result in self.activity)
-            for contents in self.facts.keys() & (before - after):
-                self.facts[contents] = self.facts[contents]._replace(covered=False)
+        if unroll_for_registers(self.launch.body, self.activity, self.context):
+            self.tidy_up()
 
     def apply_identities(self) -> None:
-        """Owners stay the same, even where the data now decide an address. How often they load an element does not."""
-        reread = rewrite_reductions(self.launch, self.find_activity, self.context)
-        if reread is not None:
-            tidy(self.launch.body, {named.argument for named in self.arrays.named if named.seeded}.__contains__)
-            self.find_activity()
-            for contents in self.facts.keys() & reread:
-                self.facts[contents] = self.facts[contents]._replace(loaded_once=False, covered=False)
+        if rewrite_reductions(self.launch, self.facts, self.find_activity, self.context):
+            self.tidy_up()
+
+    def tidy_up(self) -> None:
+        """The facts outlast this, but that an array is covered: a load may turn out to go unused."""
+        body = self.launch.body
+        before = Counter((op.buffer, op.type) for op in body.find(Load))
+        tidy(body, {named.argument for named in self.arrays.named if named.seeded}.__contains__)
+        self.find_activity()
+        after = Counter((op.buffer, op.type) for op in body.find(Load) if op.result in self.activity)
+        for contents in self.facts.keys() & (before - after):
+            self.facts[contents] = self.facts[contents]._replace(covered=False)
 
     def choose_residuals(self) -> None:
         """A trial reverse shows which loops' state is needed, and so which are worth cutting into chunks."""
         launch, context = self.launch, self.context
         keep_tiles = context.accepts("keep tiles", launch)
-        self.reloads = Reloads(launch, self.facts, keep_tiles)
+        self.reloads = Reloads(launch, self.facts, self.activity, keep_tiles)
         if context.allows("checkpoint") and launch.body.find(Loop):
             once_only = self.reloads.once_only | self.reloads.reloadable
             if checkpoint(launch, self.reversed({}), once_only, Bounds(launch, context), context):
                 self.find_activity()
-                self.reloads = Reloads(launch, self.facts, keep_tiles)
+                self.reloads = Reloads(launch, self.facts, self.activity, keep_tiles)
         for stores in self.reloads.refills.values():
             for store in stores:
                 context.note("refilled", store)

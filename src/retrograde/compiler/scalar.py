@@ -46,7 +46,7 @@ def scalar_function(launch: Launch, need: Sequence[bool] | None) -> list[Value]:
     activity = Activity(body, wanted, results, differentiable_operands)
     refuse_the_undifferentiable(launch, activity)
     facts = array_facts(launch, activity, context)
-    memory = Reloads(launch, facts, keep_tiles=False)
+    memory = Reloads(launch, facts, (), keep_tiles=False)
 
     seeds, b = [Value(result.type, "d_result") for result in results], Builder(body)
     widened = [b.cast(seed, computed_as(seed.type)) for seed in seeds]

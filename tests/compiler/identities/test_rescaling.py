@@ -52,7 +52,7 @@ SCALED = {
 
 def launch_of(code, function, x=None, type="float", scale="1"):
     x = normal(ROWS, COLUMNS).mul(2).round() / 2 if x is None else x
-    arguments = dict(y=torch.zeros(ROWS), x=x, v=normal(COLUMNS, seed=1), c=0.75, rows=ROWS, n=COLUMNS)
+    arguments = {"y": torch.zeros(ROWS), "x": x, "v": normal(COLUMNS, seed=1), "c": 0.75, "rows": ROWS, "n": COLUMNS}
     kernel = rg.compile(KERNEL % (type, code, scale)).kernel
     return Launch(kernel, "y, x, v, c", 2, 32, arguments).expect(lambda a: {"y": function(a)})
 
@@ -97,6 +97,14 @@ def test_a_start_survives_where_nothing_is_taken(device):
     code = f"s = 2, o = v[0]; for (int k = 0; k < n * (i % 2); ++k) {{ {USUAL} m = top; }} m = i % 2 ? m : 0;"
     odd = torch.arange(ROWS) % 2 == 1
     assert_telescopes(launch_of(code, lambda a: attention(a.x, a.v).where(odd, a.v[0] / 2 + math.log(2))), device)
+
+
+def test_an_array_of_sums(device):
+    code = f"""float sums[3] = {{}};
+        {EACH} {{ float top = fmaxf(m, x[k]), old = expf(m - top), p = expf(x[k] - top); s = s * old + p, m = top;
+          for (int d = 0; d < 3; ++d) sums[d] = sums[d] * old + p * v[k] * d; }}
+        o = sums[2] - sums[1];"""
+    assert_telescopes(launch_of(code, lambda a: attention(a.x, a.v)), device)
 
 
 def stepped(old, p, other=lambda old, top, v: 0):

@@ -46,7 +46,8 @@ SPELLINGS = {
     "nest of ifs": (f"{NEST} if (row[4 * a + b] > best) best = row[4 * a + b];", first),
     "two fmaxf": ("for (int k = 0; k < n; k += 2) best = fmaxf(fmaxf(best, row[k]), row[k + 1]);", halves),
     "two ifs": (
-        "for (int k = 0; k < n; k += 2) { if (row[k] > best) best = row[k]; if (row[k + 1] >= best) best = row[k + 1]; }",
+        "for (int k = 0; k < n; k += 2) { if (row[k] > best) best = row[k]; "
+        "if (row[k + 1] >= best) best = row[k + 1]; }",
         lambda best, v, k: (last if k % 2 else first)(best, v, k),
     ),
     "mixed": (
@@ -82,7 +83,7 @@ def launch_of(code, step):
         return {"y": best.sin() + extra}
 
     x, w = normal(ROWS, COLUMNS).round().clamp(max=2) / 2, integers(5, ROWS) / 2 - 0.5
-    arguments = dict(y=torch.zeros(ROWS), x=x, w=w, rows=ROWS, n=COLUMNS)
+    arguments = {"y": torch.zeros(ROWS), "x": x, "w": w, "rows": ROWS, "n": COLUMNS}
     return Launch(rg.compile(KERNEL % code).kernel, "y, x, w", 2, 32, arguments).expect(truth)
 
 

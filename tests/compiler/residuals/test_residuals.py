@@ -33,7 +33,7 @@ def context_of(launch):
 
 
 def reloads_of(launch, context):
-    return Reloads(launch, array_facts(launch, activity_of(launch), context), True)
+    return Reloads(launch, array_facts(launch, activity_of(launch), context), activity_of(launch), True)
 
 
 def backward_of(launch):
@@ -269,6 +269,7 @@ def test_a_store_to_a_tile_that_a_loop_has_read_saves_what_it_overwrites():
           }
           Barrier
           Store %tile, %thread_x, %product
+          Store %y, %thread_x, %product
         }
         """,
         """
@@ -284,6 +285,7 @@ def test_a_store_to_a_tile_that_a_loop_has_read_saves_what_it_overwrites():
           Barrier
           %tile_before: f32 = Load %tile, %thread_x
           Store %tile, %thread_x, %product
+          Store %y, %thread_x, %product
         }
         """,
         grid=(1, 1, 1),

@@ -2,37 +2,62 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 
 from retrograde.compiler.analysis.flow import cooperates, written_in
+from retrograde.compiler.identities.tiles import tile_sources
 from retrograde.compiler.passes.prune import prune
+from retrograde.ir.builder import rebuild
 from retrograde.ir.core import Region, Space, Value, clone_region, regions_in, remove, substitute
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Apply, If, Load, Loop
 
 
-def repeatable_slice(
-    launch: Launch, loop: Loop, wanted: Sequence[Value], known: Mapping[Value, Value] = {}
-) -> Region | None:
-    """The part of the body that computes `wanted`, which it yields. None if that needs more than lasting memory."""
-    copies: dict[Value, Value] = {}
-    body = clone_region(Region(loop.body.params, loop.body.ops, wanted), copies)
-    substitute(body, {copies[old]: new for old, new in known.items() if old in copies})
-    return body if can_follow(launch, loop, body) else None
+class Copies:
+    """Of a loop as it stands. They read what its tiles were filled from, in place of the tiles."""
 
+    def __init__(self, launch: Launch, loop: Loop) -> None:
+        self.launch, self.loop = launch, loop
 
-def can_follow(launch: Launch, loop: Loop, body: Region) -> bool:
-    """Cuts `body`, made from `loop`, down to what it yields. Says whether that reads only memory that lasts."""
-    remove(body, {op for op in body.walk() if not op.results and not op.regions})
-    prune(body, lambda buffer: False, reports=False)
-    changed = written_in([loop])
-    if cooperates(loop):  # past the loop's last barrier, other threads may write what it read
-        changed |= {buffer for buffer in written_in(launch.body.ops) if buffer.space is not Space.LOCAL}
-    for op in body.walk():
-        lasting = isinstance(op, Load) and op.buffer not in changed and not op.is_fresh
-        if not lasting and not isinstance(op, Apply | If | Loop):
-            return False
-    return True
+    @functools.cached_property
+    def sources(self) -> dict[Load, Region]:
+        return tile_sources(self.launch, self.loop)
+
+    def whole(self, copies: dict[Value, Value]) -> Loop:
+        """Adds to `copies`. It is fit to run once it `can_follow`."""
+        twin = self.loop.clone(copies)
+        sources = {copies[load.result].op: source for load, source in self.sources.items()}
+        for b, op in rebuild(twin.body):
+            if op in sources:
+                source = clone_region(sources[op], dict(copies))
+                same = Apply("cast", source.yields, op.result.type)  # so that `copies` stays true
+                same.results = []
+                same.add_result(op.result)
+                b.region.ops += [*source.ops, same]
+            else:
+                b.add(op)
+        return twin
+
+    def iteration(self, wanted: Sequence[Value], known: Mapping[Value, Value] = {}) -> Region | None:
+        """The part of the body that computes `wanted`, which it yields, if that can follow the loop."""
+        copies: dict[Value, Value] = {}
+        body = self.whole(copies).body
+        body.yields = [copies.get(value, value) for value in wanted]
+        substitute(body, {copies[old]: new for old, new in known.items() if old in copies})
+        return body if self.can_follow(body) else None
+
+    def can_follow(self, body: Region) -> bool:
+        """Cuts `body` down to what it yields. Says whether that reads only memory that the loop leaves as it was."""
+        remove(body, {op for op in body.walk() if not op.results and not op.regions})
+        prune(body, lambda buffer: False, reports=False)
+        changed = written_in([self.loop])
+        if cooperates(self.loop):  # past the loop's last barrier, other threads may write what it read
+            changed |= {buffer for buffer in written_in(self.launch.body.ops) if buffer.space is not Space.LOCAL}
+        return all(
+            op.buffer not in changed and not op.is_fresh if isinstance(op, Load) else isinstance(op, Apply | If | Loop)
+            for op in body.walk()
+        )
 
 
 def add_after(launch: Launch, loop: Loop, added: Region, replaced: dict[Value, Value]) -> None:

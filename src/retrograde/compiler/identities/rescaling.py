@@ -22,8 +22,8 @@ from retrograde.compiler.analysis.flow import controls, merges, reachable
 from retrograde.compiler.analysis.provenance import uncast
 from retrograde.compiler.autodiff.partials import rule_name
 from retrograde.compiler.context import Context
-from retrograde.compiler.identities.copies import add_after, can_follow
-from retrograde.compiler.identities.selections import Selection, selections
+from retrograde.compiler.identities.copies import Copies, add_after
+from retrograde.compiler.identities.selections import Selection, is_long, selections
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import TRUE, Const, Op, Region, Value, const, defined_in
 from retrograde.ir.launch import Launch
@@ -71,19 +71,21 @@ class _LeftOver(Exception):
 def telescope(launch: Launch, loop: Loop, activity: Activity, context: Context) -> list[Op]:
     """Gives what it added after `loop`. It may leave dead code."""
     for maximum in selections(loop, activity):
-        added = _plain_sums(launch, loop, maximum, activity)
-        if added and context.accepts("telescope", loop):
+        added = _plain_sums(launch, loop, maximum, activity, False) or _plain_sums(
+            launch, loop, maximum, activity, True
+        )
+        if added and context.accepts("telescope", loop, functools.partial(is_long, loop, [maximum])):
             add_after(launch, loop, *added)
             return added[0].ops
     return []
 
 
 def _plain_sums(
-    launch: Launch, loop: Loop, maximum: Selection, activity: Activity
+    launch: Launch, loop: Loop, maximum: Selection, activity: Activity, mirrored: bool
 ) -> tuple[Region, dict[Value, Value]] | None:
     inside = defined_in([loop])
     powers = ((op, _power(op.result, inside)) for op in loop.body.find(Apply))
-    first = next((op for op, power in powers if power and power.high in maximum.chain), None)
+    first = next((op for op, power in powers if power and not maximum.chain.isdisjoint([power.high, power.low])), None)
     if not first:
         return None
     chosen = {each.row for each in selections(loop, activity)}
@@ -92,15 +94,18 @@ def _plain_sums(
     if not sums:
         return None
     b, copies = Builder(span=loop.span), dict[Value, Value]()
-    twin = b.add(loop.clone(copies))
+    copier = Copies(launch, loop)
+    twin = b.add(copier.whole(copies))
     type = max((each.type for each in (first.result, *(row.param for row in sums))), key=lambda type: type.size)
-    rescaler = _Rescaler(b.region, twin, copies[maximum.row.param], copies[first.result], maximum.row.result, type)
+    rescaler = _Rescaler(
+        b.region, twin, copies[maximum.row.param], copies[first.result], maximum.row.result, type, mirrored
+    )
     try:
         plain = [rescaler.scaled(copies[row.result], copies[maximum.row.result]) for row in sums]
     except _LeftOver:
         return None
     b.region.yields = [b.cast(rescaler.build(b, each), row.result.type) for each, row in zip(plain, sums, strict=True)]
-    if not can_follow(launch, loop, b.region) or copies[maximum.row.param] in twin.body.params:
+    if not copier.can_follow(b.region) or copies[maximum.row.param] in twin.body.params:
         return None
     pairs = zip(sums, b.region.yields, strict=True)
     return b.region, {
@@ -142,12 +147,14 @@ def _depending_on(param: Value, loop: Loop) -> set[Value]:
 
 
 class _Rescaler:
-    """Gives a copy of the loop the rows that are free of its running `maximum`."""
+    """Gives a copy of the loop rows that are free of its running `maximum`. If `mirrored`, exponents change sign."""
 
-    def __init__(self, around: Region, loop: Loop, maximum: Value, power: Value, last: Value, type: Scalar) -> None:
+    def __init__(
+        self, around: Region, loop: Loop, maximum: Value, power: Value, last: Value, type: Scalar, mirrored: bool
+    ) -> None:
         self.inside, self.varying = defined_in([loop]), _depending_on(maximum, loop)
         self.power, self.exponent_type = _power(power, self.inside), power.type
-        self.last, self.type = last, type
+        self.last, self.type, self.mirrored = last, type, mirrored
         self.regions = {op: region for outer in loop.walk() for region in outer.regions for op in region.ops}
         self.regions[loop] = around
         self.known: dict[tuple[Value, Value], _Sum] = {}
@@ -180,7 +187,10 @@ class _Rescaler:
     def ratio(self, value: Value, low: Value) -> Value | None:
         """The `high` of `exp(high - low)`."""
         power = _power(value, self.inside)
-        return power.high if power and self.power and power.rate == self.power.rate and power.low is low else None
+        if not power or not self.power or power.rate != self.power.rate:
+            return None
+        high, found = (power.low, power.high) if self.mirrored else (power.high, power.low)
+        return high if found is low else None
 
     def arithmetic(self, op: Apply, by: Value) -> _Sum:
         name, operands = rule_name(op.function), op.operands
@@ -284,7 +294,9 @@ class _Rescaler:
         high, low = (b.cast(each, max(type, self.last.type, key=lambda type: type.size)) for each in (of, self.last))
         endless = b.apply("or", b.apply("eq", low, -math.inf), b.apply("eq", low, math.inf))
         unmoved = b.apply("and", endless, b.apply("eq", high, low))
-        exponent = b.cast(b.apply("select", unmoved, 0, b.apply("sub", high, low)), type)
+        exponent = b.cast(
+            b.apply("select", unmoved, 0, b.apply("sub", *((low, high) if self.mirrored else (high, low)))), type
+        )
         if self.power.scale:
             exponent = b.apply("mul", exponent, self.power.scale)
         return b.cast(b.apply(self.power.function, b.cast(exponent, self.exponent_type)), self.type)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from retrograde.compiler.analysis.activity import Activity
 from retrograde.compiler.analysis.flow import merges, reachable
-from retrograde.ir.core import Value
+from retrograde.ir.core import Const, Value
 from retrograde.ir.ops import Apply, Carried, Custom, Loop, applied
 
 EXTREMA = ("fmax", "fmaxf", "fmin", "fminf")
+_SHORT = 16  # iterations of a nest whose state registers hold, and whose addresses are better left affine
+_FEW = 4  # iterations, of which to repeat one costs more than to save their state
 
 
 class Selection(NamedTuple):
@@ -49,6 +53,14 @@ def selections(loop: Loop, activity: Activity) -> list[Selection]:
         if chain and exact and from_state.isdisjoint(candidates):
             found.append(Selection(row, chain, candidates))
     return found
+
+
+def is_long(loop: Loop, found: Iterable[Selection]) -> bool:
+    """Whether to save their state would cost more than a second loop."""
+    chosen = {value for each in found for value in each.chain}
+    nest = [loop, *(inner for inner in loop.body.find(Loop) if not chosen.isdisjoint(inner.results))]
+    counts = [each.count.value if isinstance(each.count, Const) else math.inf for each in nest]
+    return counts[0] > _FEW and math.prod(counts) > _SHORT
 
 
 def _choices(op: Apply) -> list[Value]:

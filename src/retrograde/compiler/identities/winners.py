@@ -12,7 +12,6 @@ They need no tape either, as each after the first starts from the final value.
 from __future__ import annotations
 
 import functools
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,18 +19,15 @@ from typing import NamedTuple
 from retrograde.compiler.analysis.activity import Activity
 from retrograde.compiler.analysis.flow import implied, merges
 from retrograde.compiler.context import Context
-from retrograde.compiler.identities.copies import add_after, repeatable_slice
-from retrograde.compiler.identities.selections import EXTREMA, Selection, selections
+from retrograde.compiler.identities.copies import Copies, add_after
+from retrograde.compiler.identities.selections import EXTREMA, Selection, is_long, selections
 from retrograde.compiler.passes.algebra import simpler
 from retrograde.compiler.passes.rewriter import splice
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import FALSE, TRUE, Const, Op, Region, Value, const, used_in
+from retrograde.ir.core import FALSE, TRUE, Op, Region, Value, const, used_in
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Apply, If, Loop
 from retrograde.ir.types import BOOL, Scalar
-
-_SHORT = 16  # iterations of a nest whose state registers hold, and whose addresses are better left affine
-_FEW = 4  # iterations, of which to repeat one costs more than to save their state
 
 
 class _Credit(NamedTuple):
@@ -46,14 +42,15 @@ def reverse_winners_only(launch: Launch, loop: Loop, activity: Activity, context
     found = [
         each for each in selections(loop, activity) if each.row.result in activity and _is_only_selected(each, activity)
     ]
-    found = [each for each in found if _can_repeat(launch, loop, each)]
-    if not found or not context.accepts("winners", loop, lambda: _is_long(loop, found)):
+    copies = Copies(launch, loop)
+    found = [each for each in found if _can_repeat(copies, each)]
+    if not found or not context.accepts("winners", loop, lambda: is_long(loop, found)):
         return []
     groups: dict[_Credit, list[Selection]] = defaultdict(list)
     for each, credit in zip(found, _Credits(loop, found).at_end, strict=True):
         groups[credit].append(each)
     b, replaced = Builder(span=loop.span), {}
-    repeat = _Repeat(b, launch, loop)
+    repeat = _Repeat(b, copies)
     for credit, group in groups.items():
         if any(each.shares_ties for each in group):
             slopes = [repeat.tied_winners(each, credit) for each in group]
@@ -71,22 +68,15 @@ def _is_only_selected(selection: Selection, activity: Activity) -> bool:
     return all(user in own or user not in activity for value in selection.chain for user in activity.after[value])
 
 
-def _can_repeat(launch: Launch, loop: Loop, selection: Selection) -> bool:
+def _can_repeat(copies: Copies, selection: Selection) -> bool:
     """Between two ties, the loop's other state is not known."""
-    body = repeatable_slice(launch, loop, [selection.row.next])
+    loop, body = copies.loop, copies.iteration([selection.row.next])
     if not body or not selection.shares_ties:
         return bool(body)
     others = [
         new for row, new in zip(loop.carried(), body.params[1:], strict=True) if row.param is not selection.row.param
     ]
     return set(others).isdisjoint(used_in(body.ops))
-
-
-def _is_long(loop: Loop, found: Sequence[Selection]) -> bool:
-    chosen = {value for each in found for value in each.chain}
-    nest = [loop, *(inner for inner in loop.body.find(Loop) if not chosen.isdisjoint(inner.results))]
-    counts = [each.count.value if isinstance(each.count, Const) else math.inf for each in nest]
-    return counts[0] > _FEW and math.prod(counts) > _SHORT
 
 
 class _Credits:
@@ -161,8 +151,8 @@ class _Credits:
 class _Repeat:
     """Repeats iterations of `loop` after it."""
 
-    def __init__(self, b: Builder, launch: Launch, loop: Loop) -> None:
-        self.b, self.launch, self.loop = b, launch, loop
+    def __init__(self, b: Builder, copies: Copies) -> None:
+        self.b, self.copies, self.loop = b, copies, copies.loop
 
     def noted(self, when: Value, value: Value, otherwise: Value, name: str) -> Value:
         """What `value` was in the last iteration in which `when` held."""
@@ -174,7 +164,7 @@ class _Repeat:
         loop, b, none = self.loop, self.b, const(self.loop.count.type, -1)
         # The tests that made it win need not be repeated, nor their operands noted.
         known: dict[Value, Value] = {fact: const(BOOL, truth) for fact, truth in implied(wins).items()}
-        body = repeatable_slice(self.launch, loop, [each.row.next for each in group], known)
+        body = self.copies.iteration([each.row.next for each in group], known)
         assert body
         used = {*used_in(body.ops), *body.yields}
         state = [
@@ -188,7 +178,7 @@ class _Repeat:
 
     def tied_winners(self, selection: Selection, credit: _Credit) -> Value:
         loop, b, row, zero = self.loop, self.b, selection.row, const(self.loop.count.type, 0)
-        body = repeatable_slice(self.launch, loop, [row.next])
+        body = self.copies.iteration([row.next])
         assert body
         within = Builder(loop.body, loop.span)
         replaced = within.apply("not", credit.keeps)

@@ -10,9 +10,9 @@ the later stores to the tile are undone. That saves each element once, rather th
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
-from retrograde.compiler.analysis.activity import Contents
+from retrograde.compiler.analysis.activity import Contents, Node
 from retrograde.compiler.analysis.flow import (
     Places,
     accesses_by_buffer,
@@ -28,11 +28,13 @@ from retrograde.errors import SourceError
 from retrograde.ir.builder import rebuild
 from retrograde.ir.core import AdjointOf, Buffer, Op, Region, Space, Value, defined_in
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import Alloc, Apply, Custom, Load, Loop, Offset, Opaque, Store
+from retrograde.ir.ops import Access, Alloc, Apply, Custom, Load, Loop, Offset, Opaque, Store
 
 
 class Reloads:
-    def __init__(self, launch: Launch, facts: Mapping[Contents, ArrayFacts], keep_tiles: bool) -> None:
+    def __init__(
+        self, launch: Launch, facts: Mapping[Contents, ArrayFacts], active: Container[Node], keep_tiles: bool
+    ) -> None:
         body = self.body = launch.body
         self.facts = facts
         self.places = Places(body)
@@ -49,6 +51,7 @@ class Reloads:
         self.refills: dict[Op, list[Store]] = defaultdict(list)  # by loop
         self.refilled: set[Buffer] = set()
         if keep_tiles:
+            self.reversed = containing(body, lambda op: _has_reverse(op, active))
             self.refill_tiles(Uniformity(launch.blocks))
             self.restore_tiles()
         self.once_only = {op for op in body.walk() if op.results and not op.regions and not self.repeatable(op)}
@@ -98,7 +101,11 @@ class Reloads:
             if tile.space is not Space.SHARED or tile in self.restored or not stores or stores != writes:
                 continue
             loop = next((outer for outer, _ in self.places.around[stores[0]][-1:]), None)
-            if not isinstance(loop, Loop) or any(uniformity.of(value) < BLOCK for value in controls(loop)):
+            if (
+                not isinstance(loop, Loop)
+                or loop not in self.reversed
+                or any(uniformity.of(value) < BLOCK for value in controls(loop))
+            ):
                 continue
             inside, varying = set(loop.walk()), defined_in([loop])
             afresh = all(op in loop.body.ops and op.index not in varying for op in stores)
@@ -115,7 +122,12 @@ class Reloads:
         for load in self.body.find(Load):
             around = [outer for outer, _ in self.places.around[load]]
             loop = next((outer for outer in around if isinstance(outer, Loop) and outer not in changing), None)
-            if loop and load.buffer in tiles and not any(isinstance(outer, Custom) for outer in around):
+            if (
+                loop
+                and loop in self.reversed
+                and load.buffer in tiles
+                and not any(isinstance(outer, Custom) for outer in around)
+            ):
                 readers[load] = loop
         for loop, buffer in {(loop, load.buffer) for load, loop in readers.items()}:
             self.restore(buffer, self.writes_after(loop, buffer))
@@ -143,6 +155,11 @@ class Reloads:
                 self.once_only.add(load)
             b.add(op)
         return overwritten
+
+
+def _has_reverse(op: Op, active: Container[Node]) -> bool:
+    stores = isinstance(op, Access) and op.writes and (op.buffer, op.type) in active
+    return stores or isinstance(op, Custom) or any(result in active for result in op.results)
 
 
 def privatise(regions: list[Region], arguments: list[Value]) -> dict[Buffer, Buffer]:
