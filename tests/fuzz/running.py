@@ -2,7 +2,7 @@
 
 from fuzz.marks import optional
 
-SEEDS = range(57_000_000, 58_000_000)
+SEEDS = range(63_000_000, 64_000_000)
 _SELECTIONS = [
     "top = fmax(top, v);",
     "top = fmax(v, top);",
