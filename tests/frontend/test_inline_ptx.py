@@ -165,3 +165,31 @@ def test_pairs_of_sixteen_bits(name, dtype, device):
 def test_what_is_not_understood_is_refused(body, cause):
     with pytest.raises(rg.SourceError, match=cause):
         rg.gradient(rg.compile(source(body)).k, "y, x")
+
+
+@pytest.mark.parametrize(("real", "dtype"), [("__half", torch.float16), ("double", torch.float64)])
+def test_two_stages_of_copies_of_any_float(real, dtype, device):
+    kernel = rg.compile(f"""
+        #include <cuda_fp16.h>
+        constexpr int N = 16 / sizeof({real});
+        __device__ void fetch(void* to, const void* from, bool inside) {{
+          unsigned at = __cvta_generic_to_shared(to);
+          asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"(at), "l"(from), "r"(inside ? 16 : 0));
+        }}
+        __global__ void k(float* y, const {real}* x, int rows) {{
+          __shared__ __align__(16) {real} tiles[2][32 * N];
+          int t = threadIdx.x;
+          float sum = 0;
+          fetch(tiles[0] + t * N, x + t * N, true);
+          for (int row = 0; row < rows; ++row) {{
+            asm volatile("cp.async.wait_all;");
+            __syncthreads();
+            fetch(tiles[~row & 1] + t * N, x + ((row + 1) * 32 + t) * N, row + 1 < rows);
+            sum += float(tiles[row & 1][t]) * float(tiles[row & 1][32 * N - 1 - t]);
+          }}
+          y[t] = sum;
+        }}""").k
+    x = normal(3, 512 // dtype.itemsize).mul(4).round().to(dtype)
+    launch = Launch(kernel, "y, x", 1, 32, {"y": torch.zeros(32), "x": x, "rows": 3})
+    launch.expect(lambda a: {"y": (a.x * a.x.flip(1)).sum(0)[:32]}, {"y": LANE.float()}).check_forward(device)
+    launch.check_pullback(device)

@@ -74,7 +74,7 @@ REFUSED = {
     "backward goto": (f"{KERNEL} {{\n again: *y += *x;\n if (*y < 9) goto again; // HERE\n}}", "forwards"),
     "statement in a switch": (f"{KERNEL} {{\n switch (*y = 1; int(*x)) {{}} // HERE\n}}", "switch"),
     "static variable": (f"{KERNEL} {{ static float sum;\n sum += *x; // HERE\n}}", "static variable 'sum'"),
-    "texture": (f"{KERNEL} {{\n *y = tex1Dfetch<float>(0, 1); // HERE\n}}", "textures"),
+    "texture": (f"{KERNEL} {{\n *y = tex1Dfetch<float>(0, 1); // HERE\n}}", "textures.*on the CPU"),
     "grid barrier": (
         f"#include <cooperative_groups.h>\n{KERNEL} {{ sync(cooperative_groups::this_grid()); }} // HERE",
         "split the kernel",

@@ -45,7 +45,7 @@ class KernelCode(NamedTuple):
     cooperative: bool  # it has barriers, warp operations or shared memory
     fast_math: bool = False
     sites: tuple[Site, ...] | None = None  # given if the text is instrumented for checking mode
-    gpu_only: Span | None = None  # the first piece of inline PTX
+    gpu_only: Span | None = None  # the first texture read or piece of inline PTX
 
 
 class PlanSlot(NamedTuple):

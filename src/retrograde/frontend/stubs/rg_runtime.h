@@ -108,7 +108,7 @@ template <class Kernel> cudaError_t cudaFuncSetAttribute(Kernel*, cudaFuncAttrib
 template <class Kernel> cudaError_t cudaFuncSetCacheConfig(Kernel*, cudaFuncCache);
 #undef RG_CALL
 
-#define RG_TEXTURE(name) \
-  template <class T, class... Coordinates> RG_REFUSED("textures cannot be passed; read from an array") T name(cudaTextureObject_t, Coordinates...);
-RG_TEXTURE(tex1Dfetch) RG_TEXTURE(tex1D) RG_TEXTURE(tex2D) RG_TEXTURE(tex3D) RG_TEXTURE(tex2DLod) RG_TEXTURE(tex2DLayered)
+#define RG_TEXTURE(name, ...) template <class T> RG_INTRINSIC T name(cudaTextureObject_t, __VA_ARGS__);
+RG_TEXTURE(tex1Dfetch, int) RG_TEXTURE(tex1D, float) RG_TEXTURE(tex2D, float, float) RG_TEXTURE(tex3D, float, float, float)
+RG_TEXTURE(tex2DLod, float, float, float) RG_TEXTURE(tex2DLayered, float, float, int)
 #undef RG_TEXTURE

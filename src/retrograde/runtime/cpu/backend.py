@@ -57,7 +57,8 @@ class CpuDevice(Device):
 
     def load(self, code: KernelCode) -> CompiledKernel:
         if code.gpu_only:
-            raise SourceError(code.gpu_only, "inline PTX cannot run on the CPU", "Pass arrays that are on a GPU.")
+            cause = "textures and this inline PTX cannot run on the CPU"
+            raise SourceError(code.gpu_only, cause, "Pass arrays that are on a GPU.")
         fibres = code.cooperative or code.sites is not None
         text = f"{code.text}\nRG_EXPORT({code.name}, {str(not fibres).lower()})\n"
         level = 0 if len(code.text) > _LONGEST_OPTIMISED else 2 if code.sites is None else 1
