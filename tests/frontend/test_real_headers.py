@@ -33,6 +33,20 @@ def test_pytorch_s_device_helpers(device):
     check(source, lambda x: x[:32] / x.norm(), device, threads=64)
 
 
+def test_pytorch_s_helpers_for_halves(device):
+    kernel = rg.compile("""
+        #include <ATen/cuda/DeviceUtils.cuh>
+        #include <ATen/native/cuda/KernelUtils.cuh>
+        __global__ void k(at::Half* y, const at::Half* x) {
+          at::native::fastAtomicAdd(y, int(threadIdx.x % 4), 4, WARP_SHFL_DOWN(x[threadIdx.x], 1), true);
+        }""").k
+    lane = torch.arange(32)
+    launch = Launch(kernel, "y, x", 1, 32, {"y": torch.zeros(4).half(), "x": lane.half()})
+    launch.expect(lambda a: {"y": a.x[(lane + 1).clamp(max=31)].view(8, 4).sum(0)}, {"y": torch.arange(1, 5).half()})
+    launch.check_forward(device)
+    launch.check_pullback(device)
+
+
 def test_tensor_info(device):
     kernel = rg.compile("""
         #include <ATen/cuda/detail/TensorInfo.cuh>

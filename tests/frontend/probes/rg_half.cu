@@ -30,6 +30,9 @@ __nv_bfloat16(__half(f))
 @H@2(f, f2) @test @H@2(f, f3)
 -@H@2(f, f2)
 { @H@2 a(f, f2); a @op= @H@2(f3, f); return a; }
+// @directed: __int2half_rz, __int2half_ru, __int2half_rd, __int2bfloat16_rz, __int2bfloat16_ru, __int2bfloat16_rd
+// @whole: 0, 2049 * i, -2049 * i, 4097 * i2, 70000 * i
+@directed(@whole)
 // @pick: __hmin, __hmax
 @pick(@H(NAN), @H(f))
 @pick(@H(f), @H(NAN))

@@ -96,3 +96,7 @@ TORCH_VERSION_MINOR
 // Not compared: TORCH_API TORCH_CUDA_CU_API TORCH_CUDA_CPP_API C10_API C10_HOST C10_CLANG_HAS_WARNING
 // Not compared: C10_CLANG_DIAGNOSTIC_PUSH C10_CLANG_DIAGNOSTIC_POP C10_DIAGNOSTIC_PUSH_AND_IGNORED_IF_DEFINED C10_DIAGNOSTIC_POP
 // Not compared: __ubsan_ignore_undefined__ __ubsan_ignore_float_divide_by_zero__ __ubsan_ignore_signed_int_overflow__
+// It is in an anonymous union here, which has no name to probe it by.
+// Not compared: x
+at::Half(f).x
+at::BFloat16(f).x

@@ -114,9 +114,24 @@ def _comparison(make: Make, function: str, a: Value, b: Value) -> Value | None:
         flag = a if a.type is BOOL else source[0] if source and source[0].type is BOOL else None
         if flag and b.value in (0, 1):
             return flag if (function == "eq") == bool(b.value) else make("not", flag, type=BOOL)
-        choice = applied(a, "select")
-        if choice and all(isinstance(arm, Const) for arm in choice[1:]):
+        if choice := _between_literals(a):
             return make("select", choice[0], *(make(function, arm, b, type=BOOL) for arm in choice[1:]), type=BOOL)
+    return None
+
+
+def _between_literals(value: Value, depth: int = 4) -> list[Value] | None:
+    """A condition, and the literals that `value` is when it holds and when it does not."""
+    if value.type is BOOL:
+        return [value, TRUE, FALSE]
+    if choice := applied(value, "select"):
+        return choice if all(isinstance(arm, Const) for arm in choice[1:]) else None
+    for function in ("cast", "sub", "mul") if depth and value.type.is_integer else ():
+        operands = applied(value, function) or []
+        varying = [operand for operand in operands if not isinstance(operand, Const)]
+        if len(varying) == 1 and (choice := _between_literals(varying[0], depth - 1)):
+            rows = ([literal(arm if each is varying[0] else each) or 0 for each in operands] for arm in choice[1:])
+            numbers = (evaluate(function, row, operands[-1].type, value.type) or 0 for row in rows)
+            return [choice[0], *(const(value.type, number) for number in numbers)]
     return None
 
 

@@ -10,10 +10,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from retrograde.compiler.analysis.affine import Polynomials
-from retrograde.compiler.analysis.moves import Moves, passes_on
+from retrograde.compiler.analysis.moves import Moves, before_casts, passes_on
 from retrograde.ir.builder import Builder, rebuild_inside_out
 from retrograde.ir.core import Const, Op, Region, Space, Value, const, regions_in, substitute
-from retrograde.ir.ops import BIT_TRICKS, Access, Apply, If, Load, Loop, Shuffle, Store, Wide
+from retrograde.ir.ops import BIT_TRICKS, Access, Apply, If, Load, Loop, Shuffle, Store, Wide, applied
 from retrograde.ir.types import I32, I64, Scalar
 
 
@@ -45,6 +45,8 @@ def move_floats_as_floats(body: Region) -> bool:
 def is_computed(value: Value) -> bool:
     """As a counter is. Carrying that as floats would only hide its arithmetic."""
     op = value.op
+    if any(narrow.type.is_integer and before_casts(narrow).type.is_float for narrow in applied(value, "cast") or ()):
+        return False  # a 16-bit float's bits, promoted to an int
     return isinstance(op, Apply) and op.function not in BIT_TRICKS and not passes_on(op)
 
 

@@ -45,6 +45,17 @@
   RG_FUNCTION I __##n##2##i##_ru(H h) { return __float2##i##_ru(h); }               \
   RG_FUNCTION I __##n##2##i##_rd(H h) { return __float2##i##_rd(h); }
 
+// `h` is the nearest. One more in its bits is the next away from zero.
+#define RG_DIRECTED(H, n, I, i, way, steps)                                          \
+  RG_FUNCTION H __##i##2##n##_##way(I x) {                                           \
+    const double h = float(H(x)), away = fabs(h) - fabs(double(x));                  \
+    return __short_as_##n(__##n##_as_short(H(x)) + (steps));                         \
+  }
+#define RG_FROM_INTEGER(H, n, I, i)                                                  \
+  RG_DIRECTED(H, n, I, i, rz, -(away > 0))                                           \
+  RG_DIRECTED(H, n, I, i, ru, h > 0 ? away < 0 : -(away > 0))                        \
+  RG_DIRECTED(H, n, I, i, rd, h < 0 ? away < 0 : -(away > 0))
+
 // `H` and `H2` are the types, `S` is the compiler's own, and `n` is how the functions' names spell it.
 #define RG_SIXTEEN_BITS(H, H2, S, n)                                                                         \
   struct __align__(2) H##_raw { unsigned short x; };                                                         \
@@ -92,6 +103,7 @@
   RG_FUNCTION H __short_as_##n(short bits) { return H##_raw{(unsigned short)bits}; }                         \
   RG_FUNCTION H __ushort_as_##n(unsigned short bits) { return H##_raw{bits}; }                               \
   RG_INTEGER(H, n, int, int) RG_INTEGER(H, n, unsigned, uint) RG_INTEGER(H, n, long long, ll)                \
+  RG_FROM_INTEGER(H, n, int, int) RG_FROM_INTEGER(H, n, unsigned, uint)                                      \
   RG_ARITHMETIC(H, H2, add, +) RG_ARITHMETIC(H, H2, sub, -) RG_ARITHMETIC(H, H2, mul, *) RG_ARITHMETIC(H, H2, div, /) \
   RG_FUNCTION H2 __h2div(H2 a, H2 b) { return a / b; }                                                       \
   RG_FUNCTION H __hfma(H a, H b, H c) { return fmaf(a, b, c); }                                              \
@@ -138,4 +150,6 @@ typedef __nv_bfloat162 nv_bfloat162;
 #undef RG_MATH
 #undef RG_PICK
 #undef RG_INTEGER
+#undef RG_DIRECTED
+#undef RG_FROM_INTEGER
 #undef RG_SIXTEEN_BITS

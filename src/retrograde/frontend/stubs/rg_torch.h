@@ -61,7 +61,7 @@ void pytorch_host_code();
 #define RG_SIXTEEN_BITS(H, Cuda, S, is_half)                                            \
   namespace c10 {                                                                       \
   struct RG_LAYOUT(scalar) H {                                                          \
-    S __x;                                                                              \
+    union { S __x; unsigned short x; };                                                 \
     struct from_bits_t {};                                                              \
     static RG_FUNCTION constexpr from_bits_t from_bits() { return {}; }                 \
     H() = default;                                                                      \
