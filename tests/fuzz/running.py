@@ -60,11 +60,11 @@ def running(d):
     """Gives the body, the grid's extents, and no spare dimensions."""
     d.block, d.narrow = (d.pick(8, 32), 1, 1), ""
     blocks, columns = d.size(1, 2, literal=0), d.size(1, 6, 21, 70, literal=0.1)
-    step, tiled = _step(d), d.chance(0.5)
-    stem = "x" if tiled and "fmax" in step else "level"  # a maximum over a tile may count as one that threads share
-    x, other, y = d.parameter(stem, "const real*"), d.parameter(stem, "const real*"), d.parameter("y", "real*")
+    # A thread's own number has its own array. From a scanned one, the maximum would count as one that threads share.
+    x, other, own = (d.parameter("level", "const real*") for _ in range(3))
+    y = d.parameter("y", "real*")
     rows = f"{blocks} * {d.threads}"
-    for array, length in (x, f"{rows} * {columns}"), (other, f"{rows} + {columns}"), (y, rows):
+    for array, length in (x, f"{rows} * {columns}"), (other, f"{rows} + {columns}"), (own, rows), (y, rows):
         d.reach(array, length)
     element = d.pick(f"{x}[i * {columns} + j]", f"{x}[j * {rows} + i]", f"{x}[j]")
     opening = d.pick(
@@ -73,14 +73,14 @@ def running(d):
         f"for (int a = 0; a < {columns}; a += 5) {{\nfor (int j = a; j < min(a + 5, {columns}); j++) {{",
         f"for (int j = 0; j < {columns}; j++) {{\nif ({d.pick('top', f'{other}[j]')} > real(0.6f)) break;",
     )
-    if tiled:
+    if d.chance(0.5):
         opening, element = _by_tiles(d, x, columns)
     lines = [
         "const int t = threadIdx.x, i = blockIdx.x * blockDim.x + t;",
-        f"real top = {d.pick('-9', f'{other}[i]')}, total = {d.pick('0', 's')};\nint at = 0;",
+        f"real top = {d.pick('-9', f'{own}[i]')}, total = {d.pick('0', 's')};\nint at = 0;",
         opening,
-        f"real v = {element}{d.pick('', f' - {other}[i]')}, w = {other}[{d.pick('j', 'i + j')}];",
-        step,
+        f"real v = {element}{d.pick('', f' - {own}[i]')}, w = {other}[{d.pick('j', 'i + j')}];",
+        _step(d),
         "}" * (opening.count("{") - opening.count("}")),
         f"{y}[i] = real(0){optional(' + sin(top)')}{optional(' + total * (at + 1)')};",
     ]
