@@ -12,6 +12,7 @@ from retrograde.compiler.autodiff.formulas import differentiable_operands
 from retrograde.compiler.autodiff.pairs import unmask
 from retrograde.compiler.autodiff.reverse import Directions, reverse
 from retrograde.compiler.context import Context
+from retrograde.compiler.identities.loops import drop_proxies, rewrite_reductions
 from retrograde.compiler.mapping.bounds import Bounds
 from retrograde.compiler.memory.facts import ArrayFacts, array_facts
 from retrograde.compiler.memory.registers import unroll_for_registers
@@ -42,10 +43,11 @@ class Reversal:
         self.launch, self.arrays, self.context = launch, arrays, context
         self.find_activity()
 
-    def find_activity(self) -> None:
+    def find_activity(self) -> Activity:
         named = self.arrays.named
         outputs = [each.argument for each in named if each.seeded and isinstance(each.argument, Buffer)]
         self.activity = Activity(self.launch.body, [each.argument for each in named], outputs, differentiable_operands)
+        return self.activity
 
     def analyse(self) -> None:
         """Ownership is asked once rows are loaded just once, but while loops are whole and addresses simple."""
@@ -58,26 +60,33 @@ class Reversal:
             self.find_activity()
 
     def promote_arrays(self) -> None:
+        if unroll_for_registers(self.launch.body, self.activity, self.context):
+            self.tidy_up()
+
+    def apply_identities(self) -> None:
+        if rewrite_reductions(self.launch, self.facts, self.find_activity, self.context):
+            self.tidy_up()
+
+    def tidy_up(self) -> None:
         """The facts outlast this, but that an array is covered: a load may turn out to go unused."""
         body = self.launch.body
-        if unroll_for_registers(body, self.activity, self.context):
-            before = Counter((op.buffer, op.type) for op in body.find(Load))
-            tidy(body, {named.argument for named in self.arrays.named if named.seeded}.__contains__)
-            self.find_activity()
-            after = Counter((op.buffer, op.type) for op in body.find(Load) if op.result in self.activity)
-            for contents in self.facts.keys() & (before - after):
-                self.facts[contents] = self.facts[contents]._replace(covered=False)
+        before = Counter((op.buffer, op.type) for op in body.find(Load))
+        tidy(body, {named.argument for named in self.arrays.named if named.seeded}.__contains__)
+        self.find_activity()
+        after = Counter((op.buffer, op.type) for op in body.find(Load) if op.result in self.activity)
+        for contents in self.facts.keys() & (before - after):
+            self.facts[contents] = self.facts[contents]._replace(covered=False)
 
     def choose_residuals(self) -> None:
         """A trial reverse shows which loops' state is needed, and so which are worth cutting into chunks."""
         launch, context = self.launch, self.context
         keep_tiles = context.accepts("keep tiles", launch)
-        self.reloads = Reloads(launch, self.facts, keep_tiles)
+        self.reloads = Reloads(launch, self.facts, self.activity, keep_tiles)
         if context.allows("checkpoint") and launch.body.find(Loop):
             once_only = self.reloads.once_only | self.reloads.reloadable
             if checkpoint(launch, self.reversed({}), once_only, Bounds(launch, context), context):
                 self.find_activity()
-                self.reloads = Reloads(launch, self.facts, keep_tiles)
+                self.reloads = Reloads(launch, self.facts, self.activity, keep_tiles)
         for stores in self.reloads.refills.values():
             for store in stores:
                 context.note("refilled", store)
@@ -90,6 +99,7 @@ class Reversal:
         backward = self.reversed(self.reloads.remember_overwritten())
         dissolve_custom_calls(body, backward)
         unmask(body, backward)
+        drop_proxies(body, backward)
         arrays.copies = privatise([body, backward], launch.arguments)
         replay = Replay(launch, self.reloads, Bounds(launch, context))
         self.copies: dict[Value, Value] = {}
