@@ -250,7 +250,9 @@ _FAULTS = [
         'b.apply("add", self.total(b), term)',
         "term",
     ),
-    Fault("a butterfly stops early", "compiler.reductions.shuffles", "while width > 1:", "while width > 2:"),
+    Fault(
+        "a butterfly stops early", "compiler.reductions.shuffles", "while width > period:", "while width > 2 * period:"
+    ),
     Fault("a triple is turned round", "compiler.reductions.triples", "x, y, z = (", "z, y, x = (", first=32),
     Fault(
         "every load counts as the only one",

@@ -211,6 +211,7 @@ def _bind(launch: Launch, tapes: Tapes | None, arrays: Arrays, context: Context)
     if across_lanes:
         if grid:
             run(persistent.reduce_over_blocks, launch, context)
+        run(levels.reduce_over_rows, launch, context)
         run(levels.reduce_over_warps, launch, context)
         run(levels.reduce_where_lanes_agree, launch, context)
         run(join_triples, launch, triples, context)

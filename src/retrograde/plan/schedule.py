@@ -24,6 +24,7 @@ _LEVELS = {
     "register reduction": Transform("reduced in a register through a loop"),
     "cross lanes": Transform(""),
     "warp reduction": Transform("{lanes} lanes share an address: shuffles, then one atomic", {"lanes": _LANES}),
+    "row reduction": Transform("the rows of a warp share their addresses: shuffles, then one row's atomics"),
     "matched warp reduction": Transform("a warp whose lanes find that they share an address reduces first"),
     "block reduction": Transform("each persistent block reduces its share, then one atomic"),
     "triples": Transform("atomic, as data decide the address; three lanes add each triple together"),

@@ -353,3 +353,29 @@ def test_the_last_writer_takes_a_shared_adjoint():
     """
     assert_scheduled(run, before, after, block=(32, 1, 1))
     assert_refused(run, before.replace("= Take", "= Load"), block=(32, 1, 1))
+
+
+def test_the_first_row_of_a_warp_adds_for_all():
+    before = """
+    (%d: f32) {
+      %j: u32 = rem %thread_x: u32, 16:u32
+      Accumulate[how=atomic] %d_tile: shared[f32, size=128], %j, %d
+    }
+    """
+    after = """
+    # grid 1 1 1, block 32 1 1
+    (%d: f32) {
+      %j: u32 = rem %thread_x: u32, 16:u32
+      %0: f32 = Shuffle[mode=xor] 4294967295:u32, %d, 16, 32
+      %1: f32 = add %d, %0
+      %2: u32 = rem %thread_x, 32:u32
+      %lane: i32 = cast %2
+      %3: bool = lt %lane, 16
+      If %3 {
+        Accumulate[how=atomic] %d_tile: shared[f32, size=128], %j, %1
+      } {}
+    }
+    """
+    assert_scheduled(levels.reduce_over_rows, before, after, block=(32, 1, 1))
+    assert_refused(levels.reduce_over_rows, before.replace("16:u32", "12:u32"), block=(96, 1, 1))
+    assert_refused(levels.reduce_over_rows, before, block=(24, 4, 1))

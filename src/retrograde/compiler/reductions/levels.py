@@ -12,7 +12,7 @@ from collections.abc import Container
 from itertools import takewhile
 
 from retrograde.compiler.analysis.affine import Polynomials
-from retrograde.compiler.analysis.flow import cooperates, reachable
+from retrograde.compiler.analysis.flow import Places, controls, cooperates, reachable
 from retrograde.compiler.context import Context
 from retrograde.compiler.passes.algebra import literal
 from retrograde.compiler.passes.branches import sink_into_branches
@@ -26,6 +26,7 @@ from retrograde.compiler.reductions.reduction import (
     redirect,
     touched_by,
 )
+from retrograde.compiler.reductions.shuffles import butterfly
 from retrograde.ir.builder import ZERO, Builder, rebuild, rebuild_inside_out
 from retrograde.ir.core import Buffer, Const, Op, Region, Space, Value, const, defined_in, regions_in, remove
 from retrograde.ir.launch import Launch
@@ -96,7 +97,30 @@ def reduce_in_registers(body: Region, context: Context) -> None:
 
 
 def shares_addresses(launch: Launch) -> bool:
-    return any(each.group >= _SMALLEST_GROUP or _moves_slowly(each) for each in atomic_reductions(launch).values())
+    found = atomic_reductions(launch).values()
+    return any(each.group >= _SMALLEST_GROUP or _collides_by_rows(each) or _moves_slowly(each) for each in found)
+
+
+def _collides_by_rows(reduction: Reduction) -> bool:
+    """A shared atomic is a compare-and-swap loop, which goes round once for each lane at the same address."""
+    return reduction.op.buffer.space is Space.SHARED and 1 < reduction.period < WARP
+
+
+def reduce_over_rows(launch: Launch, context: Context) -> None:
+    """Where a whole warp is present, and its rows add to the same addresses, the first row adds for all."""
+    reductions, places, ordered = atomic_reductions(launch), Places(launch.body), _ordered_terms(launch.body)
+    for b, op in rebuild(launch.body):
+        each = reductions.get(op)
+        legal = each and each.op.buffer.space is not Space.LOCAL and 1 < each.period < WARP
+        deciding = (value for outer, _ in places.around[op] for value in controls(outer))
+        if not each or not legal or any(each.uniformity.of(value) < WARP for value in deciding):
+            b.add(op)
+        elif context.accepts("row reduction", op, _collides_by_rows(each)):
+            op.operands[2] = butterfly(b, each.op.value, WARP, each.period)
+            first = If(b.apply("lt", launch.lane(b), each.period), Region(ops=[op]))
+            b.region.ops += [WarpBarrier(ALL_LANES), first, WarpBarrier(ALL_LANES)] if op in ordered else [first]
+        else:
+            b.add(op)
 
 
 def _moves_slowly(reduction: Reduction) -> bool:

@@ -9,12 +9,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import cached_property
 
-from retrograde.compiler.analysis.flow import computed_from
+from retrograde.compiler.analysis.affine import Polynomial, Polynomials
+from retrograde.compiler.analysis.flow import computed_from, reachable
 from retrograde.compiler.analysis.uniformity import BLOCK, Uniformity
 from retrograde.ir.builder import Builder, rebuild
 from retrograde.ir.core import Buffer, Const, Op, Region, Value, const
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import Access, Accumulate, Apply
+from retrograde.ir.ops import WARP, Access, Accumulate, Apply, applied
 
 
 def touched_by(op: Op) -> set[Buffer]:
@@ -39,6 +40,32 @@ class Reduction:
         """What its address is computed from: axes, arguments and data."""
         parts = computed_from([self.op.index])
         return {value for value in parts if not isinstance(value, Const) and not isinstance(value.op, Apply)}
+
+    @cached_property
+    def period(self) -> int:
+        """Lanes that are so far apart share its address, as the rows of a narrow tile do. `WARP` if none do."""
+        thread, width, periods = self.launch.thread_index[0], self.launch.block[0], [1]
+        row = int(width.value) if isinstance(width, Const) else 1
+
+        def sources(value: Value) -> list[Value]:
+            if self.uniformity.of(value) >= WARP:
+                return []
+            operands = applied(value, "rem", "and")
+            if (
+                operands
+                and isinstance(by := operands[1], Const)
+                and Polynomials().of(operands[0]) == Polynomial.of(thread)
+            ):
+                size = int(by.value) + bool(applied(value, "and"))
+                periods.append(size if size > 0 and WARP % size == 0 and row % size == 0 else WARP)
+            elif isinstance(value.op, Apply):
+                return value.op.operands
+            else:
+                periods.append(row if value is thread and row > 1 and WARP % row == 0 else WARP)
+            return []
+
+        reachable([self.op.index], sources)
+        return max(periods)
 
     def ignores(self, index: Value) -> bool:
         """Whether threads that differ only in this one of the launch's indices share its address."""

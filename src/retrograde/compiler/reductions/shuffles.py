@@ -20,8 +20,9 @@ def _exchange(b: Builder, value: Value, distance: int) -> Value:
     return b.add(Shuffle("xor", ALL_LANES, value, const(I32, distance), const(I32, WARP))).result
 
 
-def butterfly(b: Builder, value: Value, width: int) -> Value:
-    while width > 1:
+def butterfly(b: Builder, value: Value, width: int, period: int = 1) -> Value:
+    """The sum over each group of `width` lanes, of those that are a multiple of `period` apart."""
+    while width > period:
         width //= 2
         value = b.apply("add", value, _exchange(b, value, width))
     return value
