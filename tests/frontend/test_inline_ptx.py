@@ -60,7 +60,6 @@ CASES = {
         "cvt.f64.f32 d, %1; mul.f64 d, d, d; cvt.rn.f32.f64 %0, d; mul.f32 %0, %0, t; }",
         lambda a, b: a * a * (1 - 3 * b.floor()),
     ),
-    "tied operand": ('asm("max.f32 %0, %0, %2;" : "=f"(y[I]) : "0"(x[I]), "f"(x[0]))', lambda x: x[:32].maximum(x[0])),
     "wide load, as bits": (
         'uint4 v; asm volatile("ld.global.nc.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%4];"'
         ': "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"((size_t)(x + 4 * I)));'

@@ -13,6 +13,7 @@ word to_word(real x) {{ return x; }}
 real from_word(word w) {{ return w.held; }}
 word exchange(word w, int by) {{ return __shfl_xor_sync({mask}, w.held, by); }}
 void flip(word* w) {{ w->held = -w->held; }}
+void borrow(word* w) {{ flip(w); }}
 #else
 typedef {packet} packet;
 typedef {word} word;
@@ -20,6 +21,7 @@ __device__ word to_word(real x) {{ union {{ real x; word w; }} both; both.x = x;
 __device__ real from_word(word w) {{ return *(real*)&w; }}
 __device__ word exchange(word w, int by) {{ return __shfl_xor_sync({mask}, w, by); }}
 __device__ void flip(word* w) {{ *w ^= (word)1 << (8 * sizeof(word) - 1); }}
+__device__ void borrow(word* w) {{ *w -= (word)1 << (8 * sizeof(word) - 1); }}
 #endif"""
 _PACKETS = {16: ["int4", "uint4", "uint4", "float4"], 8: ["int2", "uint2", "unsigned long long", "float2"], 4: ["int"]}
 
@@ -104,7 +106,8 @@ class _Mover:
         d, name = self.d, self.d.name("values")
         self.start.append(f"__shared__ real {name}[{d.threads}];")
         place = f"(word*){name} + " + d.pick("t", f"{d.threads - 1} - t", "(t ^ 1)")
-        change = d.weighted({f"*({place}) = word(0);": 5, f"flip({place});": 1})
+        trick = "borrow" if place.endswith("+ t") else "flip"  # a subtraction is not recognised as a change of sign
+        change = d.weighted({f"*({place}) = word(0);": 5, f"{trick}({place});": 1})
         lines = [f"{name}[t] = items[j];", "__syncthreads();", f"if (t % 3 == 0) {change}", "__syncthreads();"]
         return self.each("\n".join([*lines, f"items[j] = item({name}[t]);", "__syncthreads();"]))
 

@@ -113,6 +113,7 @@ _FAULTS = [
         "if buffer.record or (len",
         "if False and (len",
     ),
+    Fault("a flipped sign is taken as kept", "compiler.passes.bit_idioms", "negated, value)", "value, value)", 238),
     Fault("an untyped pointer holds no floats", "dispatch.untyped", "if held else function", "if False else function"),
     Fault("each thread breaks a tie by itself", "compiler.autodiff.ties", "if not wanted:", "if True:"),
     Fault("a maximum written as a test is missed", "compiler.analysis.extrema", 'in ("lt", "le") and', "in () and"),

@@ -50,20 +50,15 @@ def _translate(
     f: Frame, node: Node, code: str, outputs: list[tuple[str, Lvalue]], inputs: list[tuple[str, Value]]
 ) -> None:
     registers = Registers(f.b)
-    tied = {int(constraint): value for constraint, value in inputs if constraint.isdigit()}
+    if any(constraint.isdigit() for constraint, _ in inputs):
+        raise NotUnderstood
     for at, (constraint, place) in enumerate(outputs):
-        start = f.load(place) if constraint.startswith("+") else tied.get(at, const(scalar_of(place.type), 0))
-        if start.type is not scalar_of(place.type):
-            raise NotUnderstood
-        registers.declare(f"%{at}", start)
+        registers.declare(f"%{at}", f.load(place) if constraint.startswith("+") else const(scalar_of(place.type), 0))
     for at, ((_, value), (_, operand)) in enumerate(zip(inputs, node.assembly_operands("Input"), strict=True)):
         name = f"%{len(outputs) + at}"
         registers.declare(name, value)
         if value.type is POINTER:
             registers.units[name] = sole_scalar(pointee_layout(f, operand))
-    for at, (constraint, _) in enumerate(inputs):
-        if constraint.isdigit():  # it is the output's own register
-            code = re.sub(rf"%{len(outputs) + at}\b", f"%{constraint}", code)
     lower_instructions(registers, code)
     for at, (_, place) in enumerate(outputs):
         f.store(place, registers.value(f"%{at}"))
