@@ -71,6 +71,22 @@ def test_philox_state(device):
     assert y.tolist() == [7, 4]
 
 
+def test_a_captured_philox_state_traps_rather_than_reads_zeros():
+    kernel = rg.compile("""
+        #include <ATen/cuda/CUDAGraphsUtils.cuh>
+        __global__ void k(float* y, const float* x, at::PhiloxCudaState state) {
+          y[0] = x[0] * std::get<0>(at::cuda::philox::unpack(state));
+        }""").k
+    y, x = torch.zeros(1), torch.ones(1)
+    state = {"seed_": {"val": 7}, "offset_": {"val": 4}, "offset_intragraph_": 0}
+    pullback = rg.gradient(kernel, "y, x").pullback
+    assert pullback(1, 1, y, x, state | {"captured_": False}, seeds={"y": x})["x"] == 7
+    with pytest.raises(rg.Error, match="trap"):
+        kernel.launch(1, 1, y, x, state | {"captured_": True})
+    with pytest.raises(rg.Error, match="trap"):
+        pullback(1, 1, y, x, state | {"captured_": True}, seeds={"y": x})
+
+
 def test_without_pytorch_the_stand_in_is_enough(device):
     source = """
         #include <ATen/cuda/DeviceUtils.cuh>

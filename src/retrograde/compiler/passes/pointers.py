@@ -16,7 +16,7 @@ from retrograde.compiler.analysis.flow import merges
 from retrograde.errors import SourceError
 from retrograde.ir.builder import ZERO, Builder
 from retrograde.ir.core import FALSE, NULL, TRUE, AdjointOf, Buffer, Const, Op, Region, Space, Value, const
-from retrograde.ir.ops import Access, Apply, Custom, Distance, If, Load, Loop, Offset, Shadow, Store, applied
+from retrograde.ir.ops import Access, Apply, Custom, Distance, If, Load, Loop, Offset, Opaque, Shadow, Store, applied
 from retrograde.ir.types import BOOL, I32, I64, POINTER, U64, Scalar
 
 _TAG_BITS = 16  # a pointer kept in a local array holds its tag below its offset
@@ -242,8 +242,14 @@ class _Resolver:
                 result.type = type
             return list(copy.results)
 
-        # A pointer that is always null is never followed.
-        results = self.choose(base, buffers, build) if buffers else [const(type, 0) for _ in op.results]
+        if buffers:
+            results = self.choose(base, buffers, build)
+        elif self.targets.of(base):  # it is always null, so it is never followed
+            results = [const(type, 0) for _ in op.results]
+        else:  # its bytes were never a pointer, as in a union. To read zeros instead would be silently wrong
+            what = "a pointer made from a number"
+            loads = Opaque(what, "{r0} = {{}}; rg::trap();", [], [type], "none")
+            results = b.add(loads if op.results else Opaque(what, "rg::trap();", [], [], "report")).results
         if holds_pointer and results:
             tag = b.cast(b.apply("and", results[0], (1 << _TAG_BITS) - 1), I32)
             self.define(op.result, tag, b.apply("shr", results[0], _TAG_BITS), 1)

@@ -16,7 +16,7 @@ _APPROXIMATE = {
     "lg2": "__log2f",
     "sin": "__sinf",
     "cos": "__cosf",
-    "tanh": "tanhf",
+    "tanh": "__tanhf",
     "div": "__fdividef",
 }
 _LIBRARY = {"abs": "fabs", "min": "fmin", "max": "fmax", "fma": "fma", "mad": "fma", "sqrt": "sqrt", "rsqrt": "rsqrt"}
