@@ -44,6 +44,11 @@ SPELLINGS = {
     "pointer": ("for (const float* p = row; p != row + n; ++p) best = fmaxf(best, *p);", halves),
     "nest of fmaxf": (f"{NEST} best = fmaxf(best, row[4 * a + b]);", halves),
     "nest of ifs": (f"{NEST} if (row[4 * a + b] > best) best = row[4 * a + b];", first),
+    "three deep": (
+        "for (int c = 0; c < n; c += 12) for (int a = c; a < c + n / 2; a += 4) for (int b = 0; b < n / 6; ++b) "
+        "if (row[a + b] >= best) best = row[a + b];",
+        last,
+    ),
     "two fmaxf": ("for (int k = 0; k < n; k += 2) best = fmaxf(fmaxf(best, row[k]), row[k + 1]);", halves),
     "two ifs": (
         "for (int k = 0; k < n; k += 2) { if (row[k] > best) best = row[k]; "
@@ -108,6 +113,18 @@ def test_what_is_chosen_with_the_maximum_has_the_same_winner(device):
     )
     launch.check_both(device)
     assert_needs_no_tape(launch, device)
+
+
+def test_an_inner_loop_may_go_back_to_the_outer_ones_value(device):
+    code = """for (int a = 0; a < n; a += n / 4) { float was = best;
+        for (int k = a; k < a + n / 4; ++k) if (row[k] > best) best = row[k] > 0.75f ? was : row[k]; }"""
+    starts = {}
+
+    def step(best, extra, v, k):
+        was = starts.setdefault(k // 6, best)
+        return torch.where(v > best, torch.where(v > 0.75, was, v), best), extra
+
+    launch_of(code, step).check_pullback(device)
 
 
 def test_two_extrema_may_credit_one_element(device):

@@ -39,10 +39,19 @@ class Copies:
                 b.add(op)
         return twin
 
-    def iteration(self, wanted: Sequence[Value], known: Mapping[Value, Value] = {}) -> Region | None:
-        """The part of the body that computes `wanted`, which it yields, if that can follow the loop."""
+    def iteration(
+        self, wanted: Sequence[Value], known: Mapping[Value, Value] = {}, nest: Sequence[Loop] = ()
+    ) -> Region | None:
+        """The part of the body that computes `wanted`, which it yields, if that can follow the loop.
+
+        It runs one iteration of each loop of the `nest` within, and takes their parameters too.
+        """
         copies: dict[Value, Value] = {}
         body = self.whole(copies).body
+        for inner in nest:
+            twin = next(op for op in body.ops if op is copies[inner.result].op)
+            body.ops[body.ops.index(twin) :] = twin.regions[0].ops
+            body.params += twin.regions[0].params
         body.yields = [copies.get(value, value) for value in wanted]
         substitute(body, {copies[old]: new for old, new in known.items() if old in copies})
         return body if self.can_follow(body) else None

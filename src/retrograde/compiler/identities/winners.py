@@ -55,7 +55,7 @@ def reverse_winners_only(launch: Launch, loop: Loop, activity: Activity, context
         if any(each.shares_ties for each in group):
             slopes = [repeat.tied_winners(each, credit) for each in group]
         else:
-            slopes = repeat.one_winner(group, credit.gains)
+            slopes = repeat.one_winner([each.row.init for each in group], *_nest(loop, group, credit.gains, activity))
         for each, slope in zip(group, slopes, strict=True):
             replaced[each.row.result] = b.apply("with_slope", each.row.result, slope, name=each.row.result.name)
     add_after(launch, loop, b.region, replaced)
@@ -77,6 +77,26 @@ def _can_repeat(copies: Copies, selection: Selection) -> bool:
         new for row, new in zip(loop.carried(), body.params[1:], strict=True) if row.param is not selection.row.param
     ]
     return set(others).isdisjoint(used_in(body.ops))
+
+
+def _nest(
+    loop: Loop, group: Sequence[Selection], wins: Value, activity: Activity
+) -> tuple[list[Loop], Sequence[Selection], Value]:
+    """The loops that only hand `group` down to the next, and the selections and the test in the innermost."""
+    inner = group[0].row.next.op
+    if isinstance(inner, Loop) and inner in loop.body.ops:
+        outer = {value for each in group for value in each.chain}  # to go back to one of these is not to win
+        own = {
+            (each.row.init, each.row.result): each
+            for each in selections(inner, activity)
+            if outer.isdisjoint(each.candidates)
+        }
+        handed = [own[ends] for each in group if (ends := (each.row.param, each.row.next)) in own]
+        credits = set(_Credits(inner, handed).at_end) if len(handed) == len(group) else set()
+        if len(credits) == 1:
+            nest, group, wins = _nest(inner, handed, credits.pop().gains, activity)
+            return [loop, *nest], group, wins
+    return [loop], group, wins
 
 
 class _Credits:
@@ -148,6 +168,12 @@ class _Credits:
             known[row.result] = _Credit(*(op.carry(*flags) for flags in zip(*columns, strict=True)))
 
 
+def _noted(loop: Loop, when: Value, value: Value, otherwise: Value, name: str) -> Value:
+    """What `value` was in the last iteration in which `when` held."""
+    param = Value(value.type, name)
+    return loop.carry(otherwise, param, Builder(loop.body, loop.span).apply("select", when, value, param))
+
+
 class _Repeat:
     """Repeats iterations of `loop` after it."""
 
@@ -155,26 +181,30 @@ class _Repeat:
         self.b, self.copies, self.loop = b, copies, copies.loop
 
     def noted(self, when: Value, value: Value, otherwise: Value, name: str) -> Value:
-        """What `value` was in the last iteration in which `when` held."""
-        b, param = Builder(self.loop.body, self.loop.span), Value(value.type, name)
-        noted = self.loop.carry(otherwise, param, b.apply("select", when, value, param))
-        return self.b.apply("detach", noted) if value.type.is_float else noted
+        return self.without_slope(_noted(self.loop, when, value, otherwise, name))
 
-    def one_winner(self, group: Sequence[Selection], wins: Value) -> list[Value]:
-        loop, b, none = self.loop, self.b, const(self.loop.count.type, -1)
+    def without_slope(self, value: Value) -> Value:
+        return self.b.apply("detach", value) if value.type.is_float else value
+
+    def one_winner(self, starts: list[Value], nest: list[Loop], group: Sequence[Selection], wins: Value) -> list[Value]:
         # The tests that made it win need not be repeated, nor their operands noted.
         known: dict[Value, Value] = {fact: const(BOOL, truth) for fact, truth in implied(wins).items()}
-        body = self.copies.iteration([each.row.next for each in group], known)
+        body = self.copies.iteration([each.row.next for each in group], known, nest[1:])
         assert body
-        used = {*used_in(body.ops), *body.yields}
-        state = [
-            self.noted(wins, param, const(param.type, 0), param.name) if copy in used else const(param.type, 0)
-            for param, copy in zip(loop.body.params[1:], body.params[1:], strict=True)
-        ]
-        at = self.noted(wins, loop.counter, none, "winner")
-        with b.inside() as won:
-            won.yields = splice(b, body, [at, *state])
-        return b.add(If(b.apply("ne", at, none), won, Region(yields=[each.row.init for each in group]))).results
+        params, used = [param for loop in nest for param in loop.body.params], {*used_in(body.ops), *body.yields}
+        needed = {param for param, copy in zip(params, body.params, strict=True) if copy in used}
+        noted: dict[Value, Value] = {}
+        for loop in reversed(nest):
+            noted |= {param: param for param in loop.body.params[1:] if param in needed}
+            noted = {param: _noted(loop, wins, v, const(v.type, 0), v.name) for param, v in noted.items()}
+            none = const(loop.count.type, -1)
+            noted[loop.counter] = _noted(loop, wins, loop.counter, none, "winner")
+            around = self.b if loop is self.loop else Builder(nest[nest.index(loop) - 1].body, loop.span)
+            wins = around.apply("ne", noted[loop.counter], none)
+        state = [self.without_slope(noted.get(param, const(param.type, 0))) for param in params]
+        with self.b.inside() as won:
+            won.yields = splice(self.b, body, state)
+        return self.b.add(If(wins, won, Region(yields=starts))).results
 
     def tied_winners(self, selection: Selection, credit: _Credit) -> Value:
         loop, b, row, zero = self.loop, self.b, selection.row, const(self.loop.count.type, 0)
