@@ -248,14 +248,14 @@ _FAULTS = [
         "compiler.identities.winners",
         'within.apply("or", replaced, credit.gains)',
         "replaced",
-        63_000_032,
+        63_000_034,
     ),
     Fault(
         "arms that differ count as alike",
         "compiler.identities.rescaling",
         "if self.shape(first) != self.shape(second):",
         "if False:",
-        63_000_072,
+        63_000_101,
     ),
     Fault(
         "a tile is taken to be filled whatever its tests say",
