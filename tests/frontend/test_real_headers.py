@@ -184,7 +184,9 @@ def test_eight_bit_floats_are_data(name, dtype, device):
     module.k.launch(1, 256, y, q, 2.0)
     torch.testing.assert_close(y, 2 * q.view(dtype).float(), rtol=0, atol=0, equal_nan=True)
     found = rg.gradient(module.k).pullback(1, 64, y, q, 2.0, seeds={"y": torch.ones_like(y)})
-    assert found == {"s": pytest.approx(float(q[:64].view(dtype).float().sum()))}
+    assert {name: float(value) for name, value in found.items()} == {
+        "s": pytest.approx(float(q[:64].view(dtype).float().sum()))
+    }
     x = (normal(256) * torch.logspace(-6, 2, 256)).to(device)
     module.rounded.launch(1, 256, y, x)
     assert torch.equal(y, x.to(dtype).float())

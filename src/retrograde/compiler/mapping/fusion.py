@@ -12,12 +12,13 @@ import itertools
 from functools import partial
 
 from retrograde.compiler.analysis.domain import Domain
-from retrograde.compiler.analysis.flow import accesses_by_buffer, read_by, written_in
+from retrograde.compiler.analysis.flow import accesses_by_buffer, read_by, use_counts, written_in
 from retrograde.compiler.context import Context
 from retrograde.compiler.passes.simplify import simplify
-from retrograde.ir.core import Op, Region, Space, Value, free_in, regions_in, substitute
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import Region, Space, Value, free_in, regions_in, substitute
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import Apply, If, Load, Loop, Store
+from retrograde.ir.ops import Access, Apply, Atomic, If, Loop, Store
 
 
 def fuse_loops(launch: Launch, context: Context) -> bool:
@@ -36,9 +37,7 @@ def fuse_loops(launch: Launch, context: Context) -> bool:
 def _fuse(launch: Launch, region: Region, first: Loop, second: Loop, context: Context) -> bool:
     start, end = region.ops.index(first), region.ops.index(second)
     between = region.ops[start + 1 : end]
-    if not all(
-        isinstance(op, Apply | If | Load | Loop | Store) for op in Region(ops=region.ops[start : end + 1]).walk()
-    ):
+    if not all(isinstance(op, Access | Apply | If | Loop) for op in Region(ops=region.ops[start : end + 1]).walk()):
         return False
     read = {buffer for op in Region(ops=between).walk() for buffer in read_by(op)}
     if written_in(between) or read & written_in([first]) or set(first.results) & set(free_in([*between, second])):
@@ -53,16 +52,23 @@ def _fuse(launch: Launch, region: Region, first: Loop, second: Loop, context: Co
     region.ops[start : end + 1] = [*between, first]
     substitute(launch.body, replaced | {second.counter: first.counter, second.result: first.result})
     simplify(launch.body, distinct_buffers=True)
-    _drop_overwritten(first.body)
+    _join_writes(first.body)
     return True
 
 
-def _drop_overwritten(body: Region) -> None:
-    unread: dict[tuple[Value, ...], Op] = {}  # the last store to each address, if nothing has read its array since
-    for op in list(body.ops):
+def _join_writes(body: Region) -> None:
+    """A store that is overwritten goes, and one that is added to takes the term."""
+    unread: dict[tuple[Value, ...], Store] = {}  # the last store to each address, if nothing has read its array since
+    uses = use_counts(body)
+    ops, body.ops = body.ops, []
+    for op in ops:
+        b, earlier = Builder(body, op.span), unread.get(tuple(op.operands[:2]))
+        if earlier and isinstance(op, Atomic) and op.adds and op.type is earlier.type and not uses[op.result]:
+            op = Store(op.buffer, op.index, b.apply("add", earlier.value, op.value)).like(op)
         read = {buffer for inner in op.walk() for buffer in read_by(inner)}
         unread = {address: store for address, store in unread.items() if address[0] not in read}
+        b.add(op)
         if isinstance(op, Store):
-            if (earlier := unread.get((op.buffer, op.index))) and earlier.operands[2].type is op.type:
+            if earlier and earlier.type is op.type:
                 body.ops.remove(earlier)
             unread[op.buffer, op.index] = op
