@@ -18,14 +18,14 @@ _MOST_TERMS = 4  # a hash would otherwise mix all its bits into each
 _BITWISE = ("and", "or", "xor", "not", "add", "mul", "shl", "shr", "select", "cast", "__byte_perm")
 
 
-class Term(NamedTuple):
+class BitTerm(NamedTuple):
     value: Value
     position: int
 
 
-Bit = frozenset[Term]
+Bit = frozenset[BitTerm]
 ZERO: Bit = frozenset()
-ONE: Bit = frozenset([Term(TRUE, 0)])
+ONE: Bit = frozenset([BitTerm(TRUE, 0)])
 
 
 def bit_origins(body: Region, wanted: Iterable[Value]) -> dict[Value, list[Bit]]:
@@ -54,7 +54,7 @@ def _own_bits(value: Value) -> list[Bit]:
     if isinstance(value, Const) and value.value == value.value:  # a NaN's payload is not kept
         number = int.from_bytes(to_bytes(value.value, value.type), "little")
         return [ONE if number >> at & 1 else ZERO for at in range(width)]
-    return [frozenset([Term(value, at)]) for at in range(width)]
+    return [frozenset([BitTerm(value, at)]) for at in range(width)]
 
 
 def _traced(op: Apply, operands: list[list[Bit]]) -> list[Bit | None]:

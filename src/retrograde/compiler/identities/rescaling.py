@@ -50,18 +50,18 @@ class _Weight(NamedTuple):
     of: Value
 
 
-class _Choice(NamedTuple):
+class _Either(NamedTuple):
     condition: Value
     then: _Sum
     otherwise: _Sum
 
 
-class _Term(NamedTuple):
-    base: Value | _Weight | _Choice
+class _Summand(NamedTuple):
+    base: Value | _Weight | _Either
     factors: tuple[tuple[str, Value], ...] = ()  # each with "mul" or "div"
 
 
-_Sum = tuple[_Term, ...]
+_Sum = tuple[_Summand, ...]
 
 
 class _LeftOver(Exception):
@@ -173,7 +173,7 @@ class _Rescaler:
         if isinstance(value, Const) and value.value == 0:
             return ()
         if value not in self.varying and by not in self.varying:
-            return (_Term(_Weight(by), () if value is const(value.type, 1) else (("mul", value),)),)
+            return (_Summand(_Weight(by), () if value is const(value.type, 1) else (("mul", value),)),)
         if high := self.ratio(value, by):
             return self.scaled(const(value.type, 1), high)
         if isinstance(op, Apply):
@@ -211,7 +211,7 @@ class _Rescaler:
         bys = choice[1:] if choice and choice[0] is operands[0] else [by, by]
         then, otherwise = map(self.scaled, operands[1:], bys)
         if operands[0] not in self.varying:
-            return (_Term(_Choice(operands[0], then, otherwise)),)
+            return (_Summand(_Either(operands[0], then, otherwise)),)
         self.require_alike(then, otherwise)
         return then
 
@@ -234,7 +234,7 @@ class _Rescaler:
             op.operands = [TRUE]
         for arm, each in zip(op.regions, sums, strict=True):
             arm.yields.append(self.build(Builder(arm, op.span), each))
-        return (_Term(op.add_result(self.type)),)
+        return (_Summand(op.add_result(self.type)),)
 
     def loop(self, op: Loop, value: Value, by: Value) -> _Sum:
         rows = {row.result: row for row in op.carried()}
@@ -244,9 +244,9 @@ class _Rescaler:
         start = self.build(b, self.scaled(row.init, first))
         ops = self.regions[op].ops
         ops[ops.index(op) : ops.index(op)] = b.region.ops
-        self.known[row.param, uncast(param)] = (_Term(plain),)
+        self.known[row.param, uncast(param)] = (_Summand(plain),)
         end = self.build(Builder(op.body, op.span), self.scaled(row.next, following))
-        return (_Term(op.carry(start, plain, end)),)
+        return (_Summand(op.carry(start, plain, end)),)
 
     def before(self, op: Op, value: Value) -> Value:
         """`value`, if `op` may use it."""
@@ -260,7 +260,7 @@ class _Rescaler:
             raise _LeftOver
 
     def shape(self, terms: _Sum) -> Hashable:
-        def of(term: _Term) -> Hashable:
+        def of(term: _Summand) -> Hashable:
             base = self.number(term.base.of) if isinstance(term.base, _Weight) else term.base
             factors = Counter((function, self.number(factor)) for function, factor in term.factors)
             return isinstance(term.base, _Weight), base, frozenset(factors.items())
@@ -278,7 +278,7 @@ class _Rescaler:
     def build(self, b: Builder, terms: _Sum) -> Value:
         total: Value = const(self.type, 0)
         for base, factors in terms:
-            if isinstance(base, _Choice):
+            if isinstance(base, _Either):
                 term = b.apply("select", base.condition, self.build(b, base.then), self.build(b, base.otherwise))
             else:
                 term = self.weight(b, base.of) if isinstance(base, _Weight) else base
@@ -303,4 +303,4 @@ class _Rescaler:
 
 
 def _times(terms: _Sum, function: str, factor: Value) -> _Sum:
-    return tuple(_Term(base, (*factors, (function, factor))) for base, factors in terms)
+    return tuple(_Summand(base, (*factors, (function, factor))) for base, factors in terms)

@@ -24,7 +24,7 @@ from retrograde.ir.ops import Apply, Barrier, If, Load, Loop, Store
 from retrograde.ir.types import I32
 
 
-class _Axis(NamedTuple):
+class _Variable(NamedTuple):
     """`value` takes each number in `range(extent)` just once, over the block's threads and a store's loops."""
 
     value: Value
@@ -81,21 +81,21 @@ class _Tiles:
             fills.append(fill)
         return fills if all(a.avoids(b) for at, a in enumerate(fills) for b in fills[:at]) else []
 
-    def axes(self, store: Store, loops: list[Loop]) -> list[_Axis] | None:
+    def axes(self, store: Store, loops: list[Loop]) -> list[_Variable] | None:
         launch, parts = self.launch, sorted(computed_from([store.index]), key=self.depth)
         rank, size = (
             self.of(linear_index(Builder(), launch.thread_index, launch.block)),
             volume(Builder(), launch.block),
         )
-        threads = [_Axis(*each) for each in zip(launch.thread_index, launch.block, strict=True)]
-        threads = [_Axis(value, size) for value in parts if self.of(value) == rank][:1] or threads
+        threads = [_Variable(*each) for each in zip(launch.thread_index, launch.block, strict=True)]
+        threads = [_Variable(value, size) for value in parts if self.of(value) == rank][:1] or threads
         axes = []
         for loop in loops:
             start, stop, step = loop.range or (None, loop.count, None)
             if loop.exits_early or not self.is_uniform(stop):
                 return None
             if start is None or step is None or (not self.of(start) and self.of(step) == Polynomial.of(1)):
-                axes.append(_Axis(loop.counter, stop))
+                axes.append(_Variable(loop.counter, stop))
                 continue
             shared = [
                 axis
@@ -106,7 +106,7 @@ class _Tiles:
             if not shared or not strided:
                 return None
             threads.remove(shared[0])
-            axes.append(_Axis(strided[0], stop))
+            axes.append(_Variable(strided[0], stop))
         return [*axes, *(axis for axis in threads if axis.value in parts)]
 
     def depth(self, value: Value) -> tuple[int, int]:
@@ -140,7 +140,7 @@ class _Tiles:
 class _Fill:
     """A store whose index is a number with a digit for each axis."""
 
-    def __init__(self, store: Store, axes: list[_Axis], around: Sequence[tuple[Op, Region]]) -> None:
+    def __init__(self, store: Store, axes: list[_Variable], around: Sequence[tuple[Op, Region]]) -> None:
         self.store, self.around = store, around
         self.of = Polynomials(lambda value: any(value is axis.value for axis in axes)).of
         self.index = self.of(store.index)

@@ -15,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from retrograde.compiler.analysis.bit_origins import ONE, ZERO, Bit, Term, bit_origins
+from retrograde.compiler.analysis.bit_origins import ONE, ZERO, Bit, BitTerm, bit_origins
 from retrograde.compiler.analysis.flow import merges, reachable
 from retrograde.compiler.analysis.moves import before_casts, passes_on
 from retrograde.compiler.passes.bits import is_computed
@@ -28,7 +28,7 @@ from retrograde.ir.ops import BIT_TRICKS, Apply, Load, Shuffle
 from retrograde.ir.types import BF16, BOOL, F32, F64, I32, UNSIGNED, Scalar, computed_as
 
 
-class _Field(NamedTuple):
+class _BitField(NamedTuple):
     """The part of `source` at `position`, counted in parts of its own size."""
 
     source: Value
@@ -74,7 +74,7 @@ def _as_floats(b: Builder, op: Apply, bits: list[Bit]) -> Value | None:
     if whole := _field(bits, width):
         return None if whole.source is op.operands[0] else whole.read(b, type)
     if (magnitude := _field(bits[:-1], width)) and magnitude.source.type.is_float:
-        own_sign = Term(magnitude.source, (magnitude.position + 1) * width - 1)
+        own_sign = BitTerm(magnitude.source, (magnitude.position + 1) * width - 1)
         return _negated_if(b, bits[-1] ^ {own_sign}, magnitude.read(b, type))
     if bits[-1] not in (ZERO, ONE) and all(bit in (ZERO, ONE) for bit in bits[:-1]):
         number = sum(1 << at for at, bit in enumerate(bits[:-1]) if bit)
@@ -89,15 +89,15 @@ def _as_floats(b: Builder, op: Apply, bits: list[Bit]) -> Value | None:
     return None
 
 
-def _field(bits: Sequence[Bit], width: int) -> _Field | None:
+def _field(bits: Sequence[Bit], width: int) -> _BitField | None:
     """The aligned part of `width` bits that starts with these, unless integer arithmetic made it."""
     if len(bits[0]) != 1:
         return None
     ((source, start),) = bits[0]
     if start % width or isinstance(source, Const) or (source.type.is_integer and is_computed(source)):
         return None
-    in_order = all(bit == {Term(source, start + at)} for at, bit in enumerate(bits))
-    return _Field(source, start // width) if in_order else None
+    in_order = all(bit == {BitTerm(source, start + at)} for at, bit in enumerate(bits))
+    return _BitField(source, start // width) if in_order else None
 
 
 def _negated_if(b: Builder, bit: Bit, value: Value) -> Value:
@@ -105,7 +105,7 @@ def _negated_if(b: Builder, bit: Bit, value: Value) -> Value:
     condition: Value = FALSE
     for source, position in sorted(bit, key=lambda term: (term.value.serial, term.position)):
         if source.type is not BOOL:
-            word = _Field(source, 0).read(b, UNSIGNED[source.type.size])
+            word = _BitField(source, 0).read(b, UNSIGNED[source.type.size])
             source = b.apply("ne", b.apply("and", word, 1 << position), 0)
         condition = source if condition is FALSE else b.apply("ne", condition, source)
     negated = b.cast(b.apply("neg", b.cast(value, computed_as(value.type))), value.type)
@@ -125,7 +125,7 @@ def _shuffle_doubles_whole(body: Region, made: list[Apply]) -> bool:
         if (low.mode, low.operands[0], *low.operands[2:]) != (high.mode, high.operands[0], *high.operands[2:]):
             continue
         b, ops = Builder(span=low.span), regions[low].ops
-        whole = b.apply("pack", *(_Field(half.operands[1], 0).read(b, I32) for half in (low, high)), type=F64)
+        whole = b.apply("pack", *(_BitField(half.operands[1], 0).read(b, I32) for half in (low, high)), type=F64)
         replaced[op.result] = b.add(Shuffle(low.mode, low.operands[0], whole, *low.operands[2:])).result
         after = max(ops.index(low), ops.index(high)) + 1
         ops[after:after] = b.region.ops
