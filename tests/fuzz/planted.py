@@ -87,11 +87,11 @@ _FAULTS = [
         first=20,
     ),
     Fault(
-        "jammed threads go on after a break",
+        "jammed threads take the first one's term",
         "compiler.mapping.unroll_and_jam",
-        'b.apply("select", leaves, done, limit)',
-        "limit",
-        first=105,
+        "copy.get(op.value, op.value))",
+        "self.each(op.value)[0])",
+        first=8,
     ),
     Fault("lanes count as uniform", "compiler.analysis.uniformity", "math.gcd(run, WARP)", "WARP"),
     Fault(
@@ -229,7 +229,7 @@ _FAULTS = [
         "compiler.reductions.last_writer",
         "b.guarded(wins,",
         'b.guarded(b.apply("not", wins),',
-        first=35,
+        first=96,
     ),
     Fault(
         "an owner stores where others add",
@@ -268,6 +268,13 @@ _FAULTS = [
         "row.length.build(b, I32), step)",
         "(row.length - run).build(b, I32), step)",
         rows.SEEDS.start,
+    ),
+    Fault(
+        "a loop over a small array is cut short",
+        "compiler.memory.registers",
+        "loops.add(counters[value])",
+        "counters[value].operands[0] = Const(value.type, 1)",
+        rows.SEEDS.start + 1,
     ),
     Fault("any phase counts as owned", "compiler.memory.phases", "if owned(linked):", "if True:", rows.SEEDS.start),
     Fault("a difference counts as a sum", "compiler.autodiff.sums", '"sub": (0,)', '"sub": (0, 1)', rows.SEEDS.start),
