@@ -51,9 +51,9 @@ def test_random_kernels_match_dual_numbers_on_the_gpu(worker, gpu, first):
     require_right(worker, first, gpu)
 
 
-@pytest.mark.parametrize("seed", [31000570, 32000521, 32001707, 32002533])
+@pytest.mark.parametrize("seed", [31000570, 32000521, 32001707, 32002533, 4588])
 def test_seeds_that_once_went_wrong(worker, seed):
-    """A tie, a body whose store is skipped, racing tags, and a shuffle that only a helper makes."""
+    """A tie, a body whose store is skipped, racing tags, a shuffle that only a helper makes, and a body held twice."""
     assert worker.check(generate(seed), trials_of(seed, brief=True)).kind == "right"
 
 

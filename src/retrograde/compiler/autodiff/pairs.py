@@ -245,8 +245,10 @@ class _Finder:
         if not (first.type.is_float and second.type.is_float) or isinstance(first, Const) or isinstance(second, Const):
             return None
         place = self.same_place(first, second)
-        # Where a store is skipped, an earlier one may have left the same body there. Only a tag can tell.
-        if place and not (place.made and provenance.common(first, second)):
+        # Where a store is skipped, an earlier one may have left the same body there, or in another slot of the tile.
+        # Only a tag can tell.
+        stale = place and (place.made or (isinstance(place.second, Load) and len(provenance.sources(first)) > 1))
+        if place and not (stale and provenance.common(first, second)):
             gap = provenance.polynomials.of(place.first.index) - provenance.polynomials.of(place.second.index)
             return (place,) if gap.atoms else None if gap else ()
         a, b = first.op, second.op
