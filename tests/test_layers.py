@@ -8,7 +8,7 @@ import retrograde
 
 # Each part may import only those before it. A module counts as the longest of these that its name starts with.
 LAYERS = """
-    errors ir plan limits suggestions compiler frontend runtime dispatch host_ad api frameworks elementwise ops
+    errors ir plan notices limits suggestions compiler frontend runtime dispatch host_ad api frameworks elementwise ops
     frameworks.onnx aot cli torch jax onnx program __main__ __init__
 """
 ORDER = LAYERS.split()

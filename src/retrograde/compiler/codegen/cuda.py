@@ -17,6 +17,11 @@ from retrograde.plan.plan import KernelCode, Site
 
 INCLUDE = '#include "retrograde.cuh"\n'
 GUARDED_TRIPS = f"#ifndef RG_TRIPS\n#define RG_TRIPS\n{TRIPS}#endif\n\n"
+_HEADERS = {
+    "add_exactly": "retrograde_exact.cuh",
+    "exact_total": "retrograde_exact.cuh",
+    "drops": "retrograde_watch.cuh",
+}
 _WIDTH = 120
 
 
@@ -60,8 +65,8 @@ def kernel(blocks: Parallel, params: Sequence[Value], *, fast_math: bool, checke
         return _function(head, declarations, out.lines), out.sites
 
     text, sites = printed(names_for(lambda names: printed(names)[0]))
-    is_exact = "rg::add_exactly" in text or "rg::exact_total" in text
-    includes = INCLUDE + '#include "retrograde_exact.cuh"\n' if is_exact else INCLUDE
+    headers = dict.fromkeys(header for function, header in _HEADERS.items() if f"rg::{function}" in text)
+    includes = "".join([INCLUDE, *(f'#include "{header}"\n' for header in headers)])
     return KernelCode(
         name=kernel_name(blocks),
         text=f"{includes}\n{with_helpers(text)}",

@@ -75,7 +75,7 @@ def launch_checked(
             raise failure
 
 
-def _index(flat: int, shape: Triple) -> str:
+def index_in(flat: int, shape: Triple) -> str:
     x, y, z = flat % shape[0], flat // shape[0] % shape[1], flat // shape[0] // shape[1]
     return str((x, y, z) if shape[2] > 1 else (x, y) if shape[1] > 1 else x)
 
@@ -85,7 +85,7 @@ def _explain(report: _Report, sites: Sequence[Site], grid: Triple, block: Triple
         return sites[party.site] if 0 <= party.site < len(sites) else Site("memory", None)
 
     def who(party: _Party) -> str:
-        return f"thread {_index(party.thread, block)} of block {_index(party.block, grid)}"
+        return f"thread {index_in(party.thread, block)} of block {index_in(party.block, grid)}"
 
     def does(party: _Party) -> str:
         return f"{who(party)} {_VERBS[min(party.mode, 4)]} '{site(party).what}'"
