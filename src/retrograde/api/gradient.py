@@ -111,18 +111,18 @@ class Gradient:
             what, other = ("a function", "execute") if kernel else ("a kernel", "execute_kernel or pullback")
             raise ArgumentError(f"{self._target.name} is {what}, so its gradient takes {other}, not {method}")
 
-    def execute_kernel(self, grid: Any, block: Any, /, *args: Any) -> None:
+    def execute_kernel(self, grid: Any, block: Any, /, *args: Any, check: bool = False) -> None:
         """Add to the adjoints of what the kernel reads, and zero those of what it overwrites.
 
         Takes the kernel's arguments as they were before its launch, then an adjoint for each name, in the order of
-        the parameters. `shared_mem` and `stream` may come first, together.
+        the parameters. `shared_mem` and `stream` may come first, together. `check` is as for `pullback`.
         """
         items = (*args, grid, block, 0)
-        if len(args) == self._usual_count and self._warm_executions.repeat(items, None) is not None:
+        if len(args) == self._usual_count and not check and self._warm_executions.repeat(items, None) is not None:
             return
         self._require(True, "execute_kernel")
         if self._may_omit and (declared := self._of_declared_floats(args)):
-            declared.execute_kernel(grid, block, *args)
+            declared.execute_kernel(grid, block, *args, check=check)
             return
         count, shared_mem, stream = len(self._target.parameter_names), 0, None
         if len(args) != self._usual_count:
@@ -130,25 +130,38 @@ class Gradient:
                 args, self._target, self._names, lambda given: self._resolve(given[:count]).parameters, "adjoints"
             )
             items = (*args, grid, block, shared_mem)
-            if self._warm_executions.repeat(items, stream) is not None:
+            if not check and self._warm_executions.repeat(items, stream) is not None:
                 return
         shape, instance = launch_shape(grid, block, shared_mem), self._resolve(args[:count])
         call = instance.function.bind(args[:count], stream)
+        call.check = bool(check)
         self._serving(instance, call).execute(shape, call, args[count:])
-        if instance.function.is_flat:
+        if instance.function.is_flat and not check:
             self._warm_executions.remember(items, call, {})
 
     def pullback(
-        self, grid: Any, block: Any, /, *args: Any, seeds: Mapping[str, Any], shared_mem: int = 0, stream: Any = None
+        self,
+        grid: Any,
+        block: Any,
+        /,
+        *args: Any,
+        seeds: Mapping[str, Any],
+        shared_mem: int = 0,
+        stream: Any = None,
+        check: bool = False,
     ) -> dict[str, Any]:
-        """Fresh gradients of the named inputs, from `seeds`, the gradients of the named outputs. Changes nothing."""
+        """Fresh gradients of the named inputs, from `seeds`, the gradients of the named outputs. Changes nothing.
+
+        With `check`, it raises at the operation that makes a NaN or an infinity in them.
+        """
         self._require(True, "pullback")
         stream = stream_handle(stream)
-        items = (*args, *seeds.values(), grid, block, shared_mem, *seeds) if type(seeds) is dict else ()
+        items = (*args, *seeds.values(), grid, block, shared_mem, *seeds) if type(seeds) is dict and not check else ()
         gradients = self._warm_pullbacks.repeat(items, stream)
         if gradients is None:
             shape, instance = launch_shape(grid, block, shared_mem), self._resolve(args)
             call = instance.function.bind(args, stream)
+            call.check = bool(check)
             gradients = self._serving(instance, call).pullback(shape, call, seeds)
             if items and instance.function.is_flat:
                 self._warm_pullbacks.remember(items, call, gradients)

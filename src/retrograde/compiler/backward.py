@@ -152,6 +152,7 @@ class Reversal:
             undo=undo,
             lane=launch.lane(start),
             warp_uniform=lambda value: uniformity.of(value) >= WARP,
+            watcher=self.context.watcher,
         )
         scalars = [
             named for named in self.arrays.named if named.argument is not named.primal and named.argument in activity

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from retrograde.compiler.analysis.oracle import Oracle
+from retrograde.compiler.autodiff.watch import Watcher
 from retrograde.compiler.passes.folding import FoldingBuilder
 from retrograde.compiler.stages import Stages
 from retrograde.ir.builder import Builder
@@ -37,6 +38,7 @@ class Context:
         self.scratch_used: Value = const(I64, 0)
         self.steps: dict[Decision, None] = {}
         self.offers = Counter[Decision]()
+        self.watcher: Watcher | None = None  # for `check=True`
         self._on_host: dict[Value, Value] = {}
 
     @property

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from retrograde.compiler.analysis.activity import Activity
+from retrograde.compiler.analysis.dependence import constant_outputs
 from retrograde.compiler.analysis.usage import usage_of
 from retrograde.compiler.autodiff.communication import refuse_waits
 from retrograde.compiler.autodiff.formulas import differentiable_operands
@@ -48,14 +49,16 @@ def find_usage(entry: Entry) -> Usage:
 
 
 @compilation
-def require_differentiable(entry: Entry, named: tuple[int, ...]) -> None:
-    """Raises the refusals that hold for every launch."""
+def require_differentiable(entry: Entry, named: tuple[int, ...]) -> tuple[int, ...]:
+    """Raises the refusals that hold for every launch. Gives the named outputs that depend on no named input."""
     launch = as_launch(entry)
     refuse_waits(launch, one_block=True)
     prepare(launch, Request(named))
     arguments = [launch.arguments[position] for position in named]
     outputs = [argument for argument in arguments if isinstance(argument, Buffer)]
-    refuse_the_undifferentiable(launch, Activity(launch.body, arguments, outputs, differentiable_operands))
+    activity = Activity(launch.body, arguments, outputs, differentiable_operands)
+    refuse_the_undifferentiable(launch, activity)
+    return constant_outputs(launch, named, activity)
 
 
 @compilation

@@ -48,6 +48,7 @@ class Arguments:
         self.device = CPU
         self.like: Array | None = None  # the first array with a device. Results and scratch come from its library
         self.waits = False  # some array's library does not order its work on the stream
+        self.check = False  # a gradient raises at a NaN or an infinity that it makes
         self.replayed: Replayable | None = None  # what was last run on these values
         self.settings: Sequence[object] = ()  # they own the variables' memory
         self._stream, self._first = stream, ""

@@ -22,6 +22,7 @@ from retrograde.dispatch.launching import ONE_THREAD
 from retrograde.dispatch.objects import ones
 from retrograde.dispatch.variants import Convention, Variants
 from retrograde.errors import ArgumentError
+from retrograde.notices import warn
 from retrograde.plan.plan import DeviceStep, FillStep, LaunchShape
 from retrograde.plan.request import Request, Variant
 from retrograde.runtime.device import get_device
@@ -46,13 +47,24 @@ class Instance:
         positions = [position for slot in self.slots for position in slot.positions]
         self.named = named = (*positions, len(function.labels)) if returns_floats(signature) else tuple(positions)
         require_an_output(signature, self.slots, self.usage)
-        function.cached(("differentiable", named), lambda entry: _require_differentiable(entry, named))
+        self._constant = function.cached(("differentiable", named), lambda entry: _require_differentiable(entry, named))
+        if self.usage.written.intersection(named) <= {*self._constant}:  # else a framework may have left inputs out
+            self._warn_of_constants()
 
         self.adjoints = [Companion(slot, "the adjoint of") for slot in self.slots]
         self.seeds = [Companion(slot, "the seed of") for slot in self.outputs]
         self.variants = Variants(function, options, limit)
         self._exact = picker([*function.pointers, *function.integers])
         self._checked = Memo[Replayable](_MOST_REMEMBERED)
+
+    def _warn_of_constants(self) -> None:
+        constant, self._constant, labels = self._constant, (), [*self.function.labels, "the result"]
+        if constant:
+            warn(
+                f"{', '.join(labels[at] for at in constant)} of {self.function.signature.name} depends on no named "
+                "input, so passes no gradient back. Comparisons, rounding and integers have no slope: a search such "
+                "as a bisection needs a custom derivative, or one last Newton step"
+            )
 
     def convention(self, call: Arguments, adjoints: dict[int, int], seeds: dict[int, int] | None) -> Convention:
         """Checks a call's addresses. `adjoints` and `seeds` have their places by their arguments' positions."""
@@ -72,11 +84,14 @@ class Instance:
     ) -> None:
         self.function.place_variables(call)
         device, values, sizes = call.device, call.values, call.sizes
+        if self._constant:
+            self._warn_of_constants()
         if 0 not in shape[0]:
             given = tuple(adjoints), None if seeds is None else tuple(seeds)
-            key = (given, device, shape, *sizes, *self._exact(values), *values[len(self.function.labels) :])
+            key = (given, call.check, device, shape, *sizes, *self._exact(values), *values[len(self.function.labels) :])
             if not (found := self._checked.get(key)):
-                found = self.variants.specialised(self.convention(call, adjoints, seeds), device, shape, values, sizes)
+                convention = self.convention(call, adjoints, seeds)
+                found = self.variants.specialised(convention, device, shape, values, sizes, call.check)
                 self._checked.keep(key, found)
             call.run(found)
         elif seeds is not None:  # with no threads, each array stays as it was
@@ -153,7 +168,7 @@ class Instance:
         return self.variants.choose(*launch).variant, steps
 
 
-def _require_differentiable(entry: Entry, named: tuple[int, ...]) -> None:
+def _require_differentiable(entry: Entry, named: tuple[int, ...]) -> tuple[int, ...]:
     from retrograde.compiler.driver import require_differentiable
 
-    require_differentiable(entry, named)
+    return require_differentiable(entry, named)

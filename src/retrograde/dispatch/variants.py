@@ -9,6 +9,7 @@ from typing import NamedTuple
 from retrograde.dispatch.functions import Instantiation
 from retrograde.errors import ArgumentError, SourceError
 from retrograde.ir.numbers import Number
+from retrograde.notices import ticking
 from retrograde.plan.plan import LaunchShape
 from retrograde.plan.request import Request, Variant
 from retrograde.plan.specialise import Places
@@ -45,8 +46,19 @@ class Variants:
         self._chosen = Memo[Loaded | SourceError](_MOST_REMEMBERED)
 
     def specialised(
-        self, convention: Convention, device: int, shape: LaunchShape, values: Sequence[Number], sizes: Sequence[int]
+        self,
+        convention: Convention,
+        device: int,
+        shape: LaunchShape,
+        values: Sequence[Number],
+        sizes: Sequence[int],
+        check: bool = False,
     ) -> Replayable:
+        """With `check`, its run waits for the result, and raises at a NaN or an infinity that it made."""
+        if check:
+            from retrograde.dispatch.non_finite import checked
+
+            return checked(self, convention, device, shape, values, sizes)
         executable = self.choose(convention, device, shape, values, sizes).executable
         return executable.specialised(shape, values, sizes, convention.adjoints, convention.seeds or (), self.limit)
 
@@ -97,7 +109,8 @@ class Variants:
             key = cache.digest(function.digest, "gradient", _stable(request), number)
             variant = cache.fetch(key)
             if variant is None:
-                variant = Variants(function, self.options).compile(request, inputs, sizes)
+                with ticking(f"compiling the gradient of {function.signature.name}"):
+                    variant = Variants(function, self.options).compile(request, inputs, sizes)
                 cache.store(key, variant)
                 break
             if holds(variant):

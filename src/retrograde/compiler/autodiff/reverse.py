@@ -16,6 +16,7 @@ from retrograde.compiler.autodiff.adjoints import Adjoint, Adjoints, Shadows
 from retrograde.compiler.autodiff.formulas import differentiable_operands, term
 from retrograde.compiler.autodiff.partials import OVERFLOWING, rule_name
 from retrograde.compiler.autodiff.shuffles import transpose_shuffle
+from retrograde.compiler.autodiff.watch import Watcher
 from retrograde.compiler.passes.rewriter import rewrite, splice
 from retrograde.ir.builder import ZERO, Builder
 from retrograde.ir.core import FALSE, TRUE, AdjointOf, Op, Region, Value, const
@@ -49,6 +50,7 @@ class Directions:
     undo: Mapping[Op, Value] = field(default_factory=dict)  # stores to take back, and what they overwrote
     lane: Value = ZERO
     warp_uniform: Callable[[Value], bool] = lambda value: False
+    watcher: Watcher | None = None
 
 
 def reverse(
@@ -120,7 +122,8 @@ class _Reverser:
             adjoint = Adjoint(adjoint.value, b.apply("and", adjoint.alive, nonzero), masked=False)
         if name in ("mul", "fma") and op.operands[0] is op.operands[1] and self.active(op.operands[0]):
             doubled = b.apply("add", adjoint.value, adjoint.value)  # a sum of squares shares this
-            adjoints.add(op.operands[0], Adjoint(term(b, op, 0, doubled).value, adjoint.alive, masked=False))
+            value = self.watched(op, 0, adjoint.alive, adjoint.value, term(b, op, 0, doubled).value)
+            adjoints.add(op.operands[0], Adjoint(value, adjoint.alive, masked=False))
             positions = positions[2:]
         for position in positions:
             operand = op.operands[position]
@@ -128,7 +131,12 @@ class _Reverser:
                 value, condition, finite = term(b, op, position, adjoint.value)
                 alive = adjoint.alive if condition is TRUE else b.apply("and", adjoint.alive, condition)
                 masked = adjoint.masked and finite and condition is TRUE
-                adjoints.add(operand, Adjoint(b.cast(value, computed_as(operand.type)), alive, masked))
+                value = self.watched(op, position, alive, adjoint.value, b.cast(value, computed_as(operand.type)))
+                adjoints.add(operand, Adjoint(value, alive, masked))
+
+    def watched(self, op: Apply, position: int, alive: Value, d: Value, value: Value) -> Value:
+        watcher = self.setting.watcher
+        return watcher.term(self.b, op, position, alive, d, value, self.setting.active) if watcher else value
 
     def access(self, op: Access, adjoints: Adjoints) -> None:
         b, contents = self.b, (op.buffer, op.type)
@@ -225,6 +233,8 @@ class _Reverser:
             with b.inside() as copy:
                 copy.yields = splice(b, backward, seeds)
             rewrite(self.bind_adjoint, copy)
+            if setting.watcher:
+                setting.watcher.custom(op, copy)
             alive: Value = TRUE
             if not stored and not any(inner.collective for inner in copy.walk()):
                 alive = FALSE
