@@ -60,13 +60,16 @@ class TangentFunction(Instantiation):
         super().__init__(primal.library, primal.name, ("tangents", primal.digest, positions))
 
     def lower(self) -> Entry:
+        from retrograde.compiler.autodiff.tangent_launch import add_tangents
+
         entry = self.primal.lower()
         types = dict(entry.signature.parameters)
         prefix = next("d" * n + "_" for n in range(1, 99) if not any("d" * n + "_" + name in types for name in types))
         added = tuple(Parameter(prefix + name, types[name]) for name in (*self.named, *self.scratch))
         entry.signature = entry.signature._replace(parameters=entry.signature.parameters + added)
-        entry.in_forward_mode, entry.tangents = True, self.primal_of
-        entry.differentiated = [position for slot in self.slots for position in slot.positions]
+        named, variables = [position for slot in self.slots for position in slot.positions], len(entry.variables)
+        entry.in_forward_mode = True
+        entry.rewrites.append(lambda launch: add_tangents(launch, self.primal_of, named, variables))
         return entry
 
 

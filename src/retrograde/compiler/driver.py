@@ -9,16 +9,13 @@ from retrograde.compiler.analysis.dependence import constant_outputs
 from retrograde.compiler.analysis.usage import usage_of
 from retrograde.compiler.autodiff.communication import refuse_waits
 from retrograde.compiler.autodiff.formulas import differentiable_operands
-from retrograde.compiler.autodiff.forward import push_forward
 from retrograde.compiler.autodiff.partials import in_double
-from retrograde.compiler.autodiff.refusals import refuse_obstacles, refuse_the_undifferentiable
-from retrograde.compiler.autodiff.ties import break_ties
+from retrograde.compiler.autodiff.refusals import refuse_the_undifferentiable
 from retrograde.compiler.codegen.cuda import device_function
 from retrograde.compiler.codegen.host import forward_plan, gradient_plan
 from retrograde.compiler.context import Context
 from retrograde.compiler.passes.normalise import dissolve_custom_calls, normalise
 from retrograde.compiler.passes.precision import promote_to_double
-from retrograde.compiler.passes.prune import prune
 from retrograde.compiler.pipeline import plan_forward, plan_gradient, prepare
 from retrograde.compiler.scalar import scalar_function
 from retrograde.ir.builder import Builder
@@ -106,20 +103,8 @@ def as_launch(entry: Entry) -> Launch:
 
 def _launch(entry: Entry) -> Launch:
     launch = normalise(entry)
-    if entry.in_forward_mode:
-        arguments = launch.arguments
-        tangents = {arguments[position]: arguments[position].fresh() for position in entry.tangents}
-        for tangent in tangents.values():
-            tangent.name = f"d_{tangent.name}"
-        end = len(launch.params) - len(entry.variables)
-        launch.params[end:end] = tangents.values()
-        break_ties(launch)
-        named = [arguments[position] for position in entry.differentiated]
-        outputs = [*(argument for argument in named if isinstance(argument, Buffer)), *launch.body.yields]
-        activity = Activity(launch.body, named, outputs, differentiable_operands)
-        refuse_obstacles(launch, activity)
-        push_forward(launch, activity, {a: t for a, t in tangents.items() if a in named or isinstance(a, Buffer)})
-        prune(launch.body)
+    for rewrite in entry.rewrites:
+        rewrite(launch)
     return launch
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from enum import Enum
-from typing import ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 from weakref import WeakValueDictionary
 
 from retrograde.errors import Span
@@ -274,8 +274,7 @@ class Entry:
 
     def __init__(self, signature: Signature, function: Function, variables: Sequence[Buffer] = ()) -> None:
         self.signature, self.function, self.variables = signature, function, list(variables)
-        # For forward mode: the leaves whose tangents the signature has after the function's own, and those named.
-        self.tangents: Sequence[int] = ()
-        self.differentiated: Sequence[int] = ()
         self.in_forward_mode = False
+        # Applied in turn to the normalised launch, which they give the parameters that only the signature has.
+        self.rewrites: list[Callable[[Any], None]] = []
         self.held: dict[int, Scalar] = {}  # the floats that some arguments point to, whatever they are declared as
