@@ -23,6 +23,7 @@ class Apply(Op):
     `cast`, C++'s conversion (a pointer to an integer too); `bitcast`, between types of one size;
     `pack(low, ...)` and `part(value, position)`, which join and split bits; `trips(start, stop, step)`, the count
     of a loop; `alive(adjoint)`, the test for zero that masks what an untaken branch computes.
+    `tf32` rounds a float to TF32, with ties away from zero.
     `exact_div`, while normalising, is a `div` by a literal that leaves no remainder.
     `only_if(condition, value)` is `value`, with a slope only where `condition` holds.
     `with_slope(value, proxy)` is `value`, with the slope of `proxy`, which equals it. 16-bit floats take no arithmetic.
@@ -315,6 +316,34 @@ class WarpAccumulate(WarpOp):
         self.width, self.span = width, entries[0].span
         self.occupied = False  # some lane of the warp takes part
         self.partial = [False] * len(entries)  # whether only the lanes that take part know each index
+
+
+Fragment = Literal["a", "b", "c"]
+
+
+class MatrixProduct(WarpOp):
+    """`c + a b`, of matrices that a whole warp holds as csrc/retrograde_mma.cuh says: PTX's `mma.sync`.
+
+    On `tensor_cores`, `a` and `b` are 16-bit floats, or floats that are read as TF32, and `c` holds floats.
+    Otherwise all are of one type, and it may give `a + c transpose(b)` or `b + transpose(a) c` instead.
+    """
+
+    def __init__(
+        self,
+        a: Sequence[Value],
+        b: Sequence[Value],
+        c: Sequence[Value],
+        *,
+        adds_to: Fragment = "c",
+        tensor_cores: bool = False,
+    ) -> None:
+        super().__init__([ALL_LANES, *a, *b, *c], [value.type for value in {"a": a, "b": b, "c": c}[adds_to]])
+        self.adds_to, self.tensor_cores = adds_to, tensor_cores
+
+    @property
+    def fragments(self) -> dict[Fragment, list[Value]]:
+        depth = (len(self.operands) - 5) // 3
+        return {"a": self.operands[1 : 1 + 2 * depth], "b": self.operands[1 + 2 * depth : -4], "c": self.operands[-4:]}
 
 
 class Fence(Op):

@@ -25,6 +25,7 @@ from retrograde.ir.ops import (
     If,
     Load,
     Loop,
+    MatrixProduct,
     Offset,
     Shuffle,
     Store,
@@ -143,6 +144,8 @@ class Activity:
             self.access(op)
         elif isinstance(op, Shuffle):
             self.connect(op.operands[1:2], [op.result])
+        elif isinstance(op, MatrixProduct):  # a lane's results need all of them, from some lane
+            self.connect(op.operands[1:], [*op.results])
         elif isinstance(op, _ONLY_DECIDE):
             for value, sources in merges(op):
                 self.connect(sources, [value])

@@ -11,6 +11,7 @@ from collections.abc import Container, Mapping
 
 from retrograde.compiler.analysis.flow import written_by
 from retrograde.compiler.autodiff.formulas import differentiable_operands, term
+from retrograde.compiler.autodiff.matrices import product_tangents
 from retrograde.compiler.autodiff.partials import OVERFLOWING, SINGULAR, rule_name
 from retrograde.compiler.passes.counterparts import zero_if_spoilt
 from retrograde.compiler.passes.normalise import dissolve_custom_calls
@@ -19,7 +20,7 @@ from retrograde.errors import SourceError
 from retrograde.ir.builder import Builder, rebuild
 from retrograde.ir.core import TRUE, AdjointOf, Buffer, Op, Region, Space, Value, const, substitute
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import Access, Alloc, Apply, Custom, If, Load, Loop, Shuffle
+from retrograde.ir.ops import Access, Alloc, Apply, Custom, If, Load, Loop, MatrixProduct, Shuffle
 from retrograde.ir.types import BOOL, computed_as
 
 
@@ -102,6 +103,9 @@ class _Pusher:
                 elif isinstance(op, Shuffle) and self.is_active(op.result):
                     shuffle = Shuffle(op.mode, op.operands[0], self.read(op.operands[1]), *op.operands[2:])
                     self.tangents[op.result] = self.b.add(shuffle).result
+                elif isinstance(op, MatrixProduct) and any(map(self.is_active, op.results)):
+                    tangents = product_tangents(self.b, op, self.read, self.is_active)
+                    self.tangents.update(zip(op.results, tangents, strict=True))
 
     def arithmetic(self, op: Apply) -> None:
         b, type, total = self.b, computed_as(op.result.type), None

@@ -69,7 +69,7 @@ HELPERS = {
     "erfcx_tail": "-x / ROOT_PI * (1 - 1.5 * x * (1 - 2.5 * x * (1 - 3.5 * x * (1 - 4.5 * x * (1 - 5.5 * x)))))",
 }
 
-_ALIASES = {"fdivide": "div", "double2float": "cast"}
+_ALIASES = {"fdivide": "div", "double2float": "cast", "tf32": "cast"}
 _ROUNDED = re.compile(r"__(?:[fd](add|sub|mul|div|rcp|sqrt|rsqrt)|(fma)f?(?:_ieee)?|(double2float))_r[nzud]")
 
 

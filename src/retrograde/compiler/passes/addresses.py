@@ -12,7 +12,7 @@ from retrograde.compiler.passes.rewriter import rewrite
 from retrograde.errors import SourceError
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Buffer, Const, Op, Region, Space, Value
-from retrograde.ir.ops import Apply, Offset, applied
+from retrograde.ir.ops import Apply, Distance, Offset, Shuffle, applied
 from retrograde.ir.types import I32, POINTER, U32
 
 
@@ -42,6 +42,8 @@ class _Addresses:
         self.merged = {value: sources for op in body.walk() for value, sources in merges(op)}
 
     def inputs(self, value: Value) -> list[Value]:
+        if isinstance(value.op, Shuffle):
+            return value.op.operands[1:2]
         return value.op.operands if isinstance(value.op, Apply | Offset) else self.merged.get(value, [])
 
     def has_address(self, value: Value) -> bool:
@@ -49,7 +51,7 @@ class _Addresses:
 
     def bases(self, value: Value) -> list[Value]:
         """The values that it is, or adds a number to. None are known for any other computation."""
-        if isinstance(value.op, Offset) or (applied(value, "cast") and value.type.size >= U32.size):
+        if isinstance(value.op, Offset | Shuffle) or (applied(value, "cast") and value.type.size >= U32.size):
             return self.inputs(value)[:1]
         if terms := applied(value, "add", "sub"):
             found = list(filter(self.has_address, terms))
@@ -66,6 +68,10 @@ class _Addresses:
             return address
         if applied(address, "cast"):
             return self.pointer(b, self.bases(address)[0], array)
+        if isinstance(shuffle := address.op, Shuffle):  # as `ldmatrix` has
+            mask, own, lane, width = shuffle.operands
+            offset = b.add(Distance(self.pointer(b, own, array), array, 1, I32)).result
+            return b.add(Offset(array, b.add(Shuffle(shuffle.mode, mask, offset, lane, width)).result, 1)).result
         if terms := applied(address, "add"):
             (base,) = self.bases(address)
             return _advanced(b, self.pointer(b, base, array), terms[terms[0] is base], 1)

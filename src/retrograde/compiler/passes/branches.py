@@ -17,7 +17,7 @@ from retrograde.compiler.passes.rewriter import rewrite
 from retrograde.compiler.passes.simplify import simplify
 from retrograde.ir.builder import Builder, rebuild_inside_out
 from retrograde.ir.core import TRUE, Op, Region, Value, clone_region, const, regions_in, substitute, used_in
-from retrograde.ir.ops import Apply, If, Store, WarpOp
+from retrograde.ir.ops import Apply, If, MatrixProduct, Store, WarpOp
 
 
 def merge_branches(body: Region) -> None:
@@ -64,7 +64,7 @@ def pair_warp_operations(body: Region) -> None:
 
 
 def _kinds(collectives: list[Op]) -> list[object]:
-    if not all(isinstance(op, WarpOp) for op in collectives):
+    if not all(isinstance(op, WarpOp) and not isinstance(op, MatrixProduct) for op in collectives):
         return []
     return [
         (type(op), getattr(op, "mode", getattr(op, "how", "")), [value.type for value in op.operands])
