@@ -35,6 +35,7 @@
     if (T i = __rg_index; false) {} else
 #define CUDA_KERNEL_LOOP(i, n) CUDA_KERNEL_LOOP_TYPE(i, n, int)
 
+#ifndef RG_EXTENSION  // rg.torch.load runs the host side, and has its own stand-in for it
 void pytorch_host_code();
 #define TORCH_CHECK(...) pytorch_host_code()
 #define AT_DISPATCH_ALL_TYPES(...) pytorch_host_code()
@@ -48,6 +49,9 @@ void pytorch_host_code();
 #define TORCH_LIBRARY(name, m) RG_BINDINGS(__COUNTER__, m)
 #define TORCH_LIBRARY_FRAGMENT(name, m) RG_BINDINGS(__COUNTER__, m)
 #define TORCH_LIBRARY_IMPL(name, key, m) RG_BINDINGS(__COUNTER__, m)
+namespace c10 { template <class T> class optional; template <class T> class ArrayRef; }
+namespace at { struct Tensor { virtual ~Tensor(); }; }
+#endif
 
 // With its own kind or an integer, the result is rounded to 16 bits. With a float or a double, it is not.
 #define RG_MIXED(H, op, T, R)                                   \
@@ -88,8 +92,6 @@ RG_SIXTEEN_BITS(BFloat16, __nv_bfloat16, __bf16, false)
 #undef RG_SIXTEEN_BITS
 
 namespace c10 {
-template <class T> class optional;
-template <class T> class ArrayRef;
 namespace cuda::compat {
 using namespace ::std;
 using ::normcdf, ::rsqrt, ::sincos;
@@ -107,7 +109,6 @@ RG_BINARY(pow, pow) RG_BINARY(copysign, copysign) RG_BINARY(min, fmin) RG_BINARY
 namespace at {
 
 using namespace c10;
-struct Tensor { virtual ~Tensor(); };
 template <class T> struct OpMathType { using type = T; };
 template <> struct OpMathType<Half> { using type = float; };
 template <> struct OpMathType<BFloat16> { using type = float; };
@@ -169,3 +170,7 @@ namespace py = pybind11;
 template <class T> RG_FUNCTION T THCCeilDiv(T a, T b) { return at::ceil_div(a, b); }
 template <class T> RG_FUNCTION T gpuAtomicAdd(T* p, typename __rg_if<true, T>::type value) { return atomicAdd(p, value); }
 template <class T> RG_FUNCTION void gpuAtomicAddNoReturn(T* p, typename __rg_if<true, T>::type value) { atomicAdd(p, value); }
+
+#ifdef RG_EXTENSION
+#include "extension/tensors.h"
+#endif
