@@ -11,6 +11,7 @@ class Target(NamedTuple):
     processors: int = 132
     threads_per_processor: int = 2048
     shared_per_block: int = 48 * 1024  # bytes
+    architecture: int = 900  # as `__CUDA_ARCH__`
 
     @property
     def threads(self) -> int:

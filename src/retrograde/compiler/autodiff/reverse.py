@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from retrograde.compiler.analysis.activity import Contents, Node
 from retrograde.compiler.autodiff.adjoints import Adjoint, Adjoints, Shadows
 from retrograde.compiler.autodiff.formulas import differentiable_operands, term
+from retrograde.compiler.autodiff.matrices import product_adjoints
 from retrograde.compiler.autodiff.partials import OVERFLOWING, rule_name
 from retrograde.compiler.autodiff.shuffles import transpose_shuffle
 from retrograde.compiler.autodiff.watch import Watcher
@@ -31,6 +32,7 @@ from retrograde.ir.ops import (
     If,
     Load,
     Loop,
+    MatrixProduct,
     Shuffle,
     Store,
     Take,
@@ -109,6 +111,10 @@ class _Reverser:
             elif isinstance(op, Shuffle) and (adjoint := adjoints.take(op.result)):
                 back = transpose_shuffle(b, op, adjoint.read(b), self.setting.lane, self.setting.warp_uniform)
                 self.add(adjoints, op.operands[1], Adjoint.of(b, back, surely_alive=False))
+            elif isinstance(op, MatrixProduct) and not adjoints.of.keys().isdisjoint(op.results):
+                incoming = [_read(b, adjoints.take(result), result) for result in op.results]
+                for operand, back in product_adjoints(b, op, incoming, self.active):
+                    self.add(adjoints, operand, Adjoint.of(b, back, surely_alive=False))
             assert adjoints.of.keys().isdisjoint(op.results), f"{type(op).__name__} has no reverse"
 
     def arithmetic(self, op: Apply, adjoints: Adjoints) -> None:
