@@ -18,6 +18,7 @@ from retrograde.plan.plan import KernelCode, Site
 INCLUDE = '#include "retrograde.cuh"\n'
 GUARDED_TRIPS = f"#ifndef RG_TRIPS\n#define RG_TRIPS\n{TRIPS}#endif\n\n"
 _HEADERS = {
+    "mma::": "retrograde_mma.cuh",
     "add_exactly": "retrograde_exact.cuh",
     "exact_total": "retrograde_exact.cuh",
     "drops": "retrograde_watch.cuh",

@@ -104,6 +104,9 @@ def expression(op: Apply, operands: Sequence[Expression], divide: str = "") -> E
         return Expression("{} ? {} : {}".format(*(operand.within(LOGIC) for operand in operands)), CHOICE)
     if function == "bitcast":
         return call(f"rg::bit_cast<{type.cuda}>", operands[0])
+    if function == "tf32":
+        x, rounded = operands[0].within(SUM), f"(rg::bit_cast<unsigned>({operands[0]}) + 0x1000u) & 0xffffe000u"
+        return Expression(f"{x} != {x} ? {x} : rg::bit_cast<float>({rounded})", CHOICE)
     if function == "pack":
         parts = f"{pack(op.operands[0].type, len(operands))}{{{{{', '.join(map(str, operands))}}}}}"
         return call(f"rg::bit_cast<{type.cuda}>", parts)

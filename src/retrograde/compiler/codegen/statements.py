@@ -24,6 +24,7 @@ from retrograde.ir.ops import (
     If,
     Load,
     Loop,
+    MatrixProduct,
     Offset,
     Opaque,
     Shuffle,
@@ -141,6 +142,8 @@ class Statements:
                 self.bound[op.result] = Expression(f"(void*)((char*){base} + {offset.within(UNARY)})", UNARY)
             elif isinstance(op, Opaque):
                 self.opaque(op)
+            elif isinstance(op, MatrixProduct):
+                self.matrix_product(op)
             elif isinstance(op, Break):
                 self.assign(self.loops[-1], op.operands, TRUE)
                 self.line("break;")
@@ -213,6 +216,19 @@ class Statements:
         for result in op.results:
             self.line(f"{result.type.cuda} {self.of(result)};")
         self.line(op.template.format(*(self.of(value).within(0) for value in op.operands), **results))
+
+    def matrix_product(self, op: MatrixProduct) -> None:
+        on_tensor_cores = op.tensor_cores and op.result.type is F32  # not once it is promoted to double
+        function = "rg::mma::multiply_add" if on_tensor_cores else f"rg::mma::add_to_{op.adds_to}"
+        if self.checked:
+            self.line(f"rg::at({self.site('mma', op)});")
+        name = self.names.new("product")
+        self.line(f"const auto {name} = {function}(")
+        for fragment, values in op.fragments.items():
+            elements = ", ".join(self.of(value).text for value in values)
+            self.line(f"    {pack(values[0].type, len(values))}{{{{{elements}}}}}{');' if fragment == 'c' else ','}")
+        for position, result in enumerate(op.results):
+            self.bound[result] = Expression(f"{name}.v[{position}]")
 
     def collective(self, op: Op) -> None:
         operands = [self.of(value) for value in op.operands]
