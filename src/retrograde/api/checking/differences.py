@@ -108,6 +108,8 @@ class Differences:
         if (found := verdict(first, 1)) == "right" or first.overruled:
             return found, first
         second = self.change(floats, shift / _SHORTER, False)  # the step may have been too long for the curve
+        if verdict(second, 1 / _SHORTER) == "right" and second.bend * _SHORTER < first.bend / 4:
+            return "right", first
         is_flat = abs(second.true) + second.bend < (abs(first.true) + first.bend) / (4 * _SHORTER)
         if is_flat and abs(claimed) <= rounding and second.terms + second.bend > 0:
             return "right", first  # a stationary point
