@@ -27,7 +27,7 @@ def trials_of(seed, device="cpu", brief=False):
     and one launch.
     """
     choose = random.Random(seed)
-    first, second = choose.sample(["pullback", "execute_kernel"], 2)
+    first, second = choose.sample(["vjp" if seed % 4 == 1 else "pullback", "execute_kernel"], 2)
     tuned = Trial(first, crowded=choose.random() < 0.7, launches=4)
     rest = [
         Trial("launch"),
@@ -53,7 +53,8 @@ def drawn_trials(seed, count, device="cpu"):
     for number in range(count):
         options = {"crowded": 0.5, "checked": 0.3 if device == "cpu" else 0, "deterministic": 0.1, "cramped": 0.15}
         options = {name: choose.random() < chance for name, chance in options.items()}
-        trials.append(Trial(choose.choice(["pullback", "execute_kernel"]), drawn=seed + (number << 32), **options))
+        method = choose.choice(["vjp" if (seed + number) % 4 else "pullback", "execute_kernel"])
+        trials.append(Trial(method, drawn=seed + (number << 32), **options))
     return trials
 
 
@@ -126,19 +127,30 @@ class _Call:
         gradient.execute_kernel(*self.shape, self.shared, None, *self.arguments.values(), *adjoints.values())
         self.problem.require_close("wrong gradient", "the joint adjoint", fetch(joint), expected, expected)
 
+    def vjp(self, gradient):
+        backward = gradient.vjp(*self.shape, *self.arguments.values(), shared_mem=self.shared)
+        self.problem.require_values(after := fetch_all(self.arguments))
+        return self.seeded(gradient, backward, {name: np.array(value) for name, value in after.items()})
+
     def pullback(self, gradient):
+        def backward(seeds):
+            return gradient.pullback(*self.shape, *self.arguments.values(), seeds=seeds, shared_mem=self.shared)
+
+        return self.seeded(gradient, backward)
+
+    def seeded(self, gradient, backward, arguments=None):
         outputs = [slot.parameter for slot in gradient._resolve([*self.arguments.values()]).outputs]
         seeded = outputs[self.case.seed % 7 == 0 and len(outputs) > 1 :]
         seeds = {name: self.problem.noise(name, "seed") for name in seeded}
         given = self.memory.put_all(seeds)
         zeros = {name: np.zeros_like(v) for name, v in self.problem.directions.items() if name not in outputs}
-        gradients = gradient.pullback(*self.shape, *self.arguments.values(), seeds=given, shared_mem=self.shared)
+        gradients = backward(given)
         _require_unchanged("the seed of ", given, seeds)
-        return self.judged(seeds, zeros | gradients)
+        return self.judged(seeds, zeros | gradients, arguments)
 
-    def judged(self, seeds, gradients):
+    def judged(self, seeds, gradients, arguments=None):
         self.memory.require_margins()
-        _require_unchanged("", self.arguments, self.problem.arguments)
+        _require_unchanged("", self.arguments, arguments or self.problem.arguments)
         self.problem.require_gradients(seeds, gradients := fetch_all(gradients))
         return gradients
 
@@ -150,7 +162,10 @@ def _require_unchanged(role, arrays, originals):
 
 
 def _run(kernel, trial, problem, device):
-    run, names = getattr(_Call(problem, device), "contend" if trial.contended else trial.method), problem.case.names
+    def run(subject):
+        return getattr(_Call(problem, device), "contend" if trial.contended else trial.method)(subject)
+
+    names = problem.case.names
     if trial.method in ("launch", "differentiate"):
         run(kernel)
     elif trial.frugal:

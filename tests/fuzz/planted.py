@@ -334,6 +334,20 @@ _FAULTS = [
         "return True",
         63_000_024,
     ),
+    Fault(
+        "all blocks keep their results in one place",
+        "compiler.residuals.keeping",
+        "b.cast(place, I64))",
+        "0)",
+        63_000_000,
+    ),
+    Fault(
+        "a warp keeps one result for all its lanes",
+        "compiler.residuals.results",
+        "Layout(sized, uniformity.of(value))",
+        "Layout(sized, WARP)",
+        63_000_000,
+    ),
     Fault("a scalar's adjoint is dropped", "compiler.backward", "ZERO, adjoint))", "ZERO, const(adjoint.type, 0)))"),
     Fault(
         "every iteration recalls the first slot",

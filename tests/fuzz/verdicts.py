@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Trial(NamedTuple):
-    method: str  # "launch", "differentiate", "pullback" or "execute_kernel"
+    method: str  # "launch", "differentiate", "pullback", "vjp" or "execute_kernel"
     without: tuple = ()  # transforms
     drawn: int | None = None  # the seed of a random schedule
     deterministic: bool = False

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from retrograde.api import explain
+from retrograde.api.backward import Backward
 from retrograde.api.module import target_of
 from retrograde.dispatch.adjoints import declared_names, miscounted, parse_names, split_launch_options
 from retrograde.dispatch.aliasing import Groups, InPlace, find_groups
@@ -15,6 +16,7 @@ from retrograde.dispatch.arguments import Arguments
 from retrograde.dispatch.fast_path import WarmCalls
 from retrograde.dispatch.functions import Callee, Instantiation
 from retrograde.dispatch.instances import Instance
+from retrograde.dispatch.keeping import Keeper
 from retrograde.dispatch.launching import launch_shape, stream_handle
 from retrograde.dispatch.untyped import typed_by_arguments
 from retrograde.errors import ArgumentError
@@ -59,6 +61,7 @@ class Gradient:
         self._limit = -1 if scratch_limit is None else min(operator.index(scratch_limit), 1 << 62)
         self._instances: dict[Instantiation, Instance] = {}
         self._in_place: dict[tuple[Instance, Groups], InPlace] = {}
+        self._keepers: dict[Instance | InPlace, Keeper] = {}
         self._warm_executions, self._warm_pullbacks = WarmCalls(), WarmCalls()
         self._programs: dict[Instantiation, HostProgram] = {}
         fixed = target.fixed
@@ -105,6 +108,10 @@ class Gradient:
         if (instance, groups) not in self._in_place:
             self._in_place[instance, groups] = InPlace(instance, groups)
         return self._in_place[instance, groups]
+
+    def _keeper(self, instance: Instance, call: Arguments) -> Keeper:
+        serving = self._serving(instance, call)
+        return self._keepers.get(serving) or self._keepers.setdefault(serving, Keeper(serving))
 
     def _require(self, kernel: bool, method: str) -> None:
         if kernel != (self._target.kind == "kernel"):
@@ -166,6 +173,16 @@ class Gradient:
             if items and instance.function.is_flat:
                 self._warm_pullbacks.remember(items, call, gradients)
         return gradients
+
+    def vjp(self, grid: Any, block: Any, /, *args: Any, shared_mem: int = 0, stream: Any = None) -> Backward:
+        """Launch the kernel, and keep what its gradient needs. The result takes seeds, and gives what `pullback` does.
+
+        Until it has been called, the arguments must stay as the launch left them.
+        """
+        self._require(True, "vjp")
+        shape, instance = launch_shape(grid, block, shared_mem), self._resolve(args)
+        call = instance.function.bind(args, stream_handle(stream))
+        return Backward(self._keeper(instance, call), shape, call)
 
     def execute(self, *args: Any, device: Any = None) -> Any:
         """Call the function, give its result, and add that result's gradient to the adjoints after the arguments.

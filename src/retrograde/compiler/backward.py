@@ -23,8 +23,10 @@ from retrograde.compiler.prepare import tidy
 from retrograde.compiler.reductions.last_writer import last_writers_in_grid
 from retrograde.compiler.reductions.owners import apply_ownership
 from retrograde.compiler.residuals.checkpoints import checkpoint
+from retrograde.compiler.residuals.keeping import keep
 from retrograde.compiler.residuals.reloads import Reloads, privatise
 from retrograde.compiler.residuals.replay import Replay
+from retrograde.compiler.residuals.results import layouts_of, results_worth_keeping
 from retrograde.compiler.residuals.tapes import Tapes
 from retrograde.ir.builder import ZERO, Builder
 from retrograde.ir.core import Buffer, Op, Region, Value, clone_region, const, used_in
@@ -71,7 +73,8 @@ class Reversal:
         """The facts outlast this, but that an array is covered: a load may turn out to go unused."""
         body = self.launch.body
         before = Counter((op.buffer, op.type) for op in body.find(Load))
-        tidy(body, {named.argument for named in self.arrays.named if named.seeded}.__contains__)
+        seeded = {named.argument for named in self.arrays.named if named.seeded}
+        tidy(body, ({*self.launch.arguments} if self.context.keeps_results else seeded).__contains__)
         self.find_activity()
         after = Counter((op.buffer, op.type) for op in body.find(Load) if op.result in self.activity)
         for contents in self.facts.keys() & (before - after):
@@ -100,6 +103,8 @@ class Reversal:
         dissolve_custom_calls(body, backward)
         unmask(body, backward)
         drop_proxies(body, backward)
+        if context.request.keeps and not context.kept:
+            self.keep_results(backward)
         arrays.copies = privatise([body, backward], launch.arguments)
         replay = Replay(launch, self.reloads, Bounds(launch, context))
         self.copies: dict[Value, Value] = {}
@@ -118,6 +123,14 @@ class Reversal:
         tidy(body, arrays.is_named)
         self.tapes = Tapes(body, replay, context)
         launch.blocks.name = f"{context.name}_backward"
+
+    def keep_results(self, backward: Region) -> None:
+        launch, context = self.launch, self.context
+        results = results_worth_keeping(launch, backward, self.reloads) if context.allows("keep results") else {}
+        context.could_keep_results = bool(results)
+        layouts = layouts_of(launch, results, Bounds(launch, context)) if context.keeps_results else {}
+        if layouts and context.accepts("keep results", launch):
+            keep(launch, layouts, context, backward)
 
     def counting_launch(self) -> Launch:
         """The forward alone, which finds how long the tapes must be."""

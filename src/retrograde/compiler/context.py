@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
 
 from retrograde.compiler.analysis.oracle import Oracle
 from retrograde.compiler.autodiff.watch import Watcher
+from retrograde.compiler.cost import CostModel
 from retrograde.compiler.passes.folding import FoldingBuilder
 from retrograde.compiler.stages import Stages
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Buffer, Const, Op, Value, const
+from retrograde.ir.core import Buffer, Const, Function, Op, Value, const
 from retrograde.ir.launch import Launch
 from retrograde.ir.numbers import Number
 from retrograde.ir.ops import Access, Alloc, Apply, Loop, Require
 from retrograde.ir.types import I32, I64
+from retrograde.plan.estimate import Estimate
 from retrograde.plan.guards import Guard
 from retrograde.plan.request import Request
 from retrograde.plan.schedule import Decision, Factors, Schedule
@@ -39,11 +42,30 @@ class Context:
         self.steps: dict[Decision, None] = {}
         self.offers = Counter[Decision]()
         self.watcher: Watcher | None = None  # for `check=True`
+        self.kept: dict[Buffer, Value] = {}  # the bytes of each array that a forward launch fills for this gradient
+        self.forward: Launch | None = None  # that launch, which yields their sizes
+        self.keeps_results = False  # whether to try. Every output is then computed until that launch is split off
+        self.could_keep_results = False
+        self._cost = None if inputs is None else CostModel(self.params, inputs, sizes, self.target)
+        self._forward_seconds = 0.0
         self._on_host: dict[Value, Value] = {}
 
     @property
     def schedule(self) -> Schedule:
         return Schedule(tuple(self.steps))
+
+    def estimate_forward(self, launch: Launch) -> None:
+        if self._cost:
+            self._forward_seconds = self._cost.steps([*self.host.region.ops, launch.blocks])[-1].seconds
+
+    def estimate(self, plan: Function) -> Estimate:
+        if not self._cost:
+            return Estimate()
+        companions = plan.body.params[len(self.params) + len(self.kept) : -1]
+        for companion, position in zip(companions, itertools.cycle(self.request.named)):
+            argument = self.params[7 + position]
+            self._cost.sizes[companion] = self._cost.sizes.get(argument) or argument.type.size
+        return Estimate(self._cost.steps(plan.body.ops), self._forward_seconds)
 
     def stages(self, launch: Launch) -> Stages:
         return Stages(launch, self.host.region)

@@ -8,6 +8,7 @@ from retrograde.compiler.analysis.activity import Activity
 from retrograde.compiler.analysis.dependence import constant_outputs
 from retrograde.compiler.analysis.usage import usage_of
 from retrograde.compiler.autodiff.communication import refuse_waits
+from retrograde.compiler.autodiff.counters import suppose_recorded
 from retrograde.compiler.autodiff.formulas import differentiable_operands
 from retrograde.compiler.autodiff.partials import in_double
 from retrograde.compiler.autodiff.refusals import refuse_the_undifferentiable
@@ -18,15 +19,18 @@ from retrograde.compiler.passes.normalise import dissolve_custom_calls, normalis
 from retrograde.compiler.passes.precision import promote_to_double
 from retrograde.compiler.pipeline import plan_forward, plan_gradient, prepare
 from retrograde.compiler.scalar import scalar_function
+from retrograde.errors import SourceError
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Buffer, Entry, Space, const
+from retrograde.ir.core import Buffer, Entry, Function, Space, clone_region, const
 from retrograde.ir.launch import Launch
 from retrograde.ir.numbers import Number
-from retrograde.ir.ops import COMPARISONS, Apply
+from retrograde.ir.ops import COMPARISONS, Access, Apply, Opaque
 from retrograde.ir.types import I32, Scalar, leaves
 from retrograde.limits import compilation
 from retrograde.plan.plan import Plan
 from retrograde.plan.request import Request, Usage, Variant
+
+_WORTH_KEEPING = 0.9  # of the time that the gradient takes if it recomputes
 
 
 @compilation
@@ -50,6 +54,7 @@ def require_differentiable(entry: Entry, named: tuple[int, ...]) -> tuple[int, .
     """Raises the refusals that hold for every launch. Gives the named outputs that depend on no named input."""
     launch = as_launch(entry)
     refuse_waits(launch, one_block=True)
+    suppose_recorded(launch.body)
     prepare(launch, Request(named))
     arguments = [launch.arguments[position] for position in named]
     outputs = [argument for argument in arguments if isinstance(argument, Buffer)]
@@ -64,10 +69,40 @@ def compile_gradient(
 ) -> Variant:
     """The variant for a launch with these `inputs`: its grid, block, shared bytes and arguments. None means any."""
     launch = as_launch(entry)
-    context = Context(launch, request, inputs, sizes)
-    plan = plan_gradient(launch, usage_of(launch), context)
+    spare = _copy(launch) if request.keeps and _runs_as_prepared(launch) else None
+    recomputing = _variant(launch, context := Context(launch, request, inputs, sizes), fast_math)
+    if not (spare and context.could_keep_results):
+        return recomputing
+    context = Context(spare, request, inputs, sizes)
+    context.keeps_results = True
+    try:
+        keeping = _variant(spare, context, fast_math)
+    except SourceError:  # about an output that no name covers
+        return recomputing
+    is_cheaper = keeping.estimate.work < _WORTH_KEEPING * recomputing.estimate.work
+    return keeping if keeping.forward and (is_cheaper or request.chooser) else recomputing
+
+
+def _copy(launch: Launch) -> Launch:
+    function = launch.function
+    return Launch(Function(function.name, clone_region(function.body, {}), function.span))
+
+
+def _runs_as_prepared(launch: Launch) -> bool:
+    """A gradient's stages drop `printf` and assertions, and do not keep the order of volatile accesses."""
+    ops = launch.body.walk()
+    has_effects = any(isinstance(op, Opaque) and op.effect != "none" for op in ops)
+    return not has_effects and not any(isinstance(op, Access) and op.volatile for op in ops)
+
+
+def _variant(launch: Launch, context: Context, fast_math: bool) -> Variant:
+    request, plan = context.request, plan_gradient(launch, usage_of(launch), context)
+    estimate, forward = context.estimate(plan), None
     printed = gradient_plan(plan, request, fast_math=fast_math)
-    return Variant(context.oracle.guards, tuple(context.oracle.answers.values()), printed, context.schedule)
+    if context.forward:
+        forward = forward_plan(plan_forward(context.forward), fast_math=fast_math, checked=request.checked)
+    answers = tuple(context.oracle.answers.values())
+    return Variant(context.oracle.guards, answers, printed, context.schedule, estimate, forward)
 
 
 @compilation

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from retrograde.compiler.analysis.flow import cooperates, written_in
 from retrograde.compiler.autodiff.communication import refuse_reads_between_blocks, refuse_waits
+from retrograde.compiler.autodiff.counters import record_counters
 from retrograde.compiler.autodiff.custom import recognise_accumulations
 from retrograde.compiler.autodiff.pairs import mask_self_differences
 from retrograde.compiler.autodiff.refusals import refuse_the_undifferentiable
@@ -78,13 +79,15 @@ def plan_forward(launch: Launch) -> Function:
     return launch.function
 
 
-def prepare(launch: Launch, request: Request) -> None:
+def prepare(launch: Launch, request: Request, host: Region | None = None, every_output: bool = False) -> None:
     """Keeps only what the seeded outputs depend on. From here on, no two buffers overlap unless both are only read."""
-    run, body = Stages(launch, Region()), launch.body
+    run, body = Stages(launch, host or Region()), launch.body
     seeded = {launch.arguments[position] for position in request.named if position not in request.unseeded}
+    seeded.update(launch.arguments if every_output else ())
     run(recognise_accumulations, body)
     run(specialise, launch, request)
-    run(recognise_sums, body)  # before a load is replaced by what was stored there
+    if not every_output:
+        run(recognise_sums, body)  # before a load is replaced by what was stored there
     run(tidy, body, seeded.__contains__)
     if subtracts_from_long_indices(body):
         run(sign_long_indices, body)
@@ -101,7 +104,10 @@ def prepare(launch: Launch, request: Request) -> None:
 def plan_gradient(launch: Launch, usage: Usage, context: Context) -> Function:
     run, arrays, one_block = context.stages(launch), Arrays(launch, usage, context), context.request.grid == (1, 1, 1)
     refuse_waits(launch, one_block)  # before pruning, as no output uses what a wait reads
-    prepare(launch, context.request)
+    if context.request.keeps:
+        run(record_counters, launch, context)
+    prepare(launch, context.request, context.host.region, context.keeps_results)
+    context.estimate_forward(launch)
     backward = Reversal(launch, arrays, context)
     refuse_the_undifferentiable(launch, backward.activity)
     if not one_block:
@@ -131,7 +137,7 @@ def plan_gradient(launch: Launch, usage: Usage, context: Context) -> Function:
         finish()
 
     plan = Function(context.name, context.host.region, launch.function.span)
-    plan.body.params = [*context.params, *arrays.params, context.scratch_limit]
+    plan.body.params = [*context.params, *context.kept, *arrays.params, context.scratch_limit]
     prune(plan.body)
     verify(plan)
     return plan
@@ -199,7 +205,7 @@ def _bind(launch: Launch, tapes: Tapes | None, arrays: Arrays, context: Context)
     )
     if across_lanes or body.find(WarpOp):
         run(persistent.pad_to_whole_warps, launch, context)
-    grid = run(persistent.persist, launch, axes, slots, spilled, context) if axes else None
+    grid = run(persistent.persist, launch, axes, slots, spilled, context, tapes) if axes else None
     if context.allows("register reduction"):  # first, as what registers hold then crosses lanes once
         run(hoist_invariants, body)
         if grid:

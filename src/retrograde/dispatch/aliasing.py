@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from retrograde.dispatch.arguments import Arguments
 from retrograde.dispatch.functions import Instantiation
-from retrograde.dispatch.instances import Instance
+from retrograde.dispatch.instances import Instance, Run
 from retrograde.errors import ArgumentError
 from retrograde.ir.types import PointerType, sole_scalar
 from retrograde.plan.guards import Guards
@@ -72,7 +72,9 @@ class InPlace:
     def call(self, call: Arguments, adjoints: Sequence[Any]) -> Any:
         return self.joined.call(self.without_repeats(call), self.join_adjoints(adjoints))
 
-    def pullback(self, shape: LaunchShape, call: Arguments, seeds: Mapping[str, Any]) -> dict[str, Any]:
+    def pullback(
+        self, shape: LaunchShape, call: Arguments, seeds: Mapping[str, Any], run: Run | None = None
+    ) -> dict[str, Any]:
         original = self.original
         self.require_no_race(shape, call)
         seeded = original.bind_seeds(call, seeds)
@@ -82,7 +84,7 @@ class InPlace:
                 if len(several := [at for at in group if at in positions]) > 1:
                     raise self.refusal(several, f"one array cannot have a {what} for each: use execute_kernel")
         given = {self.kept.get(name, name): seed for name, seed in seeds.items() if seed is not None}
-        gradients = self.joined.pullback(shape, self.without_repeats(call), given)
+        gradients = self.joined.pullback(shape, self.without_repeats(call), given, run)
         unread = {self.labels[group[0]] for group in self.groups if group[0] not in returned}
         return {name: gradient for name, gradient in gradients.items() if name not in unread}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -65,6 +66,12 @@ class Arguments:
         self.values.append(value)
         self.sizes.append(size)
         self.arrays.append(array)
+
+    def again(self, stream: int | None = None) -> Arguments:
+        """A copy that may be added to."""
+        twin = copy.copy(self)
+        twin.values, twin.sizes, twin.arrays, twin._stream = [*self.values], [*self.sizes], [*self.arrays], stream
+        return twin
 
     def run(self, replayable: Replayable) -> None:
         self.replayed = replayable

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from retrograde.dispatch.adjoints import (
@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from retrograde.ir.core import Entry
 
 _MOST_REMEMBERED = 1024  # calls whose addresses need not be checked again
+
+Run = Callable[[LaunchShape, Arguments, dict[int, int], dict[int, int]], None]  # as `Instance.run`
 
 
 class Instance:
@@ -76,8 +78,14 @@ class Instance:
             seeds=None if seeds is None else tuple(seeds.items()),
             null=tuple(position for position in function.pointers if not values[position]),
             contended=check_overlaps(call, labels, self.usage, adjoint_of),
-            aligned=not any(address % 16 for address, size in zip(values, call.sizes, strict=True) if size > 4),
+            aligned=is_aligned(call),
         )
+
+    def fully_seeded(self, call: Arguments) -> Convention:
+        """Of a `pullback` in which every output has a seed. Those and the adjoints have the place after the last."""
+        named = [at for at in self.named if at not in self.function.pointers or call.values[at]]
+        unused = dict.fromkeys(named, len(call.values))
+        return self.convention(call, unused, unused)
 
     def run(
         self, shape: LaunchShape, call: Arguments, adjoints: dict[int, int], seeds: dict[int, int] | None = None
@@ -120,7 +128,9 @@ class Instance:
             self.run(ONE_THREAD, call, places)
         return function.call(call)
 
-    def pullback(self, shape: LaunchShape, call: Arguments, seeds: Mapping[str, Any]) -> dict[str, Any]:
+    def pullback(
+        self, shape: LaunchShape, call: Arguments, seeds: Mapping[str, Any], run: Run | None = None
+    ) -> dict[str, Any]:
         seeded = self.bind_seeds(call, seeds)
         gradients: dict[str, Any] = {}
         adjoints: dict[int, int] = {}
@@ -134,7 +144,7 @@ class Instance:
                 for offset, position in enumerate(slot.positions):
                     adjoints[position] = len(call.values)
                     call.add(fresh.address + offset * size if fresh else 0, size, fresh)
-        self.run(shape, call, adjoints, seeded)
+        (run or self.run)(shape, call, adjoints, seeded)
         return gradients
 
     def bind_seeds(self, call: Arguments, seeds: Mapping[str, Any]) -> dict[int, int]:
@@ -159,13 +169,15 @@ class Instance:
     def rehearse(self, shape: LaunchShape, call: Arguments) -> tuple[Variant, list[DeviceStep | int]]:
         """The variant that `pullback` takes when every output has a seed, and its steps and counts."""
         self.function.place_variables(call)
-        named = [at for at in self.named if at not in self.function.pointers or call.values[at]]
-        unused = dict.fromkeys(named, len(call.values))  # what runs in a rehearsal reaches no adjoint and no seed
-        call.add(0)
-        launch = self.convention(call, unused, unused), call.device, shape, call.values, call.sizes
+        launch = self.fully_seeded(call), call.device, shape, call.values, call.sizes
+        call.add(0)  # what runs in a rehearsal reaches no adjoint and no seed
         steps: list[DeviceStep | int] = []
         self.variants.specialised(*launch).run(call.values, call.stream, call.like, steps)
         return self.variants.choose(*launch).variant, steps
+
+
+def is_aligned(call: Arguments) -> bool:
+    return not any(address % 16 for address, size in zip(call.values, call.sizes, strict=True) if size > 4)
 
 
 def _require_differentiable(entry: Entry, named: tuple[int, ...]) -> tuple[int, ...]:

@@ -34,6 +34,7 @@ class Convention(NamedTuple):
 class Loaded(NamedTuple):
     variant: Variant
     executable: Executable
+    forward: Executable | None = None
 
 
 class Variants:
@@ -115,7 +116,8 @@ class Variants:
                 break
             if holds(variant):
                 break
-        loaded.append(found := Loaded(variant, Executable(variant.program, device)))
+        forward = variant.forward and Executable(variant.forward, device)
+        loaded.append(found := Loaded(variant, Executable(variant.program, device), forward))
         return found  # the last one may be another thread's by now
 
     def general(self, request: Request) -> Variant:

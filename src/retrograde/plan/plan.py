@@ -107,6 +107,7 @@ class ReadBackStep(NamedTuple):
     source: int
     element: int
     type: Scalar
+    only_sizes_scratch: bool = False  # the kernels read it too, and make do with a guess
 
 
 DeviceStep = AllocateStep | FillStep | LaunchStep
@@ -119,6 +120,7 @@ class Plan(NamedTuple):
     kernels: tuple[KernelCode, ...] = ()
     slots: tuple[PlanSlot, ...] = ()
     steps: tuple[Step, ...] = ()
+    results: tuple[int, ...] = ()  # slots: the bytes of each array that it keeps for a gradient
 
     def positions(self, role: Role) -> frozenset[int]:
         """Of the arguments that have a slot with this role. What no step refers to has no slot."""

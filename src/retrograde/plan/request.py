@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from retrograde.plan.estimate import Estimate
 from retrograde.plan.guards import Guards
 from retrograde.plan.plan import Plan
 from retrograde.plan.schedule import TRANSFORMS, Chooser, Schedule
@@ -20,6 +21,7 @@ class Request(NamedTuple):
 
     named: tuple[int, ...]
     fresh: bool = False  # `pullback`'s convention, rather than `execute_kernel`'s
+    keeps: bool = False  # it follows a forward launch of its own, as in `vjp`
     unseeded: tuple[int, ...] = ()
     null: tuple[int, ...] = ()
     contended: tuple[int, ...] = ()  # their adjoints overlap each other
@@ -60,3 +62,5 @@ class Variant(NamedTuple):
     answers: tuple[bool, ...]
     program: Plan
     schedule: Schedule
+    estimate: Estimate = Estimate()  # for the launch that it was compiled for
+    forward: Plan | None = None  # if it keeps anything. Both then take those arrays after the arguments

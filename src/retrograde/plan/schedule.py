@@ -39,6 +39,7 @@ TRANSFORMS = _LEVELS | {
     "registers": Transform("held in registers, as the loops that index it are unrolled"),
     "winners": Transform("only the iterations that it selects are reversed"),
     "telescope": Transform("its rescaled sums are reversed as plain sums"),
+    "keep results": Transform("the forward launch keeps what its loops gave, so they do not run again"),
     "keep tiles": Transform(""),
     "checkpoint": Transform(
         "its state is saved once in {every} iterations, and replayed from there",
@@ -86,6 +87,7 @@ OUTCOMES = {
     "saved when taken": "only the iterations that take it save their loop's state",
     "tape in registers": "saves '{value}' in registers",
     "tape in scratch": "saves '{value}' in scratch, {size} bytes an iteration for each resident thread",
+    "recorded": "the forward launch records what each thread draws from this counter",
     "counted": "a counting launch sizes its tapes, as the data decide the iterations",
     "resident blocks": "only resident blocks have scratch, so each is persistent and does the work of many",
     "spilled": "lies in scratch, as it does not fit in shared memory",

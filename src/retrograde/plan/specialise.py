@@ -50,6 +50,7 @@ class Stage(NamedTuple):
     added: tuple[int, ...] = ()  # to the frame: integers for the kernels, and a 0 for each address of scratch
     sizes: tuple[int, ...] = ()  # the bytes behind each place in the frame, for checking mode
     read_back: tuple[ReadBackStep, Callable[[int], Stage]] | None = None  # and the next stage, for each count
+    results: tuple[int, ...] = ()
 
 
 def specialise(
@@ -82,7 +83,8 @@ def specialise(
             places[at] = companions[role][number]
         elif role in companions:
             numbers[at] = 0  # a null pointer
-    return _stage(plan.steps, numbers, places, tuple(sizes), occupancy)
+    stage = _stage(plan.steps, numbers, places, tuple(sizes), occupancy)
+    return stage._replace(results=tuple(numbers[slot] for slot in plan.results))
 
 
 def _stage(

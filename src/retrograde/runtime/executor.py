@@ -8,13 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from retrograde.ir.numbers import Number, from_bytes
-from retrograde.plan.plan import AllocateStep, DeviceStep, FillStep, LaunchShape, LaunchStep, Plan
+from retrograde.plan.plan import AllocateStep, DeviceStep, FillStep, LaunchShape, LaunchStep, Plan, ReadBackStep
 from retrograde.plan.specialise import Places, Stage, specialise
 from retrograde.runtime.arrays.views import Array
 from retrograde.runtime.device import CompiledKernel, get_device
 from retrograde.runtime.memo import Memo, unlocked_cached_property
 
 _MOST_REMEMBERED = 4096
+_LEAST_GUESS = 256
 
 Picker = Callable[[Sequence[Any]], Sequence[Any]]
 _Action = Callable[[list[Any], int], None]  # takes the frame and the stream
@@ -80,6 +81,7 @@ class Replayable:
         self._added, self._read_back = stage.added, stage.read_back
         self._allocations = [step for step in stage.steps if isinstance(step, AllocateStep)]
         self._next = Memo[Replayable](_MOST_REMEMBERED)  # by the count
+        self._largest_count = 0
 
     def after(self, steps: Sequence[DeviceStep]) -> Replayable:
         """With these first. Their places are among the call's values."""
@@ -105,8 +107,8 @@ class Replayable:
             for action in actions:
                 action(frame, stream)
             if self._read_back:
-                (_, source, element, type), resume = self._read_back
-                count = int(from_bytes(self.device.read(frame[source] + element * type.size, type.size, stream), type))
+                step, resume = self._read_back
+                count = self._count(step, frame, stream)
                 if rehearsal is not None:
                     rehearsal.append(count)
                 following = self._next.get(count) or self._next.keep(count, Replayable(self.executable, resume(count)))
@@ -114,6 +116,14 @@ class Replayable:
         finally:
             for address, free in scratch:
                 free(address)
+
+    def _count(self, step: ReadBackStep, frame: list[Any], stream: int) -> int:
+        if step.only_sizes_scratch and self.device.is_capturing(stream):
+            return max(2 * self._largest_count, _LEAST_GUESS)
+        data = self.device.read(frame[step.source] + step.element * step.type.size, step.type.size, stream)
+        count = int(from_bytes(data, step.type))
+        self._largest_count = max(self._largest_count, count)
+        return count
 
     @unlocked_cached_property
     def _actions(self) -> list[_Action]:

@@ -42,9 +42,18 @@ def _order_dependent(op: Op, used: set[Value]) -> None:
         raise SourceError(op.span, cause, f"{UNKNOWN_ORDER} For a mask, use __ballot_sync.")
 
 
+def is_counter(op: Atomic) -> bool:
+    return op.type.is_integer and op.function.startswith(("atomicAdd", "atomicSub", "atomicInc", "atomicDec"))
+
+
 def _result_of_atomic(op: Atomic) -> SourceError:
     cause = f"the result of {op.function} depends on the order of threads, and a named output depends on it"
-    return SourceError(op.span, cause, f"{UNKNOWN_ORDER} Compute it in a kernel of its own, and pass it in.")
+    advice = "Compute it in a kernel of its own, and pass it in."
+    if is_counter(op):
+        advice = (
+            f"Use vjp, which records a counter's results, unless data decide how often a thread draws one. {advice}"
+        )
+    return SourceError(op.span, cause, f"{UNKNOWN_ORDER} {advice}")
 
 
 def _no_rule(op: Op) -> SourceError:

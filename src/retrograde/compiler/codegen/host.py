@@ -35,7 +35,9 @@ def forward_plan(function: Function, *, fast_math: bool, checked: bool) -> Plan:
 def gradient_plan(function: Function, request: Request, *, fast_math: bool) -> Plan:
     roles: list[Role] = ["adjoint", "seed"] if request.fresh else ["adjoint"]
     companions = [(role, position) for role in roles for position in request.named]
-    return _PlanWriter(function, [*companions, ("scratch limit", 0)], set()).plan(fast_math, request.checked)
+    return _PlanWriter(function, [*companions, ("scratch limit", 0)], set()).plan(
+        fast_math, request.checked, request.keeps
+    )
 
 
 class _PlanWriter:
@@ -52,10 +54,11 @@ class _PlanWriter:
         self.names, self.slots = Names(), list[PlanSlot]()
         self.indices: dict[Value, int] = {}
 
-    def plan(self, fast_math: bool, checked: bool) -> Plan:
-        steps = [self.step(op) for op in self.body.ops if not isinstance(op, SizeOf)]
+    def plan(self, fast_math: bool, checked: bool, guesses: bool = False) -> Plan:
+        steps = [self.step(op, guesses) for op in self.body.ops if not isinstance(op, SizeOf)]
         kernels = [kernel(op, params, fast_math=fast_math, checked=checked) for op, params in self.launches.items()]
-        return Plan(tuple(kernels), tuple(self.slots), tuple(steps))
+        results = tuple(map(self.integer, self.body.yields))
+        return Plan(tuple(kernels), tuple(self.slots), tuple(steps), results)
 
     def slot(self, value: Value) -> int:
         if value not in self.indices:
@@ -84,7 +87,7 @@ class _PlanWriter:
             self.slots[at] = self.slots[at]._replace(role="integer")
         return at
 
-    def step(self, op: Op) -> Step:
+    def step(self, op: Op, guesses: bool) -> Step:
         slot, integer, operands = self.slot, self.integer, op.operands
         match op:
             case Apply():
@@ -101,7 +104,7 @@ class _PlanWriter:
             case Copy():
                 return FillStep(slot(operands[0]), slot(operands[1]), integer(operands[2]))
             case Load():
-                return ReadBackStep(integer(op.result), slot(op.buffer), integer(op.index), op.type)
+                return ReadBackStep(integer(op.result), slot(op.buffer), integer(op.index), op.type, guesses)
         assert isinstance(op, Parallel), f"the host cannot run a {type(op).__name__}"
         x, y, z, i, j, k = map(integer, [*operands, *threads_of(op).operands])
         shared = [integer(inner.operands[0]) for inner in op.body.ops if isinstance(inner, Alloc) and inner.operands]

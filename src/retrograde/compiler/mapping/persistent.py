@@ -16,15 +16,16 @@ from retrograde.compiler.mapping.axes import Remapping
 from retrograde.compiler.memory.shared import RESERVED_SHARED
 from retrograde.compiler.reductions.reduction import atomic_reductions
 from retrograde.compiler.reductions.shuffles import sum_over_block
-from retrograde.compiler.residuals.tapes import interleave
+from retrograde.compiler.residuals.tapes import Tapes, interleave
 from retrograde.ir.builder import ZERO, Builder
 from retrograde.ir.core import TRUE, Buffer, Op, Region, Space, Tape, Value, const, substitute
 from retrograde.ir.launch import AXES, UNIT, Launch, linear_index, volume
-from retrograde.ir.ops import WARP, Accumulate, Alloc, Atomic, Barrier, Clear, If, Loop, Require, Resident
+from retrograde.ir.ops import WARP, Accumulate, Alloc, Atomic, Barrier, Clear, If, Loop, Opaque, Require, Resident
 from retrograde.ir.types import I32, I64, U32
 from retrograde.plan.schedule import Factors
 
 _USUAL_SCRATCH = 4 << 30  # with no limit given, fewer blocks run rather than take more
+_OUTGROWN = 'printf("retrograde: a loop outgrew the scratch of its CUDA graph. Capture it again\\n"); __trap();'
 _WAVES = 16
 _WORTH_PERSISTING = 8  # forward blocks along one axis
 
@@ -81,7 +82,12 @@ def pad_to_whole_warps(launch: Launch, context: Context) -> None:
 
 
 def persist(
-    launch: Launch, along: str, slots: Mapping[Tape, Value], spilled: Mapping[Buffer, Value], context: Context
+    launch: Launch,
+    along: str,
+    slots: Mapping[Tape, Value],
+    spilled: Mapping[Buffer, Value],
+    context: Context,
+    tapes: Tapes | None = None,
 ) -> Persistent:
     """Each block takes a run of the forward's, or the next free one. A thread has so many `slots` on each tape."""
     host, b, axes = context.host, Builder(), Remapping(launch, context)
@@ -100,13 +106,21 @@ def persist(
     uneven = bool(slots) and any(loop.exits_early for loop in launch.body.find(Loop))
     queued = along == AXES and not context.request.deterministic and context.accepts("queue", launch, uneven)
     own, total = launch.block_index[at], host.apply("cast", serial.extent, type=U32, name="forward_blocks")
-    with _queue(b, launch, own, blocks, total, context) if queued else _run(b, own, each, total) as rank:
+    start, scratch = Builder(), dict(spilled)
+    used, working = slots, None
+    if tapes and tapes.counted and context.request.keeps:
+        used = tapes.slots(launch.coarsening, start)
+        working = _blocks_with_room(start, blocks, slots, used, tapes.most_iterations)
+    with (
+        _queue(b, launch, own, blocks, working, total, context)
+        if queued
+        else _run(b, own, each, working, total) as rank
+    ):
         substitute(launch.body, axes.locate(b, rank).indices)
         b.region.ops += launch.body.ops
         if launch.shared or spilled:
             b.add(Barrier())
 
-    start, scratch = Builder(), dict(spilled)
     threads, starts = host.cast(volume(host, launch.block), I64), {}
     first, rank = (
         start.apply("mul", start.cast(own, I64), threads),
@@ -115,7 +129,7 @@ def persist(
     for tape, count in slots.items():
         assert tape.element
         starts[tape] = start.apply(
-            "add", start.apply("mul", first, count), start.cast(rank, I64), name=f"{tape.name}_start"
+            "add", start.apply("mul", first, used[tape]), start.cast(rank, I64), name=f"{tape.name}_start"
         )
         scratch[tape] = host.apply("mul", host.apply("mul", count, tape.element.size), threads)
     interleave(b.region, starts, threads)
@@ -123,15 +137,35 @@ def persist(
     return Persistent(blocks, each, total, scratch, queued)
 
 
+def _blocks_with_room(
+    b: Builder, blocks: Value, allowed: Mapping[Tape, Value], needed: Mapping[Tape, Value], counts: Buffer
+) -> Value:
+    """In a CUDA graph the host only guesses the counts. If tapes turn out longer, fewer blocks share the scratch."""
+    fitting = everyone = b.cast(blocks, I64)
+    for tape, count in needed.items():
+        room = b.apply("div", b.apply("mul", allowed[tape], everyone), b.apply("max", count, 1))
+        fitting = b.apply("select", b.apply("le", count, allowed[tape]), fitting, b.apply("min", fitting, room))
+    with b.when(b.apply("eq", fitting, 0)):
+        b.add(Opaque("__trap", _OUTGROWN, [counts], [], "memory"))
+    return b.apply("cast", fitting, type=U32, name="working_blocks")
+
+
 @contextmanager
-def _run(b: Builder, block: Value, each: Value, total: Value) -> Iterator[Value]:
-    first = b.apply("mul", block, each)
+def _run(b: Builder, block: Value, each: Value, working: Value | None, total: Value) -> Iterator[Value]:
+    """Only so many blocks are `working`, if not all."""
+    if working:
+        each = b.apply("trips", 0, total, working)
+        first = b.apply("min", b.apply("mul", b.apply("min", block, working), each), total)
+    else:
+        first = b.apply("mul", block, each)
     with b.repeat(b.apply("min", b.apply("sub", total, first), each), "block_step", unroll=1) as step:
         yield b.apply("add", first, step, name="block")
 
 
 @contextmanager
-def _queue(b: Builder, launch: Launch, block: Value, blocks: Value, total: Value, context: Context) -> Iterator[Value]:
+def _queue(
+    b: Builder, launch: Launch, block: Value, blocks: Value, working: Value | None, total: Value, context: Context
+) -> Iterator[Value]:
     """Where data decide how long each takes, a fixed share would leave most of the device waiting for the last."""
     size, rank = const(I64, U32.size), Value(U32, "block")
     taken = context.allocate(Buffer("blocks_taken", Space.GLOBAL, U32), size)
@@ -141,11 +175,13 @@ def _queue(b: Builder, launch: Launch, block: Value, blocks: Value, total: Value
         yield rank
         b.add(Barrier())
         with b.when(b.apply("eq", linear_index(b, launch.thread_index, launch.block), 0)):
-            b.store(following, b.apply("add", b.add(Atomic("atomicAdd", taken, ZERO, [UNIT])).result, blocks))
+            b.store(
+                following, b.apply("add", b.add(Atomic("atomicAdd", taken, ZERO, [UNIT])).result, working or blocks)
+            )
         b.add(Barrier())
         found = b.load(following, U32)
         body.yields = [b.apply("lt", found, total), found]
-    b.add(Loop(const(I32, I32.highest), TRUE, [block], body))
+    b.add(Loop(const(I32, I32.highest), b.apply("lt", block, working) if working else TRUE, [block], body))
     launch.blocks.body.ops.insert(0, Alloc(following))
 
 

@@ -52,13 +52,14 @@ class Tapes:
         self.most_iterations = Buffer("most_iterations", Space.GLOBAL, I32)
         _unroll_over_local_tapes(body)
 
-    def slots(self, coarsening: int) -> dict[Tape, Value]:
-        """How many a thread needs on each tape in scratch."""
-        slots: dict[Tape, Value] = {}
+    def slots(self, coarsening: int, in_kernel: Builder | None = None) -> dict[Tape, Value]:
+        """How many a thread needs on each tape in scratch, by the counts that the host has or that a kernel reads."""
+        b, slots = in_kernel or self.context.host, dict[Tape, Value]()
+        counts = self._read(in_kernel) if in_kernel else self.counts
         for tape, tracks in self.in_scratch.items():
             slots[tape] = const(I64, coarsening)
             for track in tracks:
-                slots[tape] = self.context.host.apply("mul", slots[tape], track.iterations or self.counts[track])
+                slots[tape] = b.apply("mul", slots[tape], track.iterations or counts[track])
         return slots
 
     def count(self, forward: Launch, copy_of: Callable[[Value], Value]) -> None:
@@ -81,9 +82,13 @@ class Tapes:
         forward.body.ops = [*start.region.ops, *forward.body.ops, *end.region.ops]
 
     def read_counts(self) -> None:
-        host = self.context.host
-        for position, track in enumerate(self.counted):
-            self.counts[track] = host.cast(host.load(self.most_iterations, I32, const(I32, position)), I64)
+        self.counts = self._read(self.context.host)
+
+    def _read(self, b: Builder) -> dict[Track, Value]:
+        return {
+            track: b.cast(b.load(self.most_iterations, I32, const(I32, position)), I64)
+            for position, track in enumerate(self.counted)
+        }
 
 
 def _comes_from_data(count: Value) -> bool:

@@ -1,0 +1,120 @@
+"""The two halves of a `vjp`: a forward launch that keeps some bytes, and the gradient that reads them.
+
+Those bytes are the arrays that the forward kernel stores for its gradient, and then a copy of each argument that it
+overwrites and that the gradient needs. The caller holds them, at one address that is aligned to 16 bytes.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+from retrograde.dispatch.aliasing import InPlace
+from retrograde.dispatch.arguments import Arguments
+from retrograde.dispatch.instances import Instance, is_aligned
+from retrograde.dispatch.variants import Convention, Variants
+from retrograde.errors import ArgumentError
+from retrograde.plan.plan import FillStep, LaunchShape
+from retrograde.runtime.executor import Replayable, picker
+from retrograde.runtime.memo import Memo
+
+_MOST_REMEMBERED = 1024
+_ALIGNMENT = 16
+
+
+class Keeper:
+    """Chooses what each launch keeps."""
+
+    def __init__(self, serving: Instance | InPlace) -> None:
+        self.serving = serving
+        self.instance = instance = serving if isinstance(serving, Instance) else serving.joined
+        options, self.limit = instance.variants.options._replace(keeps=True), instance.variants.limit
+        self.by_cost = Variants(instance.function, options, self.limit)
+        self.recomputing = Variants(instance.function, options.without("keep results"), self.limit)
+        self._integers = picker(instance.function.integers)
+        self._chosen = Memo[Keeping](_MOST_REMEMBERED)
+
+    def prepare(self, shape: LaunchShape, call: Arguments) -> Keeping:
+        """Raises whatever the gradient would, and writes nothing. The grid must not be empty."""
+        self.instance.function.place_variables(call)
+        if isinstance(self.serving, InPlace):
+            self.serving.require_no_race(shape, call)
+            call = self.serving.without_repeats(call.again())
+        convention = self.instance.fully_seeded(call)
+        key = (convention, call.device, shape, *call.sizes, *self._integers(call.values))
+        return self._chosen.get(key) or self._chosen.keep(key, self._choose(convention, shape, call))
+
+    def _choose(self, convention: Convention, shape: LaunchShape, call: Arguments) -> Keeping:
+        keeping = Keeping(self, self.by_cost, convention, shape, call)
+        if keeping.has_results and (keeping.stored > sum(call.sizes) or 0 <= self.limit < 2 * keeping.nbytes):
+            keeping = Keeping(self, self.recomputing, convention, shape, call)
+        if 0 <= self.limit < keeping.nbytes:
+            needs = f"this gradient needs at least {keeping.nbytes} for what its forward launch keeps"
+            raise ArgumentError(f"scratch_limit is {self.limit} bytes, and {needs}")
+        keeping.backward(convention, keeping.extended(call, 0))  # checks the rest of the limit
+        return keeping
+
+
+class Keeping:
+    """For the launches that agree in their shape, integers and sizes."""
+
+    def __init__(
+        self, keeper: Keeper, variants: Variants, convention: Convention, shape: LaunchShape, call: Arguments
+    ) -> None:
+        self.keeper, self.variants, self.convention, self.shape = keeper, variants, convention, shape
+        usage, count = keeper.instance.usage, len(call.values)
+        variant, gradient, forward = variants.choose(convention, call.device, shape, call.values, call.sizes)
+        self.plan, self.forward = variant.forward, forward or keeper.instance.function.forward(call.device)
+        self.has_results = any(step.name == "keep results" for step in variant.schedule.steps)
+        arrays = self.forward.specialised(shape, call.values, call.sizes).stage.results
+        # With other seeds, the gradient may have to recompute the results after all.
+        needed = usage.written & (gradient.read | usage.loaded if self.has_results else gradient.read)
+        self.copies = dict(zip(sorted(at for at in needed if call.sizes[at]), itertools.count(count + len(arrays))))
+        self.sizes = [*arrays, *(call.sizes[at] for at in self.copies)]
+        *self.offsets, self.nbytes = itertools.accumulate((size + -size % _ALIGNMENT for size in self.sizes), initial=0)
+        self.stored, whole = sum(arrays), self.extended(call, 0)
+        copying = [FillStep(copy, at, call.sizes[at]) for at, copy in self.copies.items()]
+        self._launch = self.forward.specialised(shape, whole.values, whole.sizes).after(copying)
+
+    def extended(self, call: Arguments, kept: int) -> Arguments:
+        call = call.again(call.stream)
+        for offset, size in zip(self.offsets, self.sizes, strict=True):
+            call.add(kept + offset, size)
+        return call
+
+    def launch(self, call: Arguments, kept: int) -> None:
+        """Runs the kernel, and fills the `nbytes` at `kept`."""
+        call.note_writes(self.forward.written)
+        call = self.extended(call, kept)
+        if isinstance(self.keeper.serving, InPlace):
+            self.keeper.serving.without_repeats(call)
+        call.run(self._launch)
+
+    def pullback(self, call: Arguments, kept: int, seeds: Mapping[str, Any]) -> dict[str, Any]:
+        """`call` is as `launch` had it, with its variables placed."""
+        return self.keeper.serving.pullback(self.shape, self.extended(call, kept), seeds, self._run)
+
+    def _run(self, shape: LaunchShape, call: Arguments, adjoints: dict[int, int], seeds: dict[int, int]) -> None:
+        for at, copy in self.copies.items():
+            call.values[at] = call.values[copy]
+        convention = self.convention._replace(
+            adjoints=tuple(adjoints.items()),
+            seeds=tuple(seeds.items()),
+            aligned=self.convention.aligned and is_aligned(call),
+        )
+        call.run(self.backward(convention, call))
+
+    def backward(self, convention: Convention, call: Arguments) -> Replayable:
+        """Other seeds have another variant. That may read what was kept only if it would have kept the same."""
+        launch = convention, call.device, self.shape, call.values, call.sizes
+        if call.check:
+            return self.keeper.recomputing.specialised(*launch, check=True)
+        loaded = self.variants.choose(*launch)
+        if loaded.variant.forward not in (None, self.plan):
+            loaded = self.keeper.recomputing.choose(*launch)
+            assert loaded.variant.forward in (None, self.plan), "counters are recorded whatever the seeds"
+        limit = self.keeper.limit if self.keeper.limit < 0 else self.keeper.limit - self.nbytes
+        return loaded.executable.specialised(
+            self.shape, call.values, call.sizes, convention.adjoints, convention.seeds or (), limit
+        )

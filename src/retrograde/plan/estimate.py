@@ -1,0 +1,42 @@
+"""What a plan is expected to cost. Plain data, for the cache."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+Resource = Literal["memory", "loads and stores", "atomics", "arithmetic", "latency"]
+LAUNCH_SECONDS = 2.5e-6
+
+
+class Expense(NamedTuple):
+    """The time that one line would take if it had one resource of the device to itself."""
+
+    seconds: float
+    resource: Resource
+    array: str  # empty for arithmetic
+    line: int | None
+
+
+class StepEstimate(NamedTuple):
+    """Of a launch or a fill."""
+
+    name: str  # the kernel's, "zero" or "copy"
+    seconds: float
+    limit: Resource  # the one that it needs for longest
+    expenses: tuple[Expense, ...] = ()  # the largest first
+
+
+class Estimate(NamedTuple):
+    """Of a gradient for one launch. It ranks schedules and finds cliffs; as a time it may be off severalfold."""
+
+    steps: tuple[StepEstimate, ...] = ()
+    forward: float = 0.0  # the seconds of the kernel itself
+
+    @property
+    def seconds(self) -> float:
+        return sum(step.seconds for step in self.steps)
+
+    @property
+    def work(self) -> float:
+        """The seconds that grow with the launch."""
+        return self.seconds - LAUNCH_SECONDS * len(self.steps)
