@@ -15,9 +15,11 @@ from retrograde.compiler.autodiff.refusals import refuse_the_undifferentiable
 from retrograde.compiler.codegen.cuda import device_function
 from retrograde.compiler.codegen.host import forward_plan, gradient_plan
 from retrograde.compiler.context import Context
+from retrograde.compiler.passes.atomic_extrema import AtomicExtremum
 from retrograde.compiler.passes.normalise import dissolve_custom_calls, normalise
 from retrograde.compiler.passes.precision import promote_to_double
 from retrograde.compiler.pipeline import plan_forward, plan_gradient, prepare
+from retrograde.compiler.reductions.atomic_winners import credit_winners
 from retrograde.compiler.scalar import scalar_function
 from retrograde.errors import SourceError
 from retrograde.ir.builder import Builder
@@ -56,6 +58,7 @@ def require_differentiable(entry: Entry, named: tuple[int, ...]) -> tuple[int, .
     refuse_waits(launch, one_block=True)
     suppose_recorded(launch.body)
     prepare(launch, Request(named))
+    credit_winners(launch, Request(named))
     arguments = [launch.arguments[position] for position in named]
     outputs = [argument for argument in arguments if isinstance(argument, Buffer)]
     activity = Activity(launch.body, arguments, outputs, differentiable_operands)
@@ -89,10 +92,13 @@ def _copy(launch: Launch) -> Launch:
 
 
 def _runs_as_prepared(launch: Launch) -> bool:
-    """A gradient's stages drop `printf` and assertions, and do not keep the order of volatile accesses."""
-    ops = launch.body.walk()
-    has_effects = any(isinstance(op, Opaque) and op.effect != "none" for op in ops)
-    return not has_effects and not any(isinstance(op, Access) and op.volatile for op in ops)
+    """Whether the stages before the reverse keep all its effects, so that a forward launch can be taken from them."""
+    return not any(
+        isinstance(op, AtomicExtremum)
+        or (isinstance(op, Opaque) and op.effect != "none")
+        or (isinstance(op, Access) and op.volatile)
+        for op in launch.body.walk()
+    )
 
 
 def _variant(launch: Launch, context: Context, fast_math: bool) -> Variant:

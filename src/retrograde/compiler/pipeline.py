@@ -25,6 +25,7 @@ from retrograde.compiler.memory.shadows import Arrays, allocate_shadows
 from retrograde.compiler.memory.shared import relocate_spilled, size_shared, spill_shared
 from retrograde.compiler.memory.staging import stage_rows
 from retrograde.compiler.memory.widths import mark_wide
+from retrograde.compiler.passes.atomic_extrema import lower_atomic_extrema
 from retrograde.compiler.passes.branches import join_stores, pair_warp_operations
 from retrograde.compiler.passes.breaks import restore_breaks
 from retrograde.compiler.passes.converge import converge
@@ -37,6 +38,7 @@ from retrograde.compiler.passes.unroll import keep_bulky_loops_rolled, keep_cost
 from retrograde.compiler.passes.vectorise import vectorise
 from retrograde.compiler.prepare import find_loops, sign_long_indices, specialise, subtracts_from_long_indices, tidy
 from retrograde.compiler.reductions import levels
+from retrograde.compiler.reductions.atomic_winners import contest_launches, credit_winners
 from retrograde.compiler.reductions.block_gather import gather_in_block
 from retrograde.compiler.reductions.exact_bins import add_exactly, bins_for
 from retrograde.compiler.reductions.fission import fission
@@ -61,6 +63,7 @@ def plan_forward(launch: Launch) -> Function:
     host, body = Builder(), launch.body
     run = Stages(launch, host.region)
     run(dissolve_custom_calls, body)
+    run(lower_atomic_extrema, body)
     if run(synchronise_volatile, body):
         start = Builder()
         lanes = existing_lanes(start, launch.thread_index, launch.block)
@@ -108,6 +111,8 @@ def plan_gradient(launch: Launch, usage: Usage, context: Context) -> Function:
         run(record_counters, launch, context)
     prepare(launch, context.request, context.host.region, context.keeps_results)
     context.estimate_forward(launch)
+    for earlier in contest_launches(run(credit_winners, launch, context.request), arrays, context):
+        _bind(earlier, None, arrays, context)
     backward = Reversal(launch, arrays, context)
     refuse_the_undifferentiable(launch, backward.activity)
     if not one_block:
@@ -192,6 +197,7 @@ def _redistribute(launch: Launch, seeds: set[Buffer], context: Context) -> list[
 def _bind(launch: Launch, tapes: Tapes | None, arrays: Arrays, context: Context) -> None:
     """Gives each reduction its level and each array its memory, and adds `launch` to the plan."""
     run, body, deterministic = context.stages(launch), launch.body, context.request.deterministic
+    run(lower_atomic_extrema, body)
     slots = tapes.slots(launch.coarsening) if tapes else {}
     crowded = crowded_arrays(launch, arrays, context)
     triples = bool(find_triples(launch)) and context.fills_device(launch)
