@@ -62,9 +62,9 @@ class PreparedCall:
         return functools.partial(torch.empty_strided, output.shape, output.strides, **options)
 
     def run(
-        self, arguments: list[Any], arrays: Sequence[Array | None], variables: Array | None, out: int | None = None
+        self, arguments: list[Any], arrays: Sequence[Array | None], variables: Array | None, out: Sequence[int] = ()
     ) -> list[Any]:
-        """Launch on what `read` gave, and give the fresh results. With `out`, the one result goes to that address.
+        """Launch on what `read` gave, and give the fresh results. With `out`, the results go to those addresses.
 
         `variables` is a copy of the module's, to read in their place.
         """
@@ -74,8 +74,8 @@ class PreparedCall:
         for at, convert in self._converters:
             arguments[at : at + 1] = convert(arguments[at])
         leader = arrays[self._leader] or self._stand_in
-        if out is not None:
-            addresses.append(out)
+        if out:
+            addresses += out
         elif self._makers:
             try:
                 for make in self._makers:

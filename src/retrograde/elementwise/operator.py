@@ -77,17 +77,18 @@ class Operator:
         if out is None:
             return call.run(arguments, arrays, variables)[0]
         claim_output_memory(self._name, out, operands, call.input_names)
-        call.run(arguments[:-1], arrays, variables, arguments[-1])
+        call.run(arguments[:-1], arrays, variables, arguments[-1:])
         return out
 
     def _pullback(
-        self, seed: Any, operands: Sequence[Any], need: tuple[bool, ...], variables: Array | None = None
+        self, seed: Any, operands: Sequence[Any], need: tuple[bool, ...], variables: Array | None = None, out: Sequence[int] = ()
     ) -> tuple[Any, ...]:
+        """With `out`, the gradients that are needed go to those addresses, and none is given back."""
         key: list[object] = [need]
         arguments, arrays = read((*operands, seed), key)
         call = self._calls.get(tuple(key)) or self._calls.keep(tuple(key), self._plan_pullback(seed, operands, need))
-        results = call.run(arguments, arrays, variables)
-        if len(results) == len(operands):
+        results = call.run(arguments, arrays, variables, out)
+        if out or len(results) == len(operands):
             return tuple(results)
         return tuple([results.pop(0) if given else None for given in call.given])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -9,7 +10,7 @@ import shlex
 import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from retrograde.errors import Error
 from retrograde.runtime.cache import cached
@@ -56,15 +57,23 @@ def _processor_flags() -> tuple[str, ...]:
 
 def load_library(name: str, text: str, flags: Sequence[str]) -> ctypes.CDLL:
     """Compile `text`, or fetch it from the cache, and load it. `name` is for errors."""
+    with loading(name), tempfile.NamedTemporaryFile(prefix=f"retrograde-{os.urandom(8).hex()}", suffix=".so") as file:
+        file.write(library_image(name, text, flags))
+        file.flush()
+        return ctypes.CDLL(file.name)
+
+
+def library_image(name: str, text: str, flags: Sequence[str]) -> bytes:
     command = [*compiler(), *_FLAGS, *_processor_flags()]
     status = os.stat(command[0])
     identity = (command, flags, status.st_size, status.st_mtime_ns, os.uname().machine)
+    return cached(("cpu", text, identity), lambda: _compile(name, text, command, flags))
+
+
+@contextlib.contextmanager
+def loading(name: str) -> Iterator[None]:
     try:
-        image = cached(("cpu", text, identity), lambda: _compile(name, text, command, flags))
-        with tempfile.NamedTemporaryFile(prefix=f"retrograde-{os.urandom(8).hex()}", suffix=".so") as file:
-            file.write(image)
-            file.flush()
-            return ctypes.CDLL(file.name)
+        yield
     except OSError as error:
         raise Error(
             f"cannot build and load {name} for the CPU: {error}. "

@@ -10,7 +10,7 @@ from retrograde.ops import div_grad
 try:
     from onnx.reference.op_run import OpRun
 except ImportError:
-    raise Error("rg.onnx needs ONNX, which is not installed: pip install onnx") from None
+    raise Error("rg.onnx.DivGrad needs ONNX, which is not installed: pip install onnx") from None
 
 __all__ = ["DivGrad"]
 

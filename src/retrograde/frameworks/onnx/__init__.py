@@ -1,0 +1,1 @@
+"""`com.microsoft::DivGrad`, for ONNX Runtime and for the reference evaluator."""
