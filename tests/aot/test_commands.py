@@ -7,7 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from retrograde.aot import pasting
 from retrograde.cli import main
+
+from .conftest import STAND_IN
 
 KERNELS = str(Path(__file__).with_name("kernels.cu"))
 CLAD = '#include "clad/Differentiator/Differentiator.h"\n'
@@ -63,6 +66,18 @@ def test_a_host_function_s_header_shares_no_name_with_the_released_run(capsys):
     header = capsys.readouterr().out
     assert "RETROGRADE_PASTED_EXPORT_RUN_CUH" in header
     assert not re.search(r"rg::(host|program)\b|PASTED_(HOST_RUN_H|EXPORT_PROGRAM_CUH)", header)
+    assert not re.search(r"(rg::|= )host_(ad|call)\b|PASTED_(HOST_AD|EXPORT_HOST_CALL)_[A-Z]", header)
+
+
+def test_headers_with_two_layouts_of_the_run_meet_in_one_program(monkeypatch):
+    Path("main.cu").write_text("float square(float x) { return x * x; }")
+    assert main(["emit", "main.cu", "square", "--namespace=one", "-oone.cuh"]) == 0
+    monkeypatch.setattr(pasting, "_RUN_LAYOUT", 1)
+    assert main(["emit", "main.cu", "square", "--namespace=other", "-oother.cuh"]) == 0
+    body = "float d = 0; one::execute(3, &d), other::execute(4, &d); return d != 14;"
+    Path("both.cu").write_text(f'#include "one.cuh"\n#include "other.cuh"\nint main() {{ {body} }}')
+    subprocess.run([STAND_IN, "both.cu", "-o", "both"], check=True)
+    subprocess.run(["./both"], check=True)
 
 
 @pytest.fixture

@@ -4,6 +4,8 @@ import html
 import re
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -68,3 +70,10 @@ def test_doctor_and_cache(tmp_path, capsys, monkeypatch):
 def test_exit_codes(arguments, status):
     done = subprocess.run([sys.executable, "-m", "retrograde", *arguments], capture_output=True, text=True)
     assert (done.returncode, "Traceback" in done.stderr) == (status, False)
+
+
+def test_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert capsys.readouterr().out == f"retrograde {project['version']}\n"

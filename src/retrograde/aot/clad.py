@@ -11,7 +11,7 @@ from itertools import compress
 from retrograde.aot.gradient_text import Piece, gradient_text, private_namespace
 from retrograde.aot.host_text import function_text, string
 from retrograde.aot.parameters import element_type, flattening
-from retrograde.aot.pasting import included, macros_in, shielded, support
+from retrograde.aot.pasting import included, macros_in, pasted, shielded, support, versioned
 from retrograde.aot.plans import Options
 from retrograde.aot.program_text import program_text
 from retrograde.aot.samples import MOST_BLOCK_SHAPES, Hints, if_valid
@@ -79,14 +79,15 @@ def with_gradients(
     on_host = "".join(each.test for each in gradients if each.wanted.on_host)
     running = [private_namespace("rg::targets", RUNNING.format(architectures[0]))] if architectures else []
     code = "\n".join([*running, *(each.text for each in gradients), _FIND.format(on_device, on_host)])
-    headers = dict.fromkeys([*(h for one in gradients for h in one.includes), "clad/Differentiator/Differentiator.h"])
+    headers = dict.fromkeys(header for one in gradients for header in one.includes)
     return "".join(
         [
             "#define RETROGRADE_GENERATES_GRADIENTS\n",
-            included(headers),
+            included(["clad/Differentiator/Differentiator.h"]),
+            shielded(versioned(pasted(headers)), set(defines)),
             including(source),
             "\n",
-            shielded(code, macros_in(program.texts.values()) | defines.keys()),
+            shielded(versioned(code), macros_in(program.texts.values()) | defines.keys()),
         ]
     )
 

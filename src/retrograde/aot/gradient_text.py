@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from retrograde.aot.condition_text import condition_lines, size_tests
 from retrograde.aot.extents import measuring
-from retrograde.aot.host_text import SHAPE, WIDTH, PlanText, function_text, string
+from retrograde.aot.host_text import SHAPE, WIDTH, PlanText, function_text, room_tests, string
 from retrograde.aot.parameters import arguments_struct
 from retrograde.aot.plans import ExportedVariant, Options, variants_of
 from retrograde.aot.subject import Member, Subject
@@ -99,6 +99,9 @@ class _GradientPrinter:
         if statements := self.holds(variant):
             head = f"{self.inline} bool holds(const rg::Launch& launch, const Arguments& a)"
             definitions, what = [*definitions, function_text(head, statements)], "For launches that pass `holds`."
+        if statements := room_tests(variant.plan, self.arguments):
+            head = "inline bool fits(const rg::Run& host, const rg::Launch& launch, const Arguments& a)"
+            definitions.append(function_text(head, statements))
         remarks = [f"// {what}", *(line for note in variant.schedule.describe() for line in comment(note, "  "))]
         return "\n".join([*remarks, self.namespace(variant.name, definitions, plan.statements)])
 
@@ -148,16 +151,18 @@ class _GradientPrinter:
         ]
         if not self.trusting:
             lines += ["host.examine();", "if (host.in_doubt()) measuring::run(host, launch, a);"]
-            lines.append("const bool apart = host.apart();" if len(variants) > 1 else "host.apart();")
+            lines.append("const bool apart = host.apart();" if variants[0].sample else "host.apart();")
         *tuned, general = variants
         for variant in tuned:
-            tests = [] if self.trusting else ["apart"]
+            tests = [] if self.trusting or not variant.sample else ["apart"]
             if self.holds(variant):
                 tests.append(f"{variant.name}::holds(launch, a)")
+            if room_tests(variant.plan, self.arguments):
+                tests.append(f"{variant.name}::fits(host, launch, a)")
             lines += [f"if ({' && '.join(tests) or 'true'}) {{", *(f"  {line}" for line in self.running(variant)), "}"]
         if self.holds(general):
             cause = "its blocks read what others write, in an order that is not known: launch one block"
-            lines.append(f'if (!general::holds(launch, a)) rg::fail(host.function, "{cause}");')
+            lines.append(f'if (!{general.name}::holds(launch, a)) rg::fail(host.function, "{cause}");')
         head = f"{self.inline} const char* execute(const rg::Launch& launch, Arguments a)"
         return function_text(head, [*lines, *self.running(general)])
 

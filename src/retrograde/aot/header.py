@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from retrograde.aot.gradient_text import comment, gradient_text, private_namespace
 from retrograde.aot.host_text import function_text
 from retrograde.aot.parameters import adjoint_type, flattening, parameter_type
-from retrograde.aot.pasting import pasted, shielded, support
+from retrograde.aot.pasting import pasted, shielded, support, versioned
 from retrograde.aot.plans import Options
 from retrograde.aot.program_text import program_text
 from retrograde.aot.subject import Subject, choose_floats
@@ -71,7 +71,7 @@ def header(
         *comment(f"What all gradients share comes first. This one starts at `namespace {namespace}`."),
     ]
     code = f"{pasted(support('kernel' if interface.is_kernel else 'program', options.deterministic))}\n{text}"
-    return "\n".join([*remarks, "#pragma once", "", shielded(code, macros)])
+    return "\n".join([*remarks, "#pragma once", "", shielded(versioned(code), macros)])
 
 
 def _for_each_group(

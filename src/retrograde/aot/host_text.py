@@ -29,7 +29,7 @@ from retrograde.plan.plan import (
 WIDTH = 120
 SHAPE = [Expression(f"launch.{what}.{axis}") for what in ("grid", "block") for axis in AXES]
 SHAPE.append(Expression("(long long)launch.shared_mem", UNARY))
-_OWN_NAMES = ("a", "at", "Thread", "host", "launch", "run", "holds", "records", "Arguments", "dim3")
+_OWN_NAMES = ("a", "at", "Thread", "host", "launch", "run", "holds", "fits", "records", "Arguments", "dim3")
 _LONGEST_INLINED = 48
 _HEAD = re.compile(r'extern "C" __global__ void (?:__launch_bounds__\([^)]*\) )?(\w+)\((\s*)')
 _BUILT_INS = {"gridDim": "grid_dim", "blockDim": "block_dim", "blockIdx": "block", "threadIdx": "thread"}
@@ -150,10 +150,12 @@ class PlanText(Integers):
                 self.statements.append(f"{self._call('host.copy', target, array, size)};")
             case LaunchStep(kernel, grid, block, parts, arguments):
                 name, extents = kernels[kernel].name, f"{self._extents(grid, 'grid')}, {self._extents(block, 'block')}"
-                total = " + ".join(known[at].within(UNARY) for at in parts) or "0"
-                launch = self._call("host.launch", name, extents, total, *arguments)
+                launch = self._call("host.launch", name, extents, self.total(parts), *arguments)
                 loop = f"for (Thread at = {{{extents}}}; at; ++at) {self._call(name, 'at', *arguments)}"
                 self.statements.append(f"{loop if self.qualifiers else launch};")
+
+    def total(self, slots: Sequence[int]) -> str:
+        return " + ".join(self.known[at].within(UNARY) for at in slots) or "0"
 
     def _extents(self, slots: Sequence[int], what: str) -> str:
         texts = [self.known[at].text for at in slots]
@@ -162,6 +164,21 @@ class PlanText(Integers):
         while len(texts) > 1 and texts[-1] == "1":
             texts.pop()
         return f"dim3({', '.join(texts)})"
+
+
+def room_tests(plan: Plan, arguments: Sequence[str]) -> list[str]:
+    """Statements that return whether each launch's dynamic shared memory fits the present GPU, if any has some."""
+    launches = [step for step in plan.steps if isinstance(step, LaunchStep) and step.shared]
+    needed, steps = {at for step in launches for at in step.shared}, []
+    for step in reversed(plan.steps):
+        if isinstance(step, ComputeStep) and step.target in needed:
+            steps.append(step)
+            needed.update(step.operands)
+    slots = (slot if at in needed else slot._replace(role="computed") for at, slot in enumerate(plan.slots))
+    text = PlanText(Plan(plan.kernels, tuple(slots), tuple(reversed(steps))), arguments)
+    sums = [(plan.kernels[step.kernel].name, text.total(step.shared)) for step in launches]
+    tests = [f"rg::has_room(host.function, {name}, {total})" for name, total in sums]
+    return [*text.statements, f"return {' && '.join(tests)};"] if tests else []
 
 
 def _failures_first(steps: Sequence[Step]) -> list[Step]:

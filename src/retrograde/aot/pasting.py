@@ -1,7 +1,8 @@
 """Our own headers as text to paste, and the guard that keeps a program's macros out of generated code.
 
 A program gets one copy of each header, from whichever gradient it includes first, and that may be of an older release.
-So a released header keeps its names and layouts. To change those, give it a new path and a new namespace.
+So a released header keeps its names and layouts. To change those, give it a new path and a new namespace. The run of
+host functions gets both as it is exported, from `_RUN_LAYOUT`.
 """
 
 from __future__ import annotations
@@ -13,10 +14,12 @@ from collections.abc import Iterable
 from retrograde.runtime.device import INCLUDE
 
 _SUPPORT = {
-    "kernel": ("export/run.cuh", "export/proof.cuh"),
-    "program": ("export/host_call.cuh", "export/proof.cuh"),
+    "kernel": ("export/limits.cuh", "export/proof.cuh", "retrograde_mma.cuh"),
+    "program": ("export/host_call.cuh", "export/limits.cuh", "export/proof.cuh", "retrograde_mma.cuh"),
     "function": ("export/serial.cuh",),
 }
+_RUN_LAYOUT = 2  # raise it when a name or a layout of host_ad/ or export/host_call.cuh changes after a release
+_OF_THE_RUN = re.compile(r"\b(?:host_ad|host_call)\b(?![/.])|RETROGRADE_PASTED_(?:HOST_AD|EXPORT_HOST_CALL)")
 _OUR_INCLUDE = re.compile(r'^#include "(?!cpu/)([\w./]+)"\n', re.MULTILINE)
 _DEFINITION = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.MULTILINE)
 _NOT_CODE = re.compile(r'//.*|"(?:\\.|[^"\\\n])*"|^#include.*', re.MULTILINE)
@@ -57,6 +60,11 @@ def pasted(headers: Iterable[str]) -> str:
 def included(headers: Iterable[str]) -> str:
     """Lines that include these headers, and turn off their pasted copies."""
     return "".join(f'#include "{name}"\n#define {_guard(name)}\n' for name in _texts(headers))
+
+
+def versioned(code: str) -> str:
+    """`code` with the run's namespaces and guards named for its present layout."""
+    return _OF_THE_RUN.sub(rf"\g<0>_{_RUN_LAYOUT}", code)
 
 
 def macros_in(texts: Iterable[str]) -> set[str]:

@@ -20,12 +20,14 @@ from retrograde.ir.core import Buffer, Function, Region, Value, const, substitut
 from retrograde.ir.ops import Alloc, Apply, Clear, SizeOf, Vector
 from retrograde.ir.types import F64, I64, Scalar
 from retrograde.plan.guards import Guard, Guards
-from retrograde.plan.plan import Plan
+from retrograde.plan.plan import LaunchStep, Plan
 from retrograde.plan.request import Request
 from retrograde.plan.schedule import REDUCTION_LEVELS, Schedule
 from retrograde.plan.target import Target
 
-_TARGET = Target(shared_per_block=227 << 10)  # the largest GPUs; on another, a launch that does not fit is refused
+_TARGET = Target(shared_per_block=227 << 10)  # an H100's or a B200's; elsewhere, a variant runs only if it fits
+_SMALL_TARGET = Target(shared_per_block=64 << 10)  # a T4's, the least of any GPU since the V100
+_NO_ROOM = Target(shared_per_block=0)
 _MANY_BLOCKS = 64
 _FOR_ANY_SIZE = REDUCTION_LEVELS | {"persistent blocks", "queue", "keep tiles", "fission"}
 _FOR_ONE_THREAD = frozenset({"ownership", "register reduction", "checkpoint", "save when taken"})
@@ -77,14 +79,14 @@ def variants_of(subject: Subject, options: Options) -> list[ExportedVariant]:
     if not subject.is_kernel:
         request = request._replace(transforms=_FOR_ONE_THREAD)
     try:
-        general = _variant("general", subject, request._replace(contended=shared), None)
+        general = _for_any_launch(subject, request._replace(contended=shared))
     except SourceError:
         if not subject.usage.signals:
             raise
         request = request._replace(grid=(1, 1, 1))  # blocks that talk to each other are refused, but one alone is not
-        return [_variant("general", subject, request._replace(contended=shared), None)]
+        return _for_any_launch(subject, request._replace(contended=shared))
     if not subject.is_kernel:
-        return [general]
+        return general
 
     found: list[ExportedVariant] = []
     modest = samples_for(subject, options.hints)
@@ -92,7 +94,7 @@ def variants_of(subject: Subject, options: Options) -> list[ExportedVariant]:
         large, usual = (_ladder(subject, request, sample) for sample in pair)
         if pair[0].inputs == pair[1].inputs or _doubts(large[-1]) > _doubts(usual[-1]):  # as when an index wraps round
             large = []
-        usual[-1] = usual[-1]._replace(lenient=True)
+        usual = [variant._replace(lenient=variant.name in ("tuned", "compact")) for variant in usual]
         rungs = [*(variant._replace(name=f"large_{variant.name}") for variant in large), *usual]
         found += [variant._replace(name=f"{variant.name}_{number}") for variant in rungs] if len(modest) > 1 else rungs
     if not options.hints.blocks:
@@ -100,7 +102,22 @@ def variants_of(subject: Subject, options: Options) -> list[ExportedVariant]:
     inputs = [max(modest[0].grid[0], _MANY_BLOCKS), *modest[0].inputs[1:]]
     unsized = modest[0]._replace(inputs=inputs, sizes=[UNKNOWN_SIZE] * len(subject.members))
     owned = _variant("owned", subject, request._replace(transforms=request.transforms & _FOR_ANY_SIZE), unsized)
-    return [*found, owned._replace(lenient=True), general] if any(owned.answers) else [*found, general]
+    return [*found, owned._replace(lenient=True), *general] if any(owned.answers) else [*found, *general]
+
+
+def _for_any_launch(subject: Subject, request: Request) -> list[ExportedVariant]:
+    general = _variant("general", subject, request, None)
+    return [general, *_with_less_shared_memory("spilled", subject, general, _NO_ROOM)]
+
+
+def _with_less_shared_memory(
+    name: str, subject: Subject, variant: ExportedVariant, target: Target
+) -> list[ExportedVariant]:
+    """A variant to follow one that may not fit, if it would differ. Static shared memory fits every GPU."""
+    if not any(isinstance(step, LaunchStep) and step.shared for step in variant.plan.steps):
+        return []
+    smaller = _variant(name, subject, variant.request._replace(target=target), variant.sample)
+    return [smaller] if smaller.plan.kernels != variant.plan.kernels else []
 
 
 def _ladder(subject: Subject, request: Request, sample: Sample) -> list[ExportedVariant]:
@@ -108,7 +125,8 @@ def _ladder(subject: Subject, request: Request, sample: Sample) -> list[Exported
     aligned, unsized = request._replace(aligned=True), sample._replace(sizes=[UNKNOWN_SIZE] * len(sample.sizes))
     sized = [_tuned("sized", subject, aligned, sample)] if sample.sizes != unsized.sizes else []
     wide, tuned = _tuned("wide", subject, aligned, unsized), _tuned("tuned", subject, request, unsized)
-    return [*sized, wide, tuned] if wide.is_wide else [*sized, tuned]
+    rest = [tuned, *_with_less_shared_memory("compact", subject, tuned, _SMALL_TARGET)]
+    return [*sized, wide, *rest] if wide.is_wide else [*sized, *rest]
 
 
 def _doubts(variant: ExportedVariant) -> int:

@@ -32,8 +32,19 @@ def _show_cache(options: argparse.Namespace) -> int:
     return 0
 
 
+class _ShowVersion(argparse.Action):
+    """Looking it up is too slow to do for every command."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
+        from importlib import metadata
+
+        print(f"retrograde {metadata.version('retrograde')}")
+        parser.exit()
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="retrograde", description="Gradient kernels from unmodified CUDA C++.")
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     source = argparse.ArgumentParser(add_help=False)
@@ -56,7 +67,7 @@ def _parser() -> argparse.ArgumentParser:
         action="extend",
         default=[],
         metavar="NAME=VALUE",
-        help="a scalar's value, or an array's length (0 for a null pointer)",
+        help="a scalar's value, an array's length (0 for a null pointer), or an accessor's shape, as in x=64,128",
     )
 
     command = commands.add_parser("list", parents=[source], help="show a file's kernels, functions and variables")

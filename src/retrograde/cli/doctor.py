@@ -56,8 +56,14 @@ def _cpu() -> str:
 
 
 def _nvrtc() -> str:
-    targets = nvrtc.architectures()
-    return f"{'.'.join(map(str, nvrtc.version()))}, for {targets[0]} to {targets[-1]}"
+    architecture = driver.first_architecture()
+    found = nvrtc.chosen(f"sm_{architecture // 10}" if architecture else "")
+    return f"{'.'.join(map(str, found.version))}, for {found.architectures[0]} to {found.architectures[-1]}"
+
+
+def _driver() -> str:
+    driver.api()  # which says why there is none
+    return f"for CUDA {'.'.join(map(str, driver.version() or ()))}"
 
 
 def _gpu() -> str:
@@ -77,12 +83,13 @@ def _cache() -> str:
 _PARTS: dict[str, Callable[[], str]] = {
     "parser": _parser,
     "CPU": _cpu,
+    "driver": _driver,
     "NVRTC": _nvrtc,
     "GPU": _gpu,
     "cache": _cache,
     "PyTorch": functools.partial(_installed, "torch", "rg.torch"),
     "JAX": functools.partial(_installed, "jax", "rg.jax"),
-    "ONNX": functools.partial(_installed, "onnx", "rg.onnx"),
+    "ONNX": functools.partial(_installed, "onnx", "rg.onnx.DivGrad"),
 }
 
 

@@ -68,15 +68,13 @@ class PreparedCall:
 
         `variables` is a copy of the module's, to read in their place.
         """
-        plan, results, addresses = self.plan, [], []
+        plan, results, addresses = self.plan, [], list(out)
         if plan is None:
             return []
         for at, convert in self._converters:
             arguments[at : at + 1] = convert(arguments[at])
         leader = arrays[self._leader] or self._stand_in
-        if out:
-            addresses += out
-        elif self._makers:
+        if self._makers and not out:
             try:
                 for make in self._makers:
                     results.append(tensor := make())
@@ -84,7 +82,7 @@ class PreparedCall:
             except sys.modules["torch"].cuda.OutOfMemoryError:
                 output = plan.outputs[len(results)]
                 raise plan.device.out_of_memory(math.prod(output.shape) * dtypes.size_of(output.dtype)) from None
-        else:
+        elif not out:
             for output in plan.outputs:
                 array = leader.empty(output.shape, output.dtype, output.strides)
                 results.append(array.object)

@@ -81,7 +81,12 @@ class Operator:
         return out
 
     def _pullback(
-        self, seed: Any, operands: Sequence[Any], need: tuple[bool, ...], variables: Array | None = None, out: Sequence[int] = ()
+        self,
+        seed: Any,
+        operands: Sequence[Any],
+        need: tuple[bool, ...],
+        variables: Array | None = None,
+        out: Sequence[int] = (),
     ) -> tuple[Any, ...]:
         """With `out`, the gradients that are needed go to those addresses, and none is given back."""
         key: list[object] = [need]

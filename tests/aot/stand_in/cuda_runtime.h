@@ -46,7 +46,7 @@ struct alignas(16) float4 {
 inline float2 make_float2(float x, float y) { return {x, y}; }
 
 #define CUDART_VERSION 13000
-enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorMemoryAllocation };
+enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorMemoryAllocation, cudaErrorNotSupported };
 enum cudaMemcpyKind {
     cudaMemcpyHostToHost,
     cudaMemcpyHostToDevice,
@@ -57,9 +57,10 @@ enum cudaMemcpyKind {
 enum cudaDeviceAttr {
     cudaDevAttrPageableMemoryAccess = 0,
     cudaDevAttrMultiProcessorCount = 2,
-    cudaDevAttrMaxSharedMemoryPerBlockOptin = 227 << 10
+    cudaDevAttrMaxSharedMemoryPerBlockOptin,
+    cudaDevAttrMemoryPoolsSupported
 };
-enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone };
+enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
 enum cudaStreamCaptureMode { cudaStreamCaptureModeRelaxed };
 enum cudaMemoryType { cudaMemoryTypeUnregistered, cudaMemoryTypeDevice };
 enum {
@@ -99,6 +100,10 @@ struct Launch {  // the scheduler's
 };
 extern "C" const char* rg_launch(Launch*);
 
+// A test imposes another GPU's limits through the environment.
+inline int most_shared() { return getenv("STAND_IN_SHARED") ? atoi(getenv("STAND_IN_SHARED")) : 227 << 10; }
+inline bool has_pools() { return !getenv("STAND_IN_NO_POOLS"); }
+
 [[noreturn]] inline void die(const char* why) {
     fprintf(stderr, "stand-in for CUDA: %s\n", why);
     _Exit(70);
@@ -122,6 +127,7 @@ inline struct Heap : std::map<const char*, size_t> {
 template <class Thread>
 static cudaError_t run(dim3 grid, dim3 block, size_t shared, const Thread& thread) {
     if (!grid.x || !grid.y || !grid.z || block.x * block.y * block.z - 1 >= 1024) return cudaErrorInvalidValue;
+    if (shared > most_shared()) return cudaErrorInvalidValue;
     const rg::KernelExports kernel = {[] { return &rg::context; }, [](const void* call) { (*(const Thread*)call)(); }};
     Launch launch = {&kernel, &thread, nullptr, {grid.x, grid.y, grid.z}, {block.x, block.y, block.z}, unsigned(shared),
                      2,       7,       true};
@@ -201,9 +207,11 @@ cudaError_t cudaMallocManaged(T** address, size_t bytes) {
     return cudaMalloc(address, bytes);
 }
 inline cudaError_t cudaMallocFromPoolAsync(void** address, size_t bytes, cudaMemPool_t, cudaStream_t) {
-    return cudaMalloc(address, bytes);
+    return stand_in::has_pools() ? cudaMalloc(address, bytes) : cudaErrorNotSupported;
 }
-inline cudaError_t cudaFreeAsync(void* address, cudaStream_t) { return cudaFree(address); }
+inline cudaError_t cudaFreeAsync(void* address, cudaStream_t) {
+    return stand_in::has_pools() ? cudaFree(address) : cudaErrorNotSupported;
+}
 inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t = 0) {
     return cudaMemcpy(to, from, bytes, kind);
 }
@@ -228,7 +236,15 @@ inline cudaError_t cudaGetDriverEntryPointByVersion(const char*, void** found, i
 }
 inline cudaError_t cudaMemGetInfo(size_t* free, size_t* total) { return *free = *total = 1ull << 32, cudaSuccess; }
 inline cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
-inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int) { return *value = which, cudaSuccess; }
+inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int) {
+    *value = which == cudaDevAttrMaxSharedMemoryPerBlockOptin ? stand_in::most_shared()
+             : which == cudaDevAttrMemoryPoolsSupported       ? stand_in::has_pools()
+                                                              : which;
+    return cudaSuccess;
+}
+inline cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
+    return *status = cudaStreamCaptureStatus(!!getenv("STAND_IN_CAPTURING")), cudaSuccess;
+}
 inline cudaError_t cudaStreamCreate(cudaStream_t* stream) {
     return *stream = (cudaStream_t)&stand_in::heap, cudaSuccess;
 }
@@ -247,7 +263,6 @@ SUCCEEDS(cudaDeviceSynchronize)
 SUCCEEDS(cudaStreamSynchronize)
 SUCCEEDS(cudaStreamDestroy)
 SUCCEEDS(cudaGetLastError)
-SUCCEEDS(cudaStreamIsCapturing)
 SUCCEEDS(cudaThreadExchangeStreamCaptureMode)
 SUCCEEDS(cudaMemPoolCreate)
 SUCCEEDS(cudaMemPoolSetAttribute)

@@ -35,7 +35,8 @@ def spill_shared(launch: Launch, context: Context) -> dict[Buffer, Value]:
     used = set(used_in(launch.body.ops))
     allocations = [op for op in launch.blocks.body.ops if isinstance(op, Alloc) and op.buffer in used]
     movable = [op for op in allocations if hasattr(op.buffer, "primal")]
-    while movable and context.oracle.inputs is not None:
+    # The variant for any launch cannot ask what fits, so it spills only for a target that has no room at all.
+    while movable and (context.oracle.inputs is not None or not context.target.shared_per_block):
         total = host.sum(_bytes(op, host) for op in allocations)
         if context.oracle.at_most(total, context.target.shared_per_block - RESERVED_SHARED):
             break

@@ -174,7 +174,8 @@ private:
 
     void* allocate(Size bytes) override { return *scratch.insert(rg::allocate(function, bytes, nullptr)).first; }
     void release(void* address) override {
-        scratch.erase(address) ? cudaFreeAsync(address, nullptr) : cudaFree(address);
+        if (!scratch.erase(address)) cudaFree(address);
+        else if (cudaFreeAsync(address, nullptr) == cudaErrorNotSupported) cudaGetLastError(), cudaFree(address);
     }
     void synchronize() override { check(function, cudaDeviceSynchronize(), "in a kernel"); }
     void fill(void* to, int byte, Size bytes) override {

@@ -51,7 +51,9 @@ inline cudaMemPool_t pool(const char* function) {
 
 inline void* allocate(const char* function, long long bytes, cudaStream_t stream) {
     void* address = nullptr;
-    const cudaError_t status = cudaMallocFromPoolAsync(&address, bytes ? bytes : 1, pool(function), stream);
+    const cudaError_t status = attribute(function, cudaDevAttrMemoryPoolsSupported)  // some virtual GPUs have none
+                                   ? cudaMallocFromPoolAsync(&address, bytes ? bytes : 1, pool(function), stream)
+                                   : cudaMalloc(&address, bytes ? bytes : 1);
     if (status == cudaErrorMemoryAllocation) {
         cudaGetLastError();
         fail(function, "the GPU has no room for %lld more bytes", bytes);
@@ -134,7 +136,8 @@ public:
     }
 
     ~Run() {
-        for (void* address : scratch) cudaFreeAsync(address, stream);
+        for (void* address : scratch)
+            if (cudaFreeAsync(address, stream) == cudaErrorNotSupported) cudaGetLastError(), cudaFree(address);
     }
 
     Memory allocate(long long bytes) {
@@ -204,9 +207,10 @@ public:
 private:
     void check(cudaError_t status, const char* purpose) const { rg::check(function, status, purpose); }
 
+    // The null stream too may be capturing: under `--default-stream per-thread` it is the thread's own.
     bool is_capturing() const {
         cudaStreamCaptureStatus capturing = cudaStreamCaptureStatusNone;
-        if (stream) check(cudaStreamIsCapturing(stream, &capturing), "to examine the stream");
+        check(cudaStreamIsCapturing(stream, &capturing), "to examine the stream");
         return capturing != cudaStreamCaptureStatusNone;
     }
 

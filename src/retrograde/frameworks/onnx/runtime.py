@@ -60,7 +60,6 @@ class _SessionArray(BorrowedArray):
         return BorrowedArray(shape, dtype or self.dtype, self.device)
 
 
-@ctypes.CFUNCTYPE(None, ctypes.POINTER(_OrtRun))
 def _compute(pointer: Any) -> None:
     run = pointer.contents
     dy, a, b = (
@@ -75,6 +74,9 @@ def _compute(pointer: Any) -> None:
         run.failure = str(error).encode()[:1023]
 
 
+_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.POINTER(_OrtRun))(_compute)
+
+
 @functools.cache
 def _library() -> IO[bytes]:
     """A file that lasts as long as the process, since ONNX Runtime loads a library only by its path."""
@@ -83,7 +85,7 @@ def _library() -> IO[bytes]:
         file = tempfile.NamedTemporaryFile(prefix="retrograde-onnx-", suffix=".so")  # noqa: SIM115
         file.write(library_image(name, text, ("-O1", *C_LIBRARY_ONLY)))
         file.flush()
-        ctypes.CDLL(file.name).set_compute(_compute)
+        ctypes.CDLL(file.name).set_compute(_CALLBACK)
     return file
 
 

@@ -17,7 +17,8 @@ from retrograde.errors import Error
 
 _OLDEST_VERSION = 22
 _CONTINUE = 1
-_REINSTALL = "run `pip uninstall -y libclang clang && pip install --force-reinstall libclang-ng`"
+# TensorFlow requires the package `libclang`, whose files have the same names. It stays installed, under ours.
+_REINSTALL = 'run `pip install --force-reinstall --no-deps "libclang-ng>=22.1,<23"`'
 
 
 class CXString(Structure):

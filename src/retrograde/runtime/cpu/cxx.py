@@ -13,6 +13,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 
 from retrograde.errors import Error
+from retrograde.notices import ticking
 from retrograde.runtime.cache import cached
 from retrograde.runtime.device import INCLUDE
 
@@ -87,7 +88,8 @@ def _compile(name: str, text: str, command: list[str], flags: Sequence[str]) -> 
     with tempfile.TemporaryDirectory(prefix="retrograde-") as folder:
         output = os.path.join(folder, "library.so")
         full = [*command, "-I", INCLUDE, "-x", "c++", "-", "-o", output, *flags]
-        done = subprocess.run(full, input=text.encode(), capture_output=True, check=False)
+        with ticking(f"compiling {name} for the CPU"):
+            done = subprocess.run(full, input=text.encode(), capture_output=True, check=False)
         log = done.stderr.decode(errors="replace")
         if done.returncode:
             raise Error(f"{command[0]} could not compile {name}:\n{log[:4000]}")

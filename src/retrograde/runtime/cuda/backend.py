@@ -54,6 +54,7 @@ class CudaDevice(Device):
         self.target = Target(self.processors, threads, shared)
         major, minor = self._attribute("COMPUTE_CAPABILITY_MAJOR"), self._attribute("COMPUTE_CAPABILITY_MINOR")
         self.architecture = f"sm_{major}{minor}"
+        self._has_pools = bool(self._attribute("MEMORY_POOLS_SUPPORTED"))  # some virtual GPUs have none
         self.launch_kernel, self.get_context = _entry_point("cuLaunchKernelEx"), _entry_point("cuCtxGetCurrent")
         self._kernels: dict[KernelCode, CudaKernel] = {}  # never unloaded: a captured graph may still name one
 
@@ -101,6 +102,8 @@ class CudaDevice(Device):
         return int(address)
 
     def allocate(self, nbytes: int, stream: int) -> Allocation:
+        if not self._has_pools:
+            return self.allocate_lasting(nbytes)
         address = self._allocate(driver.api().cuMemAllocFromPoolAsync, nbytes, self._pool, stream)
         return address, lambda address: self.in_context(driver.api().cuMemFreeAsync, address, stream)
 

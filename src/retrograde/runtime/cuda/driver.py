@@ -7,7 +7,11 @@ from typing import Any
 
 from retrograde.errors import ArgumentError, Error
 
-INSTALL_ADVICE = 'install retrograde with its "cuda" extra: pip install ".[cuda]" in a clone'
+_OLDEST = 12  # of CUDA's major versions
+
+
+def install_advice(extra: str) -> str:
+    return f'install retrograde with its "{extra}" extra: pip install ".[{extra}]" in a clone'
 
 
 @functools.cache
@@ -16,14 +20,26 @@ def api() -> Any:
     try:
         from cuda.bindings import driver
     except ImportError:
-        raise Error(f"running on a GPU needs NVIDIA's Python bindings; {INSTALL_ADVICE}") from None
+        advice = f'{install_advice("cuda13")}. With a driver before 580, or a V100, take "cuda12"'
+        raise Error(f"running on a GPU needs NVIDIA's Python bindings; {advice}") from None
     try:
         (result,) = driver.cuInit(0)
     except (RuntimeError, OSError):
         raise Error("no GPU can be used: the NVIDIA driver is not installed. Pass arrays in host memory") from None
     if result:
         raise Error(f"no GPU can be used: the NVIDIA driver says {result.name}. Pass arrays in host memory")
+    if driver.cuDriverGetVersion()[1] < 1000 * _OLDEST:
+        raise Error(f"no GPU can be used: the NVIDIA driver is too old for CUDA {_OLDEST}. Update it to 525 or later")
     return driver
+
+
+@functools.cache
+def version() -> tuple[int, int] | None:
+    """The newest CUDA that the driver supports. None if no GPU can be used."""
+    try:
+        return divmod(int(call("cuDriverGetVersion")) // 10, 100)
+    except Error:
+        return None
 
 
 def failure(code: int, doing: str) -> Error:
