@@ -41,7 +41,23 @@ FUNCTION = """void %s(float* y, const float* x) {
 }
 """
 X, SEED, ZEROS = np.arange(1, 9, dtype=np.float32), np.float32([3, 1, 4, 1, 5, 9, 2, 6]), np.zeros(4)
+OVER_THE_LARGEST = [*SEED[:7] / 8, -(SEED[:7] @ X[:7]) / 64]
 RIGHT = {
+    "maximum": ("most<<<1, 8>>>(m, a); scale<<<1, 8>>>(b, a, m);", OVER_THE_LARGEST),
+    "maximum_read_as_a_float": ("most<<<1, 8>>>((int*)m, a); divide<<<1, 8>>>(b, a, (float*)m);", OVER_THE_LARGEST),
+    "maximum_copied_first": (
+        "most<<<1, 8>>>(m, a); copy<<<1, 1>>>(m + 1, m); scale<<<1, 8>>>(b, a, m + 1);",
+        OVER_THE_LARGEST,
+    ),
+    "maximum_through_the_host": (
+        "most<<<1, 8>>>(m, a); float top; cudaMemcpy(&top, m, 4, cudaMemcpyDefault); divide_by<<<1, 8>>>(b, a, top);",
+        OVER_THE_LARGEST,
+    ),
+    "maximum_through_a_host_integer": (
+        "most<<<1, 8>>>(m, a); int bits; float top; cudaMemcpy(&bits, m, 4, cudaMemcpyDefault); memcpy(&top, &bits, 4);"
+        "divide_by<<<1, 8>>>(b, a, top);",
+        OVER_THE_LARGEST,
+    ),
     "copied_from_an_offset": ("copy<<<1, 1>>>((int4*)b, (int4*)(a + 4));", [*ZEROS, *SEED[:4]]),
     "copied_twice": ("copy<<<1, 8>>>((int*)c + 8, (int*)a); copy<<<1, 4>>>((long*)b, (long*)(c + 8));", SEED),
     "rows_picked": (
@@ -83,16 +99,6 @@ RIGHT = {
     ),
 }
 REFUSED = {
-    "maximum": "most<<<1, 8>>>(m, a); scale<<<1, 8>>>(b, a, m);",
-    "maximum_read_as_a_float": "most<<<1, 8>>>((int*)m, a); divide<<<1, 8>>>(b, a, (float*)m);",
-    "maximum_copied_first": "most<<<1, 8>>>(m, a); copy<<<1, 1>>>(m + 1, m); scale<<<1, 8>>>(b, a, m + 1);",
-    "maximum_through_the_host": (
-        "most<<<1, 8>>>(m, a); float top; cudaMemcpy(&top, m, 4, cudaMemcpyDefault); divide_by<<<1, 8>>>(b, a, top);"
-    ),
-    "maximum_through_a_host_integer": (
-        "most<<<1, 8>>>(m, a); int bits; float top; cudaMemcpy(&bits, m, 4, cudaMemcpyDefault); memcpy(&top, &bits, 4);"
-        "divide_by<<<1, 8>>>(b, a, top);"
-    ),
     "bits_as_numbers": "weigh<<<1, 4>>>(b, a, (int*)a + 4);",
     "floats_read_as_halves": "widen<<<1, 8>>>(b, (__half*)a);",
 }

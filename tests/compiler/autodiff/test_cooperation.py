@@ -133,7 +133,7 @@ REFUSED = {
     "an exchange": ("atomicExch(y, x[t]);", "order of threads"),
     "the active mask in a shuffle": ("y[t] = __shfl_sync(__activemask(), x[t], 0);", "order of threads"),
     "the active mask as a value": ("y[t] = x[t] * __popc(__activemask());", "order of threads"),
-    "a float's maximum as an integer": ("atomicMax((int*)y, __float_as_int(x[t]));", "type|order"),
+    "a maximum's old value": ("y[1 + t] = __int_as_float(atomicMax((int*)y, __float_as_int(x[t])));", "type|order"),
     "a sum by compare and swap": (
         "int old = *(int*)y, seen; do { seen = old; "
         "old = atomicCAS((int*)y, seen, __float_as_int(__int_as_float(seen) + x[t])); } while (old != seen);",

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from retrograde.compiler.analysis.flow import read_by
 from retrograde.compiler.passes.addresses import recover_pointers
+from retrograde.compiler.passes.atomic_extrema import recognise_atomic_extrema
 from retrograde.compiler.passes.bit_idioms import recognise_bit_idioms
 from retrograde.compiler.passes.bits import move_floats_as_floats
 from retrograde.compiler.passes.choices import load_before_choosing
@@ -57,7 +58,7 @@ def normalise(entry: Entry) -> Launch:
     simplify(body)
     prune(body)
     recognise_atomic_adds(body)
-    while move_floats_as_floats(body) or recognise_bit_idioms(body):
+    while recognise_atomic_extrema(body) or move_floats_as_floats(body) or recognise_bit_idioms(body):
         simplify(body)
         prune(body)
     forget_exactness(body)

@@ -13,7 +13,7 @@ from collections import Counter, defaultdict
 from retrograde.compiler.analysis.flow import merges, reachable, read_by, use_counts, written_by
 from retrograde.ir.builder import Builder, rebuild
 from retrograde.ir.core import Region, Value
-from retrograde.ir.ops import Apply, applied
+from retrograde.ir.ops import Apply, Atomic, applied
 from retrograde.ir.types import F32
 
 _STEPS = ("floor", "ceil", "trunc", "rint", "nearbyint", "round", "fmod", "remainder", "logb", "copysign")
@@ -26,6 +26,8 @@ def pin_rounding(body: Region) -> None:
     for op in body.walk():
         floats = [value for value in op.operands if value.type.is_float]
         if isinstance(op, Apply) and (not op.result.type.is_float or op.function in _STEP_FUNCTIONS):
+            decisive += floats
+        if isinstance(op, Atomic) and not op.adds:
             decisive += floats
         if not op.regions:
             for result in op.results:
