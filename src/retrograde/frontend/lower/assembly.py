@@ -21,7 +21,8 @@ from retrograde.ir.types import POINTER, sole_scalar
 
 _TOUCHES_MEMORY = re.compile(r"\[")
 _COOPERATES = re.compile(r"\b(bar|barrier|mbarrier|shfl|vote|match|redux|exit|ret|bra)\b")
-_TENSOR_CORES = re.compile(r"\b(w?g?mma|tcgen05|(ld|st|mov)matrix)\b")
+_TENSOR_CORES = re.compile(r"\b(?:w?g?mma|tcgen05|(?:ld|st|mov)matrix)\b[\w.:]*")
+_BULK_COPIES = re.compile(r"\b(?:cp\.(?:reduce\.)?async\.bulk|tensormap)\b[\w.:]*")
 _READS_STATE = re.compile(r"%%[a-z]|\bactivemask\b|\.cc\b|\b(addc|subc|madc)\b")
 _IN_SHARED_MEMORY = re.compile(r"\.shared\b")
 
@@ -90,8 +91,13 @@ def _as_written(template: str) -> str:
 
 
 def _effect(code: str, operands: list[Value]) -> Literal["none", "unordered", "memory"]:
-    if _TENSOR_CORES.search(code):
-        raise refusal("tensor core instructions are not supported", "Write the product as loops of multiply-adds.")
+    if found := _TENSOR_CORES.search(code):
+        raise refusal(
+            f"the tensor core instruction {found[0]} is not supported",
+            "Use nvcuda::wmma, or mma.sync with 16 rows of f16, bf16 or tf32.",
+        )
+    if found := _BULK_COPIES.search(code):
+        raise refusal(f"the bulk copy engine's instruction {found[0]} is not supported", "Use cp.async.")
     if _COOPERATES.search(code):
         raise refusal(
             "inline PTX that branches or makes threads cooperate is not supported",

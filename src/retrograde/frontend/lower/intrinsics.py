@@ -17,7 +17,7 @@ from retrograde.frontend.lower.objects import scalars_of_arguments
 from retrograde.ir.builder import ZERO
 from retrograde.ir.core import Const, Value, const
 from retrograde.ir.numbers import from_bytes
-from retrograde.ir.ops import Atomic, Ballot, Barrier, Fence, Opaque, Shuffle, WarpBarrier, WarpReduce
+from retrograde.ir.ops import Atomic, Ballot, Barrier, Fence, MatrixProduct, Opaque, Shuffle, WarpBarrier, WarpReduce
 from retrograde.ir.types import (
     BOOL,
     I32,
@@ -71,6 +71,10 @@ def lower(f: Frame, function: Node, node: Node, into: Value | None) -> Value | N
         return None
     if name in _SHUFFLES:
         return _returned(f, _shuffle(f, _SHUFFLES[name], arguments), node.type, into)
+    if name == "__rg_mma":
+        depth = (len(arguments) - 4) // 3
+        product = MatrixProduct(arguments[: 2 * depth], arguments[2 * depth : -4], arguments[-4:], tensor_cores=True)
+        return _returned(f, f.b.add(product).results, node.type, into)
     if name.startswith("tex"):
         return _returned(f, _texture(f, name, arguments, node.type), node.type, into)
     return _of_values(f, name, arguments, node.type)
@@ -78,7 +82,7 @@ def lower(f: Frame, function: Node, node: Node, into: Value | None) -> Value | N
 
 def _of_values(f: Frame, name: str, arguments: list[Value], result: Type) -> Value | None:
     b = f.b
-    if name in ("min", "max", "abs", "__rg_bitcast"):
+    if name in ("min", "max", "abs", "__rg_bitcast", "__rg_tf32"):
         return b.apply(name.removeprefix("__rg_"), *arguments, type=scalar_of(result))
     if name.startswith("atomic"):
         return b.add(Atomic(name, arguments[0], ZERO, arguments[1:])).result

@@ -114,6 +114,10 @@ def move(r: Registers, op: Instruction) -> None:
 
 
 def convert(r: Registers, op: Instruction) -> None:
+    if op.types == ["tf32", "f32"]:
+        op.allow("rna", operands=2, types=2)
+        r.write(op.operands[0], r.b.apply("tf32", r.read(op.operands[1], F32)))
+        return
     op.allow("rn", "ftz", "sat", *_TO_WHOLE, types=2)
     b, (target, *sources), (to, start) = r.b, op.operands, (TYPES[name] for name in op.types)
     half = PAIRS.get(op.types[0])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from retrograde.frontend.lower.ptx import arithmetic, transfers
+from retrograde.frontend.lower.ptx import arithmetic, matrices, transfers
 from retrograde.frontend.lower.ptx.registers import Registers
 from retrograde.frontend.lower.ptx.syntax import TYPES, Instruction, instructions
 from retrograde.ir.core import const
@@ -31,6 +31,10 @@ _RULES: dict[str, Callable[[Registers, Instruction], None]] = {
     "cp": transfers.copy,
     "cvta": transfers.convert_address,
     "shfl": transfers.shuffle,
+    "mma": matrices.multiply,
+    "ldmatrix": matrices.load_or_store,
+    "stmatrix": matrices.load_or_store,
+    "movmatrix": matrices.transpose,
     "prefetch": lambda r, op: None,
     "griddepcontrol": lambda r, op: None,
 }

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from retrograde.ir.types import BF16, BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64
 
 TYPES = {
-    **{"pred": BOOL, "f16": F16, "bf16": BF16, "f32": F32, "f64": F64, "f16x2": U32, "bf16x2": U32},
+    **{"pred": BOOL, "f16": F16, "bf16": BF16, "f32": F32, "tf32": F32, "f64": F64, "f16x2": U32, "bf16x2": U32},
     **{f"s{8 * type.size}": type for type in (I8, I16, I32, I64)},
     **{f"{kind}{8 * type.size}": type for kind in "ub" for type in (U8, U16, U32, U64)},
 }
