@@ -5,7 +5,9 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Sequence
 
-from retrograde.compiler.codegen.expressions import TRIPS, Expression, literal
+from retrograde.compiler.codegen.expressions import Expression, literal
+from retrograde.compiler.codegen.helpers import GUARDED_TRIPS as GUARDED_TRIPS
+from retrograde.compiler.codegen.helpers import with_helpers
 from retrograde.compiler.codegen.names import Names, identifier, names_for
 from retrograde.compiler.codegen.statements import Statements
 from retrograde.ir.core import Buffer, Const, Region, Space, Value, const, free_in
@@ -16,7 +18,6 @@ from retrograde.ir.types import BF16, F16, UNSIGNED
 from retrograde.plan.plan import KernelCode, Site
 
 INCLUDE = '#include "retrograde.cuh"\n'
-GUARDED_TRIPS = f"#ifndef RG_TRIPS\n#define RG_TRIPS\n{TRIPS}#endif\n\n"
 _HEADERS = {
     "mma::": "retrograde_mma.cuh",
     "add_exactly": "retrograde_exact.cuh",
@@ -94,11 +95,6 @@ def device_function(name: str, params: Sequence[Value], body: Region, divide: st
         return _function(f"__device__ __forceinline__ void {identifier(name)}", declarations, out.lines)
 
     return with_helpers(printed(names_for(printed)))
-
-
-def with_helpers(text: str) -> str:
-    """Guarded, as several printed functions may share a file."""
-    return f"{GUARDED_TRIPS}{text}" if "rg_trips<" in text else text
 
 
 def _function(head: str, declarations: Sequence[str], lines: Sequence[str]) -> str:
