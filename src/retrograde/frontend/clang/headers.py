@@ -30,6 +30,7 @@ _TOOLKIT_HEADERS = {
     "rg_complex.h": "cuda/std/complex thrust/complex.h cuComplex.h",
     "rg_groups.h": "cooperative_groups.h cooperative_groups/*",
     "rg_pipeline.h": "cuda_pipeline.h cuda_pipeline_primitives.h",
+    "rg_mma.h": "mma.h",
     "rg_cub.h": "cub/*",
     "rg_curand.h": "curand_kernel.h curand_philox4x32_x.h curand_normal.h curand_uniform.h",
     "rg_torch.h": "torch/* ATen/* c10/* THC/* pybind11/*",
@@ -70,7 +71,7 @@ _IN_THE_TORCH_STAND_IN = "ATen/cuda/Atomic.cuh ATen/cuda/cub*"
 _NOT_MISSED = (
     "sys/* GL/* GLFW/* arpa/* netinet/* windows.h io.h direct.h process.h conio.h intrin.h *mmintrin.h x86intrin.h "
     "pthread.h semaphore.h signal.h dirent.h dlfcn.h getopt.h libgen.h strings.h execinfo.h locale.h setjmp.h mpi.h "
-    "Python.h nccl.h nvml.h nvrtc.h mma.h cuda/* cuda_fp[46].h cuda_gl_interop.h"
+    "Python.h nccl.h nvml.h nvrtc.h cuda/* cuda_fp[46].h cuda_gl_interop.h"
 )
 # What stands in for the standard headers that are slow to parse. The prelude has what device code can use of the first.
 _STANDARD_HEADERS = {
