@@ -26,7 +26,7 @@ from retrograde.ir.types import BOOL, computed_as
 
 def push_forward(launch: Launch, active: Container[object], given: Mapping[Value, Value]) -> None:
     """Adds tangents in place. `given` has those of the arguments. The threads then yield their results' tangents."""
-    body, pusher = launch.body, _Pusher(active, given)
+    body, pusher = launch.body, Pusher(active, given)
     pusher.b.region = start = Region()
     for argument, tangent in given.items():
         if argument.type.is_float:
@@ -57,7 +57,7 @@ def _without_tangent(b: Builder, op: Op) -> list[Value] | None:
     return [const(result.type, 0) for result in op.results] if is_absent else None
 
 
-class _Pusher:
+class Pusher:
     def __init__(self, active: Container[object], given: Mapping[Value, Value]) -> None:
         self.b, self.active = Builder(), active
         self.tangents: dict[Value, Value] = {}  # one that is absent is zero
