@@ -216,7 +216,7 @@ def iterated(x, steps):
 def test_a_capture_reads_no_count_and_fewer_blocks_run_if_its_guess_is_short(deterministic):
     """The CPU stands in for a capturing stream. Had it read the count, the last call would not trap."""
     x, y, seed, cpu = normal(256), torch.zeros(256), normal(256, seed=1), get_device(CPU)
-    grad = gradient(module().iterate, "y, x", "cpu", deterministic=deterministic)
+    grad = gradient(module().iterate, "y, x", "cpu", deterministic=deterministic, transforms=frozenset({"queue"}))
     with (
         mock.patch.object(cpu, "is_capturing", return_value=True),
         mock.patch("retrograde.runtime.cpu.backend.CpuKernel.resident_blocks", return_value=4),

@@ -344,8 +344,8 @@ _FAULTS = [
     Fault(
         "a warp keeps one result for all its lanes",
         "compiler.residuals.results",
-        "Layout(sized, uniformity.of(value))",
-        "Layout(sized, WARP)",
+        "KeptLayout(sized, uniformity.of(value))",
+        "KeptLayout(sized, WARP)",
         63_000_000,
     ),
     Fault("a scalar's adjoint is dropped", "compiler.backward", "ZERO, adjoint))", "ZERO, const(adjoint.type, 0)))"),

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from retrograde.api import explain
-from retrograde.api.backward import Backward
 from retrograde.api.module import target_of
+from retrograde.api.vjp import BackwardPass
 from retrograde.dispatch.adjoints import declared_names, miscounted, parse_names, split_launch_options
 from retrograde.dispatch.aliasing import Groups, InPlace, find_groups
 from retrograde.dispatch.arguments import Arguments
@@ -31,23 +31,25 @@ def gradient(
     *,
     deterministic: bool = False,
     scratch_limit: int | None = None,
+    tune: bool = False,
 ) -> Gradient:
     """The gradient of a kernel or function, between the outputs and the inputs in `names`.
 
     Without names, every floating-point parameter is taken. `deterministic` gives the same bits on every run, and
-    `scratch_limit` bounds the bytes of temporary memory.
+    `scratch_limit` bounds the bytes of temporary memory. `tune` times other schedules at the first call on a GPU.
     """
     target = target_of(function, "rg.gradient")
-    options = checked_options(deterministic, scratch_limit)
+    options = checked_options(deterministic, scratch_limit, tune)
     return Gradient(target, parse_names(names, target.name, target.parameter_names), options, scratch_limit)
 
 
-def checked_options(deterministic: bool, scratch_limit: int | None) -> Request:
-    if not isinstance(deterministic, bool):
-        raise ArgumentError(f"deterministic needs True or False, got {deterministic!r:.80}")
+def checked_options(deterministic: bool, scratch_limit: int | None, tune: bool = False) -> Request:
+    for name, flag in ("deterministic", deterministic), ("tune", tune):
+        if not isinstance(flag, bool):
+            raise ArgumentError(f"{name} needs True or False, got {flag!r:.80}")
     if scratch_limit is not None and not (hasattr(scratch_limit, "__index__") and scratch_limit >= 0):
         raise ArgumentError(f"scratch_limit needs a count of bytes or None, got {scratch_limit!r:.80}")
-    return Request((), deterministic=deterministic)
+    return Request((), deterministic=deterministic, tunes=tune)
 
 
 class Gradient:
@@ -174,7 +176,7 @@ class Gradient:
                 self._warm_pullbacks.remember(items, call, gradients)
         return gradients
 
-    def vjp(self, grid: Any, block: Any, /, *args: Any, shared_mem: int = 0, stream: Any = None) -> Backward:
+    def vjp(self, grid: Any, block: Any, /, *args: Any, shared_mem: int = 0, stream: Any = None) -> BackwardPass:
         """Launch the kernel, and keep what its gradient needs. The result takes seeds, and gives what `pullback` does.
 
         Until it has been called, the arguments must stay as the launch left them.
@@ -182,7 +184,7 @@ class Gradient:
         self._require(True, "vjp")
         shape, instance = launch_shape(grid, block, shared_mem), self._resolve(args)
         call = instance.function.bind(args, stream_handle(stream))
-        return Backward(self._keeper(instance, call), shape, call)
+        return BackwardPass(self._keeper(instance, call), shape, call)
 
     def execute(self, *args: Any, device: Any = None) -> Any:
         """Call the function, give its result, and add that result's gradient to the adjoints after the arguments.

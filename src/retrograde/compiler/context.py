@@ -46,7 +46,7 @@ class Context:
         self.forward: Launch | None = None  # that launch, which yields their sizes
         self.keeps_results = False  # whether to try. Every output is then computed until that launch is split off
         self.could_keep_results = False
-        self._cost = None if inputs is None else CostModel(self.params, inputs, sizes, self.target)
+        self._cost = None if inputs is None else CostModel(self.params, inputs, sizes, self.target, self.kept)
         self._forward_seconds = 0.0
         self._on_host: dict[Value, Value] = {}
 
@@ -56,7 +56,7 @@ class Context:
 
     def estimate_forward(self, launch: Launch) -> None:
         if self._cost:
-            self._forward_seconds = self._cost.steps([*self.host.region.ops, launch.blocks])[-1].seconds
+            self._forward_seconds = self._cost.steps([*self.host.region.ops, *launch.function.body.ops])[-1].seconds
 
     def estimate(self, plan: Function) -> Estimate:
         if not self._cost:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -55,9 +55,16 @@ _FLOAT_INSTRUCTIONS = {
 
 
 class CostModel:
-    def __init__(self, params: Sequence[Value], inputs: Sequence[Number], sizes: Sequence[int], target: Target) -> None:
+    def __init__(
+        self,
+        params: Sequence[Value],
+        inputs: Sequence[Number],
+        sizes: Sequence[int],
+        target: Target,
+        kept: Container[Value],
+    ) -> None:
         """`params` start with the launch's shape, which `sizes` leave out."""
-        self.target = target
+        self.target, self.kept = target, kept
         self.known = {param: int(n) for param, n in zip(params, inputs, strict=False) if not param.type.is_float}
         self.sizes: dict[Value, int] = dict(zip(params[7:], sizes, strict=False))
         self.bandwidth = _MEMORY_BYTES * _CLOCK * target.processors
@@ -95,7 +102,7 @@ class CostModel:
         return self.target.processors * max(min(32, self.target.threads_per_processor // 2 // max(threads, 1)), 1)
 
     def launch(self, blocks: Parallel) -> StepEstimate:
-        block = SampleBlock(blocks, self.known)
+        block = SampleBlock(blocks, self.known, self.kept)
         bill = _Bill(self, block)
         for op, frequency in block.operations():
             bill.charge(op, frequency)

@@ -31,6 +31,7 @@ from retrograde.ir.types import I32, Scalar, leaves
 from retrograde.limits import compilation
 from retrograde.plan.plan import Plan
 from retrograde.plan.request import Request, Usage, Variant
+from retrograde.plan.schedule import Overrides
 
 _WORTH_KEEPING = 0.9  # of the time that the gradient takes if it recomputes
 
@@ -82,8 +83,10 @@ def compile_gradient(
         keeping = _variant(spare, context, fast_math)
     except SourceError:  # about an output that no name covers
         return recomputing
-    is_cheaper = keeping.estimate.work < _WORTH_KEEPING * recomputing.estimate.work
-    return keeping if keeping.forward and (is_cheaper or request.chooser) else recomputing
+    added = keeping.estimate.forward - recomputing.estimate.forward
+    is_cheaper = keeping.estimate.work + max(added, 0) < _WORTH_KEEPING * recomputing.estimate.work
+    is_dictated = request.chooser is not None and not isinstance(request.chooser, Overrides)
+    return keeping if keeping.forward and (is_cheaper or is_dictated) else recomputing
 
 
 def _copy(launch: Launch) -> Launch:
@@ -103,12 +106,13 @@ def _runs_as_prepared(launch: Launch) -> bool:
 
 def _variant(launch: Launch, context: Context, fast_math: bool) -> Variant:
     request, plan = context.request, plan_gradient(launch, usage_of(launch), context)
-    estimate, forward = context.estimate(plan), None
-    printed = gradient_plan(plan, request, fast_math=fast_math)
+    forward = None
     if context.forward:
         forward = forward_plan(plan_forward(context.forward), fast_math=fast_math, checked=request.checked)
-    answers = tuple(context.oracle.answers.values())
-    return Variant(context.oracle.guards, answers, printed, context.schedule, estimate, forward)
+        context.estimate_forward(context.forward)
+    estimate, printed = context.estimate(plan), gradient_plan(plan, request, fast_math=fast_math)
+    answers, offered = tuple(context.oracle.answers.values()), frozenset(offer.name for offer in context.offers)
+    return Variant(context.oracle.guards, answers, printed, context.schedule, estimate, forward, offered)
 
 
 @compilation

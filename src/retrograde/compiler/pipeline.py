@@ -25,6 +25,7 @@ from retrograde.compiler.memory.shadows import Arrays, allocate_shadows
 from retrograde.compiler.memory.shared import relocate_spilled, size_shared, spill_shared
 from retrograde.compiler.memory.staging import stage_rows
 from retrograde.compiler.memory.widths import mark_wide
+from retrograde.compiler.occupancy import limit_registers
 from retrograde.compiler.passes.atomic_extrema import lower_atomic_extrema
 from retrograde.compiler.passes.branches import join_stores, pair_warp_operations
 from retrograde.compiler.passes.breaks import restore_breaks
@@ -244,6 +245,7 @@ def _bind(launch: Launch, tapes: Tapes | None, arrays: Arrays, context: Context)
     run(vectorise, body, distinct_buffers=True)
     run(prune, body)
     run(size_shared, launch, context.host)
+    run(limit_registers, launch, context)
     launch.declare_bounds()
     if grid:
         run(persistent.size_grid, launch, grid, context)

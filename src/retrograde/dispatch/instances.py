@@ -20,6 +20,7 @@ from retrograde.dispatch.arguments import Arguments
 from retrograde.dispatch.functions import Instantiation
 from retrograde.dispatch.launching import ONE_THREAD
 from retrograde.dispatch.objects import ones
+from retrograde.dispatch.tuning import tuned
 from retrograde.dispatch.variants import Convention, Variants
 from retrograde.errors import ArgumentError
 from retrograde.notices import warn
@@ -98,7 +99,7 @@ class Instance:
             given = tuple(adjoints), None if seeds is None else tuple(seeds)
             key = (given, call.check, device, shape, *sizes, *self._exact(values), *values[len(self.function.labels) :])
             if not (found := self._checked.get(key)):
-                convention = self.convention(call, adjoints, seeds)
+                convention = tuned(self.variants, self.convention(call, adjoints, seeds), shape, call)
                 found = self.variants.specialised(convention, device, shape, values, sizes, call.check)
                 self._checked.keep(key, found)
             call.run(found)
@@ -169,7 +170,7 @@ class Instance:
     def rehearse(self, shape: LaunchShape, call: Arguments) -> tuple[Variant, list[DeviceStep | int]]:
         """The variant that `pullback` takes when every output has a seed, and its steps and counts."""
         self.function.place_variables(call)
-        launch = self.fully_seeded(call), call.device, shape, call.values, call.sizes
+        launch = tuned(self.variants, self.fully_seeded(call), shape, call), call.device, shape, call.values, call.sizes
         call.add(0)  # what runs in a rehearsal reaches no adjoint and no seed
         steps: list[DeviceStep | int] = []
         self.variants.specialised(*launch).run(call.values, call.stream, call.like, steps)

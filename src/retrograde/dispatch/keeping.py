@@ -13,6 +13,7 @@ from typing import Any
 from retrograde.dispatch.aliasing import InPlace
 from retrograde.dispatch.arguments import Arguments
 from retrograde.dispatch.instances import Instance, is_aligned
+from retrograde.dispatch.tuning import tuned
 from retrograde.dispatch.variants import Convention, Variants
 from retrograde.errors import ArgumentError
 from retrograde.plan.plan import FillStep, LaunchShape
@@ -46,6 +47,7 @@ class Keeper:
         return self._chosen.get(key) or self._chosen.keep(key, self._choose(convention, shape, call))
 
     def _choose(self, convention: Convention, shape: LaunchShape, call: Arguments) -> Keeping:
+        convention = tuned(self.instance.variants, convention, shape, call)
         keeping = Keeping(self, self.by_cost, convention, shape, call)
         if keeping.has_results and (keeping.stored > sum(call.sizes) or 0 <= self.limit < 2 * keeping.nbytes):
             keeping = Keeping(self, self.recomputing, convention, shape, call)

@@ -12,6 +12,7 @@ from retrograde.ir.numbers import Number
 from retrograde.notices import ticking
 from retrograde.plan.plan import LaunchShape
 from retrograde.plan.request import Request, Variant
+from retrograde.plan.schedule import Overrides
 from retrograde.plan.specialise import Places
 from retrograde.runtime import cache
 from retrograde.runtime.device import get_device
@@ -29,6 +30,7 @@ class Convention(NamedTuple):
     null: tuple[int, ...] = ()
     contended: tuple[int, ...] = ()
     aligned: bool = True
+    overrides: Overrides | None = None  # what tuning found
 
 
 class Loaded(NamedTuple):
@@ -71,7 +73,7 @@ class Variants:
         if chosen is None:
             inputs = [*shape[0], *shape[1], shape[2], *values]
             try:
-                chosen = self.find(self._request(convention, device, shape), device, inputs, sizes)
+                chosen = self.find(self.request(convention, device, shape), device, inputs, sizes)
             except SourceError as refusal:  # a host function's run goes on, and may meet it at every step
                 chosen = refusal
             self._chosen.keep(key, chosen)
@@ -79,7 +81,7 @@ class Variants:
             raise chosen.with_traceback(None)
         return chosen
 
-    def _request(self, convention: Convention, device: int, shape: LaunchShape) -> Request:
+    def request(self, convention: Convention, device: int, shape: LaunchShape) -> Request:
         (grid, block, shared), target, usage = shape, get_device(device).target, self.function.usage
         if shared > (most_shared := target.shared_per_block):
             raise ArgumentError(f"shared_mem is {shared:,} bytes, but only {most_shared:,} fit in a block")
@@ -95,7 +97,11 @@ class Variants:
             grid=(int(grid == (1, 1, 1) and usage.signals), int(grid[1] == 1), int(grid[2] == 1)),
             block=block,
             target=self.options.target or target,
+            tunes=False,
+            chooser=convention.overrides or self.options.chooser,
         )
+
+    _request = request
 
     def find(self, request: Request, device: int, inputs: Sequence[Number], sizes: Sequence[int]) -> Loaded:
         def holds(variant: Variant) -> bool:
@@ -107,7 +113,7 @@ class Variants:
                 return each
         function = self.function.on(device)
         for number in itertools.count():
-            key = cache.digest(function.digest, "gradient", _stable(request), number)
+            key = cache.digest(function.digest, "gradient", request.stable, number)
             variant = cache.fetch(key)
             if variant is None:
                 with ticking(f"compiling the gradient of {function.signature.name}"):
@@ -122,16 +128,9 @@ class Variants:
 
     def general(self, request: Request) -> Variant:
         """The variant that holds for any launch."""
-        return cache.cached(
-            (self.function.digest, "general", _stable(request)), lambda: self.compile(request, None, ())
-        )
+        return cache.cached((self.function.digest, "general", request.stable), lambda: self.compile(request, None, ()))
 
     def compile(self, request: Request, inputs: Sequence[Number] | None, sizes: Sequence[int]) -> Variant:
         from retrograde.compiler.driver import compile_gradient
 
         return compile_gradient(self.function.lower(), request, inputs, sizes, fast_math=self.function.fast_math)
-
-
-def _stable(request: Request) -> tuple[object, ...]:
-    """A set's order differs between processes."""
-    return tuple(sorted(field) if isinstance(field, frozenset) else field for field in request)

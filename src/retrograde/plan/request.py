@@ -32,8 +32,14 @@ class Request(NamedTuple):
     target: Target | None = None  # None for that of the device on which it runs
     deterministic: bool = False
     checked: bool = False
+    tunes: bool = False  # an option of its callers, which the compiler never sees
     transforms: frozenset[str] = frozenset(TRANSFORMS)  # those that may be offered
     chooser: Chooser | None = None  # None for the heuristics
+
+    @property
+    def stable(self) -> tuple[object, ...]:
+        """For a cache key, as a set's order differs between processes."""
+        return tuple(sorted(field) if isinstance(field, frozenset) else field for field in self)
 
     def without(self, *transforms: str) -> Request:
         return self._replace(transforms=self.transforms.difference(transforms))
@@ -64,3 +70,4 @@ class Variant(NamedTuple):
     schedule: Schedule
     estimate: Estimate = Estimate()  # for the launch that it was compiled for
     forward: Plan | None = None  # if it keeps anything. Both then take those arrays after the arguments
+    offered: frozenset[str] = frozenset()  # the transforms that might have applied

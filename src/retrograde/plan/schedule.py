@@ -15,14 +15,15 @@ Factors = Mapping[str, int | str]
 class Transform(NamedTuple):
     says: str  # in `explain`. Empty if its outcomes say more
     factors: Mapping[str, tuple[int | str, ...]] = {}  # the values that are worth trying
+    is_tuned: bool = True  # not if it always helps
 
 
 _LANES = (2, 4, 8, 16, 32)
 # Where a reduction is made, short of one atomic for each term.
 _LEVELS = {
-    "ownership": Transform(""),
-    "register reduction": Transform("reduced in a register through a loop"),
-    "cross lanes": Transform(""),
+    "ownership": Transform("", is_tuned=False),
+    "register reduction": Transform("reduced in a register through a loop", is_tuned=False),
+    "cross lanes": Transform("", is_tuned=False),
     "warp reduction": Transform("{lanes} lanes share an address: shuffles, then one atomic", {"lanes": _LANES}),
     "row reduction": Transform("the rows of a warp share their addresses: shuffles, then one row's atomics"),
     "matched warp reduction": Transform("a warp whose lanes find that they share an address reduces first"),
@@ -71,7 +72,10 @@ TRANSFORMS = _LEVELS | {
     "privatise": Transform(
         "small and crowded: blocks add to {copies} copies in scratch, which are then summed", {"copies": (2, 8, 64)}
     ),
-    "vectorise": Transform("moved {size} bytes at a time"),
+    "vectorise": Transform("moved {size} bytes at a time", is_tuned=False),
+    "limit registers": Transform(
+        "its registers are limited, so that each processor holds {threads} threads", {"threads": (512, 768, 1024, 2048)}
+    ),
 }
 # What follows from the transforms, or from the request.
 OUTCOMES = {
@@ -115,6 +119,30 @@ class Chooser(Protocol):
 
     def choose(self, offer: Decision, proposal: Callable[[], Decision | None]) -> Decision | None:
         """`offer` with factors, or None to decline it. `proposal` gives the heuristic's answer."""
+
+
+class Override(NamedTuple):
+    name: str  # of a transform
+    factors: tuple[tuple[str, int | str], ...] | None  # those that differ from the proposal's. None declines it
+
+
+class Overrides(tuple[Override, ...]):
+    """A `Chooser` that follows the heuristics, but for some transforms wherever they are offered."""
+
+    def with_(self, change: Override) -> Overrides:
+        earlier = next((each.factors for each in self if each.name == change.name), None)
+        if earlier and change.factors:
+            change = change._replace(factors=tuple(dict(earlier + change.factors).items()))
+        return Overrides([*(each for each in self if each.name != change.name), change])
+
+    def choose(self, offer: Decision, proposal: Callable[[], Decision | None]) -> Decision | None:
+        changed = dict(self)
+        if offer.name not in changed:
+            return proposal()
+        if (factors := changed[offer.name]) is None:
+            return None
+        first = {name: values[0] for name, values in TRANSFORMS[offer.name].factors.items()}
+        return offer.with_factors((dict(proposed.factors) if (proposed := proposal()) else first) | dict(factors))
 
 
 class Schedule(NamedTuple):

@@ -59,6 +59,7 @@ class Device(ABC):
     index: int
     processors: int  # multiprocessors, or cores
     target: Target
+    model = ""  # a GPU's name
 
     @abstractmethod
     def load(self, code: KernelCode) -> CompiledKernel:

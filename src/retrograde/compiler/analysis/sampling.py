@@ -7,7 +7,7 @@ integer is scattered, a branch goes each way half the time, and a loop has `GUES
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -59,8 +59,9 @@ class Frequency(NamedTuple):
 
 
 class SampleBlock:
-    def __init__(self, blocks: Parallel, known: Mapping[Value, int]) -> None:
-        """`known` has the integers that the host computes."""
+    def __init__(self, blocks: Parallel, known: Mapping[Value, int], kept: Container[Value]) -> None:
+        """`known` has the integers that the host computes. Those in `kept` arrays stand for loops' results."""
+        self.kept = kept
         threads = threads_of(blocks)
         self.body, self.known, self.guessed = threads.body, known, set[Value]()
         grid, block = ([self.on_host(extent) for extent in each.operands] for each in (blocks, threads))
@@ -120,7 +121,8 @@ class SampleBlock:
         for result in op.results:
             if not result.type.is_float:
                 self.guessed.add(result)
-                self.assign(result, (self.of(op.index) if isinstance(op, Load) else self.rank) * 40503 % 65521 + 1, [])
+                scattered = (self.of(op.index) if isinstance(op, Load) else self.rank) * 40503 % 65521 + 1
+                self.assign(result, scattered * (not isinstance(op, Load) or op.buffer not in self.kept), [])
 
     def branch(self, op: If, weights: Weights) -> Iterator[tuple[Op, Frequency]]:
         holds = self.of(op.condition) != 0

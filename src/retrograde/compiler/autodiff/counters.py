@@ -14,7 +14,7 @@ from retrograde.compiler.mapping.bounds import Bounds
 from retrograde.compiler.passes.counting import count_loops
 from retrograde.compiler.passes.hoist import hoist_invariants
 from retrograde.compiler.passes.simplify import simplify
-from retrograde.compiler.residuals.keeping import Layout, keep
+from retrograde.compiler.residuals.keeping import KeptLayout, keep
 from retrograde.ir.builder import ZERO, rebuild
 from retrograde.ir.core import Buffer, Region, Space, Value, substitute
 from retrograde.ir.launch import Launch
@@ -39,7 +39,7 @@ def record_counters(launch: Launch, context: Context) -> None:
     for op in _draws(body):
         loops = [(loop.counter, limit) for loop in places.loops(op) if (limit := bounds.limit(loop))]
         if len(loops) == len(places.loops(op)):
-            layouts[op.result] = Layout(loops)
+            layouts[op.result] = KeptLayout(loops)
             context.note("recorded", op)
     if layouts:
         keep(launch, layouts, context)

@@ -19,14 +19,14 @@ from retrograde.ir.ops import Apply, Load, Store
 from retrograde.ir.types import I64
 
 
-class Layout(NamedTuple):
+class KeptLayout(NamedTuple):
     """Where a value is defined once."""
 
     loops: Sequence[tuple[Value, Value]]  # each counter around it, with a bound that the host computes
     group: int = 1  # so many neighbouring threads have the same
 
 
-def keep(launch: Launch, layouts: Mapping[Value, Layout], context: Context, *later: Region) -> None:
+def keep(launch: Launch, layouts: Mapping[Value, KeptLayout], context: Context, *later: Region) -> None:
     """Gives `context` the forward launch, and makes `launch` and the `later` regions load what that stores."""
     stores: dict[Op, Value] = {}
     for b, op in rebuild(launch.body):
@@ -53,14 +53,15 @@ def keep(launch: Launch, layouts: Mapping[Value, Layout], context: Context, *lat
         substitute(region, loaded)
 
 
-def _place(b: Builder, launch: Launch, layout: Layout, context: Context) -> tuple[Value, Value]:
+def _place(b: Builder, launch: Launch, layout: KeptLayout, context: Context) -> tuple[Value, Value]:
     """This thread's index, and the array's length."""
     host = context.host
     grid = [host.cast(context.on_host(extent), I64) for extent in launch.grid]
     index: Value = const(I64, 0)
     length = volume(host, grid)
     for place, extent in zip(launch.block_index[::-1], grid[::-1], strict=True):
-        index = b.apply("add", b.apply("mul", index, extent), b.cast(place, I64))
+        if extent is not const(I64, 1):
+            index = b.apply("add", b.apply("mul", index, extent), b.cast(place, I64))
     if layout.group < BLOCK:
         threads = volume(host, [host.cast(context.on_host(extent), I64) for extent in launch.block])
         groups = host.apply("trips", 0, threads, layout.group)

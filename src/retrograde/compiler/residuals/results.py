@@ -17,7 +17,7 @@ from retrograde.compiler.analysis.sampling import GUESSED_ITERATIONS
 from retrograde.compiler.analysis.uniformity import BLOCK, Uniformity
 from retrograde.compiler.mapping.bounds import Bounds
 from retrograde.compiler.passes.prune import prune
-from retrograde.compiler.residuals.keeping import Layout
+from retrograde.compiler.residuals.keeping import KeptLayout
 from retrograde.compiler.residuals.reloads import Reloads
 from retrograde.ir.core import Const, Op, Region, Value, clone_region, free_in
 from retrograde.ir.launch import Launch
@@ -37,14 +37,14 @@ def results_worth_keeping(launch: Launch, backward: Region, reloads: Reloads) ->
     return {value: graph.places.loops(op) for op in launch.body.walk() for value in op.results if value in cut}
 
 
-def layouts_of(launch: Launch, results: dict[Value, list[Loop]], bounds: Bounds) -> dict[Value, Layout]:
+def layouts_of(launch: Launch, results: dict[Value, list[Loop]], bounds: Bounds) -> dict[Value, KeptLayout]:
     """Nothing if the host cannot size them all."""
     uniformity, layouts = Uniformity(launch.blocks), {}
     for value, loops in results.items():
         sized = [(loop.counter, bound) for loop in loops if (bound := bounds.iterations(loop))]
         if len(sized) < len(loops):
             return {}
-        layouts[value] = Layout(sized, uniformity.of(value))
+        layouts[value] = KeptLayout(sized, uniformity.of(value))
     return layouts
 
 

@@ -13,7 +13,7 @@ from retrograde.plan.plan import LaunchShape
 from retrograde.runtime.device import get_device
 
 
-class Backward:
+class BackwardPass:
     """The gradient of a launch that has run. It holds the arguments, and frees what was kept when it is dropped."""
 
     def __init__(self, keeper: Keeper, shape: LaunchShape, call: Arguments) -> None:
