@@ -7,8 +7,8 @@ import re
 import textwrap
 from collections.abc import Iterable, Sequence
 
-from retrograde.compiler.codegen.cuda import GUARDED_TRIPS
 from retrograde.compiler.codegen.expressions import CHOICE, LOGIC, UNARY, Expression, call, expression, literal
+from retrograde.compiler.codegen.helpers import without_helpers
 from retrograde.compiler.codegen.names import Names
 from retrograde.ir.core import Const, Value, const
 from retrograde.ir.launch import AXES
@@ -112,8 +112,7 @@ class PlanText(Integers):
             self._step(step)
 
     def _kernel(self, text: str, has_parameters: bool) -> str:
-        text = re.sub(r"^#include .*\n", "", text, flags=re.MULTILINE).replace(GUARDED_TRIPS, "").lstrip()
-        text = text.replace("rg_trips<", "rg::trips<")
+        text = without_helpers(re.sub(r"^#include .*\n", "", text, flags=re.MULTILINE)).lstrip()
         if not self.qualifiers:
             return text.replace('extern "C" __global__', "__global__")
         text = re.sub(rf"\b({'|'.join(_BUILT_INS)})\.", lambda match: f"rg_at.{_BUILT_INS[match[1]]}.", text)

@@ -47,12 +47,13 @@ class CudaDevice(Device):
     def __init__(self, index: int) -> None:
         self.index = index
         self._handle = driver.call("cuDeviceGet", index)
+        self.model = driver.call("cuDeviceGetName", 128, self._handle).split(b"\0")[0].decode()
         self._context = driver.call("cuDevicePrimaryCtxRetain", self._handle)
         self.context = int(self._context)
         self.processors = self._attribute("MULTIPROCESSOR_COUNT")
         threads, shared = map(self._attribute, ("MAX_THREADS_PER_MULTIPROCESSOR", "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"))
-        self.target = Target(self.processors, threads, shared)
         major, minor = self._attribute("COMPUTE_CAPABILITY_MAJOR"), self._attribute("COMPUTE_CAPABILITY_MINOR")
+        self.target = Target(self.processors, threads, shared, 100 * major + 10 * minor)
         self.architecture = f"sm_{major}{minor}"
         self._has_pools = bool(self._attribute("MEMORY_POOLS_SUPPORTED"))  # some virtual GPUs have none
         self.launch_kernel, self.get_context = _entry_point("cuLaunchKernelEx"), _entry_point("cuCtxGetCurrent")
