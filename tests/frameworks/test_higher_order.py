@@ -5,7 +5,7 @@ import sys
 
 import pytest
 import torch
-from torch.autograd import gradcheck, gradgradcheck
+from torch.autograd import functional, gradcheck, gradgradcheck
 from torch.testing import assert_close
 from workloads.cases import WORKLOADS, load
 
@@ -57,8 +57,17 @@ def test_second_derivatives_of_the_workloads(name, device, monkeypatch):
     assert gradgradcheck(of_x(function), [x], eps=step, fast_mode=True, nondet_tol=1e-6)
 
 
-def test_every_mode_on_a_kernel(module, device):
-    wave = rg.torch.function(module.wave, outputs={"y": lambda a: a.x.shape}, launch=lambda a: (1, 4))
+@pytest.fixture(scope="module")
+def wave(module):
+    return rg.torch.function(module.wave, outputs={"y": lambda a: a.x.shape}, launch=lambda a: (1, 4))
+
+
+@pytest.fixture(scope="module")
+def softplus(module):
+    return rg.elementwise(module.softplus)
+
+
+def test_every_mode_on_a_kernel(wave, device):
     x, w = draw(device, 4, 2)
     assert gradcheck(wave, (x, w, 2.0, 4), check_forward_ad=True, nondet_tol=1e-12)
     assert gradgradcheck(wave, (x, w, 2.0, 4), check_fwd_over_rev=True, nondet_tol=1e-12)
@@ -66,8 +75,30 @@ def test_every_mode_on_a_kernel(module, device):
     functions = lambda x: wave(x, w, 2.0, 4), lambda x: 2 * x.sin() * w.repeat(2)
     assert_close(*(torch.func.jvp(f, (x,), (x * x,)) for f in functions))
     assert_close(*(torch.func.hessian(lambda x, f=f: f(x).prod())(x) for f in functions))
-    with pytest.raises(rg.Error, match="no third derivative"):
-        torch.func.grad(lambda x: torch.func.hessian(lambda x: functions[0](x).sum())(x).sum())(x)
+    assert_close(*(torch.func.jacrev(torch.func.hessian(lambda x, f=f: f(x).sum()))(x) for f in functions))
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f, x: functional.hvp(lambda x: f(x).prod(), x, x * x),
+        lambda f, x: functional.jvp(f, x, x * x),
+        lambda f, x: functional.jacobian(f, x, vectorize=True),
+        lambda f, x: functional.jacobian(f, x, vectorize=True, strategy="forward-mode"),
+        lambda f, x: functional.hessian(lambda x: f(x).prod(), x, vectorize=True),
+        lambda f, x: torch.autograd.grad(functional.jacobian(f, x, vectorize=True, create_graph=True).sum(), x),
+        lambda f, x: torch.func.functionalize(lambda x: f(x.clone().mul_(2)))(x),
+        lambda f, x: torch.func.grad(lambda x: torch.func.functionalize(f)(x).sum())(x),
+    ],
+)
+@pytest.mark.parametrize("kind", ["kernel", "operator"])
+def test_the_older_transforms(wave, softplus, kind, transform, device):
+    (x,) = draw(device, 4)
+    if kind == "kernel":
+        functions = lambda x: wave(x, None, 2.0, 4), lambda x: 2 * x.sin()
+    else:
+        functions = lambda x: softplus(x, 2.0), lambda x: torch.nn.functional.softplus(x, 2.0)
+    assert_close(*(transform(f, x) for f in functions))
 
 
 def test_tangents_of_inout_and_integer_outputs(module, device):
@@ -105,7 +136,7 @@ def test_the_ready_operators(name, shapes, dtype, device):
     assert gradgradcheck(getattr(rg.ops, name), operands)
 
 
-def test_an_elementwise_operator_under_torch_func(module, device):
-    softplus, (x,) = rg.elementwise(module.softplus), draw(device, 3)
+def test_an_elementwise_operator_under_torch_func(softplus, device):
+    (x,) = draw(device, 3)
     functions = lambda x: softplus(x, 2.0).prod(), lambda x: torch.nn.functional.softplus(x, 2.0).prod()
     assert_close(*(torch.func.hessian(f)(x) for f in functions))

@@ -43,6 +43,14 @@ def assert_close(ours, plain):
         lambda loss: jax.jit(jax.value_and_grad(loss, (0, 1, 2))),
         lambda loss: jax.vmap(jax.grad(loss, (0, 1)), (0, None, None)),
         lambda loss: jax.grad(lambda *args: jax.vmap(jax.checkpoint(loss), (0, None, None))(*args).sum(), (0, 1, 2)),
+        lambda loss: lambda *args: jax.jvp(loss, args, args),
+        lambda loss: lambda *args: jax.linearize(loss, *args)[1](*args),
+        lambda loss: jax.jit(jax.jacfwd(loss, (0, 1, 2))),
+        lambda loss: jax.jit(jax.hessian(loss)),
+        lambda loss: jax.jit(jax.jacrev(jax.jacrev(loss))),
+        lambda loss: jax.jit(jax.jacrev(jax.jacfwd(loss))),
+        lambda loss: jax.jit(jax.jacfwd(jax.jacfwd(loss))),
+        lambda loss: jax.jit(jax.jacfwd(jax.vmap(loss, (0, None, None)))),
     ],
 )
 def test_transformations(wave, transform):
@@ -77,27 +85,55 @@ def test_what_is_refused(wave):
         jax.jit(wave)(X, W, 1.0, 12)
     with pytest.raises(rg.ArgumentError, match="'n' needs an integer that fits"):
         wave(X, W, 1.0, 2**32)
-    with pytest.raises(rg.Error, match="no second"):
-        jax.grad(jax.grad(lambda x: wave(x, W, 1.0, 1)))(1.0)
 
 
 SHARDED = """
 import sys, jax, jax.numpy as jnp, numpy as np, retrograde as rg
-from jax.sharding import Mesh, PartitionSpec as P
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec as P
 wave = rg.jax.function(rg.load(sys.argv[1]).wave, outputs={"y": lambda a: a.x.shape}, launch=lambda a: (1, a.n))
-mesh = Mesh(np.array(jax.devices(sys.argv[2])[:2]), ["i"])
-sharded = jax.shard_map(lambda x, w: wave(x, w, 2.0, x.size), mesh=mesh, in_specs=(P("i"), P()), out_specs=P("i"))
-x, w = jnp.arange(8.0), jnp.array([2.0, -3.0])
-ours = jax.jit(jax.grad(lambda x, w: (sharded(x, w) ** 2).sum(), (0, 1)))(x, w)
-plain = jax.grad(lambda x, w: ((2 * jnp.sin(x) * jnp.tile(w, 4)) ** 2).sum(), (0, 1))(x, w)
-print(mesh.size, all(np.allclose(a, b, rtol=1e-5) for a, b in zip(ours, plain)))
+devices, x, w = np.array(jax.devices(sys.argv[2])[:2]), jnp.arange(8.0).reshape(4, 2), jnp.array([2.0, -3.0])
+call, gradient = lambda x, w: wave(x, w, 2.0, x.size), lambda f: jax.grad(lambda *a: (f(*a) ** 2).sum(), (0, 1))
+plain = gradient(lambda x, w: 2 * jnp.sin(x) * w)(x, w)
+by_hand = jax.shard_map(call, mesh=Mesh(devices, ["i"]), in_specs=(P("i"), P()), out_specs=P("i"))
+np.testing.assert_allclose(*(np.vstack(pair) for pair in (jax.jit(gradient(by_hand))(x, w), plain)), rtol=1e-5)
+for kind in AxisType.Auto, AxisType.Explicit:
+    with jax.set_mesh(mesh := Mesh(devices, ["i"], axis_types=(kind,))):
+        shards, shared = jax.device_put((x, w), (NamedSharding(mesh, P("i")), NamedSharding(mesh, P())))
+        mapped = jax.jit(gradient(jax.vmap(call, (0, None))))
+        assert "all-gather" not in mapped.lower(shards, shared).compile().as_text()
+        ours = mapped(shards, shared)
+        assert ours[0].sharding.is_equivalent_to(shards.sharding, 2)
+        assert jax.vmap(call, (0, None))(shards, shared).sharding.is_equivalent_to(shards.sharding, 2)
+    np.testing.assert_allclose(np.vstack(ours), np.vstack(plain), rtol=1e-5)
+print(len(devices))
 """
 
 
-def test_shard_map_sums_the_gradient_of_a_shared_input(source, device):
+def test_a_sharded_batch_stays_sharded_and_a_shared_input_gets_the_sum(source, device):
     environment = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
     output = subprocess.check_output([sys.executable, "-c", SHARDED, source, device], env=environment, text=True)
-    assert output.split() == ["2" if device == "cpu" else str(min(2, jax.device_count())), "True"]
+    assert int(output) == (2 if device == "cpu" else min(2, jax.device_count()))
+
+
+def test_complex_numbers_follow_the_convention_of_jax():
+    module = rg.compile("""#include <cuda/std/complex>
+        __global__ void square(cuda::std::complex<float>* y, const cuda::std::complex<float>* z) { *y = *z * *z; }""")
+    square, z = (
+        rg.jax.function(module.square, outputs={"y": lambda a: ()}, launch=lambda a: (1, 1)),
+        jnp.asarray(1 + 2j),
+    )
+    assert_close(*(jax.grad(lambda z, f=f: (f(z) * (3 - 1j)).real)(z) for f in (square, jnp.square)))
+
+
+def test_a_backward_of_the_users_own(module):
+    def backward(a, seeds):
+        return {"x": seeds["y"] * a.y * a.scale}
+
+    options = {"outputs": {"y": lambda a: a.x.shape}, "launch": lambda a: (1, 4), "backward": backward}
+    wave = rg.jax.function(module.wave, **options)
+    assert_close(jax.vmap(jax.grad(lambda x: 3 * wave(x, None, 2.0, 4).sum()))(X), 12 * np.sin(X))
+    with pytest.raises(rg.Error, match="its own backward, so it has no forward mode"):
+        jax.jvp(lambda x: wave(x, None, 2.0, 4), (X[0],), (X[0],))
 
 
 @pytest.mark.parametrize("transform", [lambda f: f, jax.jit, jax.vmap])

@@ -190,9 +190,9 @@ def test_a_bad_call(wave):
     assert copy.deepcopy([wave]) == [wave]
 
 
-@pytest.mark.parametrize("name", ["torch", "jax", "onnx"])
-def test_a_framework_that_is_not_installed(name):
-    script = f"import sys; sys.modules['{name}'] = None; import retrograde; retrograde.{name}"
+@pytest.mark.parametrize(("name", "member"), [("torch", "function"), ("jax", "function"), ("onnx", "DivGrad")])
+def test_a_framework_that_is_not_installed(name, member):
+    script = f"import sys; sys.modules['{name}'] = None; import retrograde; retrograde.{name}.{member}"
     assert (
         f"pip install {'--upgrade ' * (name == 'jax')}{name}"
         in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr

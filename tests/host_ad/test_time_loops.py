@@ -1,5 +1,6 @@
 """What long loops keep for the backward pass, and that their gradients do not depend on it."""
 
+import math
 import random
 from pathlib import Path
 
@@ -61,6 +62,25 @@ def test_only_what_the_way_back_reads_is_kept(run):
 def test_a_thousand_steps_in_under_a_hundred_copies(run):
     kept, repeated = run(diffuse, 1000, scratch_limit=80 * GRID)
     assert kept <= 80 * GRID and 0 < repeated < 1400
+
+
+@pytest.mark.parametrize("states", [5, 6, 10])
+def test_a_tight_limit_repeats_at_most_twice_what_the_binomial_schedule_would(states, device):
+    """A step is two launches, and its state two grids. It also adds a row to a log, which nothing reads."""
+    n, steps, count = 24, 300, 2
+    shot = rg.load(Path(__file__).parents[2] / "examples" / "waves.cu").shot
+    speed, receivers = torch.full((n, n), 0.5, device=device), torch.tensor([200, 300], device=device).int()
+
+    def run(limit):
+        gradient, d_speed = rg.gradient(shot, "traces, speed", scratch_limit=limit), torch.zeros_like(speed)
+        traces, seed = torch.ones(2, steps, count, device=device)
+        gradient.execute(traces, speed, receivers, count, 250, n, steps, seed, d_speed)
+        return d_speed, gradient.cost.repeated_steps
+
+    (tight, repeated), (ample, none) = run((states + 1) * 2 * speed.nbytes), run(None)
+    sweeps = next(r for r in range(steps) if math.comb(states + r, states) >= steps)
+    assert none == 0 < repeated <= 2 * 2 * (sweeps * steps - math.comb(states + sweeps, states + 1))
+    torch.testing.assert_close(tight, ample)
 
 
 @pytest.mark.parametrize("twin", [diffuse, drive])

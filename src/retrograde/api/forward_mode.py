@@ -6,30 +6,31 @@ made an operator, or differentiated in reverse, which gives second derivatives.
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from retrograde.api.module import target_of
 from retrograde.dispatch.adjoints import (
     check_overlaps,
     declared_names,
-    find_slots,
     parse_names,
-    require_an_output,
     split_launch_options,
 )
 from retrograde.dispatch.arguments import Arguments, mismatch
 from retrograde.dispatch.functions import Callee, Instantiation
 from retrograde.dispatch.launching import launch_shape
+from retrograde.dispatch.tangents import TangentFunction
 from retrograde.dispatch.untyped import typed_by_arguments
 from retrograde.errors import ArgumentError, Error
-from retrograde.ir.types import CType, Parameter, PointerType, Scalar, StructType, leaves
+from retrograde.host_ad.placement import MixedCall, require_no_device
+from retrograde.host_ad.programs import HostProgram
+from retrograde.host_ad.tangents import TangentProgram
+from retrograde.ir.types import CType, PointerType, Scalar, StructType
+from retrograde.plan.request import Request, Usage
 from retrograde.runtime.device import get_device
 
-if TYPE_CHECKING:
-    from retrograde.ir.core import Entry
+__all__ = ["Derivative", "TangentFunction", "differentiate", "tangent_target"]
 
 
 def differentiate(function: object, names: str | Iterable[str] | None = None) -> Derivative:
@@ -38,49 +39,15 @@ def differentiate(function: object, names: str | Iterable[str] | None = None) ->
     return Derivative(target, parse_names(names, target.name, target.parameter_names))
 
 
-class TangentFunction(Instantiation):
-    """Takes `primal`'s arguments, then `d_x` for each parameter `x` in `named`, then likewise for `scratch`.
-
-    Those are the unnamed parameters that values pass through, and their tangents must start as zeros. A function
-    returns its result's tangent.
-    """
-
-    def __init__(self, primal: Instantiation, names: frozenset[str] | None) -> None:
-        self.primal, usage, parameters = primal, primal.usage, primal.signature.parameters
-        self.slots = find_slots(primal.signature, names, usage.floats, usage.inferred)
-        self.named = tuple(dict.fromkeys(slot.parameter for slot in self.slots))
-        require_an_output(primal.signature, self.slots, usage)
-        through = usage.loaded & usage.written & usage.floats
-        flat = [parameter.name for parameter in parameters for _ in leaves(parameter.type)]
-        self.scratch = tuple(
-            dict.fromkeys(flat[at] for at in sorted(through) if at < len(flat) and flat[at] not in self.named)
-        )
-        self.primal_of = [at for name in (*self.named, *self.scratch) for at, own in enumerate(flat) if own == name]
-        positions = tuple(slot.position for slot in self.slots)
-        super().__init__(primal.library, primal.name, ("tangents", primal.digest, positions))
-
-    def lower(self) -> Entry:
-        from retrograde.compiler.autodiff.tangent_launch import add_tangents
-
-        entry = self.primal.lower()
-        types = dict(entry.signature.parameters)
-        prefix = next("d" * n + "_" for n in range(1, 99) if not any("d" * n + "_" + name in types for name in types))
-        added = tuple(Parameter(prefix + name, types[name]) for name in (*self.named, *self.scratch))
-        entry.signature = entry.signature._replace(parameters=entry.signature.parameters + added)
-        named, variables = [position for slot in self.slots for position in slot.positions], len(entry.variables)
-        entry.in_forward_mode = True
-        entry.rewrites.append(lambda launch: add_tangents(launch, self.primal_of, named, variables))
-        return entry
-
-
 def tangent_target(target: Callee, primal: Instantiation, names: frozenset[str]) -> Callee:
     """`primal`'s tangent function, for a front door that takes a target."""
-    if isinstance(primal, TangentFunction):
+    if isinstance(primal, TangentProgram):
         raise Error(f"{target.name} has no third derivative, nor a forward-mode one of its forward-mode one")
-    tangent = copy.copy(target)
-    tangent.open, tangent.fixed = None, TangentFunction(primal, names)
-    tangent.parameter_names = tuple(parameter.name for parameter in tangent.fixed.signature.parameters)
-    return tangent
+    return target.fixed_as(_tangent_of(primal, names))
+
+
+def _tangent_of(primal: Instantiation, names: frozenset[str] | None) -> TangentFunction | TangentProgram:
+    return TangentProgram(primal, names) if primal.signature.is_program else TangentFunction(primal, names)
 
 
 class Derivative:
@@ -88,15 +55,19 @@ class Derivative:
 
     def __init__(self, target: Callee, names: frozenset[str] | None) -> None:
         self._target, self._names = target, names
-        self._functions: dict[Instantiation, TangentFunction] = {}
+        self._functions: dict[Instantiation, TangentFunction | TangentProgram] = {}
+        self._programs: dict[TangentProgram, HostProgram] = {}
         self._with_names: dict[frozenset[str], Derivative] = {}
-        if target.fixed and not target.fixed.usage.only_moved:
+        if target.fixed and target.fixed.signature.is_program:
+            self._function(())
+        elif target.fixed and not target.fixed.usage.only_moved:
             self._function(()).usage  # noqa: B018  (raises now what cannot be differentiated)
 
-    def _function(self, args: Sequence[object]) -> TangentFunction:
+    def _function(self, args: Sequence[object]) -> Any:
         args = args[: len(self._target.parameter_names)]
-        primal = typed_by_arguments(self._target.resolve(args), args)
-        return self._functions.get(primal) or self._functions.setdefault(primal, TangentFunction(primal, self._names))
+        primal = self._target.resolve(args)
+        primal = primal if primal.signature.is_program else typed_by_arguments(primal, args)
+        return self._functions.get(primal) or self._functions.setdefault(primal, _tangent_of(primal, self._names))
 
     def _of_declared_floats(self, args: Sequence[object]) -> Derivative | None:
         """With no names, a call may leave out the tangents of the pointers that are not declared as floats."""
@@ -124,17 +95,29 @@ class Derivative:
             if 0 not in shape[0]:
                 function.launch(shape, call)
 
-    def execute(self, *args: Any) -> Any:
-        """Call the function with its arguments and then their tangents, and give the tangent of its result."""
+    def execute(self, *args: Any, device: Any = None) -> Any:
+        """Call the function with its arguments and then their tangents, and give the tangent of its result.
+
+        `device` says where a host function's launches run, if its arrays do not.
+        """
         if self._target.kind == "kernel":
             raise ArgumentError(f"{self._target.name} is a kernel, so it takes execute_kernel, not execute")
         if declared := self._of_declared_floats(args):
-            return declared.execute(*args)
+            return declared.execute(*args, device=device)
         function = self._function(args)
         count = len(self._target.parameter_names)
         if len(args) != count + len(function.named):
             wanted = f"{count} arguments and {len(function.named)} tangents ({', '.join(function.named)})"
             raise ArgumentError(f"execute of {self._target.name} takes {wanted}, got {len(args)}")
+        if isinstance(function, TangentProgram):
+            if function not in self._programs:
+                self._programs[function] = HostProgram(function, frozenset(), Request(()), -1)
+            types = enumerate(leaf.type for leaf in function.primal.signature.leaves())
+            writable = frozenset(at for at, type in types if isinstance(type, PointerType) and not type.const)
+            whole, usage = _completed_arguments(function, args), Usage(frozenset(), writable, frozenset(), False)
+            _check_tangents(function, function.bind(whole, call=MixedCall()), usage)
+            return self._programs[function].run(whole, (), device)
+        require_no_device(function, device)
         with _bound(function, args, None) as call:
             return function.call(call)
 
@@ -157,14 +140,16 @@ def _completed(tangent: Any, primal: Any, ctype: CType) -> Any:
     return whole
 
 
-@contextmanager
-def _bound(function: TangentFunction, args: Sequence[Any], stream: int | None) -> Iterator[Arguments]:
-    """A call's arguments and tangents, with zeroed scratch for the tangents that the caller does not see."""
-    parameters, usage = function.primal.signature.parameters, function.primal.usage
+def _completed_arguments(function: TangentFunction | TangentProgram, args: Sequence[Any]) -> list[Any]:
+    parameters = function.primal.signature.parameters
     given = {name: (value, type) for (name, type), value in zip(parameters, args, strict=False)}
     tangents = [_completed(t, *given[name]) for name, t in zip(function.named, args[len(parameters) :], strict=True)]
     hidden = [given[name][0] for name in function.scratch]  # these stand in until scratch replaces them
-    call = function.bind([*args[: len(parameters)], *tangents, *hidden], stream)
+    return [*args[: len(parameters)], *tangents, *hidden]
+
+
+def _check_tangents(function: TangentFunction | TangentProgram, call: Arguments, usage: Usage) -> dict[int, int]:
+    """Gives the argument of each tangent that is not a named array's, by its place."""
     labels = function.labels[: function.primal.variables.start]
     pairs = list(enumerate(function.primal_of, len(labels)))
     differentiated = {slot.position for slot in function.slots if slot.is_array}
@@ -173,8 +158,16 @@ def _bound(function: TangentFunction, args: Sequence[Any], stream: int | None) -
             array = call.arrays[at]
             raise mismatch(f"the tangent of '{labels[own]}'", "an array as long as its own", array and array.object)
     check_overlaps(call, labels, usage, {at: own for at, own in pairs if own in differentiated}, "tangent")
+    return {at: own for at, own in pairs if own not in differentiated}
+
+
+@contextmanager
+def _bound(function: TangentFunction, args: Sequence[Any], stream: int | None) -> Iterator[Arguments]:
+    """A call's arguments and tangents, with zeroed scratch for the tangents that the caller does not see."""
+    call, usage = function.bind(_completed_arguments(function, args), stream), function.primal.usage
+    hidden = _check_tangents(function, call, usage)
     with ExitStack() as stack:
-        for at, own in pairs:
-            if own not in differentiated and own in usage.written and (size := call.sizes[own]):
+        for at, own in hidden.items():
+            if own in usage.written and (size := call.sizes[own]):
                 get_device(call.device).clear(stack.enter_context(call.scratch(at, size)), size, call.stream)
         yield call

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -12,8 +13,6 @@ from retrograde.dispatch.fast_path import WarmCalls
 from retrograde.dispatch.functions import Callee, Instantiation, Library
 from retrograde.dispatch.launching import launch_shape, stream_handle
 from retrograde.dispatch.objects import encode
-from retrograde.dispatch.source import Source
-from retrograde.dispatch.variables import Setting
 from retrograde.errors import ArgumentError, Error
 from retrograde.frontend.environment import absolute
 from retrograde.frontend.source_file import normalise_text, read_source
@@ -65,10 +64,10 @@ def compile(
 
 
 def _module(text: str, path: str, include_dirs: Any, defines: Any, fast_math: bool) -> Module:
-    return Module(Library(Source(text, path, _folders(include_dirs), _macros(defines)), bool(fast_math)))
+    return Module(Library.load(text, path, checked_folders(include_dirs), checked_macros(defines), bool(fast_math)))
 
 
-def _folders(include_dirs: Any) -> list[str]:
+def checked_folders(include_dirs: Any) -> list[str]:
     given = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else include_dirs or ()
     folders = list(given) if isinstance(given, Iterable) else [given]
     for folder in folders:
@@ -77,7 +76,7 @@ def _folders(include_dirs: Any) -> list[str]:
     return [absolute(folder) for folder in folders]
 
 
-def _macros(defines: Any) -> dict[str, str]:
+def checked_macros(defines: Any) -> dict[str, str]:
     if not isinstance(defines, Mapping | None):
         raise mismatch("defines", "a dict of macros' names and values", defines)
     macros = {}
@@ -120,18 +119,17 @@ class Module:
         self.__dict__[name] = value
 
     def __setitem__(self, name: str, value: object) -> None:
-        source, settings = self._rg_library.source, self._rg_library.settings
+        source = self._rg_library.source
         matches = [one for one in source.variables if one.name == name]
         matches = matches or [one for one in source.variables if one.name.endswith(f"::{name}")]
         if len(matches) != 1:
             advice = suggestion(str(name), [one.name for one in matches or source.variables])
             raise Error(f"{source.path} has no __constant__ or __device__ variable {name!r} that can be set{advice}")
         (variable,) = matches
-        data = encode(variable.name, variable.type, value)
-        for wait in self._rg_library.before_setting:
-            wait()
-        before = settings[variable.name].data if variable.name in settings else variable.initial
-        settings[variable.name] = Setting(data + before[len(data) :])
+        self._rg_library.set_variable(variable, encode(variable.name, variable.type, value), value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Module, (self._rg_library,)
 
     def __dir__(self) -> list[str]:
         return sorted({name.rpartition("::")[2] for name in self._rg_library.source.names})
@@ -149,6 +147,9 @@ class Routine:
 
     def __init__(self, target: Callee) -> None:
         self._target = target
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, (Module(self._target.library), self._target.name)
 
     def __repr__(self) -> str:
         kind = "kernel" if self._target.kind == "kernel" else "function"

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from retrograde.dispatch.arguments import Arguments, Binding
 from retrograde.dispatch.launching import ONE_THREAD
+from retrograde.dispatch.learned import Learned, learn
 from retrograde.dispatch.objects import decode
+from retrograde.dispatch.saving import FORMAT, changed_headers, register, require_format
 from retrograde.dispatch.source import Source
 from retrograde.dispatch.variables import Setting
 from retrograde.errors import Error
 from retrograde.frontend.deduction import ArgumentKind, Open
-from retrograde.ir.types import BOOL, F64, I32, I64, PointerType, Scalar, Signature, size_of
+from retrograde.ir.types import BOOL, F64, I32, I64, PointerType, Scalar, Signature, VariableInfo, size_of
 from retrograde.plan.plan import LaunchShape, Plan
 from retrograde.plan.request import Usage
 from retrograde.runtime import cache
@@ -169,6 +172,13 @@ class Callee:
         else:
             self.kind, self.parameter_names = self.open.kind, self.open.parameter_names
 
+    def fixed_as(self, function: Instantiation) -> Callee:
+        """One that always picks `function`, which is derived from one that this picks."""
+        other = copy.copy(self)
+        other.open, other.fixed = None, function
+        other.parameter_names = tuple(parameter.name for parameter in function.signature.parameters)
+        return other
+
     def resolve(self, arguments: Sequence[object]) -> Instantiation:
         return self.fixed or self.resolve_kinds(tuple(map(kind_of, arguments)))
 
@@ -180,6 +190,23 @@ class Callee:
         return function
 
 
+class DerivedCallee(Callee):
+    """What `derive` makes of each function that `inner` picks. It has `inner`'s parameters, and others among them."""
+
+    def __init__(
+        self, inner: Callee, parameter_names: Sequence[str], derive: Callable[[Instantiation], Instantiation]
+    ) -> None:
+        self.library, self.name, self.kind, self.open = inner.library, inner.name, inner.kind, inner.open
+        self.parameter_names, self._inner, self._derive = tuple(parameter_names), inner, functools.cache(derive)
+        self.fixed = inner.fixed and self._derive(inner.fixed)
+
+    def resolve_kinds(self, kinds: tuple[ArgumentKind, ...]) -> Instantiation:
+        if self.fixed:
+            return self.fixed
+        own = tuple(kinds[self.parameter_names.index(name)] for name in self._inner.parameter_names)
+        return self._derive(self._inner.resolve_kinds(own))
+
+
 class Library:
     """All that a module holds."""
 
@@ -187,7 +214,49 @@ class Library:
         self.source, self.fast_math = source, fast_math
         self.settings: dict[str, Setting] = {}
         self.before_setting: set[Callable[[], None]] = set()  # each waits for calls that have yet to read `settings`
+        self.learned: dict[str, Learned] = {}
+        self.operators: dict[str, Any] = {}  # for a framework to keep what its graphs name
+        self.identity = "", 0  # by which a graph finds it, in this process or another
         self._functions: dict[str, Instantiation] = {}
+
+    @staticmethod
+    def load(text: str, path: str, include_dirs: list[str], defines: dict[str, str], fast_math: bool) -> Library:
+        library = Library(Source(text, path, include_dirs, defines), fast_math)
+        library.identity = register(library)
+        return library
+
+    @property
+    def recipe(self) -> tuple[Any, ...]:
+        """The arguments of `load`."""
+        source = self.source
+        return source.text, source.path, source.include_dirs, source.defines, self.fast_math
+
+    def set_variable(self, variable: VariableInfo, data: bytes, given: object) -> None:
+        """`data` has the bytes of `given`, which may be shorter than the variable."""
+        for wait in self.before_setting:
+            wait()
+        before = self.settings[variable.name].data if variable.name in self.settings else variable.initial
+        self.settings[variable.name] = setting = Setting(data + before[len(data) :])
+        self.learned.pop(variable.name, None)
+        if learned := learn(variable, given, setting.data):
+            self.learned[variable.name] = learned
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The source's own text, and what Python has set. Headers are read again when it is unpickled."""
+        names = [variable.name for variable in self.source.variables if variable.name in self.settings]
+        values = {name: (self.settings[name].data, name in self.learned and self.learned[name].given) for name in names}
+        return {"format": FORMAT, "recipe": self.recipe, "fingerprint": self.source.fingerprint, "variables": values}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        require_format(state.get("format"), "this module")
+        *options, fast_math = state["recipe"]
+        Library.__init__(self, source := Source(*options), fast_math)
+        if source.fingerprint != state["fingerprint"]:
+            raise changed_headers(source.path)
+        self.identity = register(self)
+        for variable in source.variables:
+            if variable.name in state["variables"]:
+                self.set_variable(variable, *state["variables"][variable.name])
 
     def at(self, architecture: int) -> Library:
         source = self.source.at(architecture)

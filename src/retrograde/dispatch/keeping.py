@@ -27,8 +27,9 @@ _ALIGNMENT = 16
 class Keeper:
     """Chooses what each launch keeps."""
 
-    def __init__(self, serving: Instance | InPlace) -> None:
-        self.serving = serving
+    def __init__(self, serving: Instance | InPlace, copies: bool = True) -> None:
+        """It makes no `copies` of the arguments for a caller that still has them as they were."""
+        self.serving, self.copies = serving, copies
         self.instance = instance = serving if isinstance(serving, Instance) else serving.joined
         options, self.limit = instance.variants.options._replace(keeps=True), instance.variants.limit
         self.by_cost = Variants(instance.function, options, self.limit)
@@ -44,9 +45,9 @@ class Keeper:
             call = self.serving.without_repeats(call.again())
         convention = self.instance.fully_seeded(call)
         key = (convention, call.device, shape, *call.sizes, *self._integers(call.values))
-        return self._chosen.get(key) or self._chosen.keep(key, self._choose(convention, shape, call))
+        return self._chosen.get(key) or self._chosen.keep(key, self.choose(convention, shape, call))
 
-    def _choose(self, convention: Convention, shape: LaunchShape, call: Arguments) -> Keeping:
+    def choose(self, convention: Convention, shape: LaunchShape, call: Arguments) -> Keeping:
         convention = tuned(self.instance.variants, convention, shape, call)
         keeping = Keeping(self, self.by_cost, convention, shape, call)
         if keeping.has_results and (keeping.stored > sum(call.sizes) or 0 <= self.limit < 2 * keeping.nbytes):
@@ -72,7 +73,8 @@ class Keeping:
         arrays = self.forward.specialised(shape, call.values, call.sizes).stage.results
         # With other seeds, the gradient may have to recompute the results after all.
         needed = usage.written & (gradient.read | usage.loaded if self.has_results else gradient.read)
-        self.copies = dict(zip(sorted(at for at in needed if call.sizes[at]), itertools.count(count + len(arrays))))
+        copied = sorted(at for at in needed if call.sizes[at] and keeper.copies)
+        self.copies = dict(zip(copied, itertools.count(count + len(arrays))))
         self.sizes = [*arrays, *(call.sizes[at] for at in self.copies)]
         *self.offsets, self.nbytes = itertools.accumulate((size + -size % _ALIGNMENT for size in self.sizes), initial=0)
         self.stored, whole = sum(arrays), self.extended(call, 0)

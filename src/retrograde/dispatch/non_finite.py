@@ -107,7 +107,7 @@ class _CheckedGradient:
 
     @unlocked_cached_property
     def watched(self) -> tuple[Executable, list[Operation]]:
-        request = self.variants._request(self.convention, self.device.index, self.shape)
+        request = self.variants.request(self.convention, self.device.index, self.shape)
         request = request._replace(transforms=frozenset(), chooser=None)
 
         def build(entry: Entry) -> tuple[Plan, list[Operation]]:

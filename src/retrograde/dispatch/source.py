@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 import importlib.util
 import os
 import threading
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_CALLS_FROM_THE_USER = 4
+_CALLS_FROM_THE_USER = 5
 
 
 class _Index(NamedTuple):
@@ -48,11 +49,17 @@ class Source:
         self._lock = threading.RLock()
         self._siblings = {DEFAULT: self}
         self._read(DEFAULT)
+        self._headers = sorted({(lookup.name, found[1]) for lookup, found in self._findings.items() if found})
+        self.fingerprint = self.fingerprint_with(defines)
         if self.architectures and (architecture := first_architecture() or DEFAULT) != DEFAULT:
             self._siblings = {architecture: self}
             self._read(architecture)
         for warning in self._warnings:
             warnings.warn(warning, stacklevel=_CALLS_FROM_THE_USER)
+
+    def fingerprint_with(self, defines: dict[str, str]) -> str:
+        """Unlike `digest`, this is the same wherever the files lie, on any machine and in any release."""
+        return hashlib.sha256(ascii((self.text, sorted(defines.items()), self._headers)).encode()).hexdigest()[:24]
 
     def _read(self, architecture: int) -> None:
         self.architecture, environment = architecture, self._environment

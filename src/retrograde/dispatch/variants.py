@@ -101,8 +101,6 @@ class Variants:
             chooser=convention.overrides or self.options.chooser,
         )
 
-    _request = request
-
     def find(self, request: Request, device: int, inputs: Sequence[Number], sizes: Sequence[int]) -> Loaded:
         def holds(variant: Variant) -> bool:
             return variant.guards.answer(inputs, sizes) == variant.answers

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,12 +15,14 @@ from retrograde.elementwise.dispatch import compute, copy_variables, dispatch, l
 from retrograde.elementwise.operands import are_plain, is_plain_tensor
 from retrograde.elementwise.operator import Need, Operator
 from retrograde.errors import ArgumentError
-from retrograde.frameworks.batching import one_by_one
-from retrograde.frameworks.registration import is_tracked, register_derivatives
+from retrograde.frameworks.batching import is_vectorised, one_by_one, vectorised
+from retrograde.frameworks.registration import asked_for, is_tracked, register_derivatives
 
 
 def apply(operator: Operator, need: Need, variables: Tensor | None, values: Sequence[Any]) -> tuple[Any, ...]:
     """A plain eager call skips the dispatcher. A traced one meets autograd within it, so that the graph does too."""
+    if is_vectorised(values):
+        return vectorised(partial(_map, _apply_to_each), (operator, need, variables, *values))
     if are_plain((*values, variables)):
         if is_tracked(values):
             return _record(operator, need, variables, values, _EagerValue)
@@ -28,6 +31,33 @@ def apply(operator: Operator, need: Need, variables: Tensor | None, values: Sequ
         with _disable_current_modes():
             variables = copy_variables(operator, need, values)
     return dispatch(operator, need, variables, values)
+
+
+def _apply_to_each(operator: Operator, need: Need, variables: Tensor | None, *values: Any) -> tuple[Any, ...]:
+    return apply(operator, need, variables, values)
+
+
+def _map(function: Any, size: int, axes: Sequence[Any], *arguments: Any) -> tuple[Any, Any]:
+    """A batch of calls of `function`, as one whose operands broadcast along one more axis; and the results' axes."""
+    operator, need, variables, *values = arguments
+    is_spread = [False] * len(values) if need is None else [True, *need]  # each item has its own gradient
+    wholes = {
+        at: value.expand(size, *value.shape) if axis is None else value.movedim(axis, 0)
+        for at, (value, axis) in enumerate(zip(values, axes[3:], strict=True))
+        if isinstance(value, Tensor) and (axis is not None or is_spread[at])
+    }
+    kinds = {(value.dtype, value.device) for value in values if isinstance(value, Tensor)}
+    loses_scalar = len(kinds) > 1 and any(whole.dim() == 1 for whole in wholes.values())  # which promotes differently
+    is_foreign = any(not isinstance(value, Tensor) and hasattr(value, "shape") for value in values)
+    if loses_scalar or is_foreign or axes[2] is not None or not wholes.keys() - {None if need is None else 0}:
+        return one_by_one(function, size, axes, arguments)
+    rank = max(wholes[at].dim() - 1 if at in wholes else getattr(one, "ndim", 0) for at, one in enumerate(values))
+    for at, whole in wholes.items():
+        values[at] = whole.reshape(size, *[1] * (rank + 1 - whole.dim()), *whole.shape[1:])
+    *results, copy = function(operator, need, variables, *values)
+    if need is not None:
+        results = [one if one is None else one.reshape(wholes[at].shape) for at, one in enumerate(results, 1)]
+    return (*results, copy), (*(None if one is None else 0 for one in results), None)
 
 
 def _is_linearizing(values: Sequence[Any]) -> bool:
@@ -126,8 +156,8 @@ class ValueCall(_OperatorCall):
         return _OperatorAt(ctx.operator, *_saved(ctx)).along(None, tangents[3:]).value().to(dtype), None
 
     @staticmethod
-    def vmap(info: Any, axes: Sequence[Any], *arguments: Any) -> tuple[Any, int]:
-        return one_by_one(ValueCall.apply, info.batch_size, axes, arguments)
+    def vmap(info: Any, axes: Sequence[Any], *arguments: Any) -> tuple[Any, Any]:
+        return _map(ValueCall.apply, info.batch_size, axes, *arguments)
 
 
 class _EagerValue(torch.autograd.Function):
@@ -145,14 +175,17 @@ class _EagerValue(torch.autograd.Function):
 class PullbackCall(_OperatorCall):
     @staticmethod
     def backward(ctx: Any, *seeds: Any) -> tuple[Any, ...]:
-        ((seed, *operands), variables), (need_seed, *need), moves = _saved(ctx), ctx.needs_input_grad[3:], seeds[:-1]
+        ((seed, *operands), variables), moves = _saved(ctx), seeds[:-1]
+        asked = asked_for(ctx)  # the values' tensors are the last
+        need_seed, *need = [isinstance(value, Tensor) and asked.pop() for value in (seed, *operands)[::-1]][::-1]
         if all(move is None for move in moves):
             return (None,) * (4 + len(need))
         if ctx.operator._reverse_pullback:
             gradients = ctx.operator._reverse_pullback(moves, [seed, *operands], [need_seed, *need])
         else:
             tangent = _OperatorAt(ctx.operator, operands, variables).along(seed, moves)
-            gradients = [tangent.value() if need_seed else None, *tangent.pullback(seed, need)]
+            by_operands = tangent.pullback(seed, need) if any(need) else [None] * len(need)
+            gradients = [tangent.value() if need_seed else None, *by_operands]
         return None, None, None, *_fitted(gradients, [seed, *operands])
 
     @staticmethod
@@ -168,8 +201,8 @@ class PullbackCall(_OperatorCall):
         return *(dtype and sum(parts[1:], parts[0]).to(dtype) for dtype, *parts in columns), None
 
     @staticmethod
-    def vmap(info: Any, axes: Sequence[Any], *arguments: Any) -> tuple[Any, int]:
-        return one_by_one(PullbackCall.apply, info.batch_size, axes, arguments)
+    def vmap(info: Any, axes: Sequence[Any], *arguments: Any) -> tuple[Any, Any]:
+        return _map(PullbackCall.apply, info.batch_size, axes, *arguments)
 
 
 def _record_operator(*arguments: Any) -> list[Tensor]:

@@ -9,11 +9,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from retrograde.dispatch.functions import Callee
+from retrograde.dispatch.rearranged import split_path
 from retrograde.errors import ArgumentError
+from retrograde.ir.types import leaves
 from retrograde.suggestions import suggestion
 
 Callback = Callable[[Any], Any]
-Outputs = Mapping[str, Callback | str]
+Outputs = Mapping[str, Any]  # each a callback, "inout", or for a struct such a mapping of its fields
 
 
 class UnknownInput(ArgumentError, AttributeError):
@@ -38,7 +40,11 @@ class Inputs:
 
 
 class Flat:
-    """A call as flat lists. `layout` is JSON for its inputs, output shapes and launch, with a letter for each item."""
+    """A call as flat lists. `layout` is JSON for its inputs, output shapes and launch, with a letter for each item.
+
+    After a bar, it may mark some of the arrays, by index. Those that are `batched` have one more axis, the first, and
+    so do the results. A backward pass may follow for those that are `needed`.
+    """
 
     def __init__(self, layout: str, arrays: Sequence[Any], integers: Sequence[Any], floats: Sequence[Any]) -> None:
         self.layout, self.arrays, self.integers, self.floats = layout, list(arrays), list(integers), list(floats)
@@ -48,7 +54,17 @@ class Flat:
         """The inputs, the output shapes and the launch, with these in place of the arrays."""
         integers = iter(self.integers)
         sources = {"a": iter(arrays), "i": integers, "b": map(bool, integers), "f": iter(self.floats)}
-        return _fill(_parse(self.layout), sources)
+        return _fill(_parse(self.layout.partition("|")[0]), sources)
+
+    @property
+    def marks(self) -> dict[str, list[int]]:
+        marks: dict[str, list[int]] = _parse(self.layout.partition("|")[2] or "{}")
+        return marks
+
+    def marked(self, **marks: Sequence[int]) -> Flat:
+        kept = {name: indices for name, indices in sorted({**self.marks, **marks}.items()) if indices}
+        layout = self.layout.partition("|")[0] + (f"|{json.dumps(kept)}" if kept else "")
+        return Flat(layout, self.arrays, self.integers, self.floats)
 
     def arrange(self, results: Sequence[Any]) -> Any:
         """What the caller gets: the one output or a tuple of them, with None for each that is null."""
@@ -65,15 +81,42 @@ def _fill(node: Any, sources: Mapping[str, Iterator[Any]]) -> Any:
     return node and dict(zip(node, _fill(list(node.values()), sources), strict=True))
 
 
+def _one_thread(_: object) -> tuple[int, int]:
+    return 1, 1
+
+
+def _take_field(path: str, value: Any, keys: Sequence[Any], is_input: bool) -> tuple[Any, Any]:
+    """A struct's value with None for a field, which need be there only if it is an input; and that field's value."""
+    if not keys:
+        return None, value
+    key, is_index = keys[0], isinstance(keys[0], int)
+    if value is not None and not isinstance(value, (tuple, list) if is_index else dict):
+        raise ArgumentError(f"'{path}' is an output, so it must lie in a {'tuple' if is_index else 'dict'}")
+    items = {} if value is None else dict(enumerate(value)) if is_index else dict(value)
+    if is_input and key not in items:
+        raise ArgumentError(f"'{path}' is \"inout\", so the call must give it")
+    items[key], field = _take_field(path, items.get(key), keys[1:], is_input)
+    return [items.get(at) for at in range(max(items) + 1)] if is_index else items, field
+
+
 class Interface:
     """`integers` and `arrays` are the framework's types: those that stand for an int, and those of its arrays."""
 
     def __init__(
-        self, target: Callee, outputs: Outputs, launch: Callback, integers: tuple[type, ...], arrays: tuple[type, ...]
+        self,
+        target: Callee,
+        outputs: Outputs,
+        launch: Callback | None,
+        integers: tuple[type, ...],
+        arrays: tuple[type, ...],
     ) -> None:
         self.name, names = target.name, target.parameter_names
-        if target.kind != "kernel":
-            raise ArgumentError(f"{self.name} is not a kernel: for a function of scalars, use rg.elementwise")
+        if target.kind != "kernel" and launch not in (None, _one_thread):
+            raise ArgumentError(
+                f"{self.name} is not a kernel, so it takes no launch. To apply a function of scalars to arrays, "
+                "use rg.elementwise"
+            )
+        launch = launch if target.kind == "kernel" else _one_thread
         if not isinstance(outputs, Mapping) or not outputs:
             raise ArgumentError(f'outputs needs a dict such as {{"y": lambda a: a.x.shape}}, got {outputs!r:.80}')
         for name, how in outputs.items():
@@ -89,12 +132,20 @@ class Interface:
         self.shapes = {name: how for name in self.output_names if callable(how := outputs[name])}
         self.input_names = [name for name in names if name not in self.shapes]
         self.outputs, self.launch, self.integer_types, self.array_types = dict(outputs), launch, integers, arrays
+        self.fields = {name: keys for name in self.output_names if (keys := split_path(name))[1:]}
+        self.asked_names = [name for name in self.input_names if name not in self.fields]  # what a caller passes
+        for name, ctype in target.fixed.signature.parameters if target.fixed and self.fields else ():
+            paths = [split_path(leaf.path) for leaf in leaves(ctype, name)]
+            fresh = [keys for field, keys in self.fields.items() if field in self.shapes and keys[0] == name]
+            if fresh and all(any(path[: len(keys)] == keys for keys in fresh) for path in paths):
+                self.asked_names.remove(name)
 
     def like(self, target: Callee, outputs: Outputs) -> Interface:
         return Interface(target, outputs, self.launch, self.integer_types, self.array_types)
 
-    def flatten(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Flat:
-        names = self.input_names
+    def flatten(self, args: Sequence[Any], keywords: Mapping[str, Any], variables: Sequence[Any] = ()) -> Flat:
+        """`variables` are more arrays, for a function that takes those after its own parameters."""
+        names = self.asked_names
         values = {names[at]: args[at] for at in range(min(len(args), len(names)))}
         for name in keywords:
             if name in names:
@@ -103,11 +154,17 @@ class Interface:
             given = f"{len(args)}{''.join(f' and {name}=' for name in keywords)}"
             raise ArgumentError(f"{self.name} takes {len(names)} inputs ({', '.join(names)}), got {given}")
         inputs = Inputs(values)
-        return self.pack(values, {name: shape(inputs) for name, shape in self.shapes.items()}, self.launch(inputs))
+        shapes, launch = {name: shape(inputs) for name, shape in self.shapes.items()}, self.launch(inputs)
+        for name, keys in self.fields.items():
+            values[keys[0]], values[name] = _take_field(name, values.get(keys[0]), keys[1:], name not in self.shapes)
+        return self.pack(values, shapes, launch, variables)
 
-    def pack(self, inputs: Mapping[str, Any], shapes: Mapping[str, Any], launch: Any) -> Flat:
+    def pack(
+        self, inputs: Mapping[str, Any], shapes: Mapping[str, Any], launch: Any, variables: Sequence[Any] = ()
+    ) -> Flat:
         flat = Flat("", (), (), ())
-        given = ",".join([self._add(flat, name, inputs[name]) for name in self.input_names])
+        given = ",".join([self._add(flat, name, inputs[name]) for name in self.input_names] + ['"a"'] * len(variables))
+        flat.arrays += variables
         extents = ",".join([self._add_shape(flat, name, shapes[name]) for name in self.shapes])
         flat.layout = f"[[{given}],[{extents}],{self._add_launch(flat, launch)}]"
         flat.present = [(shapes if name in shapes else inputs)[name] is not None for name in self.output_names]

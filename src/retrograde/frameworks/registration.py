@@ -20,6 +20,21 @@ def is_tracked(values: Sequence[Any]) -> bool:
     return forward_ad._current_level >= 0 and any(unpack(tensor).tangent is not None for tensor in tensors)
 
 
+def asked_for(ctx: Any) -> list[bool]:
+    """For each tensor input, whether this backward pass uses its gradient.
+
+    By `needs_input_grad`, `torch.autograd.functional.hvp` would take a third derivative and throw it away.
+    """
+
+    def is_used(node: Any) -> bool:
+        try:
+            return node is not None and bool(torch._C._will_engine_execute_node(node))
+        except RuntimeError:  # it will not say so of a leaf that `torch.autograd.grad` was asked for
+            return True
+
+    return [is_used(node) for node, _ in ctx.next_functions]
+
+
 def register_derivatives(library: Any, name: str, record: Callable[..., list[torch.Tensor]]) -> None:
     """`record` takes the operator's arguments, whose differentiable tensors are in lists, to an `autograd.Function`.
 

@@ -116,8 +116,8 @@ class Reading:
         probes = {self._entry_probe(parsed, overloads): "__rg_entry"} if is_instance else {}
         with room_to_recurse():
             while True:  # each round may find templates of custom derivatives that another parse must instantiate
-                declarations = self._declared_with(probes)
-                device = cache(partial(self._device._declared_with, probes)) if self._device else None
+                declarations = self.declared_with(probes)
+                device = cache(partial(self._device.declared_with, probes)) if self._device else None
                 translation = Translation(declarations, probes, device=device)
                 function = (
                     self._instance(declarations, name, overloads) if is_instance else declarations.twin(overloads[0])
@@ -133,7 +133,7 @@ class Reading:
                     return entry
                 probes = probes | translation.finder.wanted
 
-    def _declared_with(self, probes: dict[str, str]) -> Declarations:
+    def declared_with(self, probes: dict[str, str]) -> Declarations:
         if not probes:
             return self._declarations
         text = "\n".join(probe.replace("{name}", name, 1) for probe, name in probes.items())

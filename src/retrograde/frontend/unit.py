@@ -26,10 +26,10 @@ class Unit:
     ) -> None:
         defines = {"__CUDA_ARCH_LIST__": defines.get("__CUDA_ARCH__", str(architecture)), **defines}
         sources = Sources(normalise_text(text), path, include_dirs, defines, environment or present_environment())
-        self._device = self._host = Reading(sources, architecture)
+        self.device = self.host = Reading(sources, architecture)
         if sources.code_with("__CUDA_ARCH__"):
-            self._host = Reading(sources, None, self._device)
-        readings = [self._device, *([self._host] if "host" in self._host.kinds() else [])]
+            self.host = Reading(sources, None, self.device)
+        readings = [self.device, *([self.host] if "host" in self.host.kinds() else [])]
         readings[-1].require_usable()
         parses = [reading.parse for reading in dict.fromkeys(readings)]
         self.dependencies = list(dict.fromkeys(path for parse in parses for path in parse.user_headers()))
@@ -38,25 +38,25 @@ class Unit:
         self.architectures = () if "__CUDA_ARCH__" in defines else worth_reading(sources.code_with("__CUDA_ARCH"))
 
     def names(self) -> list[str]:
-        on_device = self._device.names()
-        only_on_host = set(self._host.names()).difference(on_device)
+        on_device = self.device.names()
+        only_on_host = set(self.host.names()).difference(on_device)
         return on_device + sorted(filter(self._is_of_host, only_on_host))
 
     def variables(self) -> list[VariableInfo]:
-        return self._device.variables()
+        return self.device.variables()
 
     def open_parameters(self, name: str) -> Open | None:
-        return (self._host if self._is_of_host(name) else self._device).open_parameters(name)
+        return (self.host if self._is_of_host(name) else self.device).open_parameters(name)
 
     def lower(self, name: str, on_host: bool = False) -> Entry:
         """`on_host` picks the host's side of a `__host__ __device__` function."""
         if on_host or self._is_of_host(name):
-            return self._host.lower(name)
-        return self._device.lower(name)
+            return self.host.lower(name)
+        return self.device.lower(name)
 
     def _is_of_host(self, name: str) -> bool:
         """Macros often make a function `__device__` only where `__CUDA_ARCH__` is defined, so the device has a say."""
-        if self._host is self._device:
+        if self.host is self.device:
             return False
-        kinds = self._device.kinds(name)
-        return kinds == {"host"} if kinds else "host" in self._host.kinds(name)
+        kinds = self.device.kinds(name)
+        return kinds == {"host"} if kinds else "host" in self.host.kinds(name)

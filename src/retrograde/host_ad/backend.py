@@ -72,11 +72,18 @@ class Backend:
         self.frees[address] = free
         return address
 
+    def lend(self, nbytes: int, device: int) -> int:
+        """Memory on the host or on this device, which lasts until `release_all`."""
+        if device == self.device.index:
+            return self.allocate(nbytes or 1)
+        address, self.frees[address] = get_device(device).allocate(nbytes or 1, 0)
+        return address
+
     def release(self, address: int, *_: int) -> None:
         self.frees.pop(address)(address)
 
     def release_all(self) -> None:
-        """What an interrupt kept the run from releasing."""
+        """What the run was lent, and what an interrupt kept it from releasing."""
         for address in list(self.frees):
             self.release(address)
 

@@ -1,4 +1,4 @@
-"""The layouts and the entry point of csrc/host_ad/bridge.cpp."""
+"""The layouts and the entry points of csrc/host_ad/bridge.cpp."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Argument(ctypes.Structure):
 
 
 class BridgeOptions(ctypes.Structure):
-    _fields_ = (("limit", c_int64), ("available", c_int64), ("processors", c_int))
+    _fields_ = (("limit", c_int64), ("available", c_int64), ("processors", c_int), ("is_repeat", c_bool))
 
 
 class Outcome(ctypes.Structure):
@@ -50,10 +50,15 @@ class Outcome(ctypes.Structure):
 
 @functools.cache
 def runner() -> Any:
-    execute = load_library("the run of host functions", '#include "host_ad/bridge.cpp"', ("-O1", *_FLAGS)).rg_execute
-    execute.argtypes = (c_void_p, Serve, c_void_p, c_void_p, c_int, c_void_p, c_int, c_void_p, c_void_p)
-    execute.restype = c_bool
-    return execute
+    library = load_library("the run of host functions", '#include "host_ad/bridge.cpp"', ("-O1", *_FLAGS))
+    for function, result, parameters in (
+        (library.rg_open, c_void_p, (Serve, c_void_p, c_void_p)),
+        (library.rg_close, None, (c_void_p,)),
+        (library.rg_record, c_bool, (c_void_p, c_void_p, c_void_p, c_void_p, c_int, c_void_p, c_int)),
+        (library.rg_reverse, c_bool, (c_void_p, c_void_p, c_void_p)),
+    ):
+        function.restype, function.argtypes = result, parameters
+    return library
 
 
 def load_function(name: str, code: HostCode) -> int:

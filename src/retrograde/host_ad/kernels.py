@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Container, Sequence
+from typing import Any
 
 from retrograde.compiler.analysis.activity import Activity, Node
 from retrograde.compiler.analysis.flow import accesses_by_buffer, read_by, written_by, written_in
@@ -24,8 +25,26 @@ from retrograde.ir.types import BF16, F16, CType, Signature, scalars_in
 
 def describe_kernel(launch: Launch, signature: Signature, number: int, integers: Container[int] = ()) -> str:
     """Defines `kernel_N` and `reach_N`. `integers` has the positions of the integer arguments that have adjoints."""
-    usage, counted = usage_of(launch), _with_counted_loops(launch)
-    reach, lockstep = reach_function(f"reach_{number}", counted), _lockstep_groups(counted)
+    counted = _with_counted_loops(launch)
+    reach, parameters = (
+        reach_function(f"reach_{number}", counted),
+        describe_parameters(launch, signature, integers, counted),
+    )
+    rows = [
+        f"  {{{', '.join(map(json.dumps, one.values()))}u}},\n" for one in parameters
+    ]  # the last is 64 bits, unsigned
+    fields = f"{json.dumps(signature.name)}, {number}, {len(rows)}, parameters_{number}, {_is_repeatable(launch):d}"
+    return (
+        f"constexpr Parameter parameters_{number}[] = {{\n{''.join(rows) or '  {}'}}};\n"
+        f"constexpr Kernel kernel_{number} = {{{fields}}};\n\n{reach}"
+    )
+
+
+def describe_parameters(
+    launch: Launch, signature: Signature, integers: Container[int] = (), counted: Launch | None = None
+) -> list[dict[str, Any]]:
+    """The fields of each argument's `Parameter`. Lockstep groups need `counted`, the launch with counted loops."""
+    usage, lockstep = usage_of(launch), _lockstep_groups(counted) if counted else {}
     dissolve_custom_calls(launch.body)
     accesses, moves = accesses_by_buffer(launch.body), Moves(launch.body)
     late = [_loaded_after_a_write(launch.body, set(), across_iterations) for across_iterations in (False, True)]
@@ -40,7 +59,7 @@ def describe_kernel(launch: Launch, signature: Signature, number: int, integers:
         stored = [value for op in own if only_copied or not op.type.is_float for value in op.operands[2:]]
         starts = {node[0] if isinstance(node, tuple) else node for node in activity.upstream(stored)}
         sources = {1 << position % 64 for position, other in enumerate(launch.arguments) if other in starts}
-        parameter = {  # the fields of a `Parameter`, in order
+        parameter = {
             "name": name,
             "floats": _float_types(own, ctype) or as_integers,
             "is_pointer": isinstance(argument, Buffer),
@@ -54,12 +73,8 @@ def describe_kernel(launch: Launch, signature: Signature, number: int, integers:
             "only_indexes": not any(op.type.is_float for op in own) and not any(map(_is_float, ends)),
             "sources": sum(sources),
         }
-        rows.append(f"  {{{', '.join(map(json.dumps, parameter.values()))}u}},\n")  # the last is 64 bits, unsigned
-    fields = f"{json.dumps(signature.name)}, {number}, {len(rows)}, parameters_{number}, {_is_repeatable(launch):d}"
-    return (
-        f"constexpr Parameter parameters_{number}[] = {{\n{''.join(rows) or '  {}'}}};\n"
-        f"constexpr Kernel kernel_{number} = {{{fields}}};\n\n{reach}"
-    )
+        rows.append(parameter)
+    return rows
 
 
 def _is_float(node: Node) -> bool:

@@ -45,8 +45,10 @@ def choose_device(call: Arguments, code: HostCode, asked: object) -> int:
         return CPU
 
 
-def available_memory(device: Device) -> int:
-    return int(device.call("cuMemGetInfo")) if isinstance(device, CudaDevice) else FAR
+def available_memory(device: Device, stream: int) -> int:
+    return (
+        int(device.call("cuMemGetInfo")) if isinstance(device, CudaDevice) and not device.is_capturing(stream) else FAR
+    )
 
 
 def require_no_device(function: Instantiation, device: object) -> None:

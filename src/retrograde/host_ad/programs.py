@@ -2,34 +2,28 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from retrograde.dispatch.adjoints import Companion, bind_adjoints, find_slots, returns_floats
 from retrograde.dispatch.arguments import Arguments
 from retrograde.dispatch.functions import Instantiation
-from retrograde.dispatch.objects import decode
-from retrograde.errors import ArgumentError, Error, SourceError
+from retrograde.errors import ArgumentError
 from retrograde.host_ad import bridge
 from retrograde.host_ad.backend import Backend
-from retrograde.host_ad.code import FailureSite, HostCode, floats_among
+from retrograde.host_ad.code import HostCode, floats_among
 from retrograde.host_ad.launches import LaunchedKernel, Launcher
 from retrograde.host_ad.placement import MixedCall, available_memory, choose_device
+from retrograde.host_ad.recording import Cost, Recording
 from retrograde.ir.numbers import convert, from_bytes, to_bytes
-from retrograde.ir.types import CType, PointerType, Scalar, is_untyped, leaves, scalars_in, size_of
+from retrograde.ir.types import CType, PointerType, Scalar, is_untyped, scalars_in, size_of
 from retrograde.plan.request import Request
 from retrograde.runtime.arrays.views import SCALARS
 from retrograde.runtime.device import CPU, device_name, get_device
 from retrograde.runtime.memo import unlocked_cached_property
 
-
-class Cost(NamedTuple):
-    """Of the last run."""
-
-    kept_bytes: int  # the most that were held at once for the backward pass
-    repeated_steps: int  # launches and copies that were run again from a checkpoint
+__all__ = ["Cost", "HostProgram", "host_code"]
 
 
 def host_code(function: Instantiation) -> HostCode:
@@ -72,29 +66,47 @@ class HostProgram:
         call = self.function.bind(arguments, call=MixedCall())
         adjoint_at = self.bind_adjoints(call, adjoints)
         index, stream = choose_device(call, self.code, device), call.stream
-        self.require_same_code(index)
-        inputs = (bridge.BridgeInput * len(self.labels))(
-            *(self.input(call, at, adjoint_at, index) for at in range(len(self.leaves)))
-        )
         settings = self.function.settings()
-        for at, (variable, setting) in enumerate(
-            zip(self.signature.variables, settings, strict=True), len(self.leaves)
-        ):
-            inputs[at] = bridge.BridgeInput(
-                variable.name.encode(), setting.address(CPU if variable.on_host else index, stream), len(setting.data)
-            )
-            inputs[at].is_pointer, inputs[at].space = True, bridge.HOST if variable.on_host else bridge.DEVICE
-            _describe_elements(inputs[at], variable.type)
+        variables = [
+            setting.address(CPU if variable.on_host else index, stream)
+            for variable, setting in zip(self.signature.variables, settings, strict=True)
+        ]
+        recording = self.open(call, adjoint_at, variables, Backend(index, stream, call.like, self.launcher))
         try:
-            result = self.execute(inputs, Backend(index, stream, call.like, self.launcher))
+            result = recording.record(self.address, self.signature.result)
+            if adjoint_at:
+                recording.reverse()
         finally:
-            call.note_writes([at for at, given in enumerate(inputs) if given.written])  # only the run shows which
+            recording.close()
+            call.note_writes([at for at, given in enumerate(recording.inputs) if given.written])  # only the run knows
+        self.cost = recording.cost
         for at, place in adjoint_at.items():
             if isinstance(type := self.leaves[at].type, Scalar):
-                _add_to(call, place, type, inputs[at].gradient)
+                _add_to(call, place, type, recording.inputs[at].gradient)
         if call.like is None or call.waits:
             get_device(index).synchronize(stream)
         return result
+
+    def open(
+        self,
+        call: Arguments,
+        adjoint_at: dict[int, int],
+        variables: Sequence[int],
+        backend: Backend,
+        is_repeat: bool = False,
+    ) -> Recording:
+        """A run that has yet to start. `variables` has their addresses."""
+        device = backend.device
+        self.require_same_code(device.index)
+        inputs = [self.input(call, at, adjoint_at, device.index) for at in range(len(self.leaves))]
+        for variable, address in zip(self.signature.variables, variables, strict=True):
+            given = bridge.BridgeInput(variable.name.encode(), address, size_of(variable.type), is_pointer=True)
+            given.space = bridge.HOST if variable.on_host else bridge.DEVICE
+            _describe_elements(given, variable.type)
+            inputs.append(given)
+        available = available_memory(device, backend.stream)
+        options = bridge.BridgeOptions(self.limit, available, device.processors, is_repeat)
+        return Recording(inputs, backend, options, self.code.sites)
 
     def require_same_code(self, device: int) -> None:
         """Its kernels follow the GPU, but what the run knows of them was printed for the first."""
@@ -144,38 +156,6 @@ class HostProgram:
             held = SCALARS.get(array.dtype) if at in self.untyped else None
             _describe_elements(given, held if held and held.is_float else type.pointee or held)
         return given
-
-    def execute(self, inputs: ctypes.Array[bridge.BridgeInput], backend: Backend) -> Any:
-        result = self.signature.result
-        parts = list(leaves(result)) if result else []
-        results, outcome = (bridge.BridgeOperand * len(parts))(), bridge.Outcome()
-        options = bridge.BridgeOptions(self.limit, available_memory(backend.device), backend.device.processors)
-        try:
-            succeeded = bridge.runner()(
-                *(self.address, bridge.Serve(backend.serve), ctypes.byref(backend.answer)),
-                *(inputs, len(inputs), results, len(results), ctypes.byref(options), ctypes.byref(outcome)),
-            )
-        finally:
-            backend.release_all()
-        if not succeeded or backend.failure:
-            raise self.explain(backend.failure, outcome)
-        self.cost = Cost(outcome.most_kept, outcome.repeated)
-        data = bytearray(size_of(result) if result else 0)
-        for part, operand in zip(parts, results, strict=True):
-            size = size_of(part.type)
-            data[part.offset : part.offset + size] = operand.value.to_bytes(8, "little")[:size]
-        return decode(result, bytes(data)) if result else None
-
-    def explain(self, failure: BaseException | None, outcome: bridge.Outcome) -> BaseException:
-        site = self.code.sites[outcome.site] if outcome.site >= 0 else FailureSite(None)
-        if isinstance(failure, SourceError):
-            return failure if failure.span else SourceError(site.span, failure.cause, failure.advice)
-        if failure is not None and not (isinstance(failure, Error) and site.span):
-            return failure
-        cause = str(failure or "") or outcome.cause.decode(errors="replace") or site.cause
-        if not cause:
-            return KeyboardInterrupt()  # only that stops a callback before it can note a failure
-        return SourceError(site.span, cause, site.advice) if site.span else Error(cause)
 
 
 def _describe_elements(given: bridge.BridgeInput, element: CType | None) -> None:

@@ -177,7 +177,9 @@ class _Taper:
             self.serve('run.fail("an assertion failed");', [])
         elif isinstance(op, Opaque) and op.what in ("clock", "clock64"):
             self.serve("{r0} = (long long)(1000 * run.milliseconds());", [], op.result)
-        elif isinstance(op, Service) or (isinstance(op, Opaque) and op.what == "printf"):
+        elif isinstance(op, Opaque) and op.what == "printf":
+            self.serve(f"run.print(nullptr, {op.template.removeprefix('printf(')}", op.operands)
+        elif isinstance(op, Service):
             b.add(op)
         else:
             raise SourceError(op.span, "only a kernel can do this, but a host function reaches it")

@@ -94,6 +94,7 @@ struct Options {
     Size limit = -1;       // on the bytes of values kept for the backward pass; -1 leaves it to the run
     Size available = FAR;  // on the device, of which a run then plans to use at most half
     int processors = 1;
+    bool is_repeat = false;  // of a call that has been made, so it prints nothing and must compute the same
 };
 
 struct Statistics {

@@ -73,30 +73,61 @@ struct Outcome {
     char cause[1024];
 };
 
+// A run from its forward pass to its backward pass. It holds all that the first keeps for the second.
+struct Session {
+    Session(Serve serve, Size& answer, Options options) : backend(serve, answer), runner(backend, options, statistics) {}
+
+    // Runs one pass. Python's inputs are copied in and out.
+    template <class Pass>
+    bool attempt(Input* given, Outcome& outcome, Pass pass) {
+        std::optional<Failure> failure;
+        std::copy_n(given, inputs.size(), inputs.begin());
+        try {
+            pass();
+        } catch (const Failure& thrown) {
+            failure = thrown;
+        } catch (const std::bad_alloc&) {
+            failure = Failure{"the host is out of memory for the record of this run"};
+        }
+        std::copy(inputs.begin(), inputs.end(), given);
+        std::fflush(stdout);
+        outcome.statistics = statistics;
+        if (!failure) return true;
+        outcome.site = failure->site;
+        std::snprintf(outcome.cause, sizeof outcome.cause, "%s", failure->cause.c_str());
+        return false;
+    }
+
+    Served backend;
+    Statistics statistics;
+    std::vector<Input> inputs;
+    std::vector<Operand> results;
+    Runner runner;
+};
+
 }  // namespace
 
-extern "C" __attribute__((visibility("default"))) bool rg_execute(Function function, Serve serve, Size* answer,
-                                                                  Input* inputs, int input_count, Operand* results,
-                                                                  int result_count, const Options* options,
-                                                                  Outcome* outcome) {
-    Served backend(serve, *answer);
-    std::optional<Failure> failure;
-    std::vector<Input> given(inputs, inputs + input_count);
-    try {
-        std::vector<Operand> made(result_count);
-        Runner(backend, *options, outcome->statistics).execute(function, given, made);
-        std::copy(made.begin(), made.end(), results);
-    } catch (const Failure& thrown) {
-        failure = thrown;
-    } catch (const std::bad_alloc&) {
-        failure = Failure{"the host is out of memory for the record of this run"};
-    }
-    std::copy(given.begin(), given.end(), inputs);
-    std::fflush(stdout);
-    if (!failure) return true;
-    outcome->site = failure->site;
-    std::snprintf(outcome->cause, sizeof outcome->cause, "%s", failure->cause.c_str());
-    return false;
+#pragma GCC visibility push(default)
+extern "C" {
+
+void* rg_open(Serve serve, Size* answer, const Options* options) { return new Session(serve, *answer, *options); }
+void rg_close(void* handle) { delete static_cast<Session*>(handle); }
+
+bool rg_record(void* handle, Input* inputs, Outcome* outcome, Function function, int input_count, Operand* results,
+               int result_count) {
+    Session& session = *static_cast<Session*>(handle);
+    session.inputs.resize(input_count), session.results.resize(result_count);
+    return session.attempt(inputs, *outcome, [&] {
+        session.runner.record(function, session.inputs, session.results);
+        std::copy_n(session.results.begin(), result_count, results);
+    });
 }
+
+bool rg_reverse(void* handle, Input* inputs, Outcome* outcome) {
+    Session& session = *static_cast<Session*>(handle);
+    return session.attempt(inputs, *outcome, [&] { session.runner.reverse(session.inputs, session.results); });
+}
+}
+#pragma GCC visibility pop
 
 }  // namespace rg::host_ad

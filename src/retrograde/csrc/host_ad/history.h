@@ -26,6 +26,7 @@ struct Use {
     Range written = {0, 0}, wanted = {0, 0};
     bool is_read = false, is_replaced = false;  // the second: none of it stays as it was
     Version *before = nullptr, *after = nullptr;
+    bool had_contents = false;
 };
 
 // A launch, copy or fill that changes device memory.
@@ -74,10 +75,12 @@ public:
     // Makes sure, before any adjoint changes, that the backward pass has room to repeat steps.
     void turn() {
         if (!has_checkpoints()) return;
+        forget_dead_versions();
         const Size state = working_set(0, now());
         while (used + state > limit() && thin()) {
         }
         require_room(state);
+        free_checkpoints(std::max(state, Size(1)));
     }
 
     // Makes what the gradient of a step reads be held. Steps are asked for from last to first.
@@ -98,6 +101,9 @@ public:
 
 private:
     static constexpr Size LEAST_LIMIT = 256ll << 20, COPIES = 80, STATES = 8;
+    static constexpr size_t MOST_WEIGHED = 64;  // with more checkpoints, each stretch is repeated about once anyway
+
+    static bool is_used(const Version* version) { return version && version->last_use >= 0; }
 
     Size limit() const {
         if (options.limit >= 0) return options.limit;
@@ -133,8 +139,10 @@ private:
 
     void record_step(std::vector<Use>& uses, decltype(Step::run) run) {
         if (now() - cuts.back() >= spacing) cuts.push_back(now()), state_so_far = 0;
-        for (Use& use : uses)
-            if (use.before->defined && (use.is_read || !use.is_replaced)) use.before->last_use = now();
+        for (Use& use : uses) {
+            use.had_contents = use.before->defined;
+            if (use.had_contents && (use.is_read || !use.is_replaced)) use.before->last_use = now();
+        }
         for (Use& use : uses) {
             if (use.written.empty()) continue;
             if (room_to_hold(*use.before))
@@ -173,6 +181,46 @@ private:
         return true;
     }
 
+    // A write to a part of a block seemed to need the rest. It does not if nothing reads the result, as with a log.
+    void forget_dead_versions() {
+        for (Version& version : versions) version.last_use = -1;
+        for (Size at = now(); at-- > 0;)
+            for (Use& use : steps[at].uses) {
+                const bool passes_on = !use.is_replaced && (!use.after || use.after->last_use >= 0);
+                if (use.had_contents && (use.is_read || passes_on || !use.wanted.empty()))
+                    use.before->last_use = std::max(use.before->last_use, at);
+            }
+        drop_spare_versions();
+    }
+
+    // The steps that Griewank's binomial schedule repeats, with this many checkpoints beside the one at their start.
+    static double binomial_cost(double length, double checkpoints) {
+        if (checkpoints < 1) return length * (length + 1) / 2;
+        double cost = length, reach = 1;
+        for (double repeats = 1; reach < length; ++repeats)
+            cost += length - reach, reach *= (checkpoints + 1 + repeats) / repeats;
+        return cost;
+    }
+
+    // The forward pass filled the room with checkpoints. Some of it saves more as room for the later stretches' own.
+    void free_checkpoints(Size state) {
+        const auto cost_without = [&](size_t left_out) {
+            double room = double(limit() - used) / double(state) - 1 + (left_out < cuts.size()), cost = 0;
+            for (Size at = Size(cuts.size()), end = now(); at-- > 0;)
+                if (size_t(at) != left_out) cost += binomial_cost(double(end - cuts[at]), room++), end = cuts[at];
+            return cost;
+        };
+        while (cuts.size() > 1 && cuts.size() <= MOST_WEIGHED) {
+            size_t best = cuts.size();
+            double least = cost_without(best);
+            for (size_t at = 1; at < cuts.size(); ++at)
+                if (const double cost = cost_without(at); cost < least) best = at, least = cost;
+            if (best == cuts.size()) return;
+            cuts.erase(cuts.begin() + best);
+            drop_spare_versions();
+        }
+    }
+
     void drop_spare_versions() {
         for (Version* version : std::vector<Version*>(held.begin(), held.end()))
             if (!must_hold(*version)) drop(*version);
@@ -182,15 +230,17 @@ private:
     Size working_set(Size from, Size to) const {
         Size most = 0, alive = 0;
         for (Size step = from; step < to; ++step) {
-            for (const Use& use : steps[step].uses)
+            const std::vector<Use>& uses = steps[step].uses;
+            const bool runs = std::any_of(uses.begin(), uses.end(), [](const Use& use) { return is_used(use.after); });
+            for (const Use& use : uses)
                 if (use.after) alive += use.block->size;
             const auto passing = [&](const Version* version) {
                 return version && version->producer >= from && std::max(version->last_use, version->producer) == step;
             };
-            for (const Use& use : steps[step].uses)
-                if (use.after && passing(use.before)) alive -= use.block->size;
-            most = std::max(most, alive);
-            for (const Use& use : steps[step].uses)
+            for (const Use& use : uses)
+                if (use.after && passing(use.before) && is_used(use.before)) alive -= use.block->size;
+            if (runs) most = std::max(most, alive);
+            for (const Use& use : uses)
                 if (passing(use.after ? use.after : use.before)) alive -= use.block->size;
         }
         return most;
@@ -200,18 +250,22 @@ private:
     Size next_checkpoint(Size from, Size to) const {
         const Size state = std::max(working_set(from, to), Size(1)), room = limit() - used - state;
         Size fitting = to, wanted = 0;  // the steps from `fitting` on have room beside one more checkpoint
+        Size stops = 0;
         for (Size step = to; step-- > from;) {
+            const Size later = wanted;
             for (const Use& use : steps[step].uses)
                 if (use.after && !use.after->origin && !use.after->wanted.empty()) wanted += use.block->size;
+            stops += wanted > later;
             if (wanted + state <= room) fitting = step;
         }
         if (wanted <= room) return from;
-        // Griewank's binomial schedule: c checkpoints and r repeats reverse (c + r choose r) steps.
-        const double length = double(to - from), checkpoints = double(std::max(room / state, Size(0)));
+        if (room < state) return std::max(from + 1, fitting);
+        // Griewank's binomial schedule: c checkpoints, with the one at `from`, and r repeats reverse (c + r choose r)
+        // steps. Those between two gradients that read something count as one.
+        const double checkpoints = double(room / state + 1);
         double repeats = 0;
-        for (double reach = 1; reach < length && checkpoints; ++repeats)
-            reach *= (checkpoints + repeats + 1) / (repeats + 1);
-        const Size tail = Size(length * std::min(0.5, checkpoints ? checkpoints / (checkpoints + repeats) : 0.0));
+        for (double reach = 1; reach < double(stops); ++repeats) reach *= (checkpoints + repeats + 1) / (repeats + 1);
+        const Size tail = Size(double(to - from) * std::min(0.5, checkpoints / (checkpoints + repeats)));
         return std::max(from + 1, std::min(fitting, to - tail));
     }
 
@@ -223,9 +277,7 @@ private:
                 const bool stays = version.last_use > at || (keeps_wanted && !version.wanted.empty());
                 return version.memory && !stays && !must_hold(version);
             };
-            const auto is_due = [](const Use& use) {
-                return use.after && !use.after->origin && use.after->last_use >= 0;
-            };
+            const auto is_due = [](const Use& use) { return is_used(use.after) && !use.after->origin; };
             if (step.run && std::any_of(step.uses.begin(), step.uses.end(), is_due)) {
                 std::deque<Version> spare;  // results that are held already
                 origins.clear();

@@ -98,6 +98,12 @@ public:
     virtual void lend(const void* pointer, bool is_written, Floats floats, bool has_integers) = 0;
     virtual void take_back() = 0;
 
+    // For forward mode, as in twins.h.
+    virtual void pair(const void* pointer, void* tangent) = 0;
+    virtual void* twin(const void* pointer, bool gets_tangents) = 0;
+    virtual bool has_tangents(const void* pointer, Size bytes) = 0;
+    virtual void copy_tangents(void* to, const void* from, Size bytes) = 0;
+
 protected:
     ~Run() {}
     virtual void poll() = 0;

@@ -3,12 +3,14 @@
 
 #include "custom.h"
 #include "launches.h"
+#include "twins.h"
 
 namespace rg::host_ad {
 
 class Runner final : public Run {
 public:
-    Runner(Backend& backend, Options options, Statistics& statistics) : machine(backend, options, statistics, site) {
+    Runner(Backend& backend, Options options, Statistics& statistics)
+        : machine(backend, options, statistics, site), is_repeat(options.is_repeat) {
         processors = options.processors;
     }
 
@@ -16,19 +18,40 @@ public:
         for (void* address : freed_arguments) machine.backend.release(address);
     }
 
-    // Adds the gradient of the named arrays' seeds, and of the result's floats, to the named inputs' adjoints.
-    void execute(Function function, std::vector<Input>& inputs, std::vector<Operand>& results) try {
+    void execute(Function function, std::vector<Input>& inputs, std::vector<Operand>& results) {
+        record(function, inputs, results);
+        if (std::any_of(inputs.begin(), inputs.end(), [](const Input& input) { return input.named; }))
+            reverse(inputs, results);
+    }
+
+    // The forward pass. Every array stays as this leaves it until `reverse`, which alone uses the adjoints.
+    void record(Function function, std::vector<Input>& inputs, std::vector<Operand>& results) try {
         site = -1;
-        const std::vector<Operand> arguments = declare(inputs);
+        arguments = declare(inputs);
         function(*this, arguments.data(), results.data());
         site = -1;
         require_nothing_handed_out();
         for (size_t at = 0; at < memory.all().size(); ++at)
             if (memory[at].argument) machine.on_host({&memory[at], 0});
-        if (std::any_of(inputs.begin(), inputs.end(), [](const Input& input) { return input.named; })) {
-            reverse(results);
-            for (size_t at = 0; at < inputs.size(); ++at) inputs[at].gradient = tape.adjoint(arguments[at].id);
-        }
+    } catch (Failure& failure) {
+        if (failure.site < 0) failure.site = site;
+        throw;
+    }
+
+    // Adds the gradient of the named arrays' seeds, and of the result's floats, to the named inputs' adjoints. It uses
+    // up the record. An output that turns out to have no seed may lose its name first.
+    void reverse(std::vector<Input>& inputs, const std::vector<Operand>& results) try {
+        for (Block& block : memory.all())
+            for (const Input* input : block.inputs) block.useful |= input->named;
+        machine.records = machine.remembers = false;
+        tape.turn();
+        for (const Operand& result : results) tape.use(result.id), tape.accumulate(result.id, 1);
+        tape.mark(site);
+        site = -1;
+        machine.history.turn();
+        tape.reverse(site);
+        for (Block& block : memory.all()) machine.shadows.round(block);
+        for (size_t at = 0; at < inputs.size(); ++at) inputs[at].gradient = tape.adjoint(arguments[at].id);
     } catch (Failure& failure) {
         if (failure.site < 0) failure.site = site;
         throw;
@@ -86,6 +109,7 @@ public:
         if (place.offset) throw Failure{"this frees a pointer into the middle of " + place.block->describe()};
         if (place.block->may_free) freed_arguments.push_back(address);
         if (place.block->argument) machine.on_host(place);
+        twins.release(*place.block);
         machine.release(*place.block);
     }
 
@@ -107,27 +131,35 @@ public:
 
     double milliseconds() override {
         machine.backend.synchronize();
+        has_read_the_time = true;
         return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now().time_since_epoch()).count();
     }
 
     int print(const char* stream, const char* format, ...) override {
-        va_list arguments;
-        va_start(arguments, format);
-        const int count = std::vfprintf(stream ? stderr : stdout, format, arguments);
-        va_end(arguments);
+        va_list values;
+        va_start(values, format);
+        const int count = is_repeat ? std::vsnprintf(nullptr, 0, format, values)
+                                    : std::vfprintf(stream ? stderr : stdout, format, values);
+        va_end(values);
         return count;
     }
 
-    long long seconds() override { return std::time(nullptr); }
-    int random() override { return std::rand(); }
-    void seed(unsigned seed) override { std::srand(seed); }
+    long long seconds() override { return has_read_the_time = true, std::time(nullptr); }
+    void seed(unsigned seed) override { has_fixed_seed = !has_read_the_time, std::srand(seed); }
+
+    int random() override {
+        if (is_repeat && !has_fixed_seed)
+            fail("this derivative runs the function again, and rand would then give other numbers: call srand first, "
+                 "with a seed that is an argument");
+        return std::rand();
+    }
 
     [[noreturn]] void fail(const char* cause) override { throw Failure{cause}; }
 
-    void enter(void* const* pointers, int pointer_count, const Id* arguments, int argument_count,
+    void enter(void* const* pointers, int pointer_count, const Id* ids, int id_count,
                bool has_pullback) override {
         call = std::make_unique<CustomEvent>(machine, shadows, pointers, pointer_count,
-                                             std::vector<Id>(arguments, arguments + argument_count), has_pullback);
+                                             std::vector<Id>(ids, ids + id_count), has_pullback);
         machine.records = false;
     }
 
@@ -157,6 +189,11 @@ public:
         if (std::exchange(has_lent_device_memory, false)) machine.backend.synchronize();
     }
 
+    void pair(const void* pointer, void* tangent) override { twins.pair(pointer, tangent); }
+    void* twin(const void* pointer, bool gets_tangents) override { return twins.of(pointer, gets_tangents); }
+    bool has_tangents(const void* pointer, Size bytes) override { return twins.has_tangents(pointer, bytes); }
+    void copy_tangents(void* to, const void* from, Size bytes) override { twins.copy(to, from, bytes); }
+
 private:
     Place on_host(const void* address, Size bytes, const char* verb) {
         const Place place = memory.find(address, bytes, verb);
@@ -177,10 +214,10 @@ private:
     }
 
     std::vector<Operand> declare(std::vector<Input>& inputs) {
-        std::vector<Operand> arguments;
+        std::vector<Operand> declared;
         std::vector<Input*> arrays;
         for (Input& input : inputs) {
-            arguments.push_back({input.value, input.named && !input.is_pointer ? tape.new_id() : 0, {}});
+            declared.push_back({input.value, input.named && !input.is_pointer ? tape.new_id() : 0, {}});
             if (input.is_pointer && input.value) arrays.push_back(&input);
         }
         std::stable_sort(arrays.begin(), arrays.end(),
@@ -199,7 +236,7 @@ private:
             } else {
                 last = &memory.declare(base, input->size, input->space);
                 last->argument = input->name, last->may_free = input->may_free;
-                last->shadow = adjoint, last->varied = last->useful = adjoint;
+                last->shadow = adjoint, last->varied = adjoint;
                 if (last->on_device()) machine.history.begin(*last, true);
             }
             last->inputs.push_back(input);
@@ -208,28 +245,21 @@ private:
             last->has_integers |= input->has_integers;
             if (adjoint) last->contents.set(Range{0, input->size} + (base - last->base), input->floats);
         }
-        return arguments;
-    }
-
-    void reverse(const std::vector<Operand>& results) {
-        machine.records = machine.remembers = false;
-        tape.turn();
-        for (const Operand& result : results) tape.use(result.id), tape.accumulate(result.id, 1);
-        tape.mark(site);
-        site = -1;
-        machine.history.turn();
-        tape.reverse(site);
-        for (Block& block : memory.all()) machine.shadows.round(block);
+        return declared;
     }
 
     Machine machine;
     Memory& memory = machine.memory;
     Tape& tape = machine.tape;
+    Twins twins{machine};
+    std::vector<Operand> arguments;
     CustomEvent::Lent shadows;
     std::unique_ptr<CustomEvent> call;
     std::vector<void*> freed_arguments;
     std::map<const void*, int> handed_out;  // where pointers were stored in the caller's memory, and by which site
     bool has_lent_device_memory = false;
+    const bool is_repeat;
+    bool has_read_the_time = false, has_fixed_seed = false;
 };
 
 }  // namespace rg::host_ad

@@ -1,10 +1,11 @@
-"""A kernel as a PyTorch operator."""
+"""A kernel or a host function as a PyTorch operator."""
 
 from __future__ import annotations
 
 import functools
 import itertools
 import re
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,13 +18,19 @@ except ImportError:
 from torch import Tensor
 from torch._library.custom_ops import CustomOpDef
 
-from retrograde.api.gradient import checked_options
 from retrograde.api.module import target_of
-from retrograde.frameworks.execution import Execution
-from retrograde.frameworks.interface import Callback, Interface, Outputs
+from retrograde.dispatch.learned import version_of
+from retrograde.dispatch.saving import FORMAT, require_format
+from retrograde.frameworks.execution import Backward, checked_settings
+from retrograde.frameworks.explaining import explain_call
+from retrograde.frameworks.interface import Callback, Flat, Interface, Outputs
+from retrograde.frameworks.parameters import with_outputs
+from retrograde.frameworks.pickling import picklable
+from retrograde.frameworks.torch import keys
 from retrograde.frameworks.torch.autograd import apply
-from retrograde.frameworks.torch.operators import executions, library
+from retrograde.frameworks.torch.operators import find_form, library
 from retrograde.ir.types import Scalar
+from retrograde.runtime.arrays.torch import DTYPES
 
 __all__ = ["function"]
 
@@ -34,66 +41,112 @@ def function(
     kernel: object,
     *,
     outputs: Outputs,
-    launch: Callback,
+    launch: Callback | None = None,
+    backward: Backward | None = None,
     cast_inputs: torch.dtype | None = None,
     deterministic: bool = False,
     scratch_limit: int | None = None,
+    tune: bool = False,
 ) -> Function:
-    """A differentiable function that takes the kernel's other parameters and returns its `outputs`.
+    """A differentiable function that takes a kernel's or host function's other parameters and returns its `outputs`.
 
-    Each of `outputs` has a callback that gives its shape, or is "inout". `launch` gives (grid, block) or (grid, block,
-    shared_mem). Callbacks get the inputs by name. Under autocast, floating-point arrays are cast to `cast_inputs`.
+    Each of `outputs` has a callback that gives its shape, or is "inout". A kernel's `launch` gives (grid, block) or
+    (grid, block, shared_mem). Callbacks get the inputs by name. `backward(a, seeds)` replaces the generated backward
+    pass, and gives a dict of gradients. Under autocast, floating-point arrays are cast to `cast_inputs`.
     """
-    target = target_of(kernel, "rg.torch.function")
-    if cast_inputs is not None and not (isinstance(cast_inputs, torch.dtype) and cast_inputs.is_floating_point):
-        raise ArgumentError(f"cast_inputs needs a floating-point dtype such as torch.float32, got {cast_inputs!r:.80}")
-    interface = Interface(target, outputs, launch, (int, torch.SymInt), (Tensor,))
-    options = checked_options(deterministic, scratch_limit)
-    return Function(Execution(target, interface, options, scratch_limit), cast_inputs)
+    settings = {"deterministic": deterministic, "scratch_limit": scratch_limit, "tune": tune}
+    return Function(kernel, {"outputs": outputs, "launch": launch, "backward": backward}, cast_inputs, settings)
 
 
 class Function(CustomOpDef):
     """What `function` gives. It derives from PyTorch's class only so that `torch.library.opcheck` takes it."""
 
-    def __init__(self, execution: Execution, cast_inputs: torch.dtype | None) -> None:
-        self._execution, self._interface, self._cast_inputs = execution, execution.interface, cast_inputs
-        # PyTorch keeps compiled graphs on disk under their arguments, so the key must change with the source.
-        digest = execution.target.library.source.digest[:16]
-        self._key = f"{execution.target.name} to {', '.join(self._interface.output_names)} {digest} {next(_serial)}"
-        executions[self._key] = execution
+    def __init__(
+        self, kernel: object, callbacks: dict[str, Any], cast_inputs: torch.dtype | None, settings: dict[str, Any]
+    ) -> None:
+        if cast_inputs is not None and not (isinstance(cast_inputs, torch.dtype) and cast_inputs.is_floating_point):
+            raise ArgumentError(
+                f"cast_inputs needs a floating-point dtype such as torch.float32, got {cast_inputs!r:.80}"
+            )
+        checked_settings(settings)
+        self._target, outputs = with_outputs(target_of(kernel, "rg.torch.function"), callbacks["outputs"])
+        self._interface = Interface(self._target, outputs, callbacks["launch"], keys.INTEGERS, keys.ARRAYS)
+        self._key = keys.register(self._target, outputs, settings, callbacks["backward"])
+        self._kernel, self._cast_inputs, self._settings = kernel, cast_inputs, settings
+        self._callbacks = callbacks | {"outputs": outputs}
+        self._learned, fixed = self._target.library.learned, self._target.fixed
+        self._variables = [one.name for one in (fixed.signature if fixed else self._target.library.source).variables]
 
     def __repr__(self) -> str:
         interface = self._interface
-        return f"<PyTorch function {interface.name}({', '.join(interface.input_names)})>"
+        return f"<PyTorch function {interface.name}({', '.join(interface.asked_names)})>"
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        flat = self._interface.flatten(args, keywords)
-        if self._cast_inputs is not None:
-            flat.arrays = [_autocast(tensor, self._cast_inputs) for tensor in flat.arrays]
-        call = (self._key, flat.layout, flat.integers, flat.floats)
+        call, flat = self._flatten(args, keywords)
         if torch.compiler.is_compiling():
             return flat.arrange(torch.ops.retrograde.launch(*call, flat.arrays))
         return flat.arrange(apply(call, flat.arrays))
 
+    def _flatten(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[tuple[Any, ...], Flat]:
+        names = [name for name in self._variables if name in self._learned] if self._learned else ()
+        flat, key = self._interface.flatten(args, keywords, [*map(self._value_of, names)]), self._key
+        count = len(flat.arrays) - len(names)
+        if self._cast_inputs is not None:
+            flat.arrays[:count] = [_autocast(tensor, self._cast_inputs) for tensor in flat.arrays[:count]]
+        if names:
+            devices = [tensor.device for tensor in flat.arrays[:count] if tensor.dim()]
+            flat.arrays[count:] = [value.to(devices[0]) if devices else value for value in flat.arrays[count:]]
+            key += "\nwith " + ",".join(names)
+        return (key, flat.layout, flat.integers, flat.floats), flat
+
+    def _value_of(self, name: str) -> Any:
+        learned = self._learned[name]
+        if not torch.compiler.is_compiling() and version_of(learned.given) != learned.version:
+            advice = f'to use the new values, set module["{name}"] again, as after each step of an optimiser'
+            warnings.warn(f"the tensor from which '{name}' was set has changed since: {advice}", stacklevel=4)
+        return learned.value
+
+    def explain(self, /, *args: Any, profile: bool = False, **keywords: Any) -> str:
+        """What the backward pass of this call does, for the inputs that require gradients, or else for all."""
+        call, flat = self._flatten(args, keywords)
+        form, flat, device = find_form(call, flat.arrays)
+        needed = [at for at, tensor in enumerate(flat.arrays) if tensor.requires_grad]
+        flat.arrays = [tensor.detach().clone(memory_format=torch.contiguous_format) for tensor in flat.arrays]
+
+        def zeros(shape: Sequence[int], dtype: str) -> Tensor:
+            return torch.zeros(shape, dtype=DTYPES[dtype], device=device)
+
+        options = {"profile": True} if profile else {}
+        return explain_call(form, flat, needed, zeros, torch.are_deterministic_algorithms_enabled(), **options)
+
     def __deepcopy__(self, _: object) -> Function:
         return self  # it holds no state, and a model that has one must be copyable
+
+    def __getstate__(self) -> dict[str, Any]:
+        arguments = self._kernel, picklable(self._callbacks), self._cast_inputs, self._settings
+        return {"format": FORMAT, "arguments": arguments}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        require_format(state.get("format"), "this operator")
+        Function.__init__(self, *state["arguments"])
 
     @functools.cached_property
     def _opoverload(self) -> Any:  # type: ignore[override]
         """An operator that takes the same arguments as a call does, and is made of that call."""
-        target, interface = self._execution.target, self._interface
+        target, interface = self._target, self._interface
         types: Sequence[object]
         if target.fixed:
-            types = [parameter.type for parameter in target.fixed.signature.parameters]
+            names, types = zip(*target.fixed.signature.parameters, strict=True)
         else:
             assert target.open
+            names = target.open.parameter_names
             types = [None if p.is_array else p.scalar or Scalar.F64 for p in target.open.candidates[0].parameters]
         kinds = [
             ("float" if ctype.is_float else "SymInt") if isinstance(ctype, Scalar) else "Tensor?"
-            for name, ctype in zip(target.parameter_names, types, strict=True)
-            if name in interface.input_names
+            for name, ctype in zip(names, types, strict=True)
+            if name in interface.asked_names
         ]
-        name = re.sub(r"\W+", "_", self._key, flags=re.ASCII)
+        name = re.sub(r"\W+", "_", f"{target.name}_{target.library.source.digest[:16]}_{next(_serial)}", flags=re.ASCII)
         parameters = ", ".join(f"{kind} input{at}" for at, kind in enumerate(kinds))
         library.define(f"{name}({parameters}) -> ({', '.join(['Tensor'] * len(interface.output_names))})")
         library.impl(name, self.__call__, "CompositeImplicitAutograd")
@@ -102,5 +155,5 @@ class Function(CustomOpDef):
 
 def _autocast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     """As `torch.amp.custom_fwd`, except that a scalar keeps its precision."""
-    eligible = tensor.is_floating_point() and tensor.dtype != torch.float64 and tensor.dim() > 0
+    eligible = tensor.is_floating_point() and tensor.dtype != torch.float64 and tensor.dim() > 0 and not tensor.is_meta
     return tensor.to(dtype) if eligible and torch.is_autocast_enabled(tensor.device.type) else tensor

@@ -10,16 +10,15 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from retrograde.errors import Error
-from retrograde.frameworks.batching import one_by_one
-from retrograde.frameworks.execution import Form
+from retrograde.frameworks.batching import is_vectorised, one_by_one, vectorised
+from retrograde.frameworks.derivatives import Batch, Multilinear, Point, Sparse, Term
+from retrograde.frameworks.execution import TICKET, VARIABLES, Form
 from retrograde.frameworks.interface import Flat
-from retrograde.frameworks.registration import register_derivatives
-from retrograde.frameworks.tangents import Tangent
-from retrograde.frameworks.torch.operators import Prepared, executions, find_form, library, prepare
+from retrograde.frameworks.registration import asked_for, register_derivatives
+from retrograde.frameworks.torch.operators import Prepared, TorchArrays, find_form, library, prepare
 from retrograde.frameworks.tracing import is_traced
 
 Call = Sequence[Any]
-Sparse = dict[int, Tensor]  # by the index of an array or of a result; what is absent is zero
 
 _native: Any = torch._C
 _PLAIN = frozenset((Tensor, torch.nn.Parameter))
@@ -43,54 +42,32 @@ def apply(call: Call, tensors: Sequence[Tensor]) -> Any:
     """The launch's results. A plain eager call skips the dispatcher, which would double its time."""
     if _is_plain(tensors):
         if torch.is_grad_enabled() and _native._any_requires_grad(*tensors):
-            return _Eager.apply(call, *tensors)  # type: ignore[no-untyped-call]
+            return _apply_eagerly(call, *tensors)
         return prepare(call, tensors).forward(tensors)
     return torch.ops.retrograde.launch(*call, tensors)
 
 
-def _given(values: Sequence[Tensor | None]) -> Sparse:
-    return {at: value for at, value in enumerate(values) if value is not None}
+def _expecting_gradients(call: Call, form: Form, tensors: Sequence[Tensor]) -> Call:
+    """The call, marked so that its forward pass keeps what the gradients that are required will need."""
+    needed = {*form.needed, *(at for at, tensor in enumerate(tensors) if tensor.requires_grad)}
+    return call[0], Flat(call[1], (), (), ()).marked(needed=sorted(needed)).layout, *call[2:]
 
 
-class _Point:
-    """A launch at its arguments. `variables` is its last result if the kernel has any, and otherwise empty."""
+class _Operators(TorchArrays):
+    """Runs the calls that derive from one with this key."""
 
-    def __init__(self, call: Call, form: Form, tensors: Sequence[Tensor], variables: Sequence[Tensor]) -> None:
-        self.call, self.form, self.tensors, self.variables = call, form, tensors, variables
+    def __init__(self, key: str) -> None:
+        self.key = key
 
-    def pullback(self, seeds: Sparse, needed: Sequence[int], ready: Prepared | None = None) -> Sparse:
-        if not seeds or not needed:
-            return {}
-        seeded, given = (*seeds, *[len(self.form.results)] * len(self.variables)), [*seeds.values(), *self.variables]
-        if ready and not torch.is_grad_enabled() and _is_plain(given):
-            found = ready.backward(self.tensors, given, seeded, needed)
-        else:
-            found = _Pullback.apply(self.call, seeded, tuple(needed), *self.tensors, *given)  # type: ignore[no-untyped-call]
-        return dict(zip(needed, found, strict=True))
+    def _call(self, point: Point) -> Call:
+        return self.key + point.suffix, point.flat.layout, point.flat.integers, point.flat.floats
 
-    def _along(self, directions: Sparse) -> tuple[_Point, dict[int, int]]:
-        """The forward-mode launch, and where it gives each result's tangent."""
-        tangents, moving = self.form.tangents, tuple(directions)
-        tangent = tangents.get(moving) or tangents.setdefault(moving, Tangent(self.form, moving))
-        key = f"{self.call[0]} along {id(tangent)}"
-        executions[key] = tangent.execution
-        flat = tangent.call(Flat(self.call[1], self.tensors, *self.call[2:]), directions, torch.zeros_like)
-        call, tensors = (key, flat.layout, flat.integers, flat.floats), [*flat.arrays, *self.variables]
-        return _Point(call, find_form(call, tensors)[0], tensors, self.variables), tangent.results
+    def launch(self, point: Point) -> Any:
+        return apply(self._call(point), point.flat.arrays)
 
-    def push_forward(self, directions: Sparse) -> Sparse:
-        if not directions:
-            return {}
-        point, places = self._along(directions)
-        results = apply(point.call, point.tensors)
-        return {index: results[place] for index, place in places.items()}
-
-    def curvature(self, directions: Sparse, seeds: Sparse, needed: Sequence[int]) -> Sparse:
-        """The Hessian of the seeded results, times `directions`."""
-        if not directions or not needed:
-            return {}
-        point, places = self._along(directions)
-        return point.pullback({places[index]: seed for index, seed in seeds.items()}, needed)
+    def pullback(self, point: Point, seeds: Sparse, needed: Sequence[int]) -> Any:
+        given = seeds | {code: tensor for code, tensor in point.residuals.items() if code in point.form.residuals}
+        return torch.ops.retrograde.pullback(*self._call(point), point.flat.arrays, [*given.values()], [*given], needed)
 
 
 def _saved(ctx: Any, form: Form) -> Sequence[Tensor]:
@@ -99,42 +76,97 @@ def _saved(ctx: Any, form: Form) -> Sequence[Tensor]:
     except RuntimeError as error:
         if "modified by an inplace operation" not in str(error):
             raise
+        what = "an input" if form.residuals.keys() <= {VARIABLES, TICKET} else "an input or an output"
         raise ChangedInPlace(
-            f"an input of {form.function.signature.name} has been modified by an inplace operation since the forward "
+            f"{what} of {form.function.signature.name} has been modified by an inplace operation since the forward "
             "pass, and its gradient needs the old values: change a clone of it instead"
         ) from error
     return saved
 
 
 def _save(
-    ctx: Any, call: Call, tensors: Sequence[Tensor], results: Sequence[Tensor], ready: Prepared | None = None
+    ctx: Any, call: Call, form: Form, tensors: Sequence[Tensor], results: Sequence[Tensor], ready: Prepared | None
 ) -> Sequence[Tensor]:
-    form = ready.passes.form if ready else find_form(call, tensors)[0]
     ctx.saved_call = call, form, ready  # the form keeps the function's key alive
-    ctx.save_for_backward(*(saved := (*tensors, *(results[-1:] if form.variables else ()))))
+    saved = (*tensors, *[results[at] for at in form.residuals.values()]) if form.residuals else tensors
+    ctx.save_for_backward(*saved)
     ctx.set_materialize_grads(False)
     return saved
 
 
-def _gradients(ctx: Any, need: Sequence[bool], grads: Sequence[Tensor | None]) -> list[Tensor | None]:
-    call, form, ready = ctx.saved_call
-    saved, count = _saved(ctx, form), len(need)
-    needed = [at for at, wanted in enumerate(need) if wanted]
-    found = _Point(call, form, saved[:count], saved[count:]).pullback(_given(grads), needed, ready)
-    return [*map(found.get, range(count))]
+def _derive(call: Call, derivative: Multilinear) -> Sequence[Tensor]:
+    arguments = call, derivative.term, *derivative.operands
+    if is_vectorised(arguments):
+        return vectorised(_map_derivative, arguments)
+    return _Derivative.apply(*arguments)  # type: ignore[no-untyped-call, no-any-return]
+
+
+def _cotangents(call: Call, derivative: Multilinear, given: Sparse, need: Sequence[bool]) -> list[Tensor | None]:
+    found: dict[int, Tensor] = {}
+    for transposed, positions in derivative.transposed(given, need):
+        found.update(zip(positions, _derive(call, transposed), strict=True))
+    return [*map(found.get, range(len(need)))]
+
+
+def _tangents(call: Call, derivative: Multilinear, tangents: Sequence[Tensor | None]) -> list[Tensor]:
+    """Of each item of its open slot."""
+    terms = [_derive(call, term) for term in derivative.along(tangents)]
+    return [sum(column[1:], column[0]) for column in zip(*terms, strict=True)]
+
+
+def _map(function: Any, size: int, axes: Sequence[Any], call: Call, term: Term, operands: Sequence[Tensor]) -> Any:
+    """A batch of calls of `function`, which takes a call and the operands; and the results' batch axes."""
+    form, flat, _ = find_form(call, _items(operands, axes)[: len(Multilinear.of(term, operands).arrays)])
+    if batch := Batch.of(form, flat, term, operands, axes, size, _Operators(call[0])):
+        results, result_axes = batch.results(function((call[0], batch.flat.layout, *call[2:]), *batch.operands))
+        return tuple(results), tuple(result_axes)
+    return one_by_one(function, size, (None, *axes), (call, *operands))
+
+
+def _items(operands: Sequence[Tensor], axes: Sequence[int | None]) -> list[Tensor]:
+    """Tensors with the shapes and dtypes of one item."""
+    shapes = [[n for at, n in enumerate(one.shape) if at != axis] for one, axis in zip(operands, axes, strict=True)]
+    return [torch.empty(shape, dtype=one.dtype, device="meta") for one, shape in zip(operands, shapes, strict=True)]
+
+
+def _map_derivative(size: int, axes: Sequence[Any], call: Call, term: Term, *operands: Tensor) -> Any:
+    def derive(call: Call, *operands: Tensor) -> Sequence[Tensor]:
+        return _derive(call, Multilinear.of(term, operands))
+
+    return _map(derive, size, axes[2:], call, term, operands)
 
 
 class _Eager(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: Call, *tensors: Tensor) -> tuple[Tensor, ...]:
-        ready = prepare(call, tensors)
-        results = ready.forward(tensors)
-        _save(ctx, call, tensors, results, ready)
+        ready, kept = prepare(call, tensors), list[Tensor]()
+        form = ready.passes.form
+        if form.keeps_run:
+            ready = prepare(_expecting_gradients(call, form, tensors), tensors)
+        elif not form.execution.backward:
+            ready, kept = ready.keeping(tensors)
+        results = ready.forward([*tensors, *kept])
+        _save(ctx, call, ready.passes.form, [*tensors, *kept], results, ready)
         return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        return None, *_gradients(ctx, ctx.needs_input_grad[1:], grads)
+        (call, form, ready), need = ctx.saved_call, ctx.needs_input_grad
+        saved, count = _saved(ctx, form), len(need) - 1
+        seeds = {at: grad for at, grad in enumerate(grads) if grad is not None}
+        end = len(saved) - len(form.residuals)  # of the inputs, and of what the forward pass kept beside them
+        given = [*seeds.values(), *saved[end:]]
+        if not (seeds and ready and not torch.is_grad_enabled() and _is_plain(given)):
+            return None, *_cotangents(call, Multilinear.value(form, saved[:count], saved[end:]), seeds, need[1:])
+        needed = tuple([at for at in range(count) if need[at + 1]])
+        gradients: list[Tensor | None] = [None] * len(need)
+        for at, gradient in zip(needed, ready.backward(saved[:end], given, (*seeds, *form.residuals), needed)):  # noqa: B905
+            gradients[at + 1] = gradient
+        return tuple(gradients)
+
+
+# `Function.apply` only looks for transforms first, and takes a tenth of a small call's time.
+_apply_eagerly: Any = super(torch.autograd.Function, _Eager).apply
 
 
 class _Transformable(_Eager):
@@ -146,73 +178,64 @@ class _Transformable(_Eager):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        ctx.save_for_forward(*_save(ctx, inputs[0], inputs[1:], output))
+        call, *tensors = inputs
+        ctx.save_for_forward(*_save(ctx, call, find_form(call, tensors)[0], tensors, output, None))
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
         (call, form, _), saved, count = ctx.saved_call, ctx.saved_tensors, len(tangents)
-        found = _Point(call, form, saved[:count], saved[count:]).push_forward(_given(tangents))
-        return tuple(map(found.get, range(len(form.dtypes))))
+        found = _tangents(call, Multilinear.value(form, saved[:count], saved[count:]), tangents)
+        return tuple(map(dict(zip(form.float_results, found, strict=False)).get, range(len(form.dtypes))))
 
     @staticmethod
-    def vmap(info: Any, axes: Sequence[Any], call: Call, *tensors: Tensor) -> tuple[Any, int]:
-        return one_by_one(_Transformable.apply, info.batch_size, axes, (call, *tensors))
+    def vmap(info: Any, axes: Sequence[Any], call: Call, *tensors: Tensor) -> Any:
+        return _map(_record, info.batch_size, axes[1:], call, Term(), tensors)
 
 
-class _Pullback(torch.autograd.Function):
-    """A backward pass that is itself differentiated. It takes the launch's arrays, and then the seeds."""
+class _Derivative(torch.autograd.Function):
+    """A `Multilinear` that is itself differentiated or mapped."""
 
     @staticmethod
-    def forward(call: Call, seeded: Sequence[int], needed: Sequence[int], *both: Tensor) -> tuple[Tensor, ...]:
-        tensors, seeds = both[: -len(seeded)], both[-len(seeded) :]
-        return tuple(torch.ops.retrograde.pullback(*call, tensors, seeds, seeded, needed))
+    def forward(call: Call, term: Term, *operands: Tensor) -> tuple[Tensor, ...]:
+        derivative = Multilinear.of(term, operands)
+        form, flat, _ = find_form(call, derivative.arrays)
+        return tuple(derivative.evaluate(form, flat, _Operators(call[0])))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        call, seeded, needed, *both = inputs
-        ctx.saved_call = call, find_form(call, both[: -len(seeded)])[0], seeded, needed
-        ctx.save_for_backward(*both)
-        ctx.save_for_forward(*both)
+        call, term, *operands = inputs
+        ctx.saved_call = call, find_form(call, Multilinear.of(term, operands).arrays)[0], term
+        ctx.save_for_backward(*operands)
+        ctx.save_for_forward(*operands)
         ctx.set_materialize_grads(False)
 
     @staticmethod
-    def _restore(ctx: Any) -> tuple[_Point, Sparse, Sequence[int]]:
-        call, form, seeded, needed = ctx.saved_call
-        both = _saved(ctx, form)
-        seeds = dict(zip(seeded, both[-len(seeded) :], strict=True))
-        variables = [seeds.pop(len(form.results))] if form.variables else []
-        return _Point(call, form, both[: -len(seeded)], variables), seeds, needed
-
-    @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        point, seeds, needed = _Pullback._restore(ctx)
-        directions = {needed[at]: grad for at, grad in _given(grads).items()}
-        need, count = ctx.needs_input_grad[3:], len(point.tensors)
-        of_arrays = point.curvature(directions, seeds, [at for at in range(count) if need[at]])
-        of_seeds = point.push_forward(directions) if any(need[count:]) else {}
-        return None, None, None, *map(of_arrays.get, range(count)), *map(of_seeds.get, ctx.saved_call[2])
+        call, form, term = ctx.saved_call
+        given = {at: grad for at, grad in zip(term.slots[term.open], grads, strict=True) if grad is not None}
+        return None, None, *_cotangents(call, Multilinear.of(term, _saved(ctx, form)), given, asked_for(ctx))
 
     @staticmethod
-    def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor, ...]:
-        point, seeds, needed = _Pullback._restore(ctx)
-        moved, count, seeded = tangents[3:], len(point.tensors), list(seeds)
-        first = point.pullback({seeded[at]: seed for at, seed in _given(moved[count:]).items()}, needed)
-        second = point.curvature(_given(moved[:count]), seeds, needed)
-        return tuple(first[at] + second[at] if first and second else (first or second)[at] for at in needed)
+    def jvp(ctx: Any, *tangents: Any) -> tuple[Tensor, ...]:
+        call, form, term = ctx.saved_call
+        return tuple(_tangents(call, Multilinear.of(term, _saved(ctx, form)), tangents[2:]))
 
     @staticmethod
-    def vmap(info: Any, axes: Sequence[Any], *arguments: Any) -> tuple[Any, int]:
-        return one_by_one(_Pullback.apply, info.batch_size, axes, arguments)
+    def vmap(info: Any, axes: Sequence[Any], *arguments: Any) -> Any:
+        return _map_derivative(info.batch_size, axes, *arguments)
 
 
-def _record_launch(*arguments: Any) -> list[Tensor]:
-    return list(_Transformable.apply(arguments[:4], *arguments[4]))  # type: ignore[no-untyped-call]
+def _record(call: Call, *tensors: Tensor) -> list[Tensor]:
+    if torch.is_grad_enabled() and (form := find_form(call, tensors)[0]).keeps_run:
+        call = _expecting_gradients(call, form, tensors)
+    return list(_Transformable.apply(call, *tensors))  # type: ignore[no-untyped-call]
 
 
 def _record_pullback(*arguments: Any) -> list[Tensor]:
-    tensors, seeds, seeded, needed = arguments[4:]
-    return list(_Pullback.apply(arguments[:4], tuple(seeded), tuple(needed), *tensors, *seeds))  # type: ignore[no-untyped-call]
+    tensors, given, seeded, needed = arguments[4:]
+    seeds, residuals = ({at: one for at, one in zip(seeded, given, strict=True) if (at < 0) == kept} for kept in (0, 1))
+    return list(_derive(arguments[:4], Multilinear(tensors, residuals, [seeds, dict.fromkeys(needed)], 1)))
 
 
-register_derivatives(library, "launch", _record_launch)
+register_derivatives(library, "launch", lambda *arguments: _record(arguments[:4], *arguments[4]))
 register_derivatives(library, "pullback", _record_pullback)

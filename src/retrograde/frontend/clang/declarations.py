@@ -60,10 +60,10 @@ class Declarations:
 
     def same_kernel(self, kernel: Node) -> Node | None:
         """This parse's node for a kernel, or an instance of one, that another parse launches."""
-        return next((one for one in self._kernels if one.name == kernel.name and one.symbol == kernel.symbol), None)
+        return next((one for one in self.kernels if one.name == kernel.name and one.symbol == kernel.symbol), None)
 
     @cached_property
-    def _kernels(self) -> list[Node]:
+    def kernels(self) -> list[Node]:
         named = (node.referenced if node.kind == Kind.NAME else node for node in user_code(self.parse))
         return [node for node in named if node and node.kind == Kind.FUNCTION and kind_of(node) == "kernel"]
 

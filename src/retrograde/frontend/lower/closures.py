@@ -18,10 +18,10 @@ def closure_called_by(method: Node) -> Closure | None:
     if not (record and record.parent and record.type.fields and record.is_lambda):
         return None
     expression = record.parent.lambdas.get(record.type) if record.parent.kind in FUNCTIONS else None
-    return _closure(record.type, expression or method)  # outside a function, there is no variable to capture by name
+    return closure_of(record.type, expression or method)  # outside a function, there is no variable to capture by name
 
 
-def _closure(type: Type, code: Node) -> Closure:
+def closure_of(type: Type, code: Node) -> Closure:
     """Its fields have no names. Each has the location of the first mention of what it holds, or of `y` in `[y = 1]`."""
     mentions: dict[int, list[Node]] = defaultdict(list)
     for inner in code.walk():
@@ -40,7 +40,7 @@ def _closure(type: Type, code: Node) -> Closure:
 
 
 def capture(f: Frame, target: Lvalue, node: Node) -> None:
-    held = {field: variable for variable, field in _closure(node.type, node).variables.items()}
+    held = {field: variable for variable, field in closure_of(node.type, node).variables.items()}
     for field in target.type.fields:
         kept, variable = f.field(target, field), held.get(field)
         if variable is None:

@@ -141,7 +141,7 @@ def _from_list(f: Frame, target: Lvalue, node: Node) -> None:
         initialize(f, target, items[0])
     elif not items:
         value_initialize(f, target)
-    elif type.is_record and not _is_aggregate(type):
+    elif type.is_record and not is_aggregate(type):
         _construct_from(f, target, list(items))
     else:
         _fill(f, target, items, braced=True)
@@ -162,12 +162,12 @@ def _has_constructor_template(record: Type) -> bool:
     return any(template.ask("getTemplateCursorKind") == Kind.CONSTRUCTOR for template in templates)
 
 
-def _is_aggregate(record: Type) -> bool:
+def is_aggregate(record: Type) -> bool:
     written = (method for method in record.methods if not method.ask("CXXMethod_isDefaulted"))
     return not any(method.kind == Kind.CONSTRUCTOR for method in written) and not _has_constructor_template(record)
 
 
-def _designator(item: Node) -> Node | None:
+def designator_of(item: Node) -> Node | None:
     return item.child(Kind.MEMBER_REF) if item.kind == Kind.UNEXPOSED and item.type.is_void else None
 
 
@@ -183,9 +183,9 @@ def _fill(f: Frame, target: Lvalue, items: deque[Node], braced: bool) -> None:
         return
     for base, _ in type.bases:
         part = f.as_base(target, base.type)
-        _take(f, part, items) if items and not _designator(items[0]) else value_initialize(f, part)
+        _take(f, part, items) if items and not designator_of(items[0]) else value_initialize(f, part)
     for field in type.fields:
-        designator = _designator(items[0]) if items else None
+        designator = designator_of(items[0]) if items else None
         if items and not designator:
             _take(f, f.field(target, field), items)
         elif designator and designator.referenced is field and braced and len(items[0].children) == 2:
@@ -204,7 +204,7 @@ def _take(f: Frame, part: Lvalue, items: deque[Node]) -> None:
         raise expressions.unsupported(f, item)
     if item.kind in _LISTS or _makes_whole(part.type, item):
         initialize(f, part, items.popleft())
-    elif part.type.is_array or _is_aggregate(part.type):
+    elif part.type.is_array or is_aggregate(part.type):
         _fill(f, part, items, braced=False)
     else:
         _construct_from(f, part, [items.popleft()])
@@ -271,7 +271,7 @@ def _inherited(constructor: Node, record: Type) -> tuple[Type, Node] | None:
     raise refusal(f"this inherited constructor of '{record}' is not supported", "Write it out in the class.")
 
 
-def _default_member(field: Node) -> Node | None:
+def default_member(field: Node) -> Node | None:
     """A field's children also hold its bounds and template arguments."""
     last = field.operands[-1] if field.operands else None
     if last is None or not ("=" in field.printed or field.printed.endswith("}")):
@@ -282,7 +282,7 @@ def _default_member(field: Node) -> Node | None:
 
 
 def _use_default_member(f: Frame, record: Lvalue, field: Node) -> bool:
-    initializer = _default_member(field)
+    initializer = default_member(field)
     if initializer:
         outer = f.self_object, f.closure
         f.self_object, f.closure = record, None
@@ -305,9 +305,9 @@ def _has_default_work(type: Type) -> bool:
     record = type.innermost
     if not record.is_record:
         return False
-    if _starts_as_zero(record) or _written_default_constructor(record) or any(map(_default_member, record.fields)):
+    if _starts_as_zero(record) or _written_default_constructor(record) or any(map(default_member, record.fields)):
         return True
-    if not _is_aggregate(record) and not any(m.ask("CXXConstructor_isDefaultConstructor") for m in record.methods):
+    if not is_aggregate(record) and not any(m.ask("CXXConstructor_isDefaultConstructor") for m in record.methods):
         raise refusal(f"cannot find the default constructor of '{record}'", "Call a constructor explicitly.")
     return any(map(_has_default_work, record.parts))
 

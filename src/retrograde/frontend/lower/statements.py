@@ -292,7 +292,7 @@ class _Case(NamedTuple):
     statements: list[Node]
 
 
-def _cases(body: Node) -> list[_Case]:
+def cases_of(body: Node) -> list[_Case]:
     """Stacked labels nest in the tree, and the statements after the first are the outermost label's siblings."""
     cases = [_Case([], [])]
     for node in body.children if body.kind == Kind.BLOCK else [body]:
@@ -311,7 +311,7 @@ def _switch(f: Frame, node: Node) -> None:
     test, body = _declare_condition(f, node.children)
     selector = f.value(test)
     cell = f.b.cell("selector", selector)
-    cases = _cases(body)
+    cases = cases_of(body)
     numbered = [label for case in cases for label in case.labels if label.kind == Kind.CASE]
 
     def matches(labels: list[Node]) -> Value:

@@ -36,7 +36,7 @@ template <class Accessor, class T> RG_PYTHON("$0.accessor($1, $2)") Accessor __r
 struct RG_OPAQUE Tensor {
   RG_PYTHON("UNDEFINED") Tensor();
   Tensor(const Tensor&) = default;
-  RG_PYTHON("store($&0, 0, $1)") Tensor& operator=(const Tensor&) &;
+  RG_PYTHON("assign($1, $&0)[0]") Tensor& operator=(const Tensor&) &;
   RG_PYTHON("$0.copy_from($1)") Tensor& operator=(const Tensor&) &&;  // `y[i] = x`
   RG_PYTHON("aten('fill_.Scalar', $0, $1)") Tensor& operator=(const Scalar&) &&;
 
