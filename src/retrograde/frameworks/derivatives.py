@@ -42,7 +42,7 @@ class Framework(ArrayFunctions, Protocol):
     def pullback(self, point: Point, seeds: Sparse, needed: Sequence[int]) -> Sequence[Any]: ...
 
 
-class Term(NamedTuple):
+class DerivativeTerm(NamedTuple):
     """A `Multilinear` without its arrays. With no slots, it is the call itself."""
 
     residuals: tuple[int, ...] = ()
@@ -59,7 +59,7 @@ class Multilinear(NamedTuple):
     open: int
 
     @staticmethod
-    def of(term: Term, operands: Sequence[Any]) -> Multilinear:
+    def of(term: DerivativeTerm, operands: Sequence[Any]) -> Multilinear:
         given = [slot for at, slot in enumerate(term.slots) if at != term.open]
         count = len(operands) - len(term.residuals) - sum(map(len, given))
         rest = iter(operands[count:])
@@ -74,8 +74,8 @@ class Multilinear(NamedTuple):
         return Multilinear(arrays, kept, [dict.fromkeys(form.float_results)], 0)
 
     @property
-    def term(self) -> Term:
-        return Term(tuple(self.residuals), tuple(map(tuple, self.slots)), self.open)
+    def term(self) -> DerivativeTerm:
+        return DerivativeTerm(tuple(self.residuals), tuple(map(tuple, self.slots)), self.open)
 
     @property
     def operands(self) -> list[Any]:
@@ -145,7 +145,7 @@ class Batch(NamedTuple):
     def of(
         form: Form,
         flat: Flat,
-        term: Term,
+        term: DerivativeTerm,
         operands: Sequence[Any],
         axes: Sequence[Any],
         size: int,

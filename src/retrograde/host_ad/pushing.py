@@ -35,7 +35,7 @@ from retrograde.limits import compilation
 _AS_INTEGERS = "forward mode cannot follow floats that have a tangent where they are taken as integers or bytes"
 
 
-class _Kernel(NamedTuple):
+class _PushedKernel(NamedTuple):
     """What a launch needs to know. Positions count its flattened parameters and then its variables."""
 
     tangent: TangentFunction | None  # None if it writes no floats, or has a `refusal`
@@ -44,7 +44,7 @@ class _Kernel(NamedTuple):
     opaque: list[int]  # the arrays that it takes as integers, and not only to index others
 
 
-def _describe(kernel: Instantiation) -> _Kernel:
+def _describe(kernel: Instantiation) -> _PushedKernel:
     function = Rearranged(kernel, variables=tuple(variable.name for variable in kernel.signature.variables))
     usage, signature = function.usage, function.signature
     slots = find_slots(signature, None, usage.floats, usage.floats)
@@ -57,17 +57,17 @@ def _describe(kernel: Instantiation) -> _Kernel:
         if at in usage.written or not rows[at]["only_indexes"] or any(row["sources"] >> at % 64 & 1 for row in rows)
     ]
     if any(rows[at]["sources"] >> source % 64 & 1 for at in others for source in floats):
-        return _Kernel(
+        return _PushedKernel(
             None, f"{signature.name} stores the bits of floats as integers: {_AS_INTEGERS}", usage.written, []
         )
     if usage.written.isdisjoint(floats):
-        return _Kernel(None, "", usage.written, opaque)
+        return _PushedKernel(None, "", usage.written, opaque)
     try:
         tangent = TangentFunction(function, frozenset(slot.parameter for slot in slots))
         tangent.usage  # noqa: B018  (raises now what cannot be differentiated)
     except SourceError as error:
-        return _Kernel(None, f"{signature.name} has no forward mode: {error}", usage.written, [])
-    return _Kernel(tangent, "", usage.written, opaque)
+        return _PushedKernel(None, f"{signature.name} has no forward mode: {error}", usage.written, [])
+    return _PushedKernel(tangent, "", usage.written, opaque)
 
 
 @compilation
@@ -100,7 +100,7 @@ def _twin(b: Builder, pointer: Value, gets_tangents: Value) -> Value:
 
 
 class _ProgramPusher(Pusher):
-    def __init__(self, kernels: Sequence[_Kernel], numbers: dict[int, int]) -> None:
+    def __init__(self, kernels: Sequence[_PushedKernel], numbers: dict[int, int]) -> None:
         super().__init__((), {})
         self.kernels, self.numbers = kernels, numbers
 

@@ -94,7 +94,7 @@ def _from_loop(statement: Op, swap: Atomic, sources: dict[Value, list[Value]]) -
         return []
 
     def run(start: float, meanwhile: float, new: float) -> float | None:
-        return _Trial(swap, value, start, meanwhile, new).outcome(statement)
+        return _SwapCase(swap, value, start, meanwhile, new).outcome(statement)
 
     for name, best in ("Max", max), ("Min", min):
         if all(run(a, best(a, b), c) == best(a, b, c) for a, b, c in product(_SAMPLES, repeat=3)):
@@ -114,7 +114,7 @@ def _identity(value: Value) -> Hashable:
     return (*value.op.operands, value.type) if isinstance(value.op, Load) else value
 
 
-class _Trial:
+class _SwapCase:
     """Runs a compare-and-swap loop on one case. A float stands for its bits too, and None for any other value.
 
     Only comparisons and choices are known to it. So all that can matter is the order of the floats, and a few cases

@@ -44,7 +44,7 @@ def _joinable(op: Op, used: set[Value]) -> bool:
     return isinstance(op, Load | Store)
 
 
-class _Run:
+class _PartsSeen:
     """The parts of one wide access that have been seen so far, by position."""
 
     def __init__(self, first: Access, start: Polynomial) -> None:
@@ -70,7 +70,7 @@ class _Run:
 
 def _groups(region: Region, polynomials: Polynomials, used: set[Value], distinct: bool) -> Iterator[list[Access]]:
     """The whole groups, each in program order."""
-    runs: dict[object, _Run] = {}
+    runs: dict[object, _PartsSeen] = {}
     for op in region.ops:
         if runs and not isinstance(op, Apply):
             for inner in op.walk():
@@ -80,7 +80,7 @@ def _groups(region: Region, polynomials: Polynomials, used: set[Value], distinct
             start = polynomials.of(op.index) - position
             key = (type(op), op.buffer, op.type, op.hint, length, start)
             if key not in runs or position in runs[key].members:
-                runs[key] = _Run(op, start)
+                runs[key] = _PartsSeen(op, start)
             runs[key].members[position] = op
             if len(runs[key].members) == length:
                 yield list(runs.pop(key).members.values())

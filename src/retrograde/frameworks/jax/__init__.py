@@ -18,12 +18,12 @@ except ImportError:
     raise Error("rg.jax needs JAX 0.8 or later, which is not installed: pip install --upgrade jax") from None
 
 from retrograde.api.module import target_of
-from retrograde.frameworks.derivatives import Term
+from retrograde.frameworks.derivatives import DerivativeTerm
 from retrograde.frameworks.execution import Backward, Execution, Form, checked_settings
 from retrograde.frameworks.explaining import explain_call
 from retrograde.frameworks.interface import Callback, Flat, Interface, Outputs
 from retrograde.frameworks.jax.callbacks import passes_of
-from retrograde.frameworks.jax.primitive import Call, bind
+from retrograde.frameworks.jax.primitive import StaticCall, bind
 from retrograde.frameworks.parameters import with_outputs
 from retrograde.runtime.arrays.views import dtype_name
 
@@ -73,7 +73,7 @@ def function(
     def call(*args: Any, **keywords: Any) -> Any:
         form, flat = flatten(args, keywords)
         floats = tuple(map(float.hex, flat.floats))
-        results = bind(Call(execution, flat.layout, tuple(flat.integers), floats), Term(), *flat.arrays)
+        results = bind(StaticCall(execution, flat.layout, tuple(flat.integers), floats), DerivativeTerm(), *flat.arrays)
         if form.function.signature.variables:
             _this_thread.has_called = True
             target.library.before_setting.add(_wait_for_calls)

@@ -12,7 +12,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, partial_eval
 from jax.sharding import PartitionSpec
 
-from retrograde.frameworks.derivatives import Batch, Multilinear, Point, Term
+from retrograde.frameworks.derivatives import Batch, DerivativeTerm, Multilinear, Point
 from retrograde.frameworks.execution import TICKET, VARIABLES, Execution, Form, is_inexact
 from retrograde.frameworks.interface import Flat
 from retrograde.frameworks.jax.callbacks import Callbacks, JaxArrays
@@ -23,7 +23,7 @@ _primitive = Primitive("retrograde")
 _primitive.multiple_results = True
 
 
-class Call(NamedTuple):
+class StaticCall(NamedTuple):
     """All of a call but its arrays. It is hashable, so that JAX compiles it once."""
 
     execution: Execution
@@ -31,12 +31,12 @@ class Call(NamedTuple):
     integers: tuple[int, ...]
     floats: tuple[str, ...]  # in hexadecimal, which tells -0.0 from 0.0 and lets a NaN equal itself
 
-    def at(self, term: Term, operands: Sequence[Any]) -> tuple[Form, Flat]:
+    def at(self, term: DerivativeTerm, operands: Sequence[Any]) -> tuple[Form, Flat]:
         arrays = Multilinear.of(term, operands).arrays
         flat = Flat(self.layout, arrays, self.integers, [*map(float.fromhex, self.floats)])
         return self.execution.form(flat, [dtype_name(array.dtype) for array in arrays]), flat
 
-    def needing(self, needed: Sequence[int]) -> Call:
+    def needing(self, needed: Sequence[int]) -> StaticCall:
         return self._replace(layout=Flat(self.layout, (), (), ()).marked(needed=needed).layout)
 
     def __repr__(self) -> str:
@@ -48,7 +48,7 @@ def _varying_axes(array: Any) -> frozenset[str]:
     return frozenset(kind.mat.varying if hasattr(kind, "mat") else kind.vma)
 
 
-def bind(call: Call, term: Term, *operands: Any) -> list[Any]:
+def bind(call: StaticCall, term: DerivativeTerm, *operands: Any) -> list[Any]:
     """Under `shard_map`, all the operands are first marked as differing between devices wherever one does.
 
     On an input that all devices share, this is what makes JAX sum its gradient over them.
@@ -59,11 +59,11 @@ def bind(call: Call, term: Term, *operands: Any) -> list[Any]:
     return list(_primitive.bind(*alike, call=call, term=term))
 
 
-def _derive(call: Call, derivative: Multilinear) -> list[Any]:
+def _derive(call: StaticCall, derivative: Multilinear) -> list[Any]:
     return bind(call, derivative.term, *derivative.operands)
 
 
-def _describe(*operands: Any, call: Call, term: Term) -> list[Any]:
+def _describe(*operands: Any, call: StaticCall, term: DerivativeTerm) -> list[Any]:
     form, flat = call.at(term, operands)
     if term.open:
         return [flat.arrays[index].update(weak_type=False) for index in term.slots[term.open]]
@@ -75,7 +75,7 @@ def _describe(*operands: Any, call: Call, term: Term) -> list[Any]:
     ]
 
 
-def _lower(ctx: Any, *values: Any, call: Call, term: Term) -> Any:
+def _lower(ctx: Any, *values: Any, call: StaticCall, term: DerivativeTerm) -> Any:
     def compute(*operands: Any) -> Sequence[Any]:
         (form, flat), callbacks = call.at(term, operands), Callbacks(ctx, call.execution)
         if term.slots:
@@ -85,7 +85,9 @@ def _lower(ctx: Any, *values: Any, call: Call, term: Term) -> Any:
     return mlir.lower_fun(compute, multiple_results=True)(ctx, *values)
 
 
-def _differentiate(primals: Sequence[Any], tangents: Sequence[Any], *, call: Call, term: Term) -> tuple[Any, Any]:
+def _differentiate(
+    primals: Sequence[Any], tangents: Sequence[Any], *, call: StaticCall, term: DerivativeTerm
+) -> tuple[Any, Any]:
     moves = [t if type(t) is not ad.Zero and is_inexact(dtype_name(t.dtype)) else None for t in tangents]
     form = call.at(term, primals)[0]
     if term.slots:
@@ -107,7 +109,7 @@ def _differentiate(primals: Sequence[Any], tangents: Sequence[Any], *, call: Cal
     ]
 
 
-def _transpose(cotangents: Sequence[Any], *operands: Any, call: Call, term: Term) -> list[Any]:
+def _transpose(cotangents: Sequence[Any], *operands: Any, call: StaticCall, term: DerivativeTerm) -> list[Any]:
     """A complex cotangent of JAX's is the conjugate of the gradient by the two parts."""
     pairs = zip(term.slots[term.open], cotangents, strict=True)
     given = {
@@ -125,7 +127,9 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, call: Call, term: Term
     return [*map(found.get, range(len(operands)))]
 
 
-def _map(operands: Sequence[Any], axes: Sequence[int | None], *, call: Call, term: Term) -> tuple[Any, Any]:
+def _map(
+    operands: Sequence[Any], axes: Sequence[int | None], *, call: StaticCall, term: DerivativeTerm
+) -> tuple[Any, Any]:
     operands = [
         one if axis is None else jax.numpy.moveaxis(one, axis, 0) for one, axis in zip(operands, axes, strict=True)
     ]

@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 
 from retrograde.errors import Error
 from retrograde.frameworks.batching import is_vectorised, one_by_one, vectorised
-from retrograde.frameworks.derivatives import Batch, Multilinear, Point, Sparse, Term
+from retrograde.frameworks.derivatives import Batch, DerivativeTerm, Multilinear, Point, Sparse
 from retrograde.frameworks.execution import TICKET, VARIABLES, Form
 from retrograde.frameworks.interface import Flat
 from retrograde.frameworks.registration import asked_for, register_derivatives
@@ -98,7 +98,7 @@ def _derive(call: Call, derivative: Multilinear) -> Sequence[Tensor]:
     arguments = call, derivative.term, *derivative.operands
     if is_vectorised(arguments):
         return vectorised(_map_derivative, arguments)
-    return _Derivative.apply(*arguments)  # type: ignore[no-untyped-call, no-any-return]
+    return _MultilinearNode.apply(*arguments)  # type: ignore[no-untyped-call, no-any-return]
 
 
 def _cotangents(call: Call, derivative: Multilinear, given: Sparse, need: Sequence[bool]) -> list[Tensor | None]:
@@ -114,7 +114,9 @@ def _tangents(call: Call, derivative: Multilinear, tangents: Sequence[Tensor | N
     return [sum(column[1:], column[0]) for column in zip(*terms, strict=True)]
 
 
-def _map(function: Any, size: int, axes: Sequence[Any], call: Call, term: Term, operands: Sequence[Tensor]) -> Any:
+def _map(
+    function: Any, size: int, axes: Sequence[Any], call: Call, term: DerivativeTerm, operands: Sequence[Tensor]
+) -> Any:
     """A batch of calls of `function`, which takes a call and the operands; and the results' batch axes."""
     form, flat, _ = find_form(call, _items(operands, axes)[: len(Multilinear.of(term, operands).arrays)])
     if batch := Batch.of(form, flat, term, operands, axes, size, _Operators(call[0])):
@@ -129,7 +131,7 @@ def _items(operands: Sequence[Tensor], axes: Sequence[int | None]) -> list[Tenso
     return [torch.empty(shape, dtype=one.dtype, device="meta") for one, shape in zip(operands, shapes, strict=True)]
 
 
-def _map_derivative(size: int, axes: Sequence[Any], call: Call, term: Term, *operands: Tensor) -> Any:
+def _map_derivative(size: int, axes: Sequence[Any], call: Call, term: DerivativeTerm, *operands: Tensor) -> Any:
     def derive(call: Call, *operands: Tensor) -> Sequence[Tensor]:
         return _derive(call, Multilinear.of(term, operands))
 
@@ -189,14 +191,14 @@ class _Transformable(_Eager):
 
     @staticmethod
     def vmap(info: Any, axes: Sequence[Any], call: Call, *tensors: Tensor) -> Any:
-        return _map(_record, info.batch_size, axes[1:], call, Term(), tensors)
+        return _map(_record, info.batch_size, axes[1:], call, DerivativeTerm(), tensors)
 
 
-class _Derivative(torch.autograd.Function):
+class _MultilinearNode(torch.autograd.Function):
     """A `Multilinear` that is itself differentiated or mapped."""
 
     @staticmethod
-    def forward(call: Call, term: Term, *operands: Tensor) -> tuple[Tensor, ...]:
+    def forward(call: Call, term: DerivativeTerm, *operands: Tensor) -> tuple[Tensor, ...]:
         derivative = Multilinear.of(term, operands)
         form, flat, _ = find_form(call, derivative.arrays)
         return tuple(derivative.evaluate(form, flat, _Operators(call[0])))

@@ -14,14 +14,14 @@ from retrograde.ir.types import POINTER
 _MAX_STEPS = 2_000_000
 
 
-class _Storage:
+class _ConstantBytes:
     def __init__(self, data: bytes) -> None:
         self.data = bytearray(data)
         self.pointers: dict[int, Any] = {}
 
 
-class _Address(NamedTuple):
-    target: _Storage
+class _ConstantAddress(NamedTuple):
+    target: _ConstantBytes
     offset: int
 
 
@@ -34,8 +34,8 @@ class Interpreter:
 
     def initial_bytes(self, initializer: Region, size: int) -> bytes:
         """`initializer` takes the variable's address."""
-        variable = _Storage(bytes(size))
-        self._run(initializer, {initializer.params[0]: _Address(variable, 0)})
+        variable = _ConstantBytes(bytes(size))
+        self._run(initializer, {initializer.params[0]: _ConstantAddress(variable, 0)})
         if any(variable.pointers.values()):
             raise SourceError(None, "a static variable that holds an address is not supported", "Hold an index.")
         return bytes(variable.data)
@@ -46,7 +46,7 @@ class Interpreter:
         if value not in known and isinstance(value, Buffer):
             if value.space is not Space.TABLE:
                 raise SourceError(None, f"an initial value that depends on '{value.name}' is not supported")
-            known[value] = _Address(_Storage(self.contents(value)), 0)
+            known[value] = _ConstantAddress(_ConstantBytes(self.contents(value)), 0)
         return known[value]
 
     def _run(self, region: Region, known: dict[Value, Any]) -> Label | None:
@@ -79,14 +79,14 @@ class Interpreter:
 
     def _compute(self, op: Op, operands: list[Any]) -> list[Any]:
         if isinstance(op, Alloc):
-            return [_Address(_Storage(bytes(op.buffer.size or 0)), 0)]
+            return [_ConstantAddress(_ConstantBytes(bytes(op.buffer.size or 0)), 0)]
         if isinstance(op, Call):
             body = op.callee.body
             known = dict(zip(body.params, operands, strict=True))
             self._run(body, known)
             return [self._get(value, known) for value in body.yields]
         if isinstance(op, Offset) and operands[0]:
-            return [_Address(operands[0].target, operands[0].offset + operands[1] * op.stride)]
+            return [_ConstantAddress(operands[0].target, operands[0].offset + operands[1] * op.stride)]
         if isinstance(op, Load | Store) and operands[0]:
             return _access(op, *operands)
         if isinstance(op, Apply) and op.operands[-1].type is not POINTER:
@@ -96,7 +96,7 @@ class Interpreter:
         raise SourceError(op.span, "this initial value cannot be computed when compiling", "Set it from Python.")
 
 
-def _access(op: Load | Store, address: _Address, _index: int, value: Any = None) -> list[Any]:
+def _access(op: Load | Store, address: _ConstantAddress, _index: int, value: Any = None) -> list[Any]:
     target, start = address
     end = start + op.type.size
     if start < 0 or end > len(target.data):

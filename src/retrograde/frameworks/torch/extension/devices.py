@@ -84,7 +84,7 @@ def dtype_text(scalar_type: int) -> Text:
     return Text(_NAMES[scalar_type][1])
 
 
-class Options(NamedTuple):
+class TensorOptions(NamedTuple):
     """`TensorOptions`."""
 
     dtype: int | None = None
@@ -95,11 +95,11 @@ class Options(NamedTuple):
     def scalar_type(self) -> int:
         return SCALAR_TYPES[torch.get_default_dtype()] if self.dtype is None else self.dtype
 
-    def __or__(self, other: Options) -> Options:
-        return Options(*(mine if theirs is None else theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[arg-type]
+    def __or__(self, other: TensorOptions) -> TensorOptions:
+        return TensorOptions(*(mine if theirs is None else theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[arg-type]
 
 
-def strided(options: Options, layout: int) -> Options:
+def strided(options: TensorOptions, layout: int) -> TensorOptions:
     if layout:
         raise SourceError(None, "a sparse tensor is not supported in a wrapper", "Make it in Python.")
     return options

@@ -11,7 +11,7 @@ import torch
 from retrograde.dispatch.functions import Instantiation, Library
 from retrograde.errors import SourceError, Span
 from retrograde.frameworks.torch.extension import cxx, devices, memory, tensors
-from retrograde.frameworks.torch.extension.launches import LaunchedKernel
+from retrograde.frameworks.torch.extension.launches import WrapperKernel
 from retrograde.frameworks.torch.extension.memory import DeviceVariable
 from retrograde.frameworks.torch.extension.operations import aten
 from retrograde.frameworks.torch.extension.tensors import DevicePointer, Storage
@@ -42,7 +42,7 @@ class ExtensionFile:
         """`identity` is the same in every process that loads the same files with the same options."""
         self.library, self.siblings, self.identity = library, siblings, identity
         self.options, self.scratch_limit = options, limit
-        self.kernels: dict[tuple[str, str], LaunchedKernel] = {}
+        self.kernels: dict[tuple[str, str], WrapperKernel] = {}
         self.exports: dict[str, Any] = {}
         self._statics: dict[str, Any] = {}
         self._variables: dict[str, DeviceVariable] = {}
@@ -68,8 +68,8 @@ class ExtensionFile:
         self.exports = {symbol: names[name] for symbol, name in translated.exports.items()} | self.exports
         return translated, names
 
-    def kernel(self, probe: str, symbol: str, name: str) -> LaunchedKernel:
-        return self.kernels.setdefault((probe, symbol), LaunchedKernel(self, probe, symbol, name))
+    def kernel(self, probe: str, symbol: str, name: str) -> WrapperKernel:
+        return self.kernels.setdefault((probe, symbol), WrapperKernel(self, probe, symbol, name))
 
     def _link(self, symbol: str, name: str, probe: str) -> Any:
         if symbol not in self._linked:

@@ -119,10 +119,10 @@ class _FlatCallee(Callee):
         self.parameter_names = tuple(parameter.name for parameter in function.signature.parameters)
 
 
-class _Operator:
+class _PatternOperator:
     """For the launches of one pattern in which the same storages are blank."""
 
-    def __init__(self, kernel: LaunchedKernel, pattern: Pattern, blank: tuple[bool, ...]) -> None:
+    def __init__(self, kernel: WrapperKernel, pattern: Pattern, blank: tuple[bool, ...]) -> None:
         function = kernel.flattened(pattern)
         target, usage, count = _FlatCallee(function), function.usage, len(pattern.dtypes)
         self.written = [at for at in range(count) if at in usage.written]
@@ -145,7 +145,7 @@ class _Operator:
         self.layouts: dict[tuple[Any, ...], str] = {}
         self.lossy = next((names[at] for at in self.written if self._loses_floats(kernel, pattern, at)), None)
 
-    def _loses_floats(self, kernel: LaunchedKernel, pattern: Pattern, storage: int) -> bool:
+    def _loses_floats(self, kernel: WrapperKernel, pattern: Pattern, storage: int) -> bool:
         """Whether it may store floats in a tensor of integers, which autograd does not follow."""
         dtype, leaves = DTYPES[pattern.dtypes[storage]], kernel.original.signature.leaves()
         if dtype.is_floating_point:
@@ -163,13 +163,13 @@ class _Operator:
         return self.interface.pack(inputs, fresh, ((1, 1, 1), (1, 1, 1), 0)).layout
 
 
-class LaunchedKernel:
+class WrapperKernel:
     """A kernel as a wrapper sees it. It is compiled at its first launch."""
 
     def __init__(self, file: ExtensionFile, probe: str, symbol: str, name: str) -> None:
         self.file, self._source = file, (probe, symbol, name)
         self._flattened: dict[Pattern, _Flattened] = {}
-        self._operators: dict[tuple[Any, ...], _Operator] = {}
+        self._operators: dict[tuple[Any, ...], _PatternOperator] = {}
 
     @functools.cached_property
     def original(self) -> _Launched:
@@ -180,15 +180,15 @@ class LaunchedKernel:
         original = self.original
         return [at for at in range(original.variables.start) if at not in (*original.pointers, *original.integers)]
 
-    def retyped(self, *_: object) -> LaunchedKernel:
+    def retyped(self, *_: object) -> WrapperKernel:
         return self
 
     def flattened(self, pattern: Pattern) -> _Flattened:
         return self._flattened.get(pattern) or self._flattened.setdefault(pattern, _Flattened(self.original, pattern))
 
-    def operator(self, pattern: Pattern, blank: tuple[bool, ...]) -> _Operator:
+    def operator(self, pattern: Pattern, blank: tuple[bool, ...]) -> _PatternOperator:
         key = (*pattern, blank)
-        return self._operators.get(key) or self._operators.setdefault(key, _Operator(self, pattern, blank))
+        return self._operators.get(key) or self._operators.setdefault(key, _PatternOperator(self, pattern, blank))
 
     def launch(self, grid: dict[str, Any], block: dict[str, Any], shared: Any, leaves: Sequence[Any]) -> None:
         original, numbered = self.original, dict[Storage, int]()

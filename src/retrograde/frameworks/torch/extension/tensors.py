@@ -19,7 +19,7 @@ from retrograde.frameworks.torch.extension.devices import (
     FORMATS,
     HOST,
     SCALAR_TYPES,
-    Options,
+    TensorOptions,
     dtype_text,
     real,
 )
@@ -148,8 +148,8 @@ class TensorHandle:
     def numel(self) -> Any:
         return self.tensor.numel()
 
-    def options(self) -> Options:
-        return Options(SCALAR_TYPES[self.tensor.dtype], self.storage.device)
+    def options(self) -> TensorOptions:
+        return TensorOptions(SCALAR_TYPES[self.tensor.dtype], self.storage.device)
 
     def is_contiguous(self, format: int) -> bool:
         return self.tensor.is_contiguous(memory_format=FORMATS[format])
@@ -183,7 +183,7 @@ class TensorHandle:
             return self
         return holding(self.read().contiguous(memory_format=FORMATS[format]), self.device)
 
-    def to(self, options: Options, copies: bool) -> TensorHandle:
+    def to(self, options: TensorOptions, copies: bool) -> TensorHandle:
         dtype, device, format = self.options() | options
         assert dtype is not None and device is not None
         has_format = format in (None, 1) or self.is_contiguous(format or 0)
@@ -254,16 +254,16 @@ def holding(tensor: Tensor, device: torch.device) -> TensorHandle:
     return TensorHandle(Storage(tensor, device))
 
 
-def blank(shape: Sequence[Any], options: Options, format: int | None = None) -> TensorHandle:
+def blank(shape: Sequence[Any], options: TensorOptions, format: int | None = None) -> TensorHandle:
     device, layout = options.device or HOST, FORMATS[format or options.memory_format or 0]
     made = torch.empty(shape, dtype=DTYPES[options.scalar_type], device=real(device), memory_format=layout)
     return TensorHandle(Storage(made, device, True))
 
 
-def blank_like(like: TensorHandle, options: Options, format: int | None) -> TensorHandle:
+def blank_like(like: TensorHandle, options: TensorOptions, format: int | None) -> TensorHandle:
     if format is None and options == (None, None, None):
         return TensorHandle(Storage(torch.empty_like(like.tensor), like.storage.device, True))
-    dtype, device, format = like.options() | options | Options(memory_format=format)
+    dtype, device, format = like.options() | options | TensorOptions(memory_format=format)
     assert dtype is not None and device is not None
     layout = FORMATS[1 if format is None else format]
     made = torch.empty_like(like.tensor, dtype=DTYPES[dtype], device=real(device), memory_format=layout)
@@ -276,7 +276,7 @@ def tensor_of(numbers: Sequence[Any], dtype: torch.dtype | None, device: torch.d
     return torch.tensor(numbers, dtype=dtype, device=device)
 
 
-def from_values(values: Any, options: Options) -> TensorHandle:
+def from_values(values: Any, options: TensorOptions) -> TensorHandle:
     device, dtype = options.device or HOST, None if options.dtype is None else DTYPES[options.dtype]
     if isinstance(values, list | tuple):
         return holding(tensor_of(values, dtype, real(device)), device)

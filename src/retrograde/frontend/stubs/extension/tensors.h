@@ -23,7 +23,7 @@ struct RG_OPAQUE Slice {
 struct RG_OPAQUE TensorIndex { template <class T> RG_PYTHON("$0") TensorIndex(const T&); };
 }
 
-struct RG_OPAQUE DeprecatedTypeProperties {  // held as a tensor's Options
+struct RG_OPAQUE DeprecatedTypeProperties {  // held as a tensor's TensorOptions
   RG_PYTHON("($0.device.type == 'cuda')") bool is_cuda() const;
   RG_PYTHON("$0.dtype") ScalarType scalarType() const;
   RG_PYTHON("$0") operator TensorOptions() const;
@@ -90,7 +90,7 @@ struct RG_OPAQUE Tensor {
 
   RG_PYTHON("$0.contiguous($1)") Tensor contiguous(MemoryFormat = MemoryFormat::Contiguous) const;
   RG_PYTHON("$0.to($1, $3)") Tensor to(TensorOptions, bool = false, bool = false) const;
-  RG_PYTHON("$0.to(Options($2, $1), $4)") Tensor to(Device, ScalarType, bool = false, bool = false) const;
+  RG_PYTHON("$0.to(TensorOptions($2, $1), $4)") Tensor to(Device, ScalarType, bool = false, bool = false) const;
   RG_PYTHON("$0.to($1.options(), $3)") Tensor to(const Tensor&, bool = false, bool = false) const;
   RG_PYTHON("$0.to($1.options(), False)") Tensor type_as(const Tensor&) const;
   Tensor toType(ScalarType type) const { return to(type); }

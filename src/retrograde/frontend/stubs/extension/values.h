@@ -140,11 +140,11 @@ enum class Layout : int8_t { Strided, Sparse };
 constexpr Layout kStrided = Layout::Strided, kSparse = Layout::Sparse;
 
 struct RG_OPAQUE TensorOptions {
-  RG_PYTHON("Options()") TensorOptions();
-  RG_PYTHON("Options($0)") TensorOptions(ScalarType);
-  RG_PYTHON("Options($0)") TensorOptions(TypeMeta);
-  RG_PYTHON("Options(None, $0)") TensorOptions(Device);
-  RG_PYTHON("Options(None, device_of_type($0, -1))") TensorOptions(DeviceType);
+  RG_PYTHON("TensorOptions()") TensorOptions();
+  RG_PYTHON("TensorOptions($0)") TensorOptions(ScalarType);
+  RG_PYTHON("TensorOptions($0)") TensorOptions(TypeMeta);
+  RG_PYTHON("TensorOptions(None, $0)") TensorOptions(Device);
+  RG_PYTHON("TensorOptions(None, device_of_type($0, -1))") TensorOptions(DeviceType);
   RG_PYTHON("$0._replace(dtype=$1)") TensorOptions dtype(optional<ScalarType>) const;
   RG_PYTHON("$0._replace(dtype=$1)") TensorOptions dtype(TypeMeta) const;
   template <class T> TensorOptions dtype() const { return dtype(ScalarType(CppTypeToScalarType<T>::value)); }
