@@ -1,76 +1,120 @@
-"""A gradient as text for people: its source, and what one launch of it does."""
+"""What one launch of a gradient costs, where, and what its user could change."""
 
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Sequence
-from functools import partial
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
-from retrograde.dispatch.functions import Instantiation
-from retrograde.dispatch.variants import Variants
-from retrograde.frontend.architectures import alternatives, groups_of
-from retrograde.plan.listing import listing
-from retrograde.plan.plan import AllocateStep, DeviceStep, FillStep, LaunchStep, Plan
-from retrograde.plan.request import Request, Variant
-from retrograde.runtime import cache
-from retrograde.runtime.device import INCLUDE
+from retrograde.api.source import kernels_text
+from retrograde.dispatch.instances import Rehearsal
+from retrograde.plan.estimate import Estimate, Expense
+from retrograde.plan.plan import AllocateStep, FillStep, LaunchStep
+from retrograde.plan.schedule import REDUCTION_LEVELS, Decision
 
-_INCLUDE = re.compile(r'#include "(retrograde\w*\.cuh)"\n')
+_COSTLIEST = 3
+_WHY_ATOMIC = {*REDUCTION_LEVELS, "atomic", "no gather", "exact bins", "privatise"} - {"register reduction"}
+_WHY_SAVED = {"checkpoint", "counted", "saved when taken"}
 
 
-def kernels_text(plan: Plan) -> str:
-    """The kernels without their includes, and each helper once."""
-    paragraphs = [part for code in plan.kernels for part in _INCLUDE.sub("", code.text).strip().split("\n\n")]
-    return "\n\n".join(dict.fromkeys(paragraphs)) + "\n"
+def explanation(rehearsal: Rehearsal) -> str:
+    variant, _, estimate, profile = rehearsal
+    totals = [_total("Estimated for the GPU", estimate.seconds, estimate.forward)]
+    if profile:
+        totals.append(_total("Measured", profile.gradient, profile.forward))
+    ranked = enumerate(_costliest(estimate), 1)
+    sections = {
+        "\n".join(totals): list(_steps(rehearsal)),
+        "Costliest": [line for rank, expense in ranked for line in _advice(rank, expense, variant.schedule.steps)],
+        "Decisions": variant.schedule.describe() or ["nothing named depends on anything named"],
+    }
+    parts = ["\n  ".join([heading, *lines]) for heading, lines in sections.items() if lines]
+    return "\n\n".join([*parts, kernels_text(variant.program)])
 
 
-def general_source(function: Instantiation, request: Request) -> str:
-    """The gradient for any launch, on any GPU that it may be built for."""
-
-    def write(architecture: int) -> str:
-        variant = Variants(function.at(architecture), request).general(request)
-        return standalone_source(variant.program, function.signature.name)
-
-    source = function.library.source
-    if not source.architectures:
-        return write(source.architecture)
-    sort = partial(groups_of, lambda architecture: function.at(architecture).lower(), source.architectures)
-    groups = cache.cached((function.digest, "groups"), sort)
-    return alternatives(groups, write, source.architecture)
+def _time(seconds: float) -> str:
+    return f"{seconds * 1e3:,.3f} ms"
 
 
-def standalone_source(plan: Plan, name: str) -> str:
-    """Needs nothing but CUDA. A comment gives the host's part."""
-    text = re.sub(
-        r"RG_EXTERN_SHARED\((\w+)\)", r"extern __shared__ __align__(16) unsigned char \1[]", kernels_text(plan)
-    )
-    headers = dict.fromkeys(header for code in plan.kernels for header in _INCLUDE.findall(code.text))
-    pasted = [_header(header) for header in headers if "rg::" in text]
-    steps = [f"//   {line}" for line in listing(plan)]
-    comment = [f"// The gradient of {name}, for any launch. The host runs it so:", *steps, ""]
-    return "\n".join([*comment, *pasted, text if plan.kernels else "// It needs no kernel.\n"])
+def _total(heading: str, gradient: float, forward: float) -> str:
+    return f"{heading}: {_time(gradient)}, {gradient / forward:,.1f} times the forward's {_time(forward)}"
 
 
-def _header(name: str) -> str:
-    with open(os.path.join(INCLUDE, name), encoding="utf-8") as file:
-        return file.read().replace("#pragma once\n", "")
+def _steps(rehearsal: Rehearsal) -> Iterator[str]:
+    """The fills are taken together."""
+    variant, steps, estimate, profile = rehearsal
+    launches = [step for step in estimate.steps if step.name not in ("zero", "copy")]
+    timings = profile.steps if profile else []
+
+    def times(estimated: float, measured: Sequence[float]) -> str:
+        return _time(estimated) + (f", measured {_time(sum(measured))}" if profile else "")
+
+    fills = [step for step in steps if isinstance(step, FillStep) and step.size]
+    if fills:
+        zeroed = sum(step.size for step in fills if step.source is None)
+        amounts = {"zero": zeroed, "copy": sum(step.size for step in fills) - zeroed}
+        said = " and ".join(f"{verb} {size:,} bytes" for verb, size in amounts.items() if size)
+        estimated = estimate.seconds - sum(launch.seconds for launch in launches)
+        yield f"{said}: {times(estimated, [seconds for step, seconds in timings if isinstance(step, FillStep)])}"
+    for step in steps:
+        if isinstance(step, int):
+            yield f"wait for the count of iterations: {step}"
+        elif isinstance(step, LaunchStep) and 0 not in step.grid:
+            own, shared = launches[step.kernel], f", {sum(step.shared)}" if any(step.shared) else ""
+            measured = [
+                seconds for one, seconds in timings if isinstance(one, LaunchStep) and one.kernel == step.kernel
+            ]
+            launch = f"{variant.program.kernels[step.kernel].name}<<<{step.grid}, {step.block}{shared}>>>"
+            yield f"{launch}: {times(own.seconds, measured)}, limited by {own.limit}"
+    yield f"scratch in all: {sum(step.size for step in steps if isinstance(step, AllocateStep)):,} bytes"
 
 
-def explain(variant: Variant, steps: Sequence[DeviceStep | int]) -> str:
-    """`steps` are those of a rehearsal, with the counts that it read."""
-    plan, notes = variant.program, variant.schedule.describe() or ("nothing named depends on anything named",)
-    scratch = sum(step.size for step in steps if isinstance(step, AllocateStep))
-    lines = ["Decisions", *(f"  {note}" for note in notes), "", "Steps", *(f"  {_said(plan, step)}" for step in steps)]
-    return "\n".join([*lines, f"  scratch in all: {scratch:,} bytes", "", kernels_text(plan)])
+def _costliest(estimate: Estimate) -> list[Expense]:
+    """Each use of an array counts once, by the resource that it needs for longest."""
+    seconds: dict[Expense, float] = defaultdict(float)
+    for expense in (expense for step in estimate.steps for expense in step.expenses):
+        if expense.line or expense.kind == "tape" or expense.resource == "latency":  # the rest is our bookkeeping
+            seconds[expense._replace(seconds=0)] += expense.seconds
+    largest: dict[object, Expense] = {}
+    for expense, total in sorted(seconds.items(), key=lambda item: -item[1]):
+        largest.setdefault((expense.array or expense.resource, expense.line), expense._replace(seconds=total))
+    return list(largest.values())[:_COSTLIEST]
 
 
-def _said(plan: Plan, step: DeviceStep | int) -> str:
-    match step:
-        case AllocateStep(_, size):
-            return f"take {size:,} bytes of scratch"
-        case FillStep(_, source, size):
-            return f"{'zero' if source is None else 'copy'} {size:,} bytes"
-        case LaunchStep(kernel, grid, block, shared):
-            return f"{plan.kernels[kernel].name}<<<{grid}, {block}{f', {sum(shared)}' if any(shared) else ''}>>>"
-    return f"wait for the count of iterations: {step}"
+def _advice(rank: int, expense: Expense, decisions: Sequence[Decision]) -> Iterator[str]:
+    (doing, cure), line = _in_words(expense), expense.line
+    place = f"{os.path.basename(line.file)}:{line.line}: " if line else ""
+    yield f"{rank}. {place}{doing}, {_time(expense.seconds)}"
+    if line and line.text.strip():
+        yield f"       {line.text.strip()[:200]}"
+    if expense.resource == "atomics":
+        own = [step for step in decisions if step.name in _WHY_ATOMIC and expense.array.startswith(step.subject)]
+    else:
+        own = [step for step in decisions if step.name in _WHY_SAVED and expense.kind == "tape"]
+    yield from (f"   Why: {says}" for says in dict.fromkeys(step.says for step in own) if says)
+    yield f"   Try: {cure}"
+
+
+def _in_words(expense: Expense) -> tuple[str, str]:
+    """What it is, and what would make it cheaper."""
+    array, primal = expense.array, expense.array.removeprefix("d_")
+    what = f"the gradient of '{primal}'" if primal != array else f"'{array}'"
+    if expense.resource == "latency":
+        return "waiting, as too few threads each do much in a row", "launch more blocks, each with less to do"
+    if expense.kind == "tape":
+        cure = "carry less from one iteration to the next, or give the loop's function a custom derivative"
+        return f"saving '{array}' in each iteration, and reading it back", cure
+    if expense.resource == "atomics" and expense.kind == "shared":
+        cure = "read the global array here: a stencil or a product over that needs no atomics"
+        return f"atomic additions to {what}, in shared memory, where each is a loop", cure
+    if expense.resource == "atomics":
+        cure = "make its index a sum of multiples of thread indices and counters, or leave it out of the names"
+        return f"atomic additions to {what}", cure
+    if expense.resource == "arithmetic":
+        return "computing this line again, and its slopes", "fast_math=True, or a custom derivative that does less"
+    if not array:
+        return "shuffles", "reduce within each thread first, so that fewer values cross lanes"
+    if expense.resource == "memory":
+        return f"moving {what} to or from memory", "a narrower type, or fewer names"
+    cure = "let neighbouring threads reach neighbouring elements, and keep in a variable what is used again"
+    return f"loads and stores of {what}", cure

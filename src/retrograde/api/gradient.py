@@ -7,8 +7,9 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from retrograde.api import explain
+from retrograde.api.explain import explanation
 from retrograde.api.module import target_of
+from retrograde.api.source import general_source
 from retrograde.api.vjp import BackwardPass
 from retrograde.dispatch.adjoints import declared_names, miscounted, parse_names, split_launch_options
 from retrograde.dispatch.aliasing import Groups, InPlace, find_groups
@@ -226,16 +227,16 @@ class Gradient:
         readable = self._options.without("persistent blocks", "cross lanes")  # keeps the forward's launch, if it can
         instance = self._instance(self._target.fixed)
         request = readable._replace(named=instance.named)
-        return explain.general_source(instance.function, request)
+        return general_source(instance.function, request)
 
-    def explain(self, grid: Any, block: Any, /, *args: Any, shared_mem: int = 0) -> str:
-        """What `pullback` does for this launch: what is saved, recomputed or atomic and why, its steps, its code."""
+    def explain(self, grid: Any, block: Any, /, *args: Any, shared_mem: int = 0, profile: bool = False) -> str:
+        """What `pullback` costs for this launch, where and why; its decisions; its code. `profile` times it too."""
         self._require(True, "explain")
         shape, instance = launch_shape(grid, block, shared_mem), self._resolve(args)
         call = instance.function.bind(args)
         if 0 in shape[0]:
             return "The grid is empty, so nothing runs."
-        return explain.explain(*self._serving(instance, call).rehearse(shape, call))
+        return explanation(self._serving(instance, call).rehearse(shape, call, profile))
 
     def _repr_html_(self) -> str | None:
         """In a notebook, the highlighted source."""

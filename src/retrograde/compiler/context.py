@@ -17,7 +17,7 @@ from retrograde.ir.launch import Launch
 from retrograde.ir.numbers import Number
 from retrograde.ir.ops import Access, Alloc, Apply, Loop, Require
 from retrograde.ir.types import I32, I64
-from retrograde.plan.estimate import Estimate
+from retrograde.plan.estimate import Estimate, numbers_of_launch
 from retrograde.plan.guards import Guard
 from retrograde.plan.request import Request
 from retrograde.plan.schedule import Decision, Factors, Schedule
@@ -47,7 +47,7 @@ class Context:
         self.keeps_results = False  # whether to try. Every output is then computed until that launch is split off
         self.could_keep_results = False
         self._cost = None if inputs is None else CostModel(self.params, inputs, sizes, self.target, self.kept)
-        self._forward_seconds = 0.0
+        self._forward_seconds, self._numbers = 0.0, numbers_of_launch(inputs or (), sizes)
         self._on_host: dict[Value, Value] = {}
 
     @property
@@ -65,7 +65,7 @@ class Context:
         for companion, position in zip(companions, itertools.cycle(self.request.named)):
             argument = self.params[7 + position]
             self._cost.sizes[companion] = self._cost.sizes.get(argument) or argument.type.size
-        return Estimate(self._cost.steps(plan.body.ops), self._forward_seconds)
+        return Estimate(self._cost.steps(plan.body.ops), self._forward_seconds, self._numbers)
 
     def stages(self, launch: Launch) -> Stages:
         return Stages(launch, self.host.region)

@@ -13,6 +13,7 @@ from collections.abc import Container, Sequence
 import numpy as np
 
 from retrograde.compiler.analysis.sampling import GUESSED_ITERATIONS, Frequency, SampleBlock
+from retrograde.errors import Span
 from retrograde.ir.core import Buffer, Const, Op, Space, Tape, Value
 from retrograde.ir.numbers import Number, evaluate
 from retrograde.ir.ops import (
@@ -31,6 +32,7 @@ from retrograde.ir.ops import (
 )
 from retrograde.ir.types import F64
 from retrograde.plan.estimate import LAUNCH_SECONDS, Expense, Resource, StepEstimate
+from retrograde.plan.schedule import whole_array
 from retrograde.plan.target import Target
 
 _CLOCK = 1.75e9
@@ -108,11 +110,13 @@ class CostModel:
             bill.charge(op, frequency)
         bill.charge_memory()
         totals: dict[Resource, float] = defaultdict(float)
-        expenses = [Expense(seconds, *place) for place, seconds in bill.seconds.items()]
+        expenses = bill.expenses()
         for expense in expenses:
             totals[expense.resource] += expense.seconds
         totals["latency"] = math.ceil(block.blocks / self.resident(block.threads)) * bill.cycles_in_a_row / _CLOCK
         limit = max(totals, key=totals.__getitem__)
+        if limit == "latency":
+            expenses.append(Expense(totals[limit], limit, "", None))
         largest = sorted(expenses, key=lambda expense: -expense.seconds)[:_MOST_EXPENSES]
         return StepEstimate(blocks.name, LAUNCH_SECONDS + math.hypot(*totals.values()), limit, tuple(largest))
 
@@ -120,22 +124,22 @@ class CostModel:
 class _Bill:
     def __init__(self, model: CostModel, block: SampleBlock) -> None:
         self.model, self.block = model, block
-        self.seconds: dict[tuple[Resource, str, int | None], float] = defaultdict(float)
-        self.moved: dict[tuple[Buffer, bool], dict[int | None, float]] = defaultdict(lambda: defaultdict(float))
+        self.seconds: dict[tuple[Resource, Buffer | None, Span | None], float] = defaultdict(float)
+        self.moved: dict[tuple[Buffer, bool], dict[Span | None, float]] = defaultdict(lambda: defaultdict(float))
         self.cycles_in_a_row = 0.0
         self.cycle = math.ceil(block.blocks / model.target.processors) / _CLOCK  # in each of a processor's blocks
 
     def charge(self, op: Op, frequency: Frequency) -> None:
-        line = op.span.line if op.span else None
+        line = op.span and Span(op.span.file, op.span.line, 1, op.span.text)
         instructions = _instructions(op)
-        self.seconds["arithmetic", "", line] += instructions * frequency.warps / _INSTRUCTIONS * self.cycle
+        self.seconds["arithmetic", None, line] += instructions * frequency.warps / _INSTRUCTIONS * self.cycle
         self.cycles_in_a_row += instructions * frequency.longest * _DEPENDENT_INSTRUCTION
         if isinstance(op, WarpOp):
-            self.seconds["loads and stores", "", line] += frequency.warps * self.cycle
+            self.seconds["loads and stores", None, line] += frequency.warps * self.cycle
         elif isinstance(op, Access) and op.buffer.space in (Space.GLOBAL, Space.SHARED):
             self.access(op, frequency, line)
 
-    def access(self, op: Access, frequency: Frequency, line: int | None) -> None:
+    def access(self, op: Access, frequency: Frequency, line: Span | None) -> None:
         buffer, size = op.buffer, op.type.size * (op.length if isinstance(op, Vector) else 1)
         addresses = self.block.of(op.index)[frequency.sample] * op.type.size
         runs = frequency.warps * _share(op)
@@ -145,10 +149,10 @@ class _Bill:
             turns = (
                 _SHARED_ATOMIC * (1 + len(addresses) / distinct) if is_atomic else math.ceil(distinct * size / _LINE)
             )
-            self.seconds["atomics" if is_atomic else "loads and stores", buffer.name, line] += runs * turns * self.cycle
+            self.seconds["atomics" if is_atomic else "loads and stores", buffer, line] += runs * turns * self.cycle
             return
         sectors = len(np.unique(addresses // _SECTOR))
-        self.seconds["loads and stores", buffer.name, line] += runs * len(np.unique(addresses // _LINE)) * self.cycle
+        self.seconds["loads and stores", buffer, line] += runs * len(np.unique(addresses // _LINE)) * self.cycle
         self.cycles_in_a_row += _GLOBAL_LOAD * frequency.longest * _share(op) * (not op.writes)
         for writes in (False, True) if is_atomic else (op.writes,):
             self.moved[buffer, writes][line] += frequency.warps * distinct * size * self.block.blocks
@@ -156,7 +160,19 @@ class _Bill:
             spread = runs * max(sectors, len(addresses) / distinct) / _ATOMIC_SECTORS * self.cycle
             elements = max(self.size(buffer) // size, 1) if self.size(buffer) else math.inf
             in_turn = frequency.threads * self.block.blocks / elements * _SAME_ADDRESS / _CLOCK
-            self.seconds["atomics", buffer.name, line] += max(spread, in_turn)
+            self.seconds["atomics", buffer, line] += max(spread, in_turn)
+
+    def expenses(self) -> list[Expense]:
+        """The tapes of one array's elements count together."""
+        merged: dict[Expense, float] = defaultdict(float)
+        for (resource, array, line), seconds in self.seconds.items():
+            if isinstance(array, Tape):
+                merged[Expense(0, resource, whole_array(array.name.removesuffix("_saved")), line, "tape")] += seconds
+            elif array and array.space is Space.SHARED:
+                merged[Expense(0, resource, array.name, line, "shared")] += seconds
+            else:
+                merged[Expense(0, resource, array.name if array else "", line)] += seconds
+        return [expense._replace(seconds=seconds) for expense, seconds in merged.items()]
 
     def size(self, buffer: Buffer) -> int:
         """0 if it is not known."""
@@ -168,9 +184,7 @@ class _Bill:
             total = sum(lines.values())
             reaching_memory = total if isinstance(buffer, Tape) else min(total, self.size(buffer) or total)
             for line, moved in lines.items():
-                self.seconds["memory", buffer.name, line] += (
-                    moved / (total or 1) * reaching_memory / self.model.bandwidth
-                )
+                self.seconds["memory", buffer, line] += moved / (total or 1) * reaching_memory / self.model.bandwidth
 
 
 def _share(op: Access) -> float:

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from retrograde.dispatch.arguments import Arguments
 from retrograde.dispatch.functions import Instantiation
-from retrograde.dispatch.instances import Instance, Run
+from retrograde.dispatch.instances import Instance, Rehearsal, Run
 from retrograde.errors import ArgumentError
 from retrograde.ir.types import PointerType, sole_scalar
 from retrograde.plan.guards import Guards
-from retrograde.plan.plan import DeviceStep, LaunchShape
-from retrograde.plan.request import Request, Variant
+from retrograde.plan.plan import LaunchShape
+from retrograde.plan.request import Request
 from retrograde.runtime.arrays.views import view
 from retrograde.runtime.memo import Memo
 
@@ -88,9 +88,9 @@ class InPlace:
         unread = {self.labels[group[0]] for group in self.groups if group[0] not in returned}
         return {name: gradient for name, gradient in gradients.items() if name not in unread}
 
-    def rehearse(self, shape: LaunchShape, call: Arguments) -> tuple[Variant, list[DeviceStep | int]]:
+    def rehearse(self, shape: LaunchShape, call: Arguments, profile: bool) -> Rehearsal:
         self.require_no_race(shape, call)
-        return self.joined.rehearse(shape, self.without_repeats(call))
+        return self.joined.rehearse(shape, self.without_repeats(call), profile)
 
     def refusal(self, positions: Sequence[int], cause: str) -> ArgumentError:
         first, second = (self.labels[at] for at in sorted(positions[:2]))

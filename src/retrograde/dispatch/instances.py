@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from retrograde.dispatch.adjoints import (
     Companion,
@@ -20,10 +21,12 @@ from retrograde.dispatch.arguments import Arguments
 from retrograde.dispatch.functions import Instantiation
 from retrograde.dispatch.launching import ONE_THREAD
 from retrograde.dispatch.objects import ones
+from retrograde.dispatch.stopwatch import Profile, Stopwatch
 from retrograde.dispatch.tuning import tuned
 from retrograde.dispatch.variants import Convention, Variants
 from retrograde.errors import ArgumentError
 from retrograde.notices import warn
+from retrograde.plan.estimate import Estimate
 from retrograde.plan.plan import DeviceStep, FillStep, LaunchShape
 from retrograde.plan.request import Request, Variant
 from retrograde.runtime.device import get_device
@@ -37,6 +40,15 @@ if TYPE_CHECKING:
 _MOST_REMEMBERED = 1024  # calls whose addresses need not be checked again
 
 Run = Callable[[LaunchShape, Arguments, dict[int, int], dict[int, int]], None]  # as `Instance.run`
+
+
+class Rehearsal(NamedTuple):
+    """What `pullback` does for one launch, when every output has a seed."""
+
+    variant: Variant
+    steps: list[DeviceStep | int]  # with the counts that it read
+    estimate: Estimate
+    profile: Profile | None
 
 
 class Instance:
@@ -167,14 +179,18 @@ class Instance:
                 companion.bind(call, given)
         return places
 
-    def rehearse(self, shape: LaunchShape, call: Arguments) -> tuple[Variant, list[DeviceStep | int]]:
-        """The variant that `pullback` takes when every output has a seed, and its steps and counts."""
+    def rehearse(self, shape: LaunchShape, call: Arguments, profile: bool) -> Rehearsal:
         self.function.place_variables(call)
-        launch = tuned(self.variants, self.fully_seeded(call), shape, call), call.device, shape, call.values, call.sizes
+        convention, measured = tuned(self.variants, self.fully_seeded(call), shape, call), None
+        if profile:
+            with ExitStack() as scratch:
+                measured = Stopwatch(self.variants, convention, shape, call, scratch).profile()
+        launch = convention, call.device, shape, call.values, call.sizes
+        estimate = self.variants.estimate(*launch)
         call.add(0)  # what runs in a rehearsal reaches no adjoint and no seed
         steps: list[DeviceStep | int] = []
         self.variants.specialised(*launch).run(call.values, call.stream, call.like, steps)
-        return self.variants.choose(*launch).variant, steps
+        return Rehearsal(self.variants.choose(*launch).variant, steps, estimate, measured)
 
 
 def is_aligned(call: Arguments) -> bool:

@@ -1,17 +1,17 @@
 """`tune=True`: times other schedules on a GPU, and remembers the fastest for that model.
 
 The search changes one transform at a time, and keeps each change that helps. The cost model spares it the hopeless
-ones. Adjoints and seeds are scratch of its own, and a gradient writes nothing else, so the caller's arrays stay.
+ones.
 """
 
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 
 from retrograde.dispatch.arguments import Arguments
+from retrograde.dispatch.stopwatch import Stopwatch
 from retrograde.dispatch.variants import Convention, Variants
 from retrograde.errors import Error
 from retrograde.notices import Progress
@@ -24,8 +24,6 @@ from retrograde.runtime.executor import Replayable
 
 _HOPELESS = 2.0  # times the best candidate's estimate
 _CLEARLY_FASTER = 0.97
-_SECONDS_TIMED, _MOST_REPEATS, _BATCHES = 0.01, 50, 3
-_FILLER = b"\x3c"  # an ordinary number in each type of float, as zeros would skip work
 
 
 def tuned(variants: Variants, convention: Convention, shape: LaunchShape, call: Arguments) -> Convention:
@@ -45,24 +43,7 @@ def tuned(variants: Variants, convention: Convention, shape: LaunchShape, call: 
     return convention._replace(overrides=winner or None)
 
 
-class _Tuner:
-    def __init__(
-        self, variants: Variants, convention: Convention, shape: LaunchShape, call: Arguments, scratch: ExitStack
-    ) -> None:
-        self.variants, self.shape, self.device = variants, shape, get_device(call.device)
-        self.call = call = call.again(call.stream)
-
-        def stand_in(position: int) -> tuple[int, int]:
-            size = call.sizes[position] or 8
-            call.add(0)
-            place = len(call.values) - 1
-            self.device.write(scratch.enter_context(call.scratch(place, size)), _FILLER * size, call.stream)
-            return position, place
-
-        adjoints = tuple(stand_in(position) for position, _ in convention.adjoints)
-        seeds = None if convention.seeds is None else tuple(stand_in(position) for position, _ in convention.seeds)
-        self.convention = convention._replace(adjoints=adjoints, seeds=seeds)
-
+class _Tuner(Stopwatch):
     def search(self) -> Overrides:
         best, name = Overrides(), self.variants.function.signature.name
         try:
@@ -90,18 +71,6 @@ class _Tuner:
         call = self.call
         launch = self.convention._replace(overrides=overrides or None), call.device, self.shape, call.values, call.sizes
         return self.variants.choose(*launch).variant, self.variants.specialised(*launch)
-
-    def seconds(self, replay: Replayable) -> float:
-        self.batch(replay, 1)  # compiles it
-        repeats = min(math.ceil(_SECONDS_TIMED / self.batch(replay, 1)), _MOST_REPEATS)
-        return min(self.batch(replay, repeats) for _ in range(_BATCHES))
-
-    def batch(self, replay: Replayable, repeats: int) -> float:
-        start = time.perf_counter()
-        for _ in range(repeats):
-            self.call.run(replay)
-        self.device.synchronize(self.call.stream)
-        return (time.perf_counter() - start) / repeats
 
 
 def _changes(name: str, variant: Variant) -> Iterator[Override]:

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from retrograde.dispatch.functions import Instantiation
 from retrograde.errors import ArgumentError, SourceError
 from retrograde.ir.numbers import Number
-from retrograde.notices import ticking
+from retrograde.notices import ticking, warn
+from retrograde.plan.estimate import Estimate, numbers_of_launch
 from retrograde.plan.plan import LaunchShape
 from retrograde.plan.request import Request, Variant
 from retrograde.plan.schedule import Overrides
 from retrograde.plan.specialise import Places
 from retrograde.runtime import cache
-from retrograde.runtime.device import get_device
+from retrograde.runtime.device import CPU, get_device
 from retrograde.runtime.executor import Executable, Replayable, picker
 from retrograde.runtime.memo import Memo
 
 _MOST_REMEMBERED = 4096  # launches whose variant is looked up rather than worked out
+_SLOW = 20  # times the forward launch
+_NOTICEABLE_SECONDS = 1e-4
+
+_found_slow: weakref.WeakSet[Instantiation] = weakref.WeakSet()
 
 
 class Convention(NamedTuple):
@@ -74,12 +80,23 @@ class Variants:
             inputs = [*shape[0], *shape[1], shape[2], *values]
             try:
                 chosen = self.find(self.request(convention, device, shape), device, inputs, sizes)
+                self._warn_if_slow(chosen.variant.estimate, device)
             except SourceError as refusal:  # a host function's run goes on, and may meet it at every step
                 chosen = refusal
             self._chosen.keep(key, chosen)
         if isinstance(chosen, SourceError):
             raise chosen.with_traceback(None)
         return chosen
+
+    def _warn_if_slow(self, estimate: Estimate, device: int) -> None:
+        is_slow = estimate.work > max(_SLOW * estimate.forward, _NOTICEABLE_SECONDS)
+        if is_slow and device != CPU and self.function not in _found_slow:
+            _found_slow.add(self.function)
+            warn(
+                f"the gradient of {self.function.signature.name} is estimated to take "
+                f"{estimate.seconds / estimate.forward:,.0f} times as long as its forward launch. Its explain method "
+                "says where, and what to change"
+            )
 
     def request(self, convention: Convention, device: int, shape: LaunchShape) -> Request:
         (grid, block, shared), target, usage = shape, get_device(device).target, self.function.usage
@@ -123,6 +140,17 @@ class Variants:
         forward = variant.forward and Executable(variant.forward, device)
         loaded.append(found := Loaded(variant, Executable(variant.program, device), forward))
         return found  # the last one may be another thread's by now
+
+    def estimate(
+        self, convention: Convention, device: int, shape: LaunchShape, values: Sequence[Number], sizes: Sequence[int]
+    ) -> Estimate:
+        """For this launch. Its variant has that of the first launch that it served."""
+        inputs = [*shape[0], *shape[1], shape[2], *values]
+        first = self.choose(convention, device, shape, values, sizes).variant.estimate
+        if first.launch == numbers_of_launch(inputs, sizes):
+            return first
+        here = Variants(self.function.on(device), self.options)
+        return here.compile(self.request(convention, device, shape), inputs, sizes).estimate
 
     def general(self, request: Request) -> Variant:
         """The variant that holds for any launch."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from retrograde.errors import ArgumentError
 from retrograde.frameworks.execution import Form, is_inexact
 from retrograde.frameworks.interface import Flat
 
@@ -15,11 +16,13 @@ def explain_call(
     needed: Sequence[int],
     zeros: Callable[[Sequence[int], str], Any],
     deterministic: bool = False,
-    **options: Any,
+    profile: bool = False,
 ) -> str:
     """The kernel may write to `flat`'s arrays. With none `needed`, it takes all that hold floats."""
     if form.execution.backward:
         return f"{form.function.signature.name} was given its own backward, which is all that its backward pass runs."
+    if form.execution.target.kind != "kernel":
+        raise ArgumentError(f"{form.function.signature.name} is a host function: explain each kernel that it launches")
     floats = [at for at, dtype in enumerate(form.outline.dtypes) if is_inexact(dtype) and form.places[at] is not None]
     positions = [*form.places_of(needed or floats), *(form.positions[at] for at in form.float_results)]
     dtypes = dict(zip(form.results, form.dtypes, strict=False))
@@ -28,6 +31,4 @@ def explain_call(
         form.gradient(form.function, positions, deterministic),
         flat.rebuild(flat.arrays)[2],
     )
-    if form.execution.target.kind != "kernel":
-        return gradient.explain(*arguments, **options)
-    return gradient.explain(grid, block, *arguments, shared_mem=shared, **options)
+    return gradient.explain(grid, block, *arguments, shared_mem=shared, profile=profile)

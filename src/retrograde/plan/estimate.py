@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
+
+from retrograde.errors import Span
 
 Resource = Literal["memory", "loads and stores", "atomics", "arithmetic", "latency"]
 LAUNCH_SECONDS = 2.5e-6
@@ -14,7 +17,8 @@ class Expense(NamedTuple):
     seconds: float
     resource: Resource
     array: str  # empty for arithmetic
-    line: int | None
+    line: Span | None
+    kind: Literal["tape", "shared", "global"] = "global"  # of the array
 
 
 class StepEstimate(NamedTuple):
@@ -31,6 +35,7 @@ class Estimate(NamedTuple):
 
     steps: tuple[StepEstimate, ...] = ()
     forward: float = 0.0  # the seconds of the kernel itself
+    launch: tuple[int, ...] = ()  # as `numbers_of_launch`
 
     @property
     def seconds(self) -> float:
@@ -40,3 +45,9 @@ class Estimate(NamedTuple):
     def work(self) -> float:
         """The seconds that grow with the launch."""
         return self.seconds - LAUNCH_SECONDS * len(self.steps)
+
+
+def numbers_of_launch(inputs: Sequence[object], sizes: Sequence[int]) -> tuple[int, ...]:
+    """All that an estimate depends on: the shape, the integers, and the sizes of the arrays."""
+    arguments = (size or value for value, size in zip(inputs[7:], sizes, strict=False))
+    return tuple(number for number in (*inputs[:7], *arguments) if isinstance(number, int))

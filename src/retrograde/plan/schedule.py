@@ -6,6 +6,8 @@ The compiler offers each transform wherever it might apply. Its heuristic propos
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
@@ -101,6 +103,11 @@ OUTCOMES = {
 }
 
 
+def whole_array(name: int | str) -> str:
+    """Of an element that is held in a register, as `state_3` is."""
+    return re.sub(r"(_\d+)+$", "[...]", str(name))
+
+
 class Decision(NamedTuple):
     """One step of a schedule."""
 
@@ -109,6 +116,11 @@ class Decision(NamedTuple):
     line: int | None
     place: int = 0  # among the offers that agree in the above
     factors: tuple[tuple[str, int | str], ...] = ()
+
+    @property
+    def says(self) -> str:
+        template = TRANSFORMS[self.name].says if self.name in TRANSFORMS else OUTCOMES[self.name]
+        return template.format(**{name: whole_array(value) for name, value in self.factors})
 
     def with_factors(self, factors: Factors) -> Decision:
         return self._replace(factors=tuple(factors.items()))
@@ -154,8 +166,13 @@ class Schedule(NamedTuple):
         return next((step for step in self.steps if step._replace(factors=()) == offer), None)
 
     def describe(self) -> list[str]:
-        lines = []
-        for name, subject, line, _, factors in self.steps:
-            if says := TRANSFORMS[name].says if name in TRANSFORMS else OUTCOMES[name]:
-                lines.append(f"{subject}{f' (line {line})' if line else ''}: {says.format(**dict(factors))}")
-        return list(dict.fromkeys(lines))
+        """A line for each thing that is said, with all the subjects of which it is."""
+        subjects: dict[str, dict[str, set[int]]] = {}
+        for step in self.steps:
+            if step.says:
+                subjects.setdefault(step.says, {}).setdefault(step.subject, set()).update(filter(None, [step.line]))
+        return [f"{', '.join(itertools.starmap(_at_lines, named.items()))}: {says}" for says, named in subjects.items()]
+
+
+def _at_lines(subject: str, lines: set[int]) -> str:
+    return f"{subject} (line{'s' * (len(lines) > 1)} {', '.join(map(str, sorted(lines)))})" if lines else subject

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -111,11 +112,21 @@ class Replayable:
                 count = self._count(step, frame, stream)
                 if rehearsal is not None:
                     rehearsal.append(count)
-                following = self._next.get(count) or self._next.keep(count, Replayable(self.executable, resume(count)))
+                following = self._next.get(count) or self._next.keep(count, self._following(resume(count)))
                 following.run(frame, stream, like, rehearsal)
         finally:
             for address, free in scratch:
                 free(address)
+
+    def timed(self, values: Sequence[Number], stream: int, like: Array | None) -> list[tuple[DeviceStep, float]]:
+        """Runs it, waiting for each fill and launch, and gives their seconds."""
+        timings: list[tuple[DeviceStep, float]] = []
+        self.device.synchronize(stream)
+        _TimedReplayable(self.executable, self.stage, timings).run(values, stream, like)
+        return timings
+
+    def _following(self, stage: Stage) -> Replayable:
+        return Replayable(self.executable, stage)
 
     def _count(self, step: ReadBackStep, frame: list[Any], stream: int) -> int:
         if step.only_sizes_scratch and self.device.is_capturing(stream):
@@ -154,6 +165,27 @@ class Replayable:
                     kernel, grid, block, shared, pick(frame), [(frame[place], size) for place, size in arrays]
                 )
         return None
+
+
+class _TimedReplayable(Replayable):
+    def __init__(self, executable: Executable, stage: Stage, timings: list[tuple[DeviceStep, float]]) -> None:
+        super().__init__(executable, stage)
+        self.timings = timings
+
+    def _following(self, stage: Stage) -> Replayable:
+        return _TimedReplayable(self.executable, stage, self.timings)
+
+    def _action(self, step: DeviceStep) -> _Action | None:
+        if (action := super()._action(step)) is None:
+            return None
+
+        def timed(frame: list[Any], stream: int) -> None:
+            start = time.perf_counter()
+            action(frame, stream)
+            self.device.synchronize(stream)
+            self.timings.append((step, time.perf_counter() - start))
+
+        return timed
 
 
 def without_kernels(device: int, steps: Sequence[DeviceStep]) -> Replayable:

@@ -84,7 +84,7 @@ def function(
         """What the backward pass of this call does, for all its arrays of floats. It works on the host's copies."""
         form, flat = flatten(args, keywords)
         flat.arrays = [numpy.array(array) for array in flat.arrays]
-        return explain_call(form, flat, (), numpy.zeros, **{"profile": True} if profile else {})
+        return explain_call(form, flat, (), numpy.zeros, profile=profile)
 
     call.__name__ = call.__qualname__ = target.name
     call.explain = explain  # type: ignore[attr-defined]

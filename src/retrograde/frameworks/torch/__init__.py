@@ -116,8 +116,7 @@ class Function(CustomOpDef):
         def zeros(shape: Sequence[int], dtype: str) -> Tensor:
             return torch.zeros(shape, dtype=DTYPES[dtype], device=device)
 
-        options = {"profile": True} if profile else {}
-        return explain_call(form, flat, needed, zeros, torch.are_deterministic_algorithms_enabled(), **options)
+        return explain_call(form, flat, needed, zeros, torch.are_deterministic_algorithms_enabled(), profile)
 
     def __deepcopy__(self, _: object) -> Function:
         return self  # it holds no state, and a model that has one must be copyable
