@@ -147,7 +147,7 @@ def test_unknown_kernel():
         ("*y = *x +;", "expected expression"),
         ("*y = undeclared(*x);", "undeclared"),
         ("*y = bodiless(*x);", "bodiless"),
-        ('asm("cvt.rna.tf32.f32 %0, %1;" : "=f"(*y) : "f"(*x));', "derivative"),
+        ('asm("max.NaN.f32 %0, %1, %1;" : "=f"(*y) : "f"(*x));', "derivative"),
         ("*y = __int_as_float(0x5f3759df - (__float_as_int(*x) >> 1));", "bits"),
         ("float* p = new float[4]; p[0] = *x; *y = p[0];", "new"),
     ],

@@ -158,7 +158,7 @@ def test_pairs_of_sixteen_bits(name, dtype, device):
         ('TILE asm("ld.shared.f32 %0, [%1];" : "=f"(*y) : "r"(at ^ 16))', "shared array that it lies in"),
         ('asm("ld.shared.f32 %0, [%1];" : "=f"(*y) : "r"(n))', "shared array that it lies in"),
         ('asm("ld.global.f32 %0, [%1];" : "=f"(*y) : "l"((size_t)x + 4))', "address as an integer"),
-        ('TILE asm volatile("cp.async.bulk.shared.global [%0], [%1], 16;" :: "r"(at), "l"(x))', "not understood"),
+        ('TILE asm volatile("cp.async.bulk.shared.global [%0], [%1], 16;" :: "r"(at), "l"(x))', "bulk copy engine"),
     ],
 )
 def test_what_is_not_understood_is_refused(body, cause):
