@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from itertools import chain
@@ -22,6 +23,21 @@ from retrograde.ir.core import Entry
 from retrograde.ir.types import VariableInfo
 from retrograde.limits import compilation
 from retrograde.suggestions import suggestion
+
+
+def lower_with_probes(find: Callable[[dict[str, str]], tuple[Translation, Node, str]], probes: dict[str, str]) -> Entry:
+    """Each round may find templates of custom derivatives that another parse must instantiate."""
+    with room_to_recurse():
+        while True:
+            translation, function, name = find(probes)
+            try:
+                entry = translation.entry(function, name)
+            except SourceError:
+                if not translation.finder.wanted:
+                    raise
+            if not translation.finder.wanted:
+                return entry
+            probes = probes | translation.finder.wanted
 
 
 class Reading:
@@ -113,25 +129,16 @@ class Reading:
             raise Error(f"{name} names several functions: give its template arguments or its parameters' types")
         overloads = [function for function in overloads if names.candidate(function, parsed, False)]
         is_instance = not overloads or overloads[0].kind == Kind.FUNCTION_TEMPLATE
-        probes = {self._entry_probe(parsed, overloads): "__rg_entry"} if is_instance else {}
-        with room_to_recurse():
-            while True:  # each round may find templates of custom derivatives that another parse must instantiate
-                declarations = self.declared_with(probes)
-                device = cache(partial(self._device.declared_with, probes)) if self._device else None
-                translation = Translation(declarations, probes, device=device)
-                function = (
-                    self._instance(declarations, name, overloads) if is_instance else declarations.twin(overloads[0])
-                )
-                try:
-                    entry = translation.entry(
-                        function, parsed.without_selector if is_instance else function.qualified_name
-                    )
-                except SourceError:
-                    if not translation.finder.wanted:
-                        raise
-                if not translation.finder.wanted:
-                    return entry
-                probes = probes | translation.finder.wanted
+
+        def find(probes: dict[str, str]) -> tuple[Translation, Node, str]:
+            declarations = self.declared_with(probes)
+            device = cache(partial(self._device.declared_with, probes)) if self._device else None
+            translation = Translation(declarations, probes, device=device)
+            if is_instance:
+                return translation, self._instance(declarations, name, overloads), parsed.without_selector
+            return translation, (function := declarations.twin(overloads[0])), function.qualified_name
+
+        return lower_with_probes(find, {self._entry_probe(parsed, overloads): "__rg_entry"} if is_instance else {})
 
     def declared_with(self, probes: dict[str, str]) -> Declarations:
         if not probes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_uint, c_void_p
@@ -40,7 +41,7 @@ def temporary(value: str) -> Place:
     return Place(value, is_temporary=True)
 
 
-class WrapperFrame:
+class WrapperFrame(ABC):
     """The methods that recur are given by `WrapperBody`, so that the modules behind them need not import each other."""
 
     def __init__(self, file: FileTranslation, span: Span | None) -> None:
@@ -50,18 +51,21 @@ class WrapperFrame:
         self.closure: Closure | None = None
         self._depth = 1
 
+    @abstractmethod
     def value(self, node: Node) -> str:
-        raise NotImplementedError
+        """The Python expression for what `node` gives."""
 
+    @abstractmethod
     def place(self, node: Node) -> Place:
-        raise NotImplementedError
+        """The object that `node` names, or a temporary that holds its value."""
 
+    @abstractmethod
     def call(self, node: Node) -> Place:
-        raise NotImplementedError
+        """The result of a call."""
 
+    @abstractmethod
     def initial(self, type: Type, node: Node) -> str:
         """What a new object of this type holds, or a reference refers to, when `node` initialises it."""
-        raise NotImplementedError
 
     def span(self, node: Node) -> Span | None:
         """Where a macro's argument was written, or else where the macro was used."""

@@ -19,6 +19,7 @@ from retrograde.frontend.clang.tree import Node
 from retrograde.frontend.lower.calls import has_this
 from retrograde.frontend.lower.closures import closure_called_by
 from retrograde.frontend.lower.translation import Translation
+from retrograde.frontend.readings import lower_with_probes
 from retrograde.frontend.unit import Unit
 from retrograde.frontend.wrappers import objects
 from retrograde.frontend.wrappers.frame import Place, WrapperFrame
@@ -43,22 +44,14 @@ def translate(unit: Unit, probe: str) -> Translated:
 
 
 def lower_kernel(unit: Unit, probe: str, symbol: str, name: str) -> Entry:
-    probes = _probes(probe)
-    with room_to_recurse():
-        while True:  # each round may find templates of custom derivatives that another parse must instantiate
-            declarations = unit.device.declared_with(probes)
-            kernel = next((one for one in declarations.kernels if one.symbol == symbol), None)
-            if kernel is None:
-                raise refusal(f"the kernel '{name}' is not there when __CUDA_ARCH__ is defined")
-            translation = Translation(declarations, probes)
-            try:
-                entry = translation.entry(kernel, name)
-            except SourceError:
-                if not translation.finder.wanted:
-                    raise
-            if not translation.finder.wanted:
-                return entry
-            probes = probes | translation.finder.wanted
+    def find(probes: dict[str, str]) -> tuple[Translation, Node, str]:
+        declarations = unit.device.declared_with(probes)
+        kernel = next((one for one in declarations.kernels if one.symbol == symbol), None)
+        if kernel is None:
+            raise refusal(f"the kernel '{name}' is not there when __CUDA_ARCH__ is defined")
+        return Translation(declarations, probes), kernel, name
+
+    return lower_with_probes(find, _probes(probe))
 
 
 def _probes(probe: str) -> dict[str, str]:
