@@ -4,6 +4,7 @@ import functools
 import re
 from typing import NamedTuple
 
+from fuzz.contests import atomics
 from fuzz.marks import unmarked
 
 _NARROW = {
@@ -45,14 +46,15 @@ class Case(NamedTuple):
 
     @property
     def text(self):
-        """The source, but for the meanings of `real`, `narrow` and `steeper`."""
+        """The source, but for the meanings of `real`, `narrow`, `steeper` and the atomic extrema."""
         parameters = ", ".join(f"{type} {name}" for name, type in self.parameters.items())
         return indented(unmarked(f"{self.helpers}\n__global__ void kernel({parameters}) {{\n{self.body}\n}}"))
 
     @property
     def source(self):
         steeper = "__device__ real steeper(real x) { return x; }\n" * ("steeper" in self.helpers)
-        return f"typedef {self.real} real;\n{_NARROW[self.narrow]}{steeper}{self.text}"
+        extrema = atomics(self.real, self.seed) * ("take_" in self.body)
+        return f"typedef {self.real} real;\n{_NARROW[self.narrow]}{steeper}{extrema}{self.text}"
 
 
 @functools.lru_cache(4)

@@ -19,6 +19,8 @@ real fabs(real), floor(real), fmax(real, real), fmin(real, real), pow(real, real
 real fma(real, real, real);
 real steeper(real);
 void atomicAdd(real*, real);
+inline void take_largest(real* place, real value) { if (value > *place) *place = value; }
+inline void take_smallest(real* place, real value) { if (value < *place) *place = value; }
 extern "C" int abs(int) noexcept;
 int min(int, int), max(int, int), __popc(unsigned);
 

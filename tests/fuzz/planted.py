@@ -8,7 +8,7 @@ import sys
 import tempfile
 from typing import NamedTuple
 
-from fuzz import rows
+from fuzz import contests, rows
 from fuzz.generator import generate
 from fuzz.quick_compiler import quick_compiler
 from fuzz.worker import Worker
@@ -202,6 +202,13 @@ _FAULTS = [
         "moved = [index if",
         "moved = [each if",
         first=25,
+    ),
+    Fault(
+        "the losers of an atomic maximum are credited",
+        "compiler.reductions.atomic_winners",
+        'b.apply("eq", x, y), both_nan',
+        'b.apply("ne", x, y), both_nan',
+        first=contests.SEEDS.start,
     ),
     Fault(
         "bins are subtracted",

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import retrograde as rg
-from fuzz import mangling, marks, planted, rows, running
+from fuzz import contests, mangling, marks, planted, rows, running
 from fuzz.check import drawn_trials, trials_of
 from fuzz.generator import generate
 from fuzz.quick_compiler import quick_compiler
@@ -42,6 +42,10 @@ def test_swept_rows_match_dual_numbers(worker):
     require_right(worker, rows.SEEDS.start, "cpu", brief=True)
 
 
+def test_atomic_extrema_match_dual_numbers(worker):
+    require_right(worker, contests.SEEDS.start, "cpu", brief=True)
+
+
 def test_running_extrema_match_dual_numbers(worker):
     require_right(worker, running.SEEDS.start, "cpu", brief=True)
 
@@ -55,6 +59,10 @@ def test_random_kernels_match_dual_numbers_on_the_gpu(worker, gpu, first):
 def test_seeds_that_once_went_wrong(worker, seed):
     """A tie, a body whose store is skipped, racing tags, a shuffle that only a helper makes, and a body held twice."""
     assert worker.check(generate(seed), trials_of(seed, brief=True)).kind == "right"
+
+
+def test_a_limit_that_is_too_tight_for_a_vjp_is_named_with_what_was_kept(worker):
+    assert worker.check(generate(71000057), trials_of(71000057)).kind == "right"
 
 
 def test_a_gather_keeps_the_rank_of_a_last_writer(worker):

@@ -165,8 +165,8 @@ def test_bad_arguments_are_refused_before_anything_runs():
             gradient.execute(*arguments, **options)
     with pytest.raises(rg.ArgumentError, match="must include an output"):
         rg.gradient(function, "x")
-    with pytest.raises(rg.ArgumentError, match="only be called or given to rg"):
-        rg.differentiate(function, "y, x").execute(y, x, d_y, d_x)
+    with pytest.raises(rg.ArgumentError, match="2 tangents"):
+        rg.differentiate(function, "y, x").execute(y, x, d_y)
     assert (y == 1).all()
 
 

@@ -118,7 +118,7 @@ class Keeping:
         if loaded.variant.forward not in (None, self.plan):
             loaded = self.keeper.recomputing.choose(*launch)
             assert loaded.variant.forward in (None, self.plan), "counters are recorded whatever the seeds"
-        limit = self.keeper.limit if self.keeper.limit < 0 else self.keeper.limit - self.nbytes
+        limit = self.keeper.limit
         return loaded.executable.specialised(
-            self.shape, call.values, call.sizes, convention.adjoints, convention.seeds or (), limit
+            self.shape, call.values, call.sizes, convention.adjoints, convention.seeds or (), limit, self.nbytes
         )

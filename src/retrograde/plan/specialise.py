@@ -62,11 +62,15 @@ def specialise(
     seeds: Places,
     limit: int,
     occupancy: Occupancy,
+    held: int = 0,
 ) -> Stage:
-    """`values` start with the flattened arguments, and only those that are the plan's "integer" slots are read."""
+    """`values` start with the flattened arguments, and only those that are the plan's "integer" slots are read.
+
+    `held` bytes of the limit are taken already.
+    """
     given: dict[str, Sequence[Number]] = {
         "shape": (*shape[0], *shape[1], shape[2]),
-        "scratch limit": (limit,),
+        "scratch limit": (limit if limit < 0 else limit - held,),
         "integer": values,
         "size": sizes,
     }
@@ -83,12 +87,22 @@ def specialise(
             places[at] = companions[role][number]
         elif role in companions:
             numbers[at] = 0  # a null pointer
-    stage = _stage(plan.steps, numbers, places, tuple(sizes), occupancy)
+
+    def refusal(step: RequireStep, details: list[int]) -> ArgumentError:
+        is_of_scratch = any(plan.slots[slot].role == "scratch limit" for slot in step.details)
+        return ArgumentError(step.message.format(*(number + held * is_of_scratch for number in details)))
+
+    stage = _stage(plan.steps, numbers, places, tuple(sizes), occupancy, refusal)
     return stage._replace(results=tuple(numbers[slot] for slot in plan.results))
 
 
 def _stage(
-    steps: Sequence[Step], numbers: dict[int, int], places: dict[int, int], sizes: tuple[int, ...], occupancy: Occupancy
+    steps: Sequence[Step],
+    numbers: dict[int, int],
+    places: dict[int, int],
+    sizes: tuple[int, ...],
+    occupancy: Occupancy,
+    refusal: Callable[[RequireStep, list[int]], ArgumentError],
 ) -> Stage:
     """`numbers` and `places` are by slot, and this adds to them."""
     taken: list[DeviceStep] = []
@@ -105,7 +119,7 @@ def _stage(
         return places[slot] if slot in places else add(slot, numbers[slot], 0)
 
     def resume(count_slot: int, rest: Sequence[Step], count: int) -> Stage:
-        return _stage(rest, numbers | {count_slot: count}, dict(places), tuple(frame_sizes), occupancy)
+        return _stage(rest, numbers | {count_slot: count}, dict(places), tuple(frame_sizes), occupancy, refusal)
 
     for at, step in enumerate(steps):
         match step:
@@ -113,9 +127,9 @@ def _stage(
                 numbers[step.target] = _compute(step, [numbers[slot] for slot in step.operands])
             case OccupancyStep(target, kernel, threads, shared):
                 numbers[target] = occupancy(kernel, numbers[threads], numbers[shared])
-            case RequireStep(condition, message, details):
+            case RequireStep(condition, _, details):
                 if not numbers[condition]:
-                    raise ArgumentError(message.format(*(numbers[slot] for slot in details)))
+                    raise refusal(step, [numbers[slot] for slot in details])
             case AllocateStep(target, size):
                 taken.append(AllocateStep(add(target, 0, numbers[size]), numbers[size]))
             case FillStep(target, source, size):

@@ -58,12 +58,13 @@ class Executable:
         adjoints: Places = (),
         seeds: Places = (),
         limit: int = -1,
+        held: int = 0,
     ) -> Replayable:
-        """`sizes` has the bytes behind each of `values`, or 0 for a number."""
-        key = (shape, adjoints, seeds, limit, len(values), *self._sizes(sizes), *self._integers(values))
+        """`sizes` has the bytes behind each of `values`, or 0 for a number. `held` counts against `limit`."""
+        key = (shape, adjoints, seeds, limit, held, len(values), *self._sizes(sizes), *self._integers(values))
         if found := self._replays.get(key):
             return found
-        stage = specialise(self.plan, shape, values, sizes, adjoints, seeds, limit, self._occupancy)
+        stage = specialise(self.plan, shape, values, sizes, adjoints, seeds, limit, self._occupancy, held)
         return self._replays.keep(key, Replayable(self, stage))
 
     def _occupancy(self, kernel: int, threads: int, shared: int) -> int:

@@ -36,7 +36,7 @@ _MOST_RECURSIVE_CALLS = 2000
 def normalise(entry: Entry) -> Launch:
     """The launch's arguments are the entry's parameters and then its variables. Each thread yields its results."""
     if entry.signature.is_program:
-        cause = "launches kernels or manages memory, so it can only be called or given to rg.gradient"
+        cause = "launches kernels or manages memory, and here a function that runs on the device is needed"
         raise ArgumentError(f"{entry.signature.name} {cause}")
     body = inlined(entry.function, entry.in_forward_mode)
     if any(value.type.kind == "pointer" for value in body.yields):
