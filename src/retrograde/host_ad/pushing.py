@@ -26,7 +26,7 @@ from retrograde.errors import SourceError
 from retrograde.host_ad.kernels import describe_parameters
 from retrograde.host_ad.launches import LaunchedKernel
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import FALSE, NULL, TRUE, Function, Op, Region, Value, const, free_in, substitute
+from retrograde.ir.core import FALSE, NULL, TRUE, Function, Op, Value, const, free_in, substitute
 from retrograde.ir.hosts import External, HostEntry, KernelLaunch, Service
 from retrograde.ir.ops import Apply, Custom, If, Load, Loop, Offset, Shadow, Store
 from retrograde.ir.types import BOOL, I64, POINTER, computed_as
@@ -125,13 +125,6 @@ class _ProgramPusher(Pusher):
             text = json.dumps(cause.replace("?", "")).replace("{", "{{").replace("}", "}}")
             with self.b.when(condition):
                 self.b.add(Service("fail", f"run.fail({text});", []))
-
-    def region(self, region: Region) -> None:
-        ops, region.ops = region.ops, []
-        with self.b.inside(region):
-            for op in ops:
-                self.b.span = op.span
-                self.operation(op)
 
     def operation(self, op: Op) -> None:
         b = self.b

@@ -141,11 +141,7 @@ class _Taper:
         body.ops[:0], self.allocations = self.allocations, outer
 
     def region(self, region: Region) -> None:
-        ops, region.ops = region.ops, []
-        with self.b.inside(region):
-            for op in ops:
-                self.b.span = op.span
-                self.operation(op)
+        self.b.refill(region, self.operation)
 
     def operation(self, op: Op) -> None:
         b = self.b

@@ -97,6 +97,14 @@ class Builder:
             yield body.params[0]
         self.add(Loop(count, TRUE, [], body)).unroll = unroll
 
+    def refill(self, region: Region, build: Callable[[Op], None]) -> None:
+        """Empties `region`, and has `build` add what takes the place of each of its operations."""
+        ops, region.ops = region.ops, []
+        with self.inside(region):
+            for op in ops:
+                self.span = op.span
+                build(op)
+
     @contextmanager
     def stride(self, start: Value, stop: Value, step: Value, name: str = "i") -> Iterator[Value]:
         """`for (i = start; i < stop; i += step)`. Gives `i`."""

@@ -84,28 +84,27 @@ class Pusher:
         return self.twins[buffer]
 
     def region(self, region: Region) -> None:
-        ops, region.ops = region.ops, []
-        with self.b.inside(region):
-            for op in ops:
-                self.b.span = op.span
-                if isinstance(op, Loop):
-                    self.loop(op)
-                elif isinstance(op, Custom):
-                    self.custom(op)
-                else:
-                    self.b.add(op)
-                if isinstance(op, Apply) and self.is_active(op.result):
-                    self.arithmetic(op)
-                elif isinstance(op, Access) and op.type.is_float and (op.buffer, op.type) in self.active:
-                    self.access(op)
-                elif isinstance(op, If):
-                    self.branch(op)
-                elif isinstance(op, Shuffle) and self.is_active(op.result):
-                    shuffle = Shuffle(op.mode, op.operands[0], self.read(op.operands[1]), *op.operands[2:])
-                    self.tangents[op.result] = self.b.add(shuffle).result
-                elif isinstance(op, MatrixProduct) and any(map(self.is_active, op.results)):
-                    tangents = product_tangents(self.b, op, self.read, self.is_active)
-                    self.tangents.update(zip(op.results, tangents, strict=True))
+        self.b.refill(region, self.operation)
+
+    def operation(self, op: Op) -> None:
+        if isinstance(op, Loop):
+            self.loop(op)
+        elif isinstance(op, Custom):
+            self.custom(op)
+        else:
+            self.b.add(op)
+        if isinstance(op, Apply) and self.is_active(op.result):
+            self.arithmetic(op)
+        elif isinstance(op, Access) and op.type.is_float and (op.buffer, op.type) in self.active:
+            self.access(op)
+        elif isinstance(op, If):
+            self.branch(op)
+        elif isinstance(op, Shuffle) and self.is_active(op.result):
+            shuffle = Shuffle(op.mode, op.operands[0], self.read(op.operands[1]), *op.operands[2:])
+            self.tangents[op.result] = self.b.add(shuffle).result
+        elif isinstance(op, MatrixProduct) and any(map(self.is_active, op.results)):
+            tangents = product_tangents(self.b, op, self.read, self.is_active)
+            self.tangents.update(zip(op.results, tangents, strict=True))
 
     def arithmetic(self, op: Apply) -> None:
         b, type, total = self.b, computed_as(op.result.type), None
