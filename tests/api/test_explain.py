@@ -15,6 +15,10 @@ __global__ void lookup(float* y, const float* table, const int* which, int n) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i < n) y[i] = table[which[i]];
 }
+__global__ void scaled(float* y, const float* w, const float* w2, const int* which) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  y[i] = w[0] * w2[which[i]];
+}
 __global__ void carry(float* y, const float* x, int steps) {
   float state[8] = {};
   for (int t = 0; t < steps; ++t)
@@ -53,6 +57,15 @@ def test_the_costliest_line_is_named_with_its_cause_and_a_cure(module):
     assert ":4: atomic additions to the gradient of 'table'" in first
     assert "y[i] = table[which[i]];" in first and "Why: " in first and "Try: " in first
     assert decisions.startswith("Decisions")
+
+
+def test_a_cause_is_not_taken_from_an_array_with_a_like_name(module):
+    grid, block, y, table, which, _ = lookup_launch(1 << 24, 1 << 22)
+    with h100():
+        text = rg.gradient(module.scaled).explain(grid, block, y, torch.empty(1, device="meta"), table, which)
+    first = text.split("\n\n")[1].split("\n  2. ")[0]
+    assert "the gradient of 'w2'" in first and "Why: no gather" in first
+    assert "reduces its share" in text and "reduces its share" not in first  # that is said of `w`
 
 
 def test_the_estimate_is_for_this_launch_and_not_for_the_first(module):

@@ -88,7 +88,8 @@ def _advice(rank: int, expense: Expense, decisions: Sequence[Decision]) -> Itera
     if line and line.text.strip():
         yield f"       {line.text.strip()[:200]}"
     if expense.resource == "atomics":
-        own = [step for step in decisions if step.name in _WHY_ATOMIC and expense.array.startswith(step.subject)]
+        array = expense.array.removesuffix("_copies")  # of one that is privatised
+        own = [step for step in decisions if step.name in _WHY_ATOMIC and step.subject in (array, expense.array)]
     else:
         own = [step for step in decisions if step.name in _WHY_SAVED and expense.kind == "tape"]
     yield from (f"   Why: {says}" for says in dict.fromkeys(step.says for step in own) if says)
