@@ -4,7 +4,9 @@ python benchmarks/host_time.py
 """
 
 import itertools
+import tempfile
 import time
+from pathlib import Path
 
 import torch
 
@@ -26,6 +28,23 @@ extern "C" __global__ void backward(float* da, float* db,
     if (i < n) da[i] = s * dy[i] * b[i], db[i] = s * dy[i] * a[i];
 }
 """
+WRAPPERS = """
+torch::Tensor product(torch::Tensor a, torch::Tensor b, float s, int n) {
+    TORCH_CHECK(a.is_cuda() && a.is_contiguous() && b.is_contiguous(), "needs contiguous CUDA tensors");
+    auto y = torch::empty_like(a);
+    forward<<<(n + 255) / 256, 256>>>(y.data_ptr<float>(), a.data_ptr<float>(), b.data_ptr<float>(), s, n);
+    return y;
+}
+void product_into(torch::Tensor y, torch::Tensor a, torch::Tensor b, float s, int n) {
+    forward<<<(n + 255) / 256, 256>>>(y.data_ptr<float>(), a.data_ptr<float>(), b.data_ptr<float>(), s, n);
+}
+"""
+
+
+def extension():
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "product.cu").write_text(f"#include <torch/extension.h>{SOURCE}{WRAPPERS}")
+        return rg.torch.load(Path(folder, "product.cu"))
 
 
 def by_hand():
@@ -78,7 +97,15 @@ def main():
     y, a, b, dy, da, db = (torch.ones(SIZE, device=DEVICE) for _ in range(6))
     leaves = [torch.ones(SIZE, device=DEVICE, requires_grad=True) for _ in range(2)]
     ours = rg.torch.function(kernel, outputs={"y": lambda a: a.a.shape}, launch=lambda a: (GRID, BLOCK))
-    theirs, floats = by_hand(), itertools.count(0.5)
+    loaded, theirs, floats = extension(), by_hand(), itertools.count(0.5)
+
+    def step(function):
+        return lambda: torch.autograd.grad(function(*leaves, 2.0, SIZE), leaves, y)
+
+    def into_argument(*arguments):
+        loaded.product_into(result := torch.empty_like(y), *arguments)
+        return result
+
     calls = {
         "launch": lambda: kernel.launch(GRID, BLOCK, y, a, b, 2.0, SIZE),
         "execute_kernel": lambda: grad.execute_kernel(GRID, BLOCK, y, a, b, 2.0, SIZE, dy, da, db),
@@ -88,8 +115,10 @@ def main():
         ),
         "rg.ops.tanh_backward": lambda: rg.ops.tanh_backward(a, b),
         "rg.ops.div_grad": lambda: rg.ops.div_grad(y, a, b),
-        "forward and backward, rg.torch.function": lambda: torch.autograd.grad(ours(*leaves, 2.0, SIZE), leaves, y),
-        "forward and backward, by hand": lambda: torch.autograd.grad(theirs(*leaves, 2.0, SIZE), leaves, y),
+        "forward and backward, rg.torch.function": step(ours),
+        "forward and backward, rg.torch.load": step(loaded.product),
+        "forward and backward, rg.torch.load, into an argument": step(into_argument),
+        "forward and backward, by hand": step(theirs),
     }
     for name, call in calls.items():
         print(f"{name}: {microseconds(call):.1f} µs")

@@ -72,8 +72,8 @@ class Keeping:
         self.has_results = any(step.name == "keep results" for step in variant.schedule.steps)
         arrays = self.forward.specialised(shape, call.values, call.sizes).stage.results
         # With other seeds, the gradient may have to recompute the results after all.
-        needed = usage.written & (gradient.read | usage.loaded if self.has_results else gradient.read)
-        copied = sorted(at for at in needed if call.sizes[at] and keeper.copies)
+        self.overwritten = usage.written & (gradient.read | usage.loaded if self.has_results else gradient.read)
+        copied = sorted(at for at in self.overwritten if call.sizes[at] and keeper.copies)
         self.copies = dict(zip(copied, itertools.count(count + len(arrays))))
         self.sizes = [*arrays, *(call.sizes[at] for at in self.copies)]
         *self.offsets, self.nbytes = itertools.accumulate((size + -size % _ALIGNMENT for size in self.sizes), initial=0)

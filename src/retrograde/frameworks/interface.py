@@ -36,7 +36,8 @@ class Inputs:
         return self._rg_values[name]
 
     def __getattr__(self, name: str) -> Any:
-        return self[name]
+        values = self._rg_values
+        return values[name] if name in values else self[name]
 
 
 class Flat:
@@ -68,6 +69,8 @@ class Flat:
 
     def arrange(self, results: Sequence[Any]) -> Any:
         """What the caller gets: the one output or a tuple of them, with None for each that is null."""
+        if self.present == [True]:
+            return results[0]
         outputs = [results[sum(self.present[:at])] if present else None for at, present in enumerate(self.present)]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
@@ -143,7 +146,17 @@ class Interface:
     def like(self, target: Callee, outputs: Outputs) -> Interface:
         return Interface(target, outputs, self.launch, self.integer_types, self.array_types)
 
-    def flatten(self, args: Sequence[Any], keywords: Mapping[str, Any], variables: Sequence[Any] = ()) -> Flat:
+    def ask(self, inputs: Inputs) -> list[Any]:
+        """What the callbacks give: each shape, and then the launch."""
+        return [callback(inputs) for callback in (*self.shapes.values(), self.launch)]
+
+    def flatten(
+        self,
+        args: Sequence[Any],
+        keywords: Mapping[str, Any],
+        variables: Sequence[Any] = (),
+        answers: Sequence[Any] | None = None,
+    ) -> Flat:
         """`variables` are more arrays, for a function that takes those after its own parameters."""
         names = self.asked_names
         values = {names[at]: args[at] for at in range(min(len(args), len(names)))}
@@ -153,8 +166,8 @@ class Interface:
         if not len(values) == len(names) == len(args) + len(keywords):
             given = f"{len(args)}{''.join(f' and {name}=' for name in keywords)}"
             raise ArgumentError(f"{self.name} takes {len(names)} inputs ({', '.join(names)}), got {given}")
-        inputs = Inputs(values)
-        shapes, launch = {name: shape(inputs) for name, shape in self.shapes.items()}, self.launch(inputs)
+        answers = answers or self.ask(Inputs(values))
+        shapes, launch = {name: answers[at] for at, name in enumerate(self.shapes)}, answers[-1]
         for name, keys in self.fields.items():
             values[keys[0]], values[name] = _take_field(name, values.get(keys[0]), keys[1:], name not in self.shapes)
         return self.pack(values, shapes, launch, variables)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
@@ -51,6 +51,22 @@ class _Pass(NamedTuple):
 
     replayable: Replayable
     pointers: list[tuple[int, int, int]]  # an argument's position, the place of the address that it takes, an offset
+
+
+class ResolvedPass:
+    """A pass with all of its values but the floats and the addresses."""
+
+    def __init__(self, found: _Pass, values: list[Any], floats: Sequence[int], like: Array) -> None:
+        self._replay, self._pointers = found.replayable.run, found.pointers
+        self._values, self._floats, self._like = values, floats, like
+
+    def run(self, addresses: list[int], floats: Sequence[float], stream: int) -> None:
+        values = self._values + addresses
+        for position, place, offset in self._pointers:
+            values[position] = values[place] + offset
+        for position, value in zip(self._floats, floats):  # noqa: B905
+            values[position] = value
+        self._replay(values, stream, self._like)
 
 
 class Passes:
@@ -158,31 +174,31 @@ class Passes:
         if self.form.variables and not self.form.takes_variables:
             settings = self.function.settings()  # they own their memory until the copies are under way
             run.addresses.extend(setting.address(run.like.device, run.stream) for setting in settings)
-        self._run(run, None)
+        self.resolved(run, None).run(run.addresses, run.floats, run.stream)
 
     def backward(self, run: Run, wanted: Wanted, ticket: None = None) -> None:
-        self._run(run, wanted)
+        self.resolved(run, wanted).run(run.addresses, run.floats, run.stream)
 
-    def _run(self, run: Run, wanted: Wanted | None) -> None:
-        addresses, floats, scalars, like, stream, deterministic, check = run
-        key: tuple[object, ...] = wanted, like.device, deterministic, check
+    def overwritten(self) -> Collection[int]:
+        """The positions that the kernel writes, and whose earlier values its backward pass may need."""
+        return self.kept.overwritten if self.kept else self.function.usage.loaded
+
+    def resolved(self, run: Run, wanted: Wanted | None, unfilled: Collection[int] = ()) -> ResolvedPass:
+        """The results in `unfilled` start as they are, and the backward pass does not get what they then held."""
+        _, _, scalars, like, _, deterministic, check = run
+        key: tuple[object, ...] = wanted, like.device, deterministic, check, tuple(unfilled)
+        values = self._values
         if scalars:
-            values = self._bind(scalars).values + addresses
+            values = self._bind(scalars).values
             key += tuple(values[at] for at in self.function.integers)
-        else:
-            values = self._values + addresses
         found = self._passes.get(key)
         if found is None:
             call, device = self._bind(scalars), like.device
             if deterministic and not wanted:
                 self._warn_of_atomics()
-            found = self._backward(call, *wanted, run) if wanted else self._forward(call, device)
+            found = self._backward(call, *wanted, run, unfilled) if wanted else self._forward(call, device, unfilled)
             self._passes.keep(key, found)
-        for position, place, offset in found.pointers:
-            values[position] = values[place] + offset
-        for position, value in zip(self.form.floats, floats):  # noqa: B905
-            values[position] = value
-        found.replayable.run(values, stream, like)
+        return ResolvedPass(found, values, self.form.floats, like)
 
     def _warn_of_atomics(self) -> None:
         if self.function.cached(("adds floats atomically",), _adds_floats_atomically):
@@ -206,11 +222,12 @@ class Passes:
         kept = enumerate(self.kept.offsets if self.kept else (), len(self.function.labels))
         return [*pointers, *((position, self._arrays[-1], offset) for position, offset in kept)]
 
-    def _forward(self, call: Arguments, device: int) -> _Pass:
+    def _forward(self, call: Arguments, device: int, unfilled: Collection[int]) -> _Pass:
         form, results = self.form, self._declare(call, self._results)
         steps = [
             FillStep(place, None if source is None else self._arrays[source], call.sizes[place])
             for place, source in zip(results, (*form.sources, -1 if form.takes_variables else None), strict=False)
+            if place - results.start not in unfilled
         ]
         if not form.takes_variables:
             for position in self.function.variables:
@@ -222,7 +239,9 @@ class Passes:
         executable = self.kept.forward if self.kept else self.function.forward(device)
         return _Pass(executable.specialised(self._shape, call.values, call.sizes).after(steps), pointers)
 
-    def _backward(self, call: Arguments, seeded: Sequence[int], needed: Sequence[int], run: Run) -> _Pass:
+    def _backward(
+        self, call: Arguments, seeded: Sequence[int], needed: Sequence[int], run: Run, unfilled: Collection[int]
+    ) -> _Pass:
         form, sizes, function, device = self.form, call.sizes, self.function, run.like.device
         usage, instance = function.usage, form.instance(function, seeded, needed, run.deterministic)
         gradients = [BorrowedArray(self._kinds[at][0], form.gradient_dtypes[at], device) for at in needed]
@@ -261,8 +280,9 @@ class Passes:
             with self._placed(call, run) as placed:
                 convention = tuned(instance.variants, convention, self._shape, placed)
             replayable = instance.variants.specialised(convention, device, self._shape, call.values, sizes, run.check)
-        for position, source, dtype in zip(form.positions, form.sources, form.dtypes, strict=False):
-            if source is None and sizes[position] and position in replayable.executable.read:  # an output, as it began
+        for at, (position, source, dtype) in enumerate(zip(form.positions, form.sources, form.dtypes, strict=False)):
+            is_gone = source is None or at in unfilled
+            if is_gone and sizes[position] and position in replayable.executable.read:  # an output, as it began
                 steps.append(AllocateStep(position, sizes[position]))
                 if position in usage.loaded or not is_inexact(dtype):
                     steps.append(FillStep(position, None, sizes[position]))

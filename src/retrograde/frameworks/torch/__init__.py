@@ -6,7 +6,7 @@ import functools
 import itertools
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from retrograde.errors import ArgumentError, Error
@@ -22,15 +22,16 @@ from retrograde.api.module import target_of
 from retrograde.dispatch.learned import version_of
 from retrograde.dispatch.saving import FORMAT, require_format
 from retrograde.frameworks.execution import Backward, checked_settings
-from retrograde.frameworks.explaining import explain_call
-from retrograde.frameworks.interface import Callback, Flat, Interface, Outputs
+from retrograde.frameworks.interface import Callback, Flat, Inputs, Interface, Outputs
 from retrograde.frameworks.parameters import with_outputs
 from retrograde.frameworks.pickling import picklable
 from retrograde.frameworks.torch import keys
 from retrograde.frameworks.torch.autograd import apply
-from retrograde.frameworks.torch.operators import find_form, library
+from retrograde.frameworks.torch.operators import explain_launch, find_form, library
+from retrograde.frameworks.torch.warm import WarmLaunch, can_be_warm, signature
 from retrograde.ir.types import Scalar
-from retrograde.runtime.arrays.torch import DTYPES
+from retrograde.runtime.arrays.torch import layout_test
+from retrograde.runtime.memo import Memo
 
 __all__ = ["function"]
 
@@ -76,20 +77,38 @@ class Function(CustomOpDef):
         self._callbacks = callbacks | {"outputs": outputs}
         self._learned, fixed = self._target.library.learned, self._target.fixed
         self._variables = [one.name for one in (fixed.signature if fixed else self._target.library.source).variables]
+        self._warm = Memo[tuple[Callable[..., bool], WarmLaunch, Flat]](256)
 
     def __repr__(self) -> str:
         interface = self._interface
         return f"<PyTorch function {interface.name}({', '.join(interface.asked_names)})>"
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        call, flat = self._flatten(args, keywords)
         if torch.compiler.is_compiling():
+            call, flat = self._flatten(args, keywords)
             return flat.arrange(torch.ops.retrograde.launch(*call, flat.arrays))
-        return flat.arrange(apply(call, flat.arrays))
+        interface, key, answers = self._interface, None, None
+        is_simple = not (keywords or self._learned or self._cast_inputs) and len(args) == len(interface.asked_names)
+        if is_simple and (given := signature(args)):
+            answers = interface.ask(Inputs(dict(zip(interface.asked_names, args))))  # noqa: B905
+            try:
+                found = self._warm.get(key := (*given.key, *answers))
+            except TypeError:  # a callback gave a list
+                found = self._warm.get(key := (*given.key, repr(answers)))
+            if found and found[0](*given.tensors):
+                return found[2].arrange(found[1](given.tensors, given.floats))
+        call, flat = self._flatten(args, keywords, answers)
+        tensors, flat.arrays = flat.arrays, []
+        results = apply(call, tensors)
+        if key and key not in self._warm and can_be_warm(find_form(call, tensors)[0], tensors):
+            self._warm.keep(key, (layout_test(tensors), WarmLaunch(call, tensors), flat))
+        return flat.arrange(results)
 
-    def _flatten(self, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[tuple[Any, ...], Flat]:
+    def _flatten(
+        self, args: Sequence[Any], keywords: dict[str, Any], answers: Sequence[Any] | None = None
+    ) -> tuple[tuple[Any, ...], Flat]:
         names = [name for name in self._variables if name in self._learned] if self._learned else ()
-        flat, key = self._interface.flatten(args, keywords, [*map(self._value_of, names)]), self._key
+        flat, key = self._interface.flatten(args, keywords, [*map(self._value_of, names)], answers), self._key
         count = len(flat.arrays) - len(names)
         if self._cast_inputs is not None:
             flat.arrays[:count] = [_autocast(tensor, self._cast_inputs) for tensor in flat.arrays[:count]]
@@ -109,14 +128,7 @@ class Function(CustomOpDef):
     def explain(self, /, *args: Any, profile: bool = False, **keywords: Any) -> str:
         """What the backward pass of this call does, for the inputs that require gradients, or else for all."""
         call, flat = self._flatten(args, keywords)
-        form, flat, device = find_form(call, flat.arrays)
-        needed = [at for at, tensor in enumerate(flat.arrays) if tensor.requires_grad]
-        flat.arrays = [tensor.detach().clone(memory_format=torch.contiguous_format) for tensor in flat.arrays]
-
-        def zeros(shape: Sequence[int], dtype: str) -> Tensor:
-            return torch.zeros(shape, dtype=DTYPES[dtype], device=device)
-
-        return explain_call(form, flat, needed, zeros, torch.are_deterministic_algorithms_enabled(), profile)
+        return explain_launch(call, flat.arrays, profile)
 
     def __deepcopy__(self, _: object) -> Function:
         return self  # it holds no state, and a model that has one must be copyable

@@ -21,26 +21,26 @@ from retrograde.frameworks.tracing import is_traced
 Call = Sequence[Any]
 
 _native: Any = torch._C
-_PLAIN = frozenset((Tensor, torch.nn.Parameter))
+PLAIN = frozenset((Tensor, torch.nn.Parameter))
 
 
 class ChangedInPlace(Error, RuntimeError):
     """Also a RuntimeError, as PyTorch's own is."""
 
 
-def _is_plain(tensors: Sequence[Any]) -> bool:
+def is_plain(tensors: Sequence[Any]) -> bool:
     """Whether these are ordinary tensors, and nothing is tracing or transforming the call."""
     if is_traced(_native):
         return False
     for tensor in tensors:
-        if type(tensor) not in _PLAIN or tensor.is_meta or not _native._has_storage(tensor):
+        if type(tensor) not in PLAIN or tensor.is_meta or not _native._has_storage(tensor):
             return False
     return forward_ad._current_level < 0
 
 
 def apply(call: Call, tensors: Sequence[Tensor]) -> Any:
     """The launch's results. A plain eager call skips the dispatcher, which would double its time."""
-    if _is_plain(tensors):
+    if is_plain(tensors):
         if torch.is_grad_enabled() and _native._any_requires_grad(*tensors):
             return _apply_eagerly(call, *tensors)
         return prepare(call, tensors).forward(tensors)
@@ -70,7 +70,7 @@ class _Operators(TorchArrays):
         return torch.ops.retrograde.pullback(*self._call(point), point.flat.arrays, [*given.values()], [*given], needed)
 
 
-def _saved(ctx: Any, form: Form) -> Sequence[Tensor]:
+def saved_tensors(ctx: Any, form: Form) -> Sequence[Tensor]:
     try:
         saved: Sequence[Tensor] = ctx.saved_tensors
     except RuntimeError as error:
@@ -101,7 +101,7 @@ def _derive(call: Call, derivative: Multilinear) -> Sequence[Tensor]:
     return _MultilinearNode.apply(*arguments)  # type: ignore[no-untyped-call, no-any-return]
 
 
-def _cotangents(call: Call, derivative: Multilinear, given: Sparse, need: Sequence[bool]) -> list[Tensor | None]:
+def cotangents(call: Call, derivative: Multilinear, given: Sparse, need: Sequence[bool]) -> list[Tensor | None]:
     found: dict[int, Tensor] = {}
     for transposed, positions in derivative.transposed(given, need):
         found.update(zip(positions, _derive(call, transposed), strict=True))
@@ -154,12 +154,12 @@ class _Eager(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         (call, form, ready), need = ctx.saved_call, ctx.needs_input_grad
-        saved, count = _saved(ctx, form), len(need) - 1
+        saved, count = saved_tensors(ctx, form), len(need) - 1
         seeds = {at: grad for at, grad in enumerate(grads) if grad is not None}
         end = len(saved) - len(form.residuals)  # of the inputs, and of what the forward pass kept beside them
         given = [*seeds.values(), *saved[end:]]
-        if not (seeds and ready and not torch.is_grad_enabled() and _is_plain(given)):
-            return None, *_cotangents(call, Multilinear.value(form, saved[:count], saved[end:]), seeds, need[1:])
+        if not (seeds and ready and not torch.is_grad_enabled() and is_plain(given)):
+            return None, *cotangents(call, Multilinear.value(form, saved[:count], saved[end:]), seeds, need[1:])
         needed = tuple([at for at in range(count) if need[at + 1]])
         gradients: list[Tensor | None] = [None] * len(need)
         for at, gradient in zip(needed, ready.backward(saved[:end], given, (*seeds, *form.residuals), needed)):  # noqa: B905
@@ -215,12 +215,12 @@ class _MultilinearNode(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         call, form, term = ctx.saved_call
         given = {at: grad for at, grad in zip(term.slots[term.open], grads, strict=True) if grad is not None}
-        return None, None, *_cotangents(call, Multilinear.of(term, _saved(ctx, form)), given, asked_for(ctx))
+        return None, None, *cotangents(call, Multilinear.of(term, saved_tensors(ctx, form)), given, asked_for(ctx))
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> tuple[Tensor, ...]:
         call, form, term = ctx.saved_call
-        return tuple(_tangents(call, Multilinear.of(term, _saved(ctx, form)), tangents[2:]))
+        return tuple(_tangents(call, Multilinear.of(term, saved_tensors(ctx, form)), tangents[2:]))
 
     @staticmethod
     def vmap(info: Any, axes: Sequence[Any], *arguments: Any) -> Any:

@@ -17,6 +17,7 @@ from retrograde.errors import Error
 from retrograde.frameworks.custom import users_pullback
 from retrograde.frameworks.derivatives import Point
 from retrograde.frameworks.execution import TICKET, Execution, Form
+from retrograde.frameworks.explaining import explain_call
 from retrograde.frameworks.interface import Flat
 from retrograde.frameworks.passes import Passes, Run
 from retrograde.frameworks.programs import ProgramPasses, tickets
@@ -76,7 +77,7 @@ class Prepared(NamedTuple):
     scalars: Sequence[Any]
     own: Any  # `passes.own`, or those that keep something for the backward pass
 
-    def _run(self, tensors: list[Tensor], check: bool) -> Run:
+    def run(self, tensors: list[Tensor], check: bool) -> Run:
         addresses, like = [*map(Tensor.data_ptr, tensors)], self.passes.like
         return Run(
             addresses, self.floats, self.scalars, like, like.stream(), _native._get_deterministic_algorithms(), check
@@ -84,18 +85,18 @@ class Prepared(NamedTuple):
 
     def keeping(self, tensors: Sequence[Tensor]) -> tuple[Prepared, list[Tensor]]:
         """For a backward pass to those that require gradients. What it keeps goes in a tensor, if it keeps anything."""
-        needed, dense = tuple([at for at, one in enumerate(tensors) if one.requires_grad]), list(tensors)
+        needed, packed = tuple([at for at, one in enumerate(tensors) if one.requires_grad]), list(tensors)
         if self.passes.form.execution.options.tunes:
-            dense = [*map(_dense, tensors)]
-        own = self.own.keeping(self._run(dense, False), needed)
+            packed = [*map(dense, tensors)]
+        own = self.own.keeping(self.run(packed, False), needed)
         size = own.kept.nbytes if own.kept else 0
         kept = [torch.empty(size, dtype=torch.uint8, device=self.passes.device)] if size else []
         return Prepared(self.passes, self.floats, self.scalars, own), kept
 
     def forward(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        passes, tensors = self.passes, [*map(_dense, tensors)]
+        passes, tensors = self.passes, [*map(dense, tensors)]
         results = [torch.empty(shape, dtype=dtype, device=passes.device) for shape, dtype in passes.results]
-        ticket = self.own.forward(self._run(tensors + results, False))
+        ticket = self.own.forward(self.run(tensors + results, False))
         return results if ticket is None else [*results, torch.frombuffer(ticket, dtype=torch.uint8)]  # it owns that
 
     def backward(
@@ -107,24 +108,24 @@ class Prepared(NamedTuple):
             return self._users_backward(tensors, dict(zip(seeded, seeds, strict=True)), needed)
         if seeded[-1] == TICKET:
             ticket, seeds, seeded = tickets.get(bytes(seeds[-1].tolist())), seeds[:-1], seeded[:-1]
-        dense = [*map(_dense, (*tensors, *seeds))]
+        packed = [*map(dense, (*tensors, *seeds))]
         gradients = [
             torch.empty(tensors[at].shape, dtype=DTYPES[form.gradient_dtypes[at]], device=passes.device)
             if at in form.scalars
-            else torch.empty_like(dense[at])
+            else torch.empty_like(packed[at])
             for at in needed
         ]
         check = torch.is_anomaly_enabled() and torch.is_anomaly_check_nan_enabled()
-        self.own.backward(self._run(dense + gradients, check), (tuple(seeded), tuple(needed)), ticket)
+        self.own.backward(self.run(packed + gradients, check), (tuple(seeded), tuple(needed)), ticket)
         return [g.to(tensors[at]) for at, g in zip(needed, gradients, strict=True)] if form.scalars else gradients
 
     def _users_backward(
         self, tensors: Sequence[Tensor], given: dict[int, Tensor], needed: Sequence[int]
     ) -> list[Tensor]:
         """It may launch kernels on what it is given, and its results may be any of that."""
-        (layout, integers), given = self.passes.call, {at: _dense(one.detach()) for at, one in given.items()}
+        (layout, integers), given = self.passes.call, {at: dense(one.detach()) for at, one in given.items()}
         point = Point(
-            self.passes.form, Flat(layout, [_dense(one.detach()) for one in tensors], integers, self.floats), given
+            self.passes.form, Flat(layout, [dense(one.detach()) for one in tensors], integers, self.floats), given
         )
         found = zip(needed, users_pullback(point, given, needed, TorchArrays()), strict=True)
         return [tensors[at].new_empty(tensors[at].shape).copy_(torch.as_tensor(one)) for at, one in found]
@@ -137,7 +138,18 @@ def prepare(call: Sequence[Any], tensors: Sequence[Tensor]) -> Prepared:
     return Prepared(passes, floats, [TorchArray(tensors[at]).item() for at in passes.form.scalars], passes.own)
 
 
-def _dense(tensor: Tensor) -> Tensor:
+def explain_launch(call: Sequence[Any], tensors: Sequence[Tensor], profile: bool) -> str:
+    form, flat, device = find_form(call, tensors)
+    needed = [at for at, tensor in enumerate(tensors) if tensor.requires_grad]
+    flat.arrays = [tensor.detach().clone(memory_format=torch.contiguous_format) for tensor in tensors]
+
+    def zeros(shape: Sequence[int], dtype: str) -> Tensor:
+        return torch.zeros(shape, dtype=DTYPES[dtype], device=device)
+
+    return explain_call(form, flat, needed, zeros, torch.are_deterministic_algorithms_enabled(), profile)
+
+
+def dense(tensor: Tensor) -> Tensor:
     """Kernels may assume what a fresh tensor has: no gaps, and an address that suits `float4`."""
     if tensor.is_contiguous() and not (tensor.data_ptr() % 16 or tensor.is_conj() or tensor.is_neg()):
         return tensor

@@ -164,7 +164,8 @@ class FileTranslation:
             cause = f"'{variable.name}' keeps a tensor from one call to the next, which a wrapper cannot"
             raise refusal(cause, "Make it in each call, or pass it from Python.")
         owner = variable.parent.symbol if variable.parent and variable.parent.kind in FUNCTIONS else ""
-        return f"{owner} {variable.qualified_name} {variable.type} {variable.position.offset}"
+        kind = "const" if variable.type.const else "static"
+        return f"{kind} {owner} {variable.qualified_name} {variable.type} {variable.position.offset}"
 
     def static(self, variable: Node) -> str:
         """A static variable's box. One outside any function is made at its first use."""

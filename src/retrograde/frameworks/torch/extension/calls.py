@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -16,9 +17,13 @@ from retrograde.frameworks.torch.extension.cxx import FailedCheck, Stopped
 from retrograde.frameworks.torch.extension.devices import HOST, apparent, place_call, running
 from retrograde.frameworks.torch.extension.files import place_of
 from retrograde.frameworks.torch.extension.passing import Handles, converter, require_returnable, to_python
+from retrograde.frameworks.torch.extension.repeats import Repeat
 from retrograde.frameworks.torch.extension.tensors import Storage, laid_out, memory_of
+from retrograde.frameworks.torch.operators import explain_launch
+from retrograde.frameworks.torch.warm import signature
 from retrograde.frameworks.tracing import is_traced
 from retrograde.frontend.wrappers.records import Prototype
+from retrograde.runtime.memo import Memo
 
 # What Python and PyTorch raise where C++ would throw, or where it would do anything at all.
 _FAILURES = RuntimeError, NotImplementedError, IndexError, ValueError, TypeError, ZeroDivisionError, OverflowError
@@ -48,31 +53,53 @@ class Overload:
         handles: Handles = {}
         return [convert(value, handles) for convert, value in zip(self._converters, args, strict=True)], handles
 
-    def run(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    def run(
+        self, args: Sequence[Any], keywords: Mapping[str, Any], record: Callable[[Repeat], object] | None = None
+    ) -> Any:
+        """`record` gets the call's `Repeat`, if it has one."""
         if not self._is_checked:
             require_returnable(self.name, self.prototype.result)
             self._is_checked = True
         try:
-            return self._run(args, keywords, pretends=True)
+            return self._run(args, keywords, True, record)
         except Stopped as refused:
             if running.stand_in == HOST:  # the function may be one for CPU tensors
                 with contextlib.suppress(Error):
-                    return self._run(args, keywords, pretends=False)
+                    return self._run(args, keywords, False, None)
             raise refused
 
-    def _run(self, args: Sequence[Any], keywords: Mapping[str, Any], pretends: bool) -> Any:
+    def _run(
+        self,
+        args: Sequence[Any],
+        keywords: Mapping[str, Any],
+        pretends: bool,
+        record: Callable[[Repeat], object] | None,
+    ) -> Any:
         while True:
             values, handles = self.bind(args, keywords)
-            result = self._evaluate(values, [handle.storage for handle in handles.values()], pretends)
+            given = [handle.storage for handle in handles.values()]
+            repeat = running.repeat = Repeat(given) if record else None
+            try:
+                result = self._evaluate(values, given, pretends)
+            finally:
+                running.repeat = None
             storages = [handle.storage for handle in handles.values()]  # `resize_` gives a handle another
             written = [storage for storage in storages if storage.is_written]
             if not written or not self._must_start_again(storages):
                 break
+        if record and repeat and repeat.is_faithful and storages == given and not running.variables:
+            repeat.finish(to_python(result, self.prototype.result, repeat.returned), given)
+            if repeat.is_faithful:
+                record(repeat)
         for variable, storage in running.variables.items():
             variable.keep(storage)
         if written:
             self._write_back(written, storages)
         return to_python(result, self.prototype.result)
+
+    def rehearse(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+        values, handles = self.bind(args, keywords)
+        self._evaluate(values, [handle.storage for handle in handles.values()], pretends=True)
 
     def _evaluate(self, values: list[Any], storages: list[Storage], pretends: bool) -> Any:
         place_call([storage.value for storage in storages], pretends)
@@ -149,6 +176,7 @@ class BoundFunction:
     def __init__(self, owner: Any, name: str, key: str) -> None:
         self._owner, self.__name__, self._key = owner, name, key
         self.overloads: list[Overload] = []
+        self._repeats = Memo[Repeat | bool](256)  # or else whether to record the next such call
         functions[key] = self
 
     def __repr__(self) -> str:
@@ -159,13 +187,38 @@ class BoundFunction:
             from retrograde.frameworks.torch.extension.dynamo import call_in_graph
 
             return call_in_graph(self._key, *args, **keywords)
+        record = None
+        if not keywords and (given := signature(args)):
+            key = (*given.key, *map(float.hex, given.floats), torch.get_default_dtype())
+            repeat = self._repeats.get(key)
+            if type(repeat) is Repeat and repeat.fits(given.tensors):
+                return repeat(given.tensors)
+            if repeat is None:  # not yet, so that a float that changes at every call costs no recording
+                self._repeats.keep(key, True)
+            elif repeat is True and len(set(map(id, given.tensors))) == len(given.tensors):
+                self._repeats.keep(key, False)
+                record = functools.partial(self._repeats.keep, key)
+        return self._overload_for(args, keywords).run(args, keywords, record)
+
+    def explain(self, /, *args: Any, profile: bool = False, **keywords: Any) -> str:
+        """What the backward pass of each launch in this call does. It writes to no argument."""
+        texts: list[str] = []
+        running.observer = lambda call, arrays: texts.append(explain_launch(call, arrays, profile))
+        try:
+            self._overload_for(args, keywords).rehearse(args, keywords)
+        finally:
+            running.observer = None
+        launches = [f"Launch {at} of {len(texts)}\n{text}" for at, text in enumerate(texts, 1)]
+        return "\n\n".join(launches) or "This call launches nothing."
+
+    def _overload_for(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Overload:
         for overload in self.overloads[:-1]:
             try:
                 overload.bind(args, keywords)
             except ArgumentError:
                 continue
-            return overload.run(args, keywords)
-        return self.overloads[-1].run(args, keywords)
+            return overload
+        return self.overloads[-1]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return getattr, (self._owner, self.__name__)

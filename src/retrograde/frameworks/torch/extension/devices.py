@@ -36,9 +36,17 @@ class _Running(threading.local):
     gpu: torch.device = FIRST_GPU  # what `kCUDA` means
     stand_in: torch.device | None = None  # the device that passes for it, if it is not real
     variables: Any = None  # the device variables that the call has used
+    repeat: Any = None  # the `Repeat` that is recording it
+    observer: Any = None  # gets each launch's call and tensors
 
 
 running = _Running()
+
+
+def forbid_repeat() -> None:
+    """The call depends on, or does, more than its arguments' metadata and its launches show."""
+    if running.repeat:
+        running.repeat.is_faithful = False
 
 
 def place_call(tensors: list[Tensor], pretends: bool) -> None:

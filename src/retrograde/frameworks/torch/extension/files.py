@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import traceback
+from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -27,11 +28,29 @@ class Keyword(NamedTuple):
     default: tuple[Any, ...] = ()  # it, if there is one
 
 
+def _unrepeatable(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*values: Any) -> Any:
+        devices.forbid_repeat()
+        return function(*values)
+
+    return call
+
+
+class _Statics(dict[str, Any]):
+    """The variables that last from one call to the next. The key of one that cannot change starts with `const`."""
+
+    def __getitem__(self, key: str) -> Any:
+        if not key.startswith("const "):
+            devices.forbid_repeat()
+        return super().__getitem__(key)
+
+
 # What translated text may name.
 _PRELUDE = {
     **{name: value for part in (cxx, devices, tensors, memory) for name, value in vars(part).items() if name[0] != "_"},
     **{"aten": aten, "partial": functools.partial, "Keyword": Keyword, "Prototype": Prototype},
     **{"is_deterministic": torch.are_deterministic_algorithms_enabled, "DTYPES": devices.DTYPES},
+    **{name: _unrepeatable(getattr(cxx, name)) for name in ("environment", "print_formatted", "warn")},
 }
 
 
@@ -44,7 +63,7 @@ class ExtensionFile:
         self.options, self.scratch_limit = options, limit
         self.kernels: dict[tuple[str, str], WrapperKernel] = {}
         self.exports: dict[str, Any] = {}
-        self._statics: dict[str, Any] = {}
+        self._statics = _Statics()
         self._variables: dict[str, DeviceVariable] = {}
         self._linked: dict[str, Any] = {}
         self.translated, self.names = self._run("")

@@ -23,6 +23,7 @@ from retrograde.frameworks.execution import Execution
 from retrograde.frameworks.interface import Interface
 from retrograde.frameworks.registration import is_tracked
 from retrograde.frameworks.torch.autograd import apply
+from retrograde.frameworks.torch.extension.devices import running
 from retrograde.frameworks.torch.extension.tensors import DevicePointer, Storage, memory_of
 from retrograde.frameworks.torch.operators import executions
 from retrograde.ir.builder import Builder
@@ -128,6 +129,7 @@ class _PatternOperator:
         self.written = [at for at in range(count) if at in usage.written]
         self.fresh = [at for at in self.written if blank[at]]
         self.inputs = [(at, at in usage.written) for at in range(count) if at not in self.fresh]
+        self.unread = [at for at in self.fresh if at not in usage.loaded]
         self.nulls = pattern.pointers.count(None)
         names = target.parameter_names
         outputs: dict[str, Any] = {
@@ -215,10 +217,13 @@ class WrapperKernel:
         pattern = Pattern(tuple(pointers), tuple([_REAL[one.value.dtype] for one in storages]), tuple(variables))
         operator = self.operator(pattern, tuple([one.is_blank for one in storages]))
 
+        repeat, running.repeat = running.repeat, None  # these reads are part of the record
+        slots = [repeat.slot_of(one, at not in operator.fresh) for at, one in enumerate(storages)] if repeat else []
         arrays = [
             storages[at].memory_to_replace() if is_written else memory_of(storages[at].read())
             for at, is_written in operator.inputs
         ]
+        running.repeat = repeat
         floats, shapes = (
             [leaves[at] for at in self._floats],
             [memory_of(storages[at].value).shape for at in operator.fresh],
@@ -236,8 +241,18 @@ class WrapperKernel:
         for shape in shapes:
             integers += shape
         integers += grid["x"], grid["y"], grid["z"], block["x"], block["y"], block["z"], shared
-        for at, result in zip(operator.written, apply((operator.key, layout, integers, floats), arrays), strict=False):
+        call = operator.key, layout, integers, floats
+        if running.observer:
+            running.observer(call, arrays)
+        for at, result in zip(operator.written, apply(call, arrays), strict=False):
             storages[at].replace(result)
+        if repeat:
+            inputs, unset = (
+                [slots[at] for at, _ in operator.inputs],
+                [at for at in operator.unread if storages[at].is_empty],
+            )
+            repeat.add_launch(call, arrays, inputs, [slots[at] for at in operator.written], [slots[at] for at in unset])
+            repeat.follow(storages)
 
     def _settle(self, at: int, pointer: Any) -> None:
         leaf = self.original.signature.leaves()[at]

@@ -101,7 +101,9 @@ def fill_bytes(target: Any, byte: int, size: Any) -> Any:
             raise SourceError(None, "a host variable can only be filled with zero bytes", "Assign to it.")
         for at in range(_count(target, size)):
             assign(_like(target[at], None), target.advanced(at))
-    elif byte or not target.storage.is_blank:
+    elif not byte and target.storage.is_blank:
+        target.storage.is_empty = False
+    else:
         span = target.span(size)
         if not byte and span.numel() == target.storage.value.numel() and target.storage.value.is_contiguous():
             target.storage.clear()

@@ -119,18 +119,18 @@ _CONVERSIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def to_python(value: Any, passing: Passing) -> Any:
+def to_python(value: Any, passing: Passing, read: Callable[[TensorHandle], Any] = TensorHandle.read) -> Any:
     kind = passing[0]
     if kind == "tensor":
-        return None if value is UNDEFINED else value.read()
+        return None if value is UNDEFINED else read(value)
     if value is None or kind == "void":
         return None
     if kind in ("reference", "optional"):
-        return to_python(value[0] if kind == "reference" else value, passing[1])
+        return to_python(value[0] if kind == "reference" else value, passing[1], read)
     if kind in ("list", "view"):
-        return [to_python(item, passing[1]) for item in value]
+        return [to_python(item, passing[1], read) for item in value]
     if kind == "tuple":
-        return tuple(map(to_python, value, passing[1:]))
+        return tuple(to_python(item, part, read) for item, part in zip(value, passing[1:], strict=True))
     if isinstance(value, Tensor):
         return value if is_tracked([value]) else value.item()
     if kind in ("dtype", "device"):

@@ -21,6 +21,7 @@ from retrograde.frameworks.torch.extension.devices import (
     SCALAR_TYPES,
     TensorOptions,
     dtype_text,
+    forbid_repeat,
     real,
 )
 from retrograde.runtime.arrays.torch import DTYPES as NAMED_DTYPES
@@ -56,12 +57,14 @@ class Storage:
     is_exposed = False  # autograd may have kept `argument` itself
     is_untyped = False  # from cudaMalloc, and not yet used
     is_detached = False
+    is_empty = False  # blank, but the wrapper does not count on that
 
     def __init__(self, value: Tensor, device: torch.device, is_blank: bool = False) -> None:
         """A blank one is all zeros, but `value` has yet to be filled. A launch does that as it makes its output."""
         self.value, self.device, self.is_blank = value, device, is_blank
 
     def read(self) -> Tensor:
+        forbid_repeat()
         if self.is_blank:
             self.value, self.is_blank = laid_out(torch.zeros_like(memory_of(self.value)), self.value), False
         elif self.value is self.argument:
@@ -80,7 +83,7 @@ class Storage:
 
     def clear(self) -> None:
         self.require_writable()
-        self.is_blank = self.is_written = True
+        self.is_blank, self.is_written, self.is_empty = True, True, False
 
     def require_writable(self) -> None:
         if self.is_detached:
@@ -100,16 +103,16 @@ class TensorHandle:
     """An `at::Tensor`. Its copies in C++ are this same object."""
 
     def __init__(self, storage: Storage, view: Callable[[Tensor], Tensor] | None = None) -> None:
-        self.storage, self._view = storage, view
+        self.storage, self.view = storage, view
         self._made: tuple[Tensor, Tensor] | None = None  # a value of the storage, and the view of it
 
     @property
     def tensor(self) -> Tensor:
         """For its shape, strides and dtype. Its elements may not be there yet."""
-        if self._view is None:
+        if self.view is None:
             return self.storage.value
         if self._made is None or self._made[0] is not self.storage.value:
-            self._made = self.storage.value, self._view(self.storage.value)
+            self._made = self.storage.value, self.view(self.storage.value)
         return self._made[1]
 
     def read(self) -> Tensor:
@@ -117,7 +120,7 @@ class TensorHandle:
         return self.tensor
 
     def viewed(self, step: Callable[[Tensor], Tensor]) -> TensorHandle:
-        before = self._view
+        before = self.view
         view = TensorHandle(self.storage, (lambda whole: step(before(whole))) if before else step)
         view.tensor  # noqa: B018  (an error is raised at its own line)
         return view
@@ -147,6 +150,10 @@ class TensorHandle:
 
     def numel(self) -> Any:
         return self.tensor.numel()
+
+    def storage_offset(self) -> Any:
+        forbid_repeat()
+        return self.tensor.storage_offset()
 
     def options(self) -> TensorOptions:
         return TensorOptions(SCALAR_TYPES[self.tensor.dtype], self.storage.device)
@@ -196,7 +203,7 @@ class TensorHandle:
         return self.write(source.read().clone())
 
     def zero(self) -> TensorHandle:
-        if self._view:
+        if self.view:
             return self.write(torch.zeros_like(self.tensor))
         self.storage.clear()
         return self
@@ -205,7 +212,7 @@ class TensorHandle:
         old = self.storage
         if tuple(shape) == tuple(self.tensor.shape):
             return self
-        if self._view or not old.value.is_contiguous():
+        if self.view or not old.value.is_contiguous():
             raise SourceError(None, "resizing a view is not supported in a wrapper", "Make a new tensor.")
         made = old.value.new_empty(shape)
         if not old.is_blank and old.value.numel():
@@ -268,6 +275,11 @@ def blank_like(like: TensorHandle, options: TensorOptions, format: int | None) -
     layout = FORMATS[1 if format is None else format]
     made = torch.empty_like(like.tensor, dtype=DTYPES[dtype], device=real(device), memory_format=layout)
     return TensorHandle(Storage(made, device, True))
+
+
+def empty(made: TensorHandle) -> TensorHandle:
+    made.storage.is_empty = True
+    return made
 
 
 def tensor_of(numbers: Sequence[Any], dtype: torch.dtype | None, device: torch.device) -> Tensor:

@@ -51,7 +51,7 @@ struct RG_OPAQUE Tensor {
   RG_PYTHON("$0.numel()") int64_t numel() const;
   RG_PYTHON("$0.tensor.element_size()") int64_t element_size() const;
   RG_PYTHON("$0.tensor.element_size()") size_t itemsize() const;
-  RG_PYTHON("$0.tensor.storage_offset()") int64_t storage_offset() const;
+  RG_PYTHON("$0.storage_offset()") int64_t storage_offset() const;
   size_t nbytes() const { return numel() * element_size(); }
   RG_PYTHON("$0.is_contiguous($1)") bool is_contiguous(MemoryFormat = MemoryFormat::Contiguous) const;
   RG_PYTHON("$0.suggested_format()") MemoryFormat suggest_memory_format() const;
@@ -104,7 +104,7 @@ struct RG_OPAQUE Tensor {
   RG_PYTHON("$0.index($1)") Tensor index(std::initializer_list<indexing::TensorIndex>) const;
   RG_PYTHON("$0.index_put($1, $2)") Tensor& index_put_(std::initializer_list<indexing::TensorIndex>, const Tensor&) const;
   RG_PYTHON("$0.index_put($1, $2)") Tensor& index_put_(std::initializer_list<indexing::TensorIndex>, const Scalar&) const;
-  RG_PYTHON("blank($1, $0.options() | $2)") Tensor new_empty(IntArrayRef, TensorOptions = {}) const;
+  RG_PYTHON("empty(blank($1, $0.options() | $2))") Tensor new_empty(IntArrayRef, TensorOptions = {}) const;
   RG_PYTHON("blank($1, $0.options() | $2)") Tensor new_zeros(IntArrayRef, TensorOptions = {}) const;
 
   RG_PYTHON("aten('neg', $0)") Tensor operator-() const;
@@ -135,11 +135,11 @@ RG_PYTHON("aten('mul.Scalar', aten('reciprocal', $1), $0)") Tensor operator/(con
 #undef RG_OPERATOR
 #undef RG_MIRRORED
 
-// What a kernel leaves unwritten of an empty tensor is zero too.
-#define RG_BLANK(name)                                                                                        \
-  RG_PYTHON("blank($0, $1, $2)") Tensor name(IntArrayRef, TensorOptions = {}, optional<MemoryFormat> = {});   \
-  RG_PYTHON("blank_like($0, $1, $2)") Tensor name##_like(const Tensor&, TensorOptions = {}, optional<MemoryFormat> = {});
-RG_BLANK(empty) RG_BLANK(zeros)
+#define RG_BLANK(name, how)                                                                                       \
+  RG_PYTHON(how "(blank($0, $1, $2))") Tensor name(IntArrayRef, TensorOptions = {}, optional<MemoryFormat> = {}); \
+  RG_PYTHON(how "(blank_like($0, $1, $2))")                                                                       \
+  Tensor name##_like(const Tensor&, TensorOptions = {}, optional<MemoryFormat> = {});
+RG_BLANK(empty, "empty") RG_BLANK(zeros, "")
 #undef RG_BLANK
 template <class T> RG_PYTHON("from_values($0, $1)") Tensor tensor(std::initializer_list<T>, TensorOptions = {});
 template <class T> RG_PYTHON("from_values($0, $1)") Tensor tensor(const T&, TensorOptions = {});
