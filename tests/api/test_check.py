@@ -123,8 +123,10 @@ def test_a_slope_that_the_kernel_in_double_lacks_too_is_missed(module, device):
 
 
 def test_a_race_is_named_before_the_gradient_is_blamed(module, device):
+    """On a GPU this race does no harm, as its one warp runs in step. So the check is made to fail."""
+    y, x = torch.zeros(32, device=device), uniform(0, 1, 64).to(device)
     with pytest.raises(rg.SourceError, match="data race"):
-        rg.check(rg.gradient(module.racy), 1, 32, torch.zeros(32, device=device), uniform(0, 1, 64).to(device))
+        rg.check(rg.gradient(module.racy), 1, 32, y, x, against=None if device == "cpu" else lambda _: {"x": -x})
 
 
 def test_an_array_may_be_updated_in_place(module, device):

@@ -83,6 +83,14 @@ def test_a_tight_limit_repeats_at_most_twice_what_the_binomial_schedule_would(st
     torch.testing.assert_close(tight, ample)
 
 
+@pytest.mark.parametrize(("steps", "grids"), [(200, 7), (200, 9), (200, 12), (1000, 15), (1000, 24), (1000, 30)])
+def test_a_limit_of_a_few_grids_goes_to_checkpoints(run, steps, grids):
+    checkpoints = grids - 4  # the others hold kappa, and the two grids of the running step with their start
+    sweeps = next(r for r in range(steps) if math.comb(checkpoints + r, checkpoints) >= steps)
+    binomial = sweeps * steps - math.comb(checkpoints + sweeps, checkpoints + 1)
+    assert run(diffuse, steps, scratch_limit=grids * GRID).repeated_steps <= 2 * binomial
+
+
 @pytest.mark.parametrize("twin", [diffuse, drive])
 def test_any_limit_that_holds_the_state_twice(run, twin):
     choices = random.Random(0)

@@ -5,9 +5,12 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 
 from retrograde.api.source import kernels_text
 from retrograde.dispatch.instances import Rehearsal
+from retrograde.host_ad.ledger import Ledger
+from retrograde.host_ad.programs import HostProgram
 from retrograde.plan.estimate import Estimate, Expense
 from retrograde.plan.plan import AllocateStep, FillStep, LaunchStep
 from retrograde.plan.schedule import REDUCTION_LEVELS, Decision
@@ -30,6 +33,35 @@ def explanation(rehearsal: Rehearsal) -> str:
     }
     parts = ["\n  ".join([heading, *lines]) for heading, lines in sections.items() if lines]
     return "\n\n".join([*parts, kernels_text(variant.program)])
+
+
+def explain_program(program: HostProgram, args: Sequence[object], device: object, profile: bool) -> str:
+    """Each kernel's gradient, the costliest first."""
+    from retrograde.api.checking.program_probe import ProgramProbe
+
+    with ExitStack() as stack:
+        probe = ProgramProbe(program, args, device, stack)
+        recording = probe.reverse(Ledger)
+        recording = probe.reverse(Ledger) if profile else recording  # the first run compiles
+    assert isinstance(recording.backend, Ledger)
+    lines = sorted(recording.backend.lines.values(), key=lambda line: -line.count * line.rehearsal.estimate.seconds)
+    if not lines:
+        return "Its backward pass launches nothing."
+    estimates = [(line.count, line.rehearsal.estimate) for line in lines]
+    totals = sum(n * one.seconds for n, one in estimates), sum(n * one.forward for n, one in estimates)
+    summary, (kept, repeated) = [_total("Estimated for the GPU", *totals)], recording.cost
+    for line in lines:
+        measured = f", measured {_time(line.seconds)}" if profile else ""
+        launch = f"{line.name}<<<{line.shape[0]}, {line.shape[1]}>>>"
+        summary.append(f"{line.count:,} of {launch}: {_time(line.count * line.rehearsal.estimate.seconds)}{measured}")
+    summary.append(f"kept for the backward pass: {kept:,} bytes")
+    if repeated:
+        summary.append(f"repeated from checkpoints: {repeated:,} steps, which a larger scratch_limit would lessen")
+    costliest = {line.name: line.rehearsal for line in reversed(lines)}
+    kernels = [
+        f"One launch of {name}\n{explanation(costliest[name])}" for name in dict.fromkeys(one.name for one in lines)
+    ]
+    return "\n\n".join(["\n  ".join(summary), *kernels])
 
 
 def _time(seconds: float) -> str:

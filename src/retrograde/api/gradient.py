@@ -7,7 +7,7 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from retrograde.api.explain import explanation
+from retrograde.api.explain import explain_program, explanation
 from retrograde.api.module import target_of
 from retrograde.api.source import general_source
 from retrograde.api.vjp import BackwardPass
@@ -121,6 +121,15 @@ class Gradient:
             what, other = ("a function", "execute") if kernel else ("a kernel", "execute_kernel or pullback")
             raise ArgumentError(f"{self._target.name} is {what}, so its gradient takes {other}, not {method}")
 
+    def _program_for(self, method: str, args: Sequence[object], device: object) -> HostProgram | None:
+        """None for a kernel, whose `args` must start with a grid and a block."""
+        if self._target.kind != "kernel" and isinstance(program := self._resolve_any(args), HostProgram):
+            return program
+        self._require(True, method)
+        if len(args) < 2 or device is not None:
+            raise ArgumentError(f"{method} of a kernel takes a grid, a block and its arguments, and no device")
+        return None
+
     def execute_kernel(self, grid: Any, block: Any, /, *args: Any, check: bool = False) -> None:
         """Add to the adjoints of what the kernel reads, and zero those of what it overwrites.
 
@@ -229,11 +238,15 @@ class Gradient:
         request = readable._replace(named=instance.named)
         return general_source(instance.function, request)
 
-    def explain(self, grid: Any, block: Any, /, *args: Any, shared_mem: int = 0, profile: bool = False) -> str:
-        """What `pullback` costs for this launch, where and why; its decisions; its code. `profile` times it too."""
-        self._require(True, "explain")
-        shape, instance = launch_shape(grid, block, shared_mem), self._resolve(args)
-        call = instance.function.bind(args)
+    def explain(self, /, *args: Any, shared_mem: int = 0, profile: bool = False, device: Any = None) -> str:
+        """What `pullback` costs for this launch, where and why; its decisions; its code. `profile` times it too.
+
+        A kernel's arguments follow its grid and block. A host function is run, on copies, and each kernel explained.
+        """
+        if program := self._program_for("explain", args, device):
+            return explain_program(program, args, device, profile)
+        shape, instance = launch_shape(args[0], args[1], shared_mem), self._resolve(args[2:])
+        call = instance.function.bind(args[2:])
         if 0 in shape[0]:
             return "The grid is empty, so nothing runs."
         return explanation(self._serving(instance, call).rehearse(shape, call, profile))

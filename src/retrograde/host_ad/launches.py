@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 from retrograde.dispatch.functions import Instantiation
+from retrograde.dispatch.instances import Rehearsal
 from retrograde.dispatch.launching import launch_shape
 from retrograde.dispatch.untyped import Typed
 from retrograde.dispatch.variants import Convention, Variants
@@ -20,13 +21,13 @@ from retrograde.host_ad.bridge import Argument
 from retrograde.host_ad.code import FLOATS
 from retrograde.ir.numbers import Number, from_bytes
 from retrograde.ir.types import BF16, POINTER, PointerType, Scalar
-from retrograde.plan.plan import LaunchShape
+from retrograde.plan.plan import DeviceStep, LaunchShape
 from retrograde.plan.request import Request
 from retrograde.plan.schedule import REDUCTION_LEVELS
 from retrograde.plan.specialise import Places
 from retrograde.runtime.arrays.views import Array
 from retrograde.runtime.device import layout
-from retrograde.runtime.executor import Executable
+from retrograde.runtime.executor import Executable, Replayable
 from retrograde.runtime.memo import Memo
 
 if TYPE_CHECKING:
@@ -47,6 +48,8 @@ class Backward(NamedTuple):
 
     executable: Executable
     adjoints: Places
+    variants: Variants
+    convention: Convention
 
 
 class LaunchedKernel(Instantiation):
@@ -152,17 +155,30 @@ class Launcher:
         arguments = self.row.from_address(arguments_at)
         for at in executable.read:
             arguments[at].read = True
-        return Backward(executable, places)
+        return Backward(executable, places, variants, convention)
 
     def pull_back(
         self, backward: Backward | Error, shape_at: int, arguments_at: int, stream: int, like: Array | None
     ) -> None:
         if isinstance(backward, Error):
             raise backward.with_traceback(None)
+        replayable, values = self._specialised(backward, shape_at, arguments_at)
+        replayable.run(values, stream, like)
+
+    def rehearse(
+        self, backward: Backward, shape_at: int, arguments_at: int, stream: int, like: Array | None
+    ) -> Rehearsal:
+        shape, values, row = self.read(shape_at, arguments_at)
+        launch = backward.convention, backward.executable.device.index, shape, values, self.sizes(row)
+        steps: list[DeviceStep | int] = []
+        replayable, extended = self._specialised(backward, shape_at, arguments_at)
+        replayable.run(extended, stream, like, steps)
+        return Rehearsal(backward.variants.choose(*launch).variant, steps, backward.variants.estimate(*launch), None)
+
+    def _specialised(self, backward: Backward, shape_at: int, arguments_at: int) -> tuple[Replayable, list[Number]]:
         shape, values, row = self.read(shape_at, arguments_at)
         values += self.adjoints(row)
         sizes, widened = self.sizes(row), self.holding(self.holds(row)).options.widened
         own = [sizes[at] if type is POINTER else type.size for at, type in enumerate(self.types)]
         sizes += tuple([2 * size if at in widened else size for at, size in enumerate(own)])
-        executable, adjoints = backward
-        executable.specialised(shape, values, sizes, adjoints, (), self.limit).run(values, stream, like)
+        return backward.executable.specialised(shape, values, sizes, backward.adjoints, (), self.limit), values

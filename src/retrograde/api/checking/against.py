@@ -35,16 +35,17 @@ def compare(probe: Probe, seeds: Numbers, ours: Numbers, backward: Backward, ran
     if not isinstance(given, Mapping):
         raise mismatch("against", f"a function that gives a dict of the gradients of {', '.join(names)}", given)
     for name in given:
-        if name not in probe.instance.parameters:
+        if name not in probe.parameters:
             known = f"({', '.join(names)}){suggestion(str(name), names)}"
             raise ArgumentError(f"against gave a gradient for {name!r}, which is not a named input {known}")
-    errors, missing, found = probe.rounding_errors(seeds, ours), [], []
+    errors, missing, found, compared = probe.rounding_errors(seeds, ours), [], [], False
     for floats, claimed in ours.items():
         slot = probe.slots[floats]
         if (value := pick(slot, given.get(slot.parameter), "the gradient of", optional=True)) is None:
-            missing.append(slot.path)
+            if claimed.any() or floats not in probe.outputs:
+                missing.append(slot.path)
             continue
-        theirs = _numbers(probe, floats, value)
+        theirs, compared = _numbers(probe, floats, value), True
         allowed = probe.tolerance * (np.abs(claimed) + (typical(claimed) or typical(theirs))) + errors[floats]
         if not claimed.any():  # their rounding errors, if the truth is zero
             allowed = np.maximum(allowed, probe.tolerance * max(map(typical, ours.values())))
@@ -52,7 +53,7 @@ def compare(probe: Probe, seeds: Numbers, ours: Numbers, backward: Backward, ran
         if (excess > 1).any():
             at = int(excess.argmax())
             found.append(_Disagreement(excess[at], floats, at, theirs[at], int((excess > 1).sum())))
-    if len(missing) == len(ours):
+    if not compared:
         raise Error(f"rg.check compared nothing: against gave no gradient for {', '.join(names)}")
     if not found:
         return list(dict.fromkeys(missing))
@@ -67,7 +68,7 @@ def compare(probe: Probe, seeds: Numbers, ours: Numbers, backward: Backward, ran
         f"{one.elements:,} of {len(ours[one.floats]):,} in {probe.slots[one.floats].path}" for one in found
     )
     raise Error(
-        f"the gradients of {probe.instance.function.signature.name} differ most at {probe.label(floats, at)} = "
+        f"the gradients of {probe.function.signature.name} differ most at {probe.label(floats, at)} = "
         f"{probe.values[floats][at]:.9g}: with random seeds retrograde gives {own:.7g}, and against gives "
         f"{their_slope:.7g}. {verdict}. Elements that differ: {counts}"
     )
@@ -79,7 +80,9 @@ def _as_arrays(probe: Probe, seeds: Numbers) -> dict[str, Any]:
     for slot in dict.fromkeys(probe.slots[floats] for floats in seeds):
         array = new_gradient(slot, probe.call)
         assert array is not None
-        probe.device.write(array.address, probe.filled(seeds, slot.position, bytes(array.nbytes)), probe.stream)
+        probe.home(slot.position).write(
+            array.address, probe.filled(seeds, slot.position, bytes(array.nbytes)), probe.stream
+        )
         put(arrays, slot, array.object)
     return arrays
 

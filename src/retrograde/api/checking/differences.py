@@ -2,7 +2,7 @@
 
 The differences are short ones of the kernel in double. That kernel comes from the same analyses as the gradient, and
 short steps miss the slope of a fine staircase, so long differences of the kernel as it is overrule them where those
-are straight and say something else.
+are straight and say something else. A host function has no twin in double, so one in float has only long differences.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from retrograde.api.checking.probe import Numbers, Probe, typical
+from retrograde.api.checking.probe import EPSILONS, Numbers, Probe, typical
 from retrograde.dispatch.floats import Doubles, Floats, Indices
 from retrograde.errors import Error
 from retrograde.ir.types import BF16, F16, F32, F64
@@ -41,8 +41,9 @@ class Differences:
     def __init__(self, probe: Probe, seeds: Numbers, gradient: Numbers, random: np.random.Generator) -> None:
         self.probe, self.gradient, self.random = probe, gradient, random
         self.errors = probe.rounding_errors(seeds, gradient)
-        self.weights = np.concatenate([np.zeros(0), *seeds.values()])
-        self.centre = probe.launch_in_double({})
+        self.weights = np.concatenate([*seeds.values(), probe.fixed_seeds])
+        self.is_precise = probe.precision is F64
+        self.centre = probe.launch_precisely({})
         self.skipped = Counter[str]()  # elements, by the reason
         self.compared = 0  # elements that some output depends on
         self.long_centre: Doubles | None = None
@@ -50,7 +51,8 @@ class Differences:
     def steps(self, floats: Floats) -> Doubles:
         values = self.probe.values[floats]
         size = typical(values) or 1
-        steps = _STEP * np.where(values == 0, size, np.maximum(np.abs(values), 1e-3 * size))
+        step = _STEP if self.is_precise else _LONG_STEPS[self.probe.precision]
+        steps = step * np.where(values == 0, size, np.maximum(np.abs(values), 1e-3 * size))
         signs: Doubles = self.random.choice([-1.0, 1.0], len(steps))
         return signs * np.where(np.isfinite(steps), steps, 0)
 
@@ -61,7 +63,7 @@ class Differences:
             self.long_centre = probe.launch({})
         if (np.abs(shift) > _STEP * np.abs(values)).any():  # a long step from about zero could cross anything
             shift = np.where(np.abs(shift) > _STEP * np.abs(values), 0, shift)
-            short = np.subtract(*(probe.launch_in_double({floats: values + side * shift}) for side in (0.5, -0.5)))
+            short = np.subtract(*(probe.launch_precisely({floats: values + side * shift}) for side in (0.5, -0.5)))
         stretch = _LONG_STEPS[probe.narrowest] / _STEP
         changes = [probe.launch({floats: values + part * stretch * shift}) - self.long_centre for part in _FRACTIONS]
         slopes = np.array([change / (part * stretch) for change, part in zip(changes, _FRACTIONS, strict=True)])
@@ -72,14 +74,13 @@ class Differences:
 
     def change(self, floats: Floats, shift: Doubles, doubted: bool) -> Change:
         values, counts = self.probe.values[floats], (self.weights != 0) & np.isfinite(self.centre)
-        above, below = (self.probe.launch_in_double({floats: values + side * shift}) for side in (1, -1))
+        above, below = (self.probe.launch_precisely({floats: values + side * shift}) for side in (1, -1))
         central, bends = (above - below) / 2, above + below - 2 * self.centre
         moved = counts & ((above != self.centre) | (below != self.centre))
-        noise = (
-            64 * np.finfo(float).eps * np.linalg.norm((self.weights * self.centre)[moved if moved.any() else counts])
-        )
+        last_bits = EPSILONS[self.probe.precision] * (64 if self.is_precise else 8)
+        noise = last_bits * np.linalg.norm((self.weights * self.centre)[moved if moved.any() else counts])
         overruled = False
-        if doubted:
+        if doubted and self.is_precise:
             differs, missed = self.overruling(floats, shift, central)
             central, bends = np.where(differs, central + missed, central), np.where(differs, 0, bends)
             noise += _STRAIGHT * np.linalg.norm((self.weights * central)[differs & counts])
@@ -95,6 +96,8 @@ class Differences:
         def verdict(change: Change, scale: float) -> str:
             error, size = abs(claimed * scale - change.true), abs(change.true) if len(shift) > 1 else change.terms
             within = allowed * scale + tolerance * max(size, abs(change.true)) + change.noise
+            if not self.is_precise and change.noise / 4 < error and max(change.terms, error) < 4 * change.noise:
+                return "lost in rounding"
             if not change.bend <= 2 * within:
                 return "at a kink"
             if error <= within + change.bend:
@@ -142,7 +145,7 @@ class Differences:
                     "boundary there"
                 )
                 raise Error(
-                    f"the gradient of {probe.instance.function.signature.name} is wrong at {probe.label(floats, at)} = "
+                    f"the gradient of {probe.function.signature.name} is wrong at {probe.label(floats, at)} = "
                     f"{probe.values[floats][at]:.9g}: with random seeds it gives {claimed[at]:.7g}, and finite "
                     f"differences give {change.true / steps[at]:.7g}. {advice}"
                 )

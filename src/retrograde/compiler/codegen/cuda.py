@@ -52,7 +52,7 @@ def kernel(blocks: Parallel, params: Sequence[Value], *, fast_math: bool, checke
     body = threads.body
     shared = [op for op in blocks.body.ops if isinstance(op, Alloc)]
     limits = [str(limit) for limit in (blocks.most_threads, min(blocks.least_resident, 16)) if limit]
-    bounds = f"__launch_bounds__({', '.join(limits)}) " if limits else ""
+    bounds = f"__launch_bounds__({', '.join(limits)}) " if blocks.most_threads else ""
 
     def printed(names: Names) -> tuple[str, list[Site]]:
         out = Statements(body, names, checked=checked)

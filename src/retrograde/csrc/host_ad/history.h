@@ -100,7 +100,7 @@ public:
     }
 
 private:
-    static constexpr Size LEAST_LIMIT = 256ll << 20, COPIES = 80, STATES = 8;
+    static constexpr Size LEAST_LIMIT = 256ll << 20, COPIES = 80, STATES = 8, TIGHT = 24;
     static constexpr size_t MOST_WEIGHED = 64;  // with more checkpoints, each stretch is repeated about once anyway
 
     static bool is_used(const Version* version) { return version && version->last_use >= 0; }
@@ -112,8 +112,9 @@ private:
 
     bool may_keep(Size bytes) {
         largest = std::max(largest, bytes);
-        return used + bytes <=
-               (options.limit < 0 ? std::max(limit() / 8, std::min(limit(), LEAST_LIMIT / 2)) : limit() / 4);
+        if (options.limit < 0) return used + bytes <= std::max(limit() / 8, std::min(limit(), LEAST_LIMIT / 2));
+        // What is kept now stays to the end, and under a tight limit each place for a checkpoint saves many steps.
+        return used + bytes <= limit() / 4 && bytes <= limit() / TIGHT;
     }
 
     Version* fresh(Block& block, Size producer) {

@@ -115,7 +115,7 @@ class WarmLaunch:
         seeded = (*seeds, *residuals)
         if (resolved := self._backward.get(seeded)) is None:
             resolved = self._backward[seeded] = self._passes.resolved(self._run, (seeded, self.needed), self._unfilled)
-        given = [one if one is None else dense(one) for one in (*saved[:end], *seeds.values(), *saved[end:])]
+        given: list[Any] = [one if one is None else dense(one) for one in (*saved[:end], *seeds.values(), *saved[end:])]
         addresses = [0 if one is None else _address(one) for one in given]
         gradients: list[Any] = [None] * count
         for at in self.needed:
