@@ -50,6 +50,12 @@ CASES = {
         "sqrt.rn.f32 t, %2; sub.rz.f32 %0, s, t; }",
         lambda a, b: (a.log2() / b + 1.5).sin() * a.sqrt() - b.sqrt(),
     ),
+    "barriers": (
+        'TILE for (int k = I; k < 128; k += 32) tile[k] = x[k]; asm volatile("bar.sync 0;" ::: "memory"); int count;'
+        'asm volatile("{ .reg .pred p; setp.lt.u32 p, %1, 5; barrier.red.popc.u32 %0, 0, p; }" : "=r"(count) : "r"(I));'
+        "y[I] = tile[127 - I] * count * (__isShared(tile) + 2 * __isGlobal(I < 7 ? x : tile) + 4 * __isLocal(x))",
+        lambda x: x[127 - LANE] * 5 * (1 + 2 * (LANE < 7)),
+    ),
     "saturation": binary("sub.sat.f32 %0, %1, %2;", lambda a, b: (a - b).clamp(0, 1)),
     "predicates": binary(
         "{ .reg .pred p; .reg .f32 t; setp.gt.f32 p, %1, %2; selp.f32 t, %1, %2, p; @!p neg.f32 t, t; mov.b32 %0, t; }",

@@ -79,7 +79,7 @@ REFUSED = {
         f"#include <cooperative_groups.h>\n{KERNEL} {{ sync(cooperative_groups::this_grid()); }} // HERE",
         "split the kernel",
     ),
-    "barrier in PTX": (f'{KERNEL} {{\n asm volatile("bar.sync 0;"); // HERE\n}}', "cooperate"),
+    "barrier in PTX": (f'{KERNEL} {{\n asm volatile("bar.sync 1, 64;"); // HERE\n}}', "cooperate"),
     "tensor cores in PTX": (f'{KERNEL} {{\n asm volatile("wgmma.fence.sync.aligned;"); // HERE\n}}', "tensor core"),
     "cluster": (
         f"#include <cooperative_groups.h>\n{KERNEL} {{ cooperative_groups::this_cluster(); }} // HERE",

@@ -53,4 +53,4 @@ def standalone_source(plan: Plan, name: str) -> str:
 
 def _header(name: str) -> str:
     with open(os.path.join(INCLUDE, name), encoding="utf-8") as file:
-        return file.read().replace("#pragma once\n", "")
+        return _INCLUDE.sub("", file.read()).replace("#pragma once\n", "")

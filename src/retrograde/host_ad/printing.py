@@ -6,9 +6,10 @@ import json
 import re
 from collections.abc import Sequence
 
-from retrograde.compiler.codegen.expressions import call
+from retrograde.compiler.codegen.expressions import Expression, call
 from retrograde.compiler.codegen.names import Names, identifier, names_for
 from retrograde.compiler.codegen.statements import Statements
+from retrograde.compiler.codegen.variables import CxxVariable
 from retrograde.host_ad.code import FailureSite, Linked
 from retrograde.host_ad.taping import Leave, Obstruct
 from retrograde.ir.core import Op, Region, Value
@@ -39,8 +40,12 @@ class _FunctionPrinter(Statements):
         """Kernels have no pointers as values, so `Statements` puts the `const` before any type."""
         super().line(re.sub(r"^const void\* ", "void* const ", text))
 
-    def define(self, value: Value, text: object) -> None:
-        super().define(value, text if self.uses[value] else f"(void)({text})")
+    def define(self, value: Value, text: Expression) -> None:
+        super().define(value, text if self.users[value] else Expression(f"(void)({text})"))
+
+    def make_mutable(self, variable: CxxVariable) -> None:
+        super().make_mutable(variable)
+        self.lines[variable.declaration] = self.lines[variable.declaration].replace("void* const ", "void* ", 1)
 
     def set_site(self, op: Op) -> None:
         site = FailureSite(op.span)
@@ -50,7 +55,7 @@ class _FunctionPrinter(Statements):
 
     def statement(self, op: Op, text: str) -> None:
         if op.results:
-            self.define(op.result, text.removesuffix(";"))
+            self.define(op.result, Expression(text.removesuffix(";")))
         else:
             self.line(text.replace("\n", "\n" + "  " * self.depth))
 
@@ -75,14 +80,14 @@ class _FunctionPrinter(Statements):
         self.pullback(op) if op.regions else self.line("run.leave(nullptr")
         self.lines[-1] += f", {made}, {len(op.results)});"
         for at, result in enumerate(op.results):
-            self.define(result, f"{made}[{at}]")
+            self.define(result, Expression(f"{made}[{at}]"))
 
     def pullback(self, op: Leave) -> None:
         (body,) = op.regions
         pointers = len(body.params) - len(op.results)
         with self.block(f"run.leave(pullback([=, &run]({', '.join(f'[[maybe_unused]] {p}' for p in _PULLBACK)})"):
             for at, param in enumerate(body.params):
-                self.define(param, f"pointers[{at}]" if at < pointers else f"seeds[{at - pointers}]")
+                self.define(param, Expression(f"pointers[{at}]" if at < pointers else f"seeds[{at - pointers}]"))
             self.region(body)
             for at, value in enumerate(body.yields):
                 self.line(f"adjoints[{at}] = {self.of(value)};")

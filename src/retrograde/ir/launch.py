@@ -114,8 +114,11 @@ class Launch:
 
 def linear_index(b: Builder, index: Sequence[Value], extents: Sequence[Value]) -> Value:
     """A thread's rank in its block, or a block's in its grid."""
-    x, y, z = (const(U32, 0) if extent is UNIT else each for each, extent in zip(index, extents, strict=True))
-    return b.apply("add", b.apply("mul", b.apply("add", b.apply("mul", z, extents[1]), y), extents[0]), x)
+    rank: Value | None = None
+    for place, extent in zip(index[::-1], extents[::-1], strict=True):
+        if extent is not UNIT:
+            rank = b.apply("add", b.apply("mul", rank, extent), place) if rank else place
+    return rank or const(U32, 0)
 
 
 def volume(b: Builder, extents: Sequence[Value]) -> Value:

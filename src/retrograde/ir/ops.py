@@ -24,7 +24,8 @@ class Apply(Op):
     `pack(low, ...)` and `part(value, position)`, which join and split bits; `trips(start, stop, step)`, the count
     of a loop; `alive(adjoint)`, the test for zero that masks what an untaken branch computes.
     `tf32` rounds a float to TF32, with ties away from zero.
-    `exact_div`, while normalising, is a `div` by a literal that leaves no remainder.
+    While normalising, `exact_div` is a `div` by a literal that leaves no remainder, and `is_global`, `is_shared` and
+    `is_local` say where a pointer points.
     `only_if(condition, value)` is `value`, with a slope only where `condition` holds.
     `with_slope(value, proxy)` is `value`, with the slope of `proxy`, which equals it. 16-bit floats take no arithmetic.
     """
@@ -257,6 +258,15 @@ class Barrier(Op):
     def __init__(self, vote: Literal["", "and", "or", "count"] = "", predicate: Value | None = None) -> None:
         super().__init__([predicate] if predicate else [], [I32] if vote else [])
         self.vote = vote
+
+
+class BlockSums(Barrier):
+    """The sum of each of `values` over a block of whole warps, which only thread 0 gets. Every thread reaches it."""
+
+    def __init__(self, values: Sequence[Value], scratch: Buffer, rank: Value, threads: Value) -> None:
+        """`scratch` is shared memory with room for a warp of each."""
+        Op.__init__(self, [scratch, rank, threads, *values], [value.type for value in values])
+        self.vote = "count"  # so that no pass takes it for a plain barrier
 
 
 class WarpOp(Op):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import TRUE, Buffer, Const, Space, Value
+from retrograde.ir.ops import applied
 from retrograde.ir.types import BOOL, Scalar, computed_as
 
 
@@ -31,8 +32,10 @@ class Adjoint(NamedTuple):
     def plus(self, b: Builder, other: Adjoint) -> Adjoint:
         if self.alive is other.alive:
             return Adjoint(b.apply("add", self.value, other.value), self.alive, self.masked and other.masked)
-        alive = TRUE if TRUE in (self.alive, other.alive) else b.apply("or", self.alive, other.alive)
-        return Adjoint(b.apply("add", self.read(b), other.read(b)), alive)
+        total, both = b.apply("add", self.read(b), other.read(b)), (self.alive, other.alive)
+        if TRUE in both or all(applied(alive, "alive") for alive in both):  # one test then serves for two
+            return Adjoint.of(b, total, surely_alive=TRUE in both)
+        return Adjoint(total, b.apply("or", *both))
 
 
 class Adjoints:

@@ -10,6 +10,7 @@ from retrograde.compiler.codegen.helpers import GUARDED_TRIPS as GUARDED_TRIPS
 from retrograde.compiler.codegen.helpers import with_helpers
 from retrograde.compiler.codegen.names import Names, identifier, names_for
 from retrograde.compiler.codegen.statements import Statements
+from retrograde.compiler.codegen.warp_sums import outline_warp_sums
 from retrograde.ir.core import Buffer, Const, Region, Space, Value, const, free_in
 from retrograde.ir.launch import AXES, threads_of
 from retrograde.ir.numbers import from_bytes
@@ -47,15 +48,19 @@ def kernel_params(blocks: Parallel, order: Sequence[Value]) -> list[Value]:
     return sorted(taken, key=lambda value: position.get(value, len(order)))
 
 
-def kernel(blocks: Parallel, params: Sequence[Value], *, fast_math: bool, checked: bool) -> KernelCode:
+def kernel(blocks: Parallel, params: Sequence[Value], *, fast_math: bool, checked: bool, file: str = "") -> KernelCode:
+    """`file` is the one that the kernel was written in."""
+    blocks = blocks.clone({})
     threads = threads_of(blocks)
     body = threads.body
+    if not checked:
+        outline_warp_sums(body)
     shared = [op for op in blocks.body.ops if isinstance(op, Alloc)]
     limits = [str(limit) for limit in (blocks.most_threads, min(blocks.least_resident, 16)) if limit]
     bounds = f"__launch_bounds__({', '.join(limits)}) " if blocks.most_threads else ""
 
     def printed(names: Names) -> tuple[str, list[Site]]:
-        out = Statements(body, names, checked=checked)
+        out = Statements(body, names, checked=checked, file=file)
         hardware = {"gridDim": blocks.operands, "blockDim": threads.operands}
         for what, values in (hardware | {"blockIdx": blocks.body.params, "threadIdx": body.params}).items():
             out.bound |= {value: Expression(f"{what}.{axis}") for value, axis in zip(values, AXES, strict=True)}
@@ -108,7 +113,7 @@ def _function(head: str, declarations: Sequence[str], lines: Sequence[str]) -> s
 
 def _parameter(out: Statements, param: Value) -> str:
     if not isinstance(param, Buffer):
-        return f"{param.type.cuda} {out.name(param, 'size')}"
+        return f"{param.type.cuda} {out.name(param)}"
     pointer = f"{'' if param in out.written else 'const '}{out.element(param).cuda}*"
     return f"{pointer}{' __restrict__' if param.restrict else ''} {out.name(param, 'array')}"
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from retrograde.ir.core import Const
+from retrograde.ir.core import Const, Value
 from retrograde.ir.numbers import convert, from_bytes, to_bytes
 from retrograde.ir.ops import Apply
 from retrograde.ir.types import BF16, BOOL, F16, F32, F64, I32, I64, POINTER, U32, U64, UNSIGNED, Scalar
@@ -22,13 +22,16 @@ _INFIX = {
     "sub": ("-", SUM),
     "shl": ("<<", SHIFT),
     "shr": (">>", SHIFT),
-    "lt": ("<", ORDER),
-    "le": ("<=", ORDER),
-    "eq": ("==", EQUALITY),
-    "ne": ("!=", EQUALITY),
     "and": ("&", BITS),
     "or": ("|", BITS),
     "xor": ("^", BITS),
+}
+# Each with its opposite, and both again for operands that change places.
+_RELATIONS = {
+    "lt": (("<", ">="), (">", "<=")),
+    "le": (("<=", ">"), (">=", "<")),
+    "eq": (("==", "!="),) * 2,
+    "ne": (("!=", "=="),) * 2,
 }
 _LOGICAL = {"and": ("&&", LOGIC), "or": ("||", LOGIC), "xor": ("!=", EQUALITY)}
 _SUFFIXES = {U32: "u", I64: "ll", U64: "ull", F32: "f"}
@@ -45,6 +48,7 @@ __device__ __forceinline__ T rg_trips(T start, T stop, T step) {
 class Expression(NamedTuple):
     text: str
     binding: int = ATOM
+    opposite: str = ""  # of a comparison, its negation if that is one too
 
     def __str__(self) -> str:
         return self.text
@@ -89,6 +93,8 @@ def cast(value: Expression, source: Scalar, type: Scalar) -> Expression:
 
 
 def negation(condition: Expression) -> Expression:
+    if condition.opposite:
+        return Expression(condition.opposite, condition.binding, condition.text)
     if condition.binding == UNARY and condition.text.startswith("!"):
         return Expression(condition.text[1:], UNARY)
     return Expression(f"!{condition.within(UNARY)}", UNARY)
@@ -99,7 +105,14 @@ def expression(op: Apply, operands: Sequence[Expression], divide: str = "") -> E
     if function in ("cast", "detach"):
         return cast(operands[0], op.operands[0].type, type)
     if function == "alive":
-        return Expression(f"{operands[0].within(SUM)} != 0", EQUALITY)
+        return _comparison("ne", operands[0], Expression("0"), is_total=True)
+    if function in _RELATIONS:
+        is_total = function in ("eq", "ne") or not op.operands[0].type.is_float  # a NaN is neither less nor more
+        left, right = op.operands
+        is_turned = _fixedness(left) > _fixedness(right)
+        return _comparison(function, *operands, is_total=is_total, is_turned=is_turned)
+    if function == "select" and operands[0].binding == UNARY and operands[0].text.startswith("!"):
+        operands = [negation(operands[0]), operands[2], operands[1]]
     if function == "select":
         return Expression("{} ? {} : {}".format(*(operand.within(LOGIC) for operand in operands)), CHOICE)
     if function == "bitcast":
@@ -129,6 +142,20 @@ def expression(op: Apply, operands: Sequence[Expression], divide: str = "") -> E
     return cast(result, I32, type) if promoted else result
 
 
+def _fixedness(value: Value) -> int:
+    """A comparison reads best with its bound on the right."""
+    return 2 if isinstance(value, Const) else value.op is None and value.name != ""
+
+
+def _comparison(
+    function: str, left: Expression, right: Expression, *, is_total: bool, is_turned: bool = False
+) -> Expression:
+    symbol, opposite = _RELATIONS[function][is_turned]
+    a, b = (side.within(SUM) for side in ((right, left) if is_turned else (left, right)))
+    binding = EQUALITY if function in ("eq", "ne") else ORDER
+    return Expression(f"{a} {symbol} {b}", binding, f"{a} {opposite} {b}" if is_total else "")
+
+
 def _operator(function: str, type: Scalar, operands: Sequence[Expression]) -> Expression | None:
     if function == "not" and type is BOOL:
         return negation(operands[0])
@@ -138,9 +165,11 @@ def _operator(function: str, type: Scalar, operands: Sequence[Expression]) -> Ex
         return None
     symbol, binding = (_LOGICAL if type is BOOL and function in _LOGICAL else _INFIX)[function]
     left, right = operands
+    if binding == SUM and type.is_float and right.binding <= PRODUCT and right.text.startswith("-"):
+        symbol, right = "-" if symbol == "+" else "+", Expression(right.text[1:], right.binding)
     if binding in (PRODUCT, SUM):
         return Expression(f"{left.within(binding)} {symbol} {right.within(binding - 1)}", binding)
     # Brackets wherever a reader would have to look the order up.
-    loosest = EQUALITY if binding == LOGIC else SUM if binding in (ORDER, EQUALITY) else UNARY
+    loosest = EQUALITY if binding == LOGIC else SUM if binding == EQUALITY else UNARY
     chained = binding == left.binding == LOGIC and ("||" if symbol == "&&" else "&&") not in left.text
     return Expression(f"{left if chained else left.within(loosest)} {symbol} {right.within(loosest)}", binding)

@@ -42,6 +42,7 @@ def gradient_plan(function: Function, request: Request, *, fast_math: bool) -> P
 
 class _PlanWriter:
     def __init__(self, function: Function, last: Sequence[tuple[Role, int]], written: set[Buffer]) -> None:
+        self.file = function.span.file if function.span else ""
         """`last` has the role and the number of each parameter that follows the arguments."""
         self.body, params = function.body, function.body.params
         self.arguments = params[_SHAPE : len(params) - len(last)]
@@ -56,7 +57,10 @@ class _PlanWriter:
 
     def plan(self, fast_math: bool, checked: bool, guesses: bool = False) -> Plan:
         steps = [self.step(op, guesses) for op in self.body.ops if not isinstance(op, SizeOf)]
-        kernels = [kernel(op, params, fast_math=fast_math, checked=checked) for op, params in self.launches.items()]
+        kernels = [
+            kernel(op, params, fast_math=fast_math, checked=checked, file=self.file)
+            for op, params in self.launches.items()
+        ]
         results = tuple(map(self.integer, self.body.yields))
         return Plan(tuple(kernels), tuple(self.slots), tuple(steps), results)
 

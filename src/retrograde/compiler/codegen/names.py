@@ -25,8 +25,8 @@ _MACROS = r"""
 """
 _RESERVED = re.compile("|".join(f"{_KEYWORDS} {_BUILT_INS} {_MACROS}".split()))
 
-# Strings and members match too, but give no word.
-_WORD = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|(?:\.|::)\w+|\b_*([A-Za-z]\w*)""")
+# Comments, strings and members match too, but give no word.
+_WORD = re.compile(r"""//.*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|(?:\.|::)\w+|\b_*([A-Za-z]\w*)""")
 
 
 def identifier(name: str) -> str:
@@ -41,18 +41,19 @@ class Names:
         self.suffixes: dict[str, int] = {}  # the last one tried, which keeps long kernels linear
 
     def new(self, hint: str) -> str:
-        stem = identifier(hint)
+        stem = identifier(hint) or "value"
         name = _escaped(stem)
-        while not name or name in self.taken:
-            number = self.suffixes[stem] = self.suffixes.get(stem, 1 if stem else 0) + 1
-            name = _escaped(f"{stem}_{number}" if stem else f"t{number}")
+        while name in self.taken:
+            number = self.suffixes[stem] = self.suffixes.get(stem, 1) + 1
+            name = _escaped(f"{stem}_{number}")
         self.taken[name] = None
         return name
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        count = len(self.taken)
+        count, suffixes = len(self.taken), dict(self.suffixes)
         yield
+        self.suffixes = suffixes
         while len(self.taken) > count:
             self.taken.popitem()
 

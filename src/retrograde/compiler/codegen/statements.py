@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from retrograde.compiler.analysis.drift import lanes_may_drift
 from retrograde.compiler.analysis.flow import accesses_by_buffer, written_in
-from retrograde.compiler.codegen.expressions import SUM, UNARY, Expression, call, expression, literal, negation, pack
+from retrograde.compiler.codegen.definitions import Definitions
+from retrograde.compiler.codegen.expressions import (
+    SUM,
+    UNARY,
+    Expression,
+    call,
+    expression,
+    negation,
+    pack,
+)
 from retrograde.compiler.codegen.names import Names
-from retrograde.ir.core import TRUE, Buffer, Const, Op, Region, Space, Value, regions_in
+from retrograde.compiler.codegen.variables import CxxVariable
+from retrograde.compiler.codegen.warp_sums import PrintedCall
+from retrograde.ir.core import TRUE, Buffer, Const, Op, Region, Space, Value
 from retrograde.ir.ops import (
     WARP,
     Access,
@@ -19,6 +28,7 @@ from retrograde.ir.ops import (
     Atomic,
     Ballot,
     Barrier,
+    BlockSums,
     Break,
     Fence,
     If,
@@ -33,81 +43,30 @@ from retrograde.ir.ops import (
     Vector,
     WarpBarrier,
     WarpReduce,
-    applied,
 )
 from retrograde.ir.types import BF16, BOOL, F16, F32, U8, Scalar
 from retrograde.plan.plan import Site
 
-_LONGEST_INLINE = 64  # characters of an unnamed expression before it gets a line of its own
 
-
-class Statements:
+class Statements(Definitions):
     """Prints `body`. The caller first binds what it takes from outside."""
 
-    def __init__(self, body: Region, names: Names, *, checked: bool = False, divide: str = "") -> None:
+    def __init__(self, body: Region, names: Names, *, checked: bool = False, divide: str = "", file: str = "") -> None:
+        super().__init__(body, names, file)
         self.checked, self.divide = checked, divide
         self.counts_threads = bool(body.find(Barrier)) and lanes_may_drift(body)
-        self.names = names
-        self.bound: dict[Value, Expression] = {}
-        self.lines: list[str] = []
-        self.depth = 1
         self.loops: list[Loop] = []
         self.sites: list[Site] = []
         self.accesses = accesses_by_buffer(body)
         self.elements: dict[Buffer, Scalar] = {}
         self.written = written_in(body.ops)
-        self.uses: Counter[Value] = Counter()
-        self.used_in: dict[Value, Region] = {}
-        self.inlined: set[Value] = set()
-        self.yielded = {value for region in regions_in(body)[1:] for value in region.yields}
-        for region in regions_in(body):
-            counts = [op.count for op in region.ops if isinstance(op, Loop)]  # read in every iteration
-            for value in (*region.yields, *counts, *(value for op in region.ops for value in op.operands)):
-                self.uses[value] += 1
-                self.used_in[value] = region
-
-    def line(self, text: str) -> None:
-        self.lines.append(text if text.startswith("#") else "  " * self.depth + text)
-
-    @contextmanager
-    def block(self, opening: str) -> Iterator[None]:
-        self.line(f"{opening} {{")
-        self.depth += 1
-        with self.names.scope():
-            yield
-        self.depth -= 1
-        self.line("}")
-
-    def of(self, value: Value) -> Expression:
-        return literal(value) if isinstance(value, Const) else self.bound[value]
-
-    def name(self, value: Value, hint: str = "") -> str:
-        name = self.names.new(value.name or hint)
-        self.bound[value] = Expression(name)
-        return name
-
-    def define(self, value: Value, text: object) -> None:
-        self.line(
-            f"const {value.type.cuda} {self.name(value, _hint(value))} = {text};" if self.uses[value] else f"{text};"
-        )
-
-    def compute(self, value: Value, result: Expression, region: Region) -> None:
-        """Binds a value that is the same wherever it is printed."""
-        once = self.uses[value] == 1 and self.used_in[value] is region and len(result.text) <= _LONGEST_INLINE
-        source = applied(value, "cast", "not")
-        trivial = source and source[0] not in self.inlined and not value.type.is_float
-        assigned = once and value in self.yielded  # the variable that it goes to has its name
-        if assigned or (not value.name and (once or trivial)):
-            self.bound[value] = result
-            self.inlined.add(value)
-        elif self.uses[value]:
-            self.define(value, result)
 
     def element(self, buffer: Buffer) -> Scalar:
         """The type that a buffer is declared with."""
         if buffer in self.elements:
             return self.elements[buffer]
         types = {op.type for op in self.accesses.get(buffer, ())}
+        types = types or ({buffer.element} if buffer.element and buffer.space is Space.SHARED else types)
         uniform = len(types) == 1 and (buffer.size or 0) % next(iter(types)).size == 0
         declared = buffer.element if buffer.space is Space.GLOBAL else None
         return self.elements.setdefault(buffer, types.pop() if uniform else declared or U8)
@@ -127,10 +86,11 @@ class Statements:
 
     def region(self, region: Region) -> None:
         for op in region.ops:
+            self.span = op.span
             if isinstance(op, Apply):
-                self.compute(op.result, expression(op, [*map(self.of, op.operands)], self.divide), region)
+                self.compute(op.result, expression(op, [*map(self.of, op.operands)], self.divide))
             elif isinstance(op, Access):
-                self.access(op, region)
+                self.access(op)
             elif isinstance(op, If):
                 self.branch(op)
             elif isinstance(op, Loop):
@@ -139,16 +99,20 @@ class Statements:
                 self.declare(op.buffer)
             elif isinstance(op, Offset):
                 base, offset = map(self.of, op.operands)
-                self.bound[op.result] = Expression(f"(void*)((char*){base} + {offset.within(UNARY)})", UNARY)
+                self.inline(op.result, Expression(f"(void*)((char*){base} + {offset.within(UNARY)})", UNARY))
             elif isinstance(op, Opaque):
                 self.opaque(op)
             elif isinstance(op, MatrixProduct):
                 self.matrix_product(op)
             elif isinstance(op, Break):
-                self.assign(self.loops[-1], op.operands, TRUE)
+                self.end_iteration(self.loops[-1], op.operands, TRUE)
                 self.line("break;")
             elif isinstance(op, Fence):
                 self.line(f"{op.function}();")
+            elif isinstance(op, BlockSums):
+                self.block_sums(op)
+            elif isinstance(op, PrintedCall):
+                self.compute_in_order(op.result, call(op.function, *map(self.of, op.operands)))
             else:
                 self.collective(op)
 
@@ -168,7 +132,7 @@ class Statements:
             return f"*rg::checked({_address(place)}, {name}, rg::{mode}, {self.site(op.buffer.name, op)})"
         return place
 
-    def access(self, op: Access, region: Region) -> None:
+    def access(self, op: Access) -> None:
         values = [self.of(value) for value in op.operands[2:]]
         hint = op.hint if op.type not in (F16, BF16, BOOL) and not op.volatile else ""
         if isinstance(op, Load):
@@ -176,10 +140,12 @@ class Statements:
             result = call(hint, _address(place)) if hint else Expression(place, UNARY if self.checked else 0)
             if op.volatile and op.type in (F16, BF16):
                 result = call(f"rg::bit_cast<{op.type.cuda}>", f"(short)*(volatile short*){_address(place)}")
-            if op.volatile or self.may_change(op.buffer):
+            if op.volatile:
                 self.define(op.result, result)
+            elif self.may_change(op.buffer):
+                self.compute_in_order(op.result, result)
             else:
-                self.compute(op.result, result, region)
+                self.compute(op.result, result)
         elif isinstance(op, Store):
             place = self.place(op, "WRITE")
             self.line(f"{call(hint, _address(place), *values)};" if hint else f"{place} = {values[0]};")
@@ -190,7 +156,7 @@ class Statements:
         elif isinstance(op, Take):
             address = _address(self.place(op, "ATOMIC"))
             as_bits = f"__longlong_as_double(atomicExch((unsigned long long*){address}, 0ull))"
-            self.define(op.result, f"atomicExch({address}, 0.0f)" if op.type is F32 else as_bits)
+            self.define(op.result, Expression(f"atomicExch({address}, 0.0f)" if op.type is F32 else as_bits))
         else:
             assert isinstance(op, Vector), op
             self.vector(op, f"{pack(op.type, op.length)}{{{{{', '.join(map(str, values))}}}}}")
@@ -248,41 +214,74 @@ class Statements:
             function = f"rg::sync_each_thread_{op.vote}" if op.vote else "__barrier_sync"
             operands = operands or [Expression("0")]
         if op.results:
-            self.define(op.result, call(function, *operands))
+            self.compute_in_order(op.result, call(function, *operands))
         else:
             self.line(f"{call(function, *operands)};")
+
+    def block_sums(self, op: BlockSums) -> None:
+        (scratch, rank, threads, *values), type = map(self.of, op.operands), op.result.type.cuda
+        name = self.names.new("block_sums")
+        self.line(f"{type} {name}[] = {{{', '.join(map(str, values))}}};")
+        if self.checked:
+            self.line(f"rg::at({self.site('__syncthreads', op)});")
+        self.line(f"rg_block_sums{'<true>' if self.counts_threads else ''}({name}, {scratch}, {rank}, {threads});")
+        for position, result in enumerate(op.results):
+            self.bound[result] = Expression(f"{name}[{position}]")
 
     def branch(self, op: If) -> None:
         condition, (then, otherwise) = self.of(op.condition), op.regions
         if not then.ops:
             condition, then, otherwise = negation(condition), otherwise, then
-        for result, default in zip(op.results, otherwise.yields, strict=True):
-            start = "" if otherwise.ops else f" = {self.of(default)}"
-            self.line(f"{result.type.cuda} {self.name(result)}{start};")
+        variables: list[CxxVariable] = []
+        assigned_otherwise = []
+        for result, default, other in zip(op.results, otherwise.yields, then.yields, strict=True):
+            variable = self.merged_into(result, [default, other], op.regions, variables)
+            assigned_otherwise.append(bool(variable or otherwise.ops))
+            variables.append(variable or self.declare_variable(result, None if otherwise.ops else self.of(default)))
+            if not assigned_otherwise[-1] and isinstance(default, Const):
+                self.untouched[variables[-1]] = default
+            variables[-1].is_merged = True
+            self.make_mutable(variables[-1])
         for arm, opening in ((then, f"if ({condition})"), (otherwise, "} else")):
-            if arm is otherwise and not arm.ops:
-                break
+            moves = zip(variables, arm.yields, assigned_otherwise, strict=True)
+            due = [(variable, value) for variable, value, is_due in moves if is_due or arm is then]
             if arm is otherwise:
+                if not arm.ops and all(self.variables.get(value) is variable for variable, value in due):
+                    break
                 self.lines.pop()
             with self.block(opening):
+                self.aim(arm, due)
                 self.region(arm)
-                for result, value in zip(op.results, arm.yields, strict=True):
-                    self.line(f"{self.of(result)} = {self.of(value)};")
+                self.move(due)
+        for result, variable in zip(op.results, variables, strict=True):
+            self.put(result, variable)
 
     def loop(self, op: Loop) -> None:
-        rows, type = op.carried(), op.count.type
+        rows, variables, go = op.carried(), list[CxxVariable](), self.of(op.operands[1])
+        read = {self.variables.get(inner) for operand in op.operands for inner in self.mentioned(operand)}
         for row in rows:
-            self.line(f"{row.param.type.cuda} {self.name(row.param, row.result.name)} = {self.of(row.init)};")
-            self.bound[row.result] = self.of(row.param)
-        if self.uses[op.result]:
-            self.line(f"{type.cuda} {self.name(op.result, 'n_iter')} = 0;")
+            variable = self.merged_into(row.result, [row.init], [op], variables)
+            if variable and variable is not self.variables.get(row.init):
+                variable = None if variable in read else variable
+                self.move([(variable, row.init)] if variable else [])
+            hint = row.result.name or row.next.name or self.hints.of(row.result)
+            variables.append(variable or self.declare_variable(row.param, self.of(row.init), hint))
+            variables[-1].is_merged = True
+        for row, variable in zip(rows, variables, strict=True):
+            self.put(row.param, variable)
+        if self.users[op.result]:
+            self.line(f"{op.count.type.cuda} {self.name(op.result, 'iterations')} = 0;")
+        self.aim(op.body, [*zip(variables, op.body.yields[1:], strict=True)])
         if op.operands[1] is TRUE:
             self.iterations(op)
         else:
-            with self.block(f"if ({self.of(op.operands[1])})"):
+            with self.block(f"if ({go})"):
                 self.iterations(op)
+        for row, variable in zip(rows, variables, strict=True):
+            self.put(row.result, variable)
 
     def iterations(self, op: Loop) -> None:
+        self.untouched.clear()
         if op.unroll is not None:
             self.line(f"#pragma unroll {max(op.unroll, 0) or ''}".rstrip())
         with self.names.scope():
@@ -290,7 +289,7 @@ class Statements:
             if op.descending:
                 last = int(op.count.value) - 1 if isinstance(op.count, Const) else f"{count.within(SUM)} - 1"
                 header = f"for ({type} {counter} = {last}; {counter} >= 0; --{counter})"
-            elif op.bounded or self.uses[op.counter]:
+            elif op.bounded or self.users[op.counter]:
                 test = f" {counter} < {count.within(SUM)}" if op.bounded else ""
                 header = f"for ({type} {counter} = 0;{test}; ++{counter})"
             else:
@@ -298,44 +297,22 @@ class Statements:
             with self.block(header):
                 self.loops.append(op)
                 self.region(op.body)
-                self.assign(self.loops.pop(), op.body.yields[1:], op.body.yields[0])
+                self.end_iteration(self.loops.pop(), op.body.yields[1:], op.body.yields[0])
 
-    def assign(self, op: Loop, following: Sequence[Value], go: Value) -> None:
-        """Assigns the carried values, all at once, and leaves the loop unless `go`."""
-        changed = [(new, old) for new, old in zip(following, op.body.params[1:], strict=True) if new is not old]
-        assigned: set[Value] = set()
-        texts = []
-        for value, param in [*changed, (go, None)]:
-            text = self.of(value)
-            if assigned.intersection(self.mentioned(value)):
-                name = self.names.new(f"next_{param.name}" if param else "again")
-                self.line(f"const {value.type.cuda} {name} = {text};")
-                text = Expression(name)
-            texts.append(text)
-            assigned.add(param or go)
-        for (_, param), text in zip(changed, texts, strict=False):
-            self.line(f"{self.of(param)} = {text};")
-        if self.uses[op.result]:
+    def end_iteration(self, op: Loop, following: Sequence[Value], go: Value) -> None:
+        """Assigns the carried values, and leaves the loop unless `go`."""
+        moves = [(self.variables[param], value) for param, value in zip(op.body.params[1:], following, strict=True)]
+        changed = {variable for variable, value in moves if self.variables.get(value) is not variable}
+        again = self.of(go)
+        if changed.intersection(map(self.variables.get, self.mentioned(go))):
+            self.line(f"const bool {(name := self.names.new('again'))} = {again};")
+            again = Expression(name)
+        self.move(moves)
+        if self.users[op.result]:
             self.line(f"++{self.of(op.result)};")
         if go is not TRUE:
-            self.line(f"if ({negation(texts[-1])}) break;")
-
-    def mentioned(self, value: Value) -> Sequence[Value]:
-        """The variables that a value's expression reads."""
-        if value.op and value in self.inlined:
-            return [inner for operand in value.op.operands for inner in self.mentioned(operand)]
-        return [value]
+            self.line(f"if ({negation(again)}) break;")
 
 
 def _address(place: str) -> str:
     return place[1:] if place.startswith("*") else f"&{place}"
-
-
-def _hint(value: Value) -> str:
-    """A name for a value that the user did not name."""
-    op = value.op
-    if isinstance(op, Access):
-        return f"{op.buffer.name}_value"
-    if isinstance(op, Shuffle | Ballot):
-        return "other" if isinstance(op, Shuffle) else "lanes"
-    return "test" if value.type is BOOL else ""

@@ -128,6 +128,7 @@ def persist(
     )
     for tape, count in slots.items():
         assert tape.element
+        used[tape].name = used[tape].name or ("slots" if used[tape].op else "")
         starts[tape] = start.apply(
             "add", start.apply("mul", first, used[tape]), start.cast(rank, I64), name=f"{tape.name}_start"
         )

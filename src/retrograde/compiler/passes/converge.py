@@ -23,6 +23,7 @@ from retrograde.ir.ops import (
     Apply,
     Ballot,
     Barrier,
+    BlockSums,
     If,
     Load,
     Loop,
@@ -43,6 +44,10 @@ def converge(blocks: Parallel, lanes: Value = ALL_LANES) -> None:
         converger = _Converger(blocks, lanes)
         converger.rewrite(body, TRUE)
         substitute(body, converger.replaced)
+
+
+def _adds_a_shuffle(op: Op) -> bool:
+    return isinstance(op, Apply) and op.function == "add" and any(isinstance(v.op, Shuffle) for v in op.operands)
 
 
 class _Converger:
@@ -81,6 +86,10 @@ class _Converger:
                 self.b.add(op)
                 if not self.partial.isdisjoint(op.operands):
                     self.partial.update(op.results)
+            elif not waiting and _adds_a_shuffle(op):  # a ladder of these needs no branches
+                total = self.b.add(op.clone({})).result
+                self.replace(op.result, self.b.apply("select", live, total, 0, name=op.result.name), live)
+                self.partial.add(self.replaced[op.result])
             else:
                 waiting.append(op)
                 self.partial.update(op.results)
@@ -208,7 +217,7 @@ class _Converger:
     def collective(self, op: Op, live: Value) -> None:
         b = self.b
         if isinstance(op, Barrier):
-            if op.vote:
+            if op.vote and not isinstance(op, BlockSums):  # which stands in no branch
                 op.operands[0] = b.apply("select", live, op.operands[0], const(TRUE.type, op.vote == "and"))
             b.add(op)
             return

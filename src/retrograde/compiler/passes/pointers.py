@@ -19,6 +19,7 @@ from retrograde.ir.core import FALSE, NULL, TRUE, AdjointOf, Buffer, Const, Op, 
 from retrograde.ir.ops import Access, Apply, Custom, Distance, If, Load, Loop, Offset, Opaque, Shadow, Store, applied
 from retrograde.ir.types import BOOL, I32, I64, POINTER, U64, Scalar
 
+_SPACES = {"is_global": Space.GLOBAL, "is_shared": Space.SHARED, "is_local": Space.LOCAL}
 _TAG_BITS = 16  # a pointer kept in a local array holds its tag below its offset
 
 
@@ -288,6 +289,11 @@ class _Resolver:
         if (op.function in ("eq", "ne") and len(others) < 2) or (op.function == "cast" and op.result.type is BOOL):
             null = self.choose(others[0], self.targets.of(others[0]), self.is_null)[0] if others else TRUE
             result = null if op.function == "eq" else b.apply("not", null)
+        elif space := _SPACES.get(op.function):
+            roots = self.targets.of(operands[0]) or [NULL]
+            result = self.choose(operands[0], roots, lambda root: [const(BOOL, getattr(root, "space", None) is space)])[
+                0
+            ]
         elif len(operands) == 1:
             result = b.cast(self.address(operands[0]), op.result.type)
         else:

@@ -26,7 +26,9 @@ def rewrite(rule: Callable[[Builder, Op], Sequence[Value] | None], *bodies: Regi
             if results is None:
                 region.ops.append(op)
             else:
-                replaced.update(zip(op.results, results, strict=True))
+                for old, new in zip(op.results, results, strict=True):
+                    replaced[old] = new
+                    new.name = new.name or (old.name if new.op else "")
         region.yields = [replaced.get(value, value) for value in region.yields]
 
     for body in bodies:

@@ -28,7 +28,7 @@ from retrograde.compiler.reductions.reduction import (
 )
 from retrograde.compiler.reductions.shuffles import butterfly
 from retrograde.ir.builder import ZERO, Builder, rebuild, rebuild_inside_out
-from retrograde.ir.core import Buffer, Const, Op, Region, Space, Value, const, defined_in, regions_in, remove
+from retrograde.ir.core import Buffer, Const, Op, Region, Space, Value, const, defined_in, regions_in, remove, used_in
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import (
     ALL_LANES,
@@ -233,6 +233,18 @@ def _ordered_terms(body: Region) -> set[Op]:
     for direction in 1, -1:
         sweep(body.ops, set(), direction)
     return ordered
+
+
+def skip_zero_terms(body: Region) -> None:
+    """`atomicAdd(p, c ? v : 0)` becomes `if (c) atomicAdd(p, v)`."""
+    used = {*used_in(body.ops), *body.yields}
+    for b, op in rebuild_inside_out(body):
+        if isinstance(op, Atomic) and op.adds and op.result not in used and (chosen := applied(op.value, "select")):
+            condition, *terms = chosen
+            if len(kept := [term for term in terms if literal(term) != 0]) == 1:
+                op.operands[2] = kept[0]
+                op = If(condition if kept[0] is terms[0] else b.apply("not", condition), Region(ops=[op]))
+        b.add(op)
 
 
 def lower_accumulations(body: Region, context: Context, spaces: Container[Space] = tuple(Space)) -> None:

@@ -62,7 +62,8 @@ def _spread(
     assert type
     context.take(step)
     count = arrays.length(shadow, type)
-    stride = host.cast(host.apply("mul", host.apply("trips", 0, count, _ROUNDED_TO), _ROUNDED_TO), I32)
+    rounded = host.apply("mul", host.apply("trips", 0, count, _ROUNDED_TO), _ROUNDED_TO)
+    stride = host.apply("cast", rounded, type=I32, name=f"{shadow.name}_stride")
     size = host.apply("mul", host.cast(stride, I64), many * type.size)
     copies = context.allocate(Buffer(f"{shadow.name}_copies", Space.GLOBAL, type, restrict=True), size)
     host.add(Clear(copies, size))

@@ -12,7 +12,7 @@ from retrograde.compiler.reductions.triples import Triple, lower_triple
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import FALSE, TRUE, Buffer, Op, Space, Value, const
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import ALL_LANES, WARP, Alloc, Atomic, Ballot, Barrier, Shuffle, WarpAccumulate, WarpSum
+from retrograde.ir.ops import ALL_LANES, WARP, Alloc, Atomic, Ballot, BlockSums, Shuffle, WarpAccumulate, WarpSum
 from retrograde.ir.types import I32, I64, U32
 
 
@@ -94,17 +94,10 @@ def _from_leader(b: Builder, value: Value, leader: Value, known: dict[Value, Val
 
 def sum_over_block(b: Builder, values: Sequence[Value], rank: Value, threads: Value) -> tuple[list[Value], list[Op]]:
     """The block's sum of each value, which only thread 0 gets, and the shared memory that this needs."""
-    warp, lane = b.apply("div", rank, WARP), b.apply("rem", rank, WARP)
-    partials = [Buffer("warp_sums", Space.SHARED, value.type, WARP * value.type.size) for value in values]
-    sums = [butterfly(b, value, WARP) for value in values]
-    with b.when(b.apply("eq", lane, 0)):
-        for partial, value in zip(partials, sums, strict=True):
-            b.store(partial, value, warp)
-    b.add(Barrier())
-
-    def gathered() -> list[Value]:
-        exists = b.apply("lt", b.apply("mul", lane, WARP), threads)
-        found = b.guarded(exists, lambda: [b.load(p, v.type, lane) for p, v in zip(partials, values, strict=True)])
-        return [butterfly(b, value, WARP) for value in found]
-
-    return b.guarded(b.apply("eq", warp, 0), gathered), [Alloc(partial) for partial in partials]
+    totals, shared = dict[Value, Value](), list[Op]()
+    for type in dict.fromkeys(value.type for value in values):
+        alike = [value for value in dict.fromkeys(values) if value.type is type]
+        partial = Buffer("warp_sums", Space.SHARED, type, len(alike) * WARP * type.size)
+        totals.update(zip(alike, b.add(BlockSums(alike, partial, rank, threads)).results, strict=True))
+        shared.append(Alloc(partial))
+    return [totals[value] for value in values], shared

@@ -17,7 +17,18 @@ from retrograde.frontend.lower.objects import scalars_of_arguments
 from retrograde.ir.builder import ZERO
 from retrograde.ir.core import Const, Value, const
 from retrograde.ir.numbers import from_bytes
-from retrograde.ir.ops import Atomic, Ballot, Barrier, Fence, MatrixProduct, Opaque, Shuffle, WarpBarrier, WarpReduce
+from retrograde.ir.ops import (
+    Apply,
+    Atomic,
+    Ballot,
+    Barrier,
+    Fence,
+    MatrixProduct,
+    Opaque,
+    Shuffle,
+    WarpBarrier,
+    WarpReduce,
+)
 from retrograde.ir.types import (
     BOOL,
     I32,
@@ -84,6 +95,8 @@ def _of_values(f: Frame, name: str, arguments: list[Value], result: Type) -> Val
     b = f.b
     if name in ("min", "max", "abs", "__rg_bitcast", "__rg_tf32"):
         return b.apply(name.removeprefix("__rg_"), *arguments, type=scalar_of(result))
+    if name in ("__isGlobal", "__isShared", "__isLocal"):
+        return b.cast(b.add(Apply(f"is_{name[4:].lower()}", arguments, BOOL)).result, scalar_of(result))
     if name.startswith("atomic"):
         return b.add(Atomic(name, arguments[0], ZERO, arguments[1:])).result
     if name == "__ballot_sync":

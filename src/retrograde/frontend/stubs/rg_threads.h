@@ -8,6 +8,7 @@ constexpr int warpSize = 32;
 extern "C" __attribute__((annotate("intrinsic"))) __device__ void __syncthreads();  // clang knows it, for the device only
 RG_INTRINSIC void __syncwarp(unsigned mask = 0xffffffff), __nanosleep(unsigned);
 RG_INTRINSIC int __syncthreads_and(int), __syncthreads_or(int), __syncthreads_count(int);
+RG_FUNCTION void __barrier_sync(unsigned) { __syncthreads(); }  // with no count, each barrier is for the whole block
 RG_INTRINSIC void __threadfence(), __threadfence_block(), __threadfence_system();
 // These only order a launch against its neighbours, which ours never overlap.
 RG_FUNCTION void cudaGridDependencySynchronize() {}
@@ -88,4 +89,5 @@ RG_STORE(__stwb) RG_STORE(__stcg) RG_STORE(__stcs) RG_STORE(__stwt)
 #undef RG_STORE
 
 // The inline PTX that takes such an address is given the pointer again, so any number that stands for it will do.
+RG_INTRINSIC unsigned __isGlobal(const void*), __isShared(const void*), __isLocal(const void*);
 RG_FUNCTION size_t __cvta_generic_to_shared(const void* pointer) { return (size_t)pointer; }

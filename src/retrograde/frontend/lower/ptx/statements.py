@@ -31,6 +31,8 @@ _RULES: dict[str, Callable[[Registers, Instruction], None]] = {
     "cp": transfers.copy,
     "cvta": transfers.convert_address,
     "shfl": transfers.shuffle,
+    "bar": transfers.barrier,
+    "barrier": transfers.barrier,
     "mma": matrices.multiply,
     "ldmatrix": matrices.load_or_store,
     "stmatrix": matrices.load_or_store,

@@ -9,13 +9,14 @@ from retrograde.frontend.lower.ptx.registers import Registers
 from retrograde.frontend.lower.ptx.syntax import PAIRS, TYPES, Instruction, NotUnderstood, elements
 from retrograde.ir.builder import ZERO
 from retrograde.ir.core import Const, Value, const
-from retrograde.ir.ops import WARP, Atomic, Shuffle
+from retrograde.ir.ops import WARP, Atomic, Barrier, Shuffle
 from retrograde.ir.types import BOOL, F32, F64, I32, POINTER, U32, U64, Scalar
 
 _SHARED = ("shared", "shared::cta")
 _SPACES = ("global", *_SHARED)
 _LOAD_HINTS = {"cv": "__ldcv", "cg": "__ldcg", "cs": "__ldcs", "lu": "__ldlu", "ca": "__ldca", "nc": "__ldg"}
 _STORE_HINTS = {"wb": "__stwb", "cg": "__stcg", "cs": "__stcs", "wt": "__stwt"}
+_VOTES = {"popc": "count", "and": "and", "or": "or"}
 _SHUFFLES = {"idx": "index", "up": "up", "down": "down", "bfly": "xor"}
 
 
@@ -83,6 +84,22 @@ def convert_address(r: Registers, op: Instruction) -> None:
     if "to" not in op.modifiers:
         raise NotUnderstood
     r.write(op.operands[0], r.read(op.operands[1], TYPES[op.types[0]]))
+
+
+def barrier(r: Registers, op: Instruction) -> None:
+    """With no count of threads, each of the numbered barriers is for the whole block."""
+    if op.guard:
+        raise NotUnderstood
+    if "red" not in op.modifiers:
+        op.allow("cta", "sync", "aligned", operands=1, types=0)
+        if "sync" not in op.modifiers:
+            raise NotUnderstood
+        r.b.add(Barrier())
+        return
+    vote = next((vote for vote in _VOTES if vote in op.modifiers), "and")
+    op.allow("cta", "red", "aligned", vote, operands=3)
+    result = r.b.add(Barrier(cast(Any, _VOTES[vote]), r.read(op.operands[2], BOOL))).result
+    r.write(op.operands[0], r.b.cast(result, TYPES[op.types[0]]))
 
 
 def shuffle(r: Registers, op: Instruction) -> None:
