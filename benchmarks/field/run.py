@@ -41,8 +41,7 @@ class Trial:
         """The forward launch and its gradient, as a training step would make them."""
         struct, shared_mem = self.case.struct, self.case.shared_mem
         seeds = {struct: {"y": self.seed}} if struct else {"y": self.seed}
-        gradients = self.gradient.pullback(*self.call, seeds=seeds, shared_mem=shared_mem)
-        self.forward()
+        gradients = self.gradient.vjp(*self.call, shared_mem=shared_mem)(seeds)
         return gradients[struct] if struct else gradients
 
 

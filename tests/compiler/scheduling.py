@@ -41,7 +41,8 @@ def _words(text):
 
 
 def assert_scheduled(run, before, after, *args, **options):
-    assert _words(shown(run, before, *args, **options)) == _words(after)
+    found = shown(run, before, *args, **options)
+    assert _words(found) == _words(after), found
 
 
 def assert_refused(run, text, *args, **options):

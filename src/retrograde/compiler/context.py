@@ -23,6 +23,8 @@ from retrograde.plan.request import Request
 from retrograde.plan.schedule import Decision, Factors, Schedule
 from retrograde.plan.target import Target
 
+_LEAST_SHARE = 8  # a large launch has this part of the threads that the device holds
+
 Subject = Launch | Buffer | Op
 # False declines, and True accepts what has no factors. A function is asked only if its answer is needed.
 Heuristic = Factors | bool | Callable[[], Factors | bool]
@@ -125,6 +127,10 @@ class Context:
         for extent in (*launch.grid, *launch.block):
             work = host.apply("min", host.apply("mul", work, host.cast(extent, I64)), I32.highest)
         return self.prefers(host.apply("le", times * self.target.threads, work))
+
+    def is_large(self, launch: Launch) -> bool:
+        """Whether it is worth a compilation for its own small numbers."""
+        return self.fills_device(launch, each=const(I64, _LEAST_SHARE))
 
     def scratch_left(self) -> Value:
         return self.host.apply("sub", self.scratch_limit, self.scratch_used)

@@ -104,7 +104,17 @@ class CostModel:
         return self.target.processors * max(min(32, self.target.threads_per_processor // 2 // max(threads, 1)), 1)
 
     def launch(self, blocks: Parallel) -> StepEstimate:
-        block = SampleBlock(blocks, self.known, self.kept)
+        middle = SampleBlock(blocks, self.known, self.kept)
+        estimate = self.like(middle, blocks.name)
+        if not middle.idles:
+            return estimate
+        first = self.like(SampleBlock(blocks, self.known, self.kept, ninths=1), blocks.name)
+        return max(estimate, first, key=lambda each: each.seconds)._replace(
+            seconds=(estimate.seconds + first.seconds) / 2
+        )
+
+    def like(self, block: SampleBlock, name: str) -> StepEstimate:
+        """If all blocks were like this one."""
         bill = _Bill(self, block)
         for op, frequency in block.operations():
             bill.charge(op, frequency)
@@ -118,7 +128,7 @@ class CostModel:
         if limit == "latency":
             expenses.append(Expense(totals[limit], limit, "", None))
         largest = sorted(expenses, key=lambda expense: -expense.seconds)[:_MOST_EXPENSES]
-        return StepEstimate(blocks.name, LAUNCH_SECONDS + math.hypot(*totals.values()), limit, tuple(largest))
+        return StepEstimate(name, LAUNCH_SECONDS + math.hypot(*totals.values()), limit, tuple(largest))
 
 
 class _Bill:

@@ -17,7 +17,9 @@ from retrograde.compiler.mapping.boundaries import peel_edges
 from retrograde.compiler.mapping.coarsen import coarsen
 from retrograde.compiler.mapping.coarsening_heuristics import is_all_pairs
 from retrograde.compiler.mapping.delinearise import delinearise, split_block
+from retrograde.compiler.mapping.divisions import chain_divisions, divide_by_block
 from retrograde.compiler.mapping.fusion import fuse_loops
+from retrograde.compiler.mapping.specialisation import specialise_numbers
 from retrograde.compiler.mapping.split import split_loops
 from retrograde.compiler.memory.phases import own_between_barriers
 from retrograde.compiler.memory.seeds import zero_seeds_last, zero_seeds_late
@@ -83,9 +85,10 @@ def plan_forward(launch: Launch) -> Function:
     return launch.function
 
 
-def prepare(launch: Launch, request: Request, host: Region | None = None, every_output: bool = False) -> None:
+def prepare(launch: Launch, request: Request, context: Context | None = None) -> None:
     """Keeps only what the seeded outputs depend on. From here on, no two buffers overlap unless both are only read."""
-    run, body = Stages(launch, host or Region()), launch.body
+    run, body = context.stages(launch) if context else Stages(launch, Region()), launch.body
+    every_output = bool(context and context.keeps_results)
     seeded = {launch.arguments[position] for position in request.named if position not in request.unseeded}
     seeded.update(launch.arguments if every_output else ())
     run(recognise_accumulations, body)
@@ -100,6 +103,9 @@ def prepare(launch: Launch, request: Request, host: Region | None = None, every_
     if run(mask_self_differences, launch):
         run(tidy, body, seeded.__contains__)
     run(find_loops, body, seeded.__contains__)
+    while context and (run(chain_divisions, launch, context) or run(specialise_numbers, launch, context)):
+        run(tidy, body, seeded.__contains__)
+        run(find_loops, body, seeded.__contains__)
     run(join_stores, body)
     run(synchronise_volatile, body)
     run(pair_warp_operations, body)
@@ -110,7 +116,7 @@ def plan_gradient(launch: Launch, usage: Usage, context: Context) -> Function:
     refuse_waits(launch, one_block)  # before pruning, as no output uses what a wait reads
     if context.request.keeps:
         run(record_counters, launch, context)
-    prepare(launch, context.request, context.host.region, context.keeps_results)
+    prepare(launch, context.request, context)
     context.estimate_forward(launch)
     for earlier in contest_launches(run(credit_winners, launch, context.request), arrays, context):
         _bind(earlier, None, arrays, context)
@@ -118,7 +124,7 @@ def plan_gradient(launch: Launch, usage: Usage, context: Context) -> Function:
     refuse_the_undifferentiable(launch, backward.activity)
     if not one_block:
         refuse_reads_between_blocks(launch)
-    for reshape in fuse_loops, split_block, delinearise, peel_edges:
+    for reshape in fuse_loops, split_block, delinearise, divide_by_block, peel_edges:
         if run(reshape, launch, context):
             run(simplify, launch.body, distinct_buffers=True)
             run(prune, launch.body, reports=False)

@@ -48,8 +48,11 @@ def find_loops(body: Region, kept: Callable[[Buffer], bool]) -> None:
     while body.find(Loop):
         hoist_invariants(body)
         tidy(body, kept)
+        before = _stepped_in_nests(body)
         count_loops(body)
         tidy(body, kept)
+        if 0 < _stepped_in_nests(body) < before:  # an inner loop's steps may now be one of the outer loop's
+            continue
         # What is left without a plain count, such as `offset /= 2`, would need its state saved.
         unrolled = unroll(body, lambda loop: loop.exits_early)
         if not unrolled:
@@ -57,6 +60,11 @@ def find_loops(body: Region, kept: Callable[[Buffer], bool]) -> None:
         tidy(body, kept)
         if not unrolled:
             break
+
+
+def _stepped_in_nests(body: Region) -> int:
+    nests = [loop for loop in body.find(Loop) if loop.body.find(Loop)]
+    return sum(row.param.type.is_integer for loop in nests for row in loop.carried())
 
 
 def specialise(launch: Launch, request: Request) -> None:

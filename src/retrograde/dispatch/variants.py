@@ -22,6 +22,7 @@ from retrograde.runtime.executor import Executable, Replayable, picker
 from retrograde.runtime.memo import Memo
 
 _MOST_REMEMBERED = 4096  # launches whose variant is looked up rather than worked out
+_MOST_SPECIALISED = 6  # variants of one request. Later ones hold for any flags and small integers
 _SLOW = 20  # times the forward launch
 _NOTICEABLE_SECONDS = 1e-4
 
@@ -132,7 +133,8 @@ class Variants:
             variant = cache.fetch(key)
             if variant is None:
                 with ticking(f"compiling the gradient of {function.signature.name}"):
-                    variant = Variants(function, self.options).compile(request, inputs, sizes)
+                    asked = request if number < _MOST_SPECIALISED else request.without("specialise", "chain divisions")
+                    variant = Variants(function, self.options).compile(asked, inputs, sizes)
                 cache.store(key, variant)
                 break
             if holds(variant):

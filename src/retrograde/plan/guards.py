@@ -78,13 +78,17 @@ class Guards(NamedTuple):
     each: tuple[Guard, ...] = ()
 
     def answer(self, inputs: Sequence[Number], sizes: Sequence[int]) -> tuple[bool, ...]:
+        numbers = self.numbers(inputs)
+        return tuple(_answer(guard, numbers, sizes) for guard in self.each)
+
+    def numbers(self, inputs: Sequence[Number]) -> list[int]:
         numbers: list[int] = []
         for function, operands, source, type in self.symbols:
             if function in ("input", "literal"):
                 numbers.append(int(inputs[operands[0]]) if function == "input" else operands[0])
             else:
                 numbers.append(int(evaluate(function, [numbers[at] for at in operands], source, type) or 0))
-        return tuple(_answer(guard, numbers, sizes) for guard in self.each)
+        return numbers
 
 
 _Form = dict[int, int]  # coefficients by variable

@@ -34,6 +34,8 @@ _LEVELS = {
 }
 REDUCTION_LEVELS = frozenset(_LEVELS)
 TRANSFORMS = _LEVELS | {
+    "specialise": Transform("compiled for its flags, small counts and small divisors"),
+    "chain divisions": Transform("", is_tuned=False),
     "fuse": Transform("fused with the loop before it"),
     "split block": Transform("its threads become rows of {width}", {"width": _LANES}),
     "delinearise": Transform("its flat index becomes a launch along {axes}", {"axes": ("x", "xy", "xyz")}),

@@ -199,8 +199,8 @@ def test_a_warp_sum_is_a_butterfly():
       %0: f32 = Shuffle[mode=xor] 4294967295:u32, %v, 2, 32
       %1: f32 = add %v, %0
       %2: f32 = Shuffle[mode=xor] 4294967295:u32, %1, 1, 32
-      %3: f32 = add %1, %2
-      Store %y, 0, %3
+      %s: f32 = add %1, %2
+      Store %y, 0, %s
     }
     """
     assert_scheduled(run, before, after, block=(32, 1, 1))
@@ -341,14 +341,14 @@ def test_the_last_writer_takes_a_shared_adjoint():
       Barrier
       %3: u32 = Load %d_tile_winners, 0
       %wins: bool = eq %3, %0
-      %4: f32 = If %wins {
-        %d: f32 = Take %d_tile, 0
-        yield %d
+      %d: f32 = If %wins {
+        %d.1: f32 = Take %d_tile, 0
+        yield %d.1
       } {
         yield 0.0
       }
       Barrier
-      Store %y, %thread_x, %4
+      Store %y, %thread_x, %d
     }
     """
     assert_scheduled(run, before, after, block=(32, 1, 1))

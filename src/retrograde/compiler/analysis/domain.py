@@ -12,10 +12,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from retrograde.compiler.analysis.affine import Fits, Polynomial, Polynomials
-from retrograde.compiler.analysis.flow import MOST_IMPLIED, Places, implied
+from retrograde.compiler.analysis.flow import MOST_IMPLIED, Places, implied, ranges_of
 from retrograde.compiler.analysis.oracle import Oracle
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Const, Op, Space, Value
+from retrograde.ir.core import AnyOp, Const, Op, Space, Value
 from retrograde.ir.launch import UNIT, Launch
 from retrograde.ir.ops import COMPARISONS, Access, Apply, If, Loop, applied
 from retrograde.ir.types import I64, U32
@@ -114,8 +114,8 @@ class Domain:
         reach = _Encoder(self).reach(Polynomial(), claims, [(loop, loop.body) for loop in loops])
         return reach is not None and self.oracle.ask(Guard("plain", (reach,), self.extents()))
 
-    def stay_below(self, places: Mapping[Access, Polynomial], length: Polynomial) -> bool:
-        """Whether each of these is at least zero, and less than `length`, wherever its access is made."""
+    def stay_below(self, places: Mapping[AnyOp, Polynomial], length: Polynomial) -> bool:
+        """Whether each of these is at least zero, and less than `length`, wherever its operation runs."""
         reaches = []
         for op, place in places.items():
             claims = [Fits(place, U32), Fits(length - place - 1, U32)]
@@ -186,10 +186,12 @@ class _Encoder:
 
     def count(self, loop: Loop) -> bool:
         of, counter = self.of, Polynomial.of(loop.counter)
-        if loop.range and loop.count not in self.domain.uniform:
-            start, stop, step = loop.range
-            return self.assume(of(stop) - of(start) - counter * of(step) - 1, *loop.range)
-        return self.assume(of(loop.count) - counter - 1, loop.count)
+        if loop.count in self.domain.uniform:
+            return self.assume(of(loop.count) - counter - 1, loop.count)
+        whole = True
+        for start, stop, step in ranges_of(loop.count):
+            whole &= self.assume(of(stop) - of(start) - counter * of(step) - 1, start, stop, step)
+        return whole
 
     def condition(self, condition: Value, holds: bool) -> bool:
         """Adds the inequalities that follow. Says whether they are all that the condition means."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from operator import attrgetter
 from typing import TypeVar
 
-from retrograde.ir.core import Buffer, Const, Op, Region, Value, regions_in
+from retrograde.ir.core import Buffer, Const, Op, Region, Value, const, regions_in
 from retrograde.ir.ops import Access, Apply, Custom, If, Loop, Offset, Opaque, applied
 
 MOST_IMPLIED = 48  # a long chain of early returns would otherwise take quadratic time
@@ -57,6 +57,17 @@ def merges(op: Op) -> Iterator[tuple[Value, list[Value]]]:
 def controls(op: Op) -> list[Value]:
     """The values that decide whether, and how often, an operation's regions run."""
     return [*op.operands[:2], op.body.yields[0]] if isinstance(op, Loop) else op.operands
+
+
+def ranges_of(count: Value) -> list[list[Value]]:
+    """A start, a stop and a step for each test that a loop's count came from. It runs while all are in range."""
+    if parts := applied(count, "min"):
+        return [each for part in parts for each in ranges_of(part)]
+    choice = applied(count, "select")
+    if choice and applied(choice[0], "lt") == [choice[2], const(count.type, 0)]:  # saturated where it overflows
+        count = choice[2] if choice[1] is const(count.type, count.type.highest) else count
+    trips = applied((applied(count, "cast") or [count])[0], "trips")
+    return [trips or [const(count.type, 0), count, const(count.type, 1)]]
 
 
 def pointed_at(op: Op) -> list[Buffer]:

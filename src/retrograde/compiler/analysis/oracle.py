@@ -62,6 +62,11 @@ class Oracle:
     def at_most(self, value: Value, limit: int) -> bool:
         return self.holds(Builder().apply("le", value, limit))
 
+    def value_of(self, value: Value) -> int:
+        """For this launch alone. Nothing may rest on it that is not also asked."""
+        symbol = self.symbol(value)
+        return Guards(tuple(self.definitions)).numbers(self.inputs or ())[symbol]
+
     def symbol(self, value: Value) -> int:
         if value not in self.symbols:
             if isinstance(value.op, Apply):

@@ -1,4 +1,4 @@
-"""Runs the integer arithmetic of one block near the middle of a launch, to see what its warps do and how often.
+"""Runs the integer arithmetic of one block of a launch, to see what its warps do and how often.
 
 A loop is run once, at its middle iteration, and weighted by its count. What the data decide is guessed: a loaded
 integer is scattered, a branch goes each way half the time, and a loop has `GUESSED_ITERATIONS`.
@@ -59,9 +59,13 @@ class Frequency(NamedTuple):
 
 
 class SampleBlock:
-    def __init__(self, blocks: Parallel, known: Mapping[Value, int], kept: Container[Value]) -> None:
-        """`known` has the integers that the host computes. Those in `kept` arrays stand for loops' results."""
+    def __init__(self, blocks: Parallel, known: Mapping[Value, int], kept: Container[Value], ninths: int = 5) -> None:
+        """`known` has the integers that the host computes. Those in `kept` arrays stand for loops' results.
+
+        The block lies so many `ninths` along each axis.
+        """
         self.kept = kept
+        self.idles = False  # whether it passes over a loop, which other blocks may not
         threads = threads_of(blocks)
         self.body, self.known, self.guessed = threads.body, known, set[Value]()
         grid, block = ([self.on_host(extent) for extent in each.operands] for each in (blocks, threads))
@@ -69,7 +73,7 @@ class SampleBlock:
         self.rank = rank = np.arange(self.threads + -self.threads % WARP, dtype=np.int64)
         self.values: dict[Value, Lanes] = {}
         for axis, (place, index) in enumerate(zip(blocks.body.params, threads.body.params, strict=True)):
-            self.values[place] = np.full_like(rank, grid[axis] * 5 // 9)
+            self.values[place] = np.full_like(rank, grid[axis] * ninths // 9)
             self.values[index] = rank // max(math.prod(block[:axis]), 1) % max(block[axis], 1)
 
     def on_host(self, value: Value) -> int:
@@ -88,6 +92,7 @@ class SampleBlock:
     def region(self, region: Region, weights: Weights) -> Iterator[tuple[Op, Frequency]]:
         warps = weights.reshape(-1, WARP).max(axis=1, initial=0)
         if not warps.any():
+            self.idles |= bool(region.find(Loop))
             return
         first = int(warps.argmax()) * WARP
         sample = first + np.flatnonzero(weights[first : first + WARP])

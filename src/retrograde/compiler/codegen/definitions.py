@@ -14,7 +14,7 @@ from retrograde.compiler.codegen.expressions import (
     Expression,
     literal,
 )
-from retrograde.compiler.codegen.hints import Hints
+from retrograde.compiler.codegen.hints import NameHints
 from retrograde.compiler.codegen.names import Names
 from retrograde.compiler.codegen.variables import CxxVariable, Liveness, Point
 from retrograde.compiler.codegen.warp_sums import PrintedCall
@@ -43,7 +43,7 @@ class Definitions:
         self.inlined: set[Value] = set()
         self.ordered: set[Value] = set()  # those of `inlined` that must be computed before the next effect
         self.liveness = Liveness(body, self.inlined)
-        self.users, self.hints = self.liveness.users, Hints(self.liveness, self.bound)
+        self.users, self.hints = self.liveness.users, NameHints(self.liveness, self.bound)
         self.variables: dict[Value, CxxVariable] = {}
         self.targets: dict[Value, CxxVariable] = {}  # where each value that is yielded goes
         self.untouched: dict[CxxVariable, Value] = {}  # those that surely hold the constant that they started with
@@ -105,8 +105,8 @@ class Definitions:
 
     def reusable(self, value: Value) -> CxxVariable | None:
         """Where it is going, or else where its earlier value is: one of the same name, or a sum that it adds to."""
-        op = value.op
-        assert op
+        if not (op := value.op):
+            return None
         candidates = [self.targets[value]] if value in self.targets else []
         for source in (inner for operand in op.operands for inner in self.mentioned(operand)):
             variable = self.variables.get(source)

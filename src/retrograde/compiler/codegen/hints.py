@@ -18,7 +18,7 @@ _MADE_UP = re.compile(rf"_(term|part|slope|{'|'.join(_JOINED.values())})|^term")
 _NUMBERS = {1: "one", 2: "two", 0.5: "half"}
 
 
-class Hints:
+class NameHints:
     def __init__(self, liveness: Liveness, names: Mapping[Value, object]) -> None:
         """`names` has the text of each value that is printed so far."""
         self.users, self.around, self.names = liveness.users, liveness.around, names

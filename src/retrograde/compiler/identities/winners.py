@@ -50,7 +50,7 @@ def reverse_winners_only(launch: Launch, loop: Loop, activity: Activity, context
     for each, credit in zip(found, _Credits(loop, found).at_end, strict=True):
         groups[credit].append(each)
     b, replaced = Builder(span=loop.span), {}
-    repeat = _Repeat(b, copies)
+    repeat = _SecondRun(b, copies)
     for credit, group in groups.items():
         if any(each.shares_ties for each in group):
             slopes = [repeat.tied_winners(each, credit) for each in group]
@@ -174,7 +174,7 @@ def _noted(loop: Loop, when: Value, value: Value, otherwise: Value, name: str) -
     return loop.carry(otherwise, param, Builder(loop.body, loop.span).apply("select", when, value, param))
 
 
-class _Repeat:
+class _SecondRun:
     """Repeats iterations of `loop` after it."""
 
     def __init__(self, b: Builder, copies: Copies) -> None:

@@ -116,7 +116,9 @@ class AccessMaps:
             terms[split.remainder] = terms.get(split.remainder, Polynomial()) + whole
         return terms
 
-    def comparisons(self, op: Accumulate, loops: tuple[Loop, ...], holding: bool) -> list[tuple[Affine, Value, bool]]:
+    def comparisons(
+        self, op: Accumulate, loops: tuple[Loop, ...], holding: bool, split: Split | None = None
+    ) -> list[tuple[Affine, Value, bool]]:
         """Each condition around `op`, and its truth, with a sum that is never negative there.
 
         If not `holding`, those that say that a sum is not zero instead.
@@ -124,7 +126,7 @@ class AccessMaps:
         found = []
         for value, truth in self.domain.facts(op).items():
             gaps = self.domain.inequalities(value, truth == holding)
-            terms = self.linear(gaps[0], loops) if len(gaps) == (1 if holding else 2) else None
+            terms = self.linear(gaps[0], loops, split) if len(gaps) == (1 if holding else 2) else None
             if terms and self.domain.fits(self.domain.claims(*applied(value, *COMPARISONS) or ()), loops):
                 found.append((terms, value, truth))
         return found
@@ -155,7 +157,7 @@ class AccessMaps:
             ends |= {split.remainder: divisor, split.quotient: host.apply("div", ends.pop(split.axis), divisor)}
         ends |= {loop.counter: host.cast(self.context.on_host(loop.count), I64) for loop in loops}
         ranges: dict[Value, Range] = {v: (const(I64, 0), host.apply("sub", end, 1)) for v, end in ends.items()}
-        tests, certain = self.comparisons(op, loops, holding=True), {}
+        tests, certain = self.comparisons(op, loops, holding=True, split=split), {}
         for variable in ranges:
             for test, condition, truth in tests:
                 narrowed = self.narrowed(ranges[variable], {variable: Polynomial.of(1)}, test)
@@ -206,7 +208,7 @@ class AccessMaps:
     def subscripts(self, strides: dict[Value, Polynomial], ranges: dict[Value, Range]) -> list[Subscript]:
         """A variable whose steps fall within an earlier one's range joins that one's subscript."""
         host, subscripts = self.host, list[Subscript]()
-        for variable, stride in strides.items():
+        for variable, stride in sorted(strides.items(), key=lambda item: _weight(item[1])):
             for position, subscript in enumerate(subscripts):
                 scale = divided(*next(iter(stride)), subscript.stride) if len(stride.terms) == 1 else None
                 length = host.apply("sub", *ranges[subscript.pivot][::-1])

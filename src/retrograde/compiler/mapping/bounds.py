@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from retrograde.compiler.analysis.affine import Polynomial, Polynomials
+from retrograde.compiler.analysis.flow import ranges_of
 from retrograde.compiler.context import Context
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Const, Value, const
@@ -44,6 +45,8 @@ class Bounds:
         if operands := applied(value, "rem"):
             divisor = self.upper(operands[1]) if operands[1] in self.uniform else None
             return divisor and host.apply("max", host.apply("sub", divisor, 1), 0)
+        if applied(value, "select") and (ranges := ranges_of(value))[0][1] is not value:
+            return self.trips(*ranges[0])
         if choices := applied(value, "min"):
             return next(filter(None, map(self.upper, sorted(choices, key=lambda v: not isinstance(v, Const)))), None)
         if value in self.uniform:

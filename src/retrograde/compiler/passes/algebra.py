@@ -61,6 +61,11 @@ def _integer(make: Make, function: str, a: Value, b: Value) -> Value | None:
         for whole_test, part in ((a, b), (b, a)):
             if part in (applied(whole_test, function) or ()):
                 return whole_test
+    flags = [source for side in (a, b) for source in applied(side, "cast") or () if source.type is BOOL]
+    if function in ("and", "or") and len(flags) == 2:  # `p & q`, written for `p && q`
+        return make("cast", make(function, *flags, type=BOOL), type=type)
+    if function == "sub" and b in (terms := applied(a, "add") or []):
+        return terms[terms[0] is b]
     if function == "add" and (whole := _recombined(a, b) or _recombined(b, a)):
         return whole
     if function == "sub" and (divisor := _rounded_down(b, a)):

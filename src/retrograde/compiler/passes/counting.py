@@ -62,6 +62,19 @@ def _uncast(value: Value) -> Value:
     return value
 
 
+def _low(value: Value, type: Scalar) -> Value:
+    """`value` before any casts that keep as many of its low bits as `type` has."""
+    while (source := applied(value, "cast")) and source[0].type.is_integer and source[0].type.size >= type.size:
+        value = source[0]
+    return const(type, value.value) if isinstance(value, Const) else value
+
+
+def _dropping(b: Builder, condition: Value, test: Value) -> Value:
+    if both := applied(condition, "and"):
+        return b.all(_dropping(b, part, test) for part in both)
+    return TRUE if condition is test or applied(condition, "not") == [test] else condition
+
+
 def _never_negative(step: Value) -> bool:
     """An unsigned test also ends a loop that steps below zero, as in `for (k = i; (unsigned)k < n; k += direction)`."""
     op = step.op
@@ -86,12 +99,13 @@ class _Counter:
 
     def rewrite(self) -> None:
         b, loop = self.b, self.loop
+        self.drop_narrow_twins()
         inductions = []
         for row in loop.carried():
             is_wide_integer = row.param.type.is_integer and row.param.type.size >= 4
             if is_wide_integer and (steps := self.steps(row.next, row.param, _LONGEST_CHAIN)):
                 inductions.append(_Induction(row, steps))
-        if not loop.bounded and not any(self.count(induction) for induction in inductions):
+        if not loop.bounded and not [induction for induction in inductions if self.count(induction)]:
             self.bound_geometric()
         strides = [self.stride(induction, induction.row.param.type) for induction in inductions]
         b.add(loop)
@@ -108,6 +122,19 @@ class _Counter:
                 advance = b.apply("mul", b.cast(loop.count, type), stride)
                 self.replaced[row.result] = b.apply("add", row.init, advance, name=name)
         loop.body.ops[:0] = start.region.ops
+
+    def drop_narrow_twins(self) -> None:
+        """As `i` in `for (int i = wide; wide < n; wide += step, i = wide)`."""
+        integers = [row for row in self.loop.carried() if row.param.type.is_integer]
+        for narrow, wide in itertools.permutations(integers, 2):
+            type = narrow.param.type
+            pairs = (narrow.init, wide.init), (narrow.next, wide.next)
+            if type.size < wide.param.type.size and all(_low(a, type) is _low(b, type) for a, b in pairs):
+                start = Builder(span=self.loop.span)
+                twin = start.apply("cast", wide.param, type=type, name=narrow.param.name)
+                substitute(self.loop.body, {narrow.param: twin})
+                self.loop.body.ops[:0] = start.region.ops
+                self.inside.add(twin)
 
     def when_going_on(self, value: Value) -> Value:
         while True:
@@ -175,6 +202,8 @@ class _Counter:
         extremes = [] if test.strict else [(high, type.highest)]
         if extremes and direction == -1:
             extremes.append((low, type.lowest))
+        counter = I32 if type.size == 4 else I64
+        countable &= not loop.bounded or loop.counter.type is counter
         if not countable or any(literal(value) == extreme for value, extreme in extremes):
             return False
 
@@ -182,19 +211,27 @@ class _Counter:
             count = b.apply("sub", high, low)
         else:
             count = b.apply("trips", low, high if test.strict else b.apply("add", high, 1), step)
-        loop.counter.type = loop.result.type = I32 if type.size == 4 else I64
+        loop.counter.type = loop.result.type = counter
         count = count if only_test else b.cast(count, loop.counter.type)
         doubtful = [(value, extreme) for value, extreme in extremes if not only_test and literal(value) is None]
         fits = only_test or (size or 0) > 2 or (type.is_signed and isinstance(low, Const) and low.value >= 0)
         count = self.saturated(count, doubtful, fits)
 
         started = implied(loop.operands[1])
-        starts = [start for each in started.items() for start in _tests(*each) if start.low.type is type]
-        if not any(start[2:] == test[2:] and _same(start.low, low) and _same(start.high, high) for start in starts):
+        starts = [
+            fact
+            for fact, truth in started.items()
+            for start in _tests(fact, truth)
+            if start.low.type is type and start[2:] == test[2:] and _same(start.low, low) and _same(start.high, high)
+        ]
+        if not starts:
             count = b.apply("max", count, 1)
         elif len(started) == 1:
             loop.operands[1] = TRUE
-        loop.operands[0] = b.cast(count, loop.counter.type)
+        elif not doubtful:
+            loop.operands[1] = _dropping(b, loop.operands[1], starts[0])
+        count = b.cast(count, counter)
+        loop.operands[0] = b.apply("min", loop.count, count) if loop.bounded else count
         if not doubtful:
             loop.body.yields[0] = self.without(loop.body.yields[0], condition, loop.body)
         return True

@@ -1,6 +1,7 @@
 """Moves out of a loop what is the same in every iteration. No two buffers may overlap.
 
-What could fault, as a load or an integer division can, still runs only if the loop does.
+What could fault, as a load or an integer division can, still runs only if the loop does. The count of an inner loop
+stays, as a branch round it would hide that loop's range.
 
     for (k = 0; k < n; ++k) y[k] = a * x[0];   ->   v = a * (0 < n ? x[0] : 0); for (k = 0; k < n; ++k) y[k] = v;
 """
@@ -50,7 +51,7 @@ def _hoist(b: Builder, loop: Loop, region: Region, varying: set[Value], written:
         unchanged = isinstance(op, Load) and op.buffer not in written and not op.volatile
         if invariant and harmless:
             b.add(op)
-        elif invariant and every_iteration and (isinstance(op, Apply) or unchanged):
+        elif invariant and every_iteration and (unchanged or (isinstance(op, Apply) and op.function != "trips")):
             predicate(b, b.apply("and", loop.operands[1], b.apply("lt", 0, loop.count)), [op], results)
         else:
             staying.append(op)

@@ -31,6 +31,8 @@ _THREADS = 256
 _MOST_SITES = 128
 _MOST_OPERATIONS = 6000  # in all the terms of one owner
 _FEWEST_OWNERS = 256  # where each loops over the forward's threads
+_MOST_SHUFFLED = 64  # threads along x whose terms for one address are better reduced by shuffles
+_MOST_TRIED = 8  # for each term
 _FARTHEST = 1 << 30
 
 
@@ -106,9 +108,12 @@ class _Gatherer:
 
     def gains(self, sites: list[AccessMap], wanted: bool) -> bool:
         """Whether an owner has several terms, and there are enough owners to fill the device."""
-        if not wanted:
+        if not wanted or not all(map(self.is_thrifty, sites)):
             return False
-        if any(variable not in _used(site) for site in sites for variable in _coordinates(site)):
+        if ignored := {variable for site in sites for variable in _coordinates(site) if variable not in _used(site)}:
+            lanes = self.launch.thread_index[0]
+            if ignored == {lanes} and self.context.is_few(self.length(sites[0].ranges[lanes]), _MOST_SHUFFLED):
+                return False
             owners: Value = const(I64, 1)
             for bounds in sites[0].owners.values():
                 owners = self.host.apply("mul", owners, self.length(bounds))
@@ -119,6 +124,38 @@ class _Gatherer:
         return len({site.subscripts for site in sites}) > 1 or any(
             subscript.others for subscript in sites[0].subscripts
         )
+
+    def is_thrifty(self, site: AccessMap) -> bool:
+        """Whether owners would try not many more terms than there are."""
+        host = self.host
+        for pivot, _, others, _ in site.subscripts:
+            if others and not self.is_strided(site, pivot):
+                most = host.apply("mul", self.length(site.ranges[pivot]), _MOST_TRIED)
+                if not self.context.prefers(host.apply("le", self.length(site.owners[pivot]), most)):
+                    return False
+        return True
+
+    def is_strided(self, site: AccessMap, pivot: Value) -> bool:
+        """Whether its subscript is `tap + position * stride`, so that few positions reach one owner."""
+        host, (others,) = self.host, [each.others for each in site.subscripts if each.pivot is pivot]
+        if len(others) != 1:
+            return False
+        ((variable, scale),) = others
+        is_longer = host.apply("lt", self.length(site.ranges[pivot]), self.length(site.ranges[variable]))
+        return self.context.oracle.holds(host.all([is_longer, host.apply("lt", 0, self.maps.on_host(scale))]))
+
+    def sweep(self, b: Builder, site: AccessMap, variable: Value, owner: dict[Value, Value]) -> tuple[Value, Value]:
+        """The first of its values that an owner tries, and how many."""
+        host, low = self.host, self.host.cast(site.ranges[variable][0], I32)
+        for pivot, _, others, shift in site.subscripts:
+            if others and others[0][0] is variable and self.is_strided(site, pivot):
+                scale, (least, most) = self.integer(others[0][1]), (host.cast(end, I32) for end in site.ranges[pivot])
+                left = b.apply("sub", b.apply("sub", owner[pivot], self.integer(shift)), b.apply("mul", low, scale))
+                skipped = b.apply("trips", most, left, scale)
+                reached = b.apply("trips", host.apply("sub", least, 1), left, scale)
+                length = host.cast(self.length(site.ranges[variable]), I32)
+                return b.apply("add", low, skipped), b.apply("trips", skipped, b.apply("min", reached, length), 1)
+        return low, host.cast(self.length(site.ranges[variable]), I32)
 
     def length(self, bounds: Range) -> Value:
         return self.host.apply("max", self.host.apply("add", self.host.apply("sub", bounds[1], bounds[0]), 1), 0)
@@ -214,9 +251,10 @@ class _Gatherer:
             solve([subscript for subscript in site.subscripts if not subscript.others])
             swept = [*(loop.counter for loop in site.loops), *reversed(_coordinates(site))]
             for variable in (variable for variable in swept if variable not in owner):
-                count = host.cast(self.length(site.ranges[variable]), I32)
-                step = stack.enter_context(b.repeat(count, variable.name or "other"))
-                variables[variable] = b.apply("add", step, host.cast(site.ranges[variable][0], I32))
+                first, count = self.sweep(b, site, variable, owner)
+                variables[variable] = b.apply(
+                    "add", stack.enter_context(b.repeat(count, variable.name or "other")), first
+                )
             solve([subscript for subscript in site.subscripts if subscript.others])
             if split := site.split:
                 first = b.apply("mul", variables[split.quotient], host.cast(self.context.on_host(split.divisor), I32))

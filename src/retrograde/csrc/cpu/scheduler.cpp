@@ -168,7 +168,9 @@ public:
             arena.waiting[current / 32] |= 1u << current % 32;
             release_warp(current / 32, arrival.mask);
         }
+        const int site = context.site;  // a helper may make several collectives at one
         hand_over();
+        context.site = site;
         if (arrival.kind == Collective::barrier) arrival.result = passed_votes;
     }
 

@@ -22,13 +22,13 @@ _address = Tensor.data_ptr
 _EXACT = frozenset((int, bool, str, type(None), torch.dtype, torch.device))
 
 
-class Signature(NamedTuple):
+class CallSignature(NamedTuple):
     key: list[Any]  # what tells most calls apart. A `layout_test` of the tensors tells the rest
     tensors: list[Tensor]
     floats: list[float]
 
 
-def signature(args: Sequence[Any]) -> Signature | None:
+def signature(args: Sequence[Any]) -> CallSignature | None:
     """None unless the call is eager, and has only aligned tensors and single values."""
     if forward_ad._current_level >= 0 or is_traced(_native):
         return None
@@ -51,7 +51,7 @@ def signature(args: Sequence[Any]) -> Signature | None:
             key += kind, arg
         else:
             return None
-    return Signature(key, tensors, floats) if tensors else None
+    return CallSignature(key, tensors, floats) if tensors else None
 
 
 def can_be_warm(form: Form, tensors: Sequence[Tensor]) -> bool:

@@ -1,0 +1,87 @@
+"""Takes as literals the numbers of a launch that hide its shape: flags, small counts and small divisors.
+
+Each is held to its value by a guard. A loop that no thread runs twice becomes a branch.
+
+    for (i = t; i < n; i += threads)           ->     if (t < n)
+      for (c = 0; c < channels; ++c)                    for (c = 0; c < 3; ++c)
+        y[i] += squared ? f(x[i][c]) : g(..);             y[i] += f(x[i][c]);
+"""
+
+from __future__ import annotations
+
+from retrograde.compiler.analysis.flow import computed_from, implied, ranges_of
+from retrograde.compiler.context import Context
+from retrograde.compiler.mapping.bounds import Bounds
+from retrograde.compiler.passes.rewriter import rewrite, splice
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import Const, Op, Region, Value, const, substitute, used_in
+from retrograde.ir.launch import Launch
+from retrograde.ir.ops import Apply, If, Loop
+from retrograde.ir.types import BOOL
+
+_MOST_ITERATIONS = 8
+_LARGEST_DIVISOR = 64
+
+
+def specialise_numbers(launch: Launch, context: Context) -> bool:
+    """Says whether it changed the launch, which is then left for `simplify`. Its loops must be counted."""
+    if context.oracle.inputs is None:
+        return False
+    return context.attempt("specialise", launch, lambda: context.is_large(launch), _Specialiser(launch, context).run)
+
+
+class _Specialiser:
+    def __init__(self, launch: Launch, context: Context) -> None:
+        self.launch, self.context, self.oracle = launch, context, context.oracle
+        self.known: dict[Value, Value] = {}
+
+    def run(self) -> bool:
+        body, uniform = self.launch.body, self.oracle.uniform
+        for op in body.walk():
+            if isinstance(op, If) or (isinstance(op, Apply) and op.function == "select" and op.result not in uniform):
+                for condition in (*implied(op.operands[0]), *implied(op.operands[0], False)):
+                    self.fix(condition, 1)
+            elif isinstance(op, Loop):
+                self.fix_small(op.count, _MOST_ITERATIONS)
+                for start, stop, step in ranges_of(op.count):
+                    if all(value in uniform for value in (start, stop, step)):
+                        self.fix_small(Builder().apply("trips", start, stop, step), _MOST_ITERATIONS)
+            elif isinstance(op, Apply) and op.function in ("div", "rem") and op.result not in uniform:
+                self.fix_small(op.operands[1], _LARGEST_DIVISOR)
+        is_changed = not self.known.keys().isdisjoint(used_in(body.ops))
+        substitute(body, self.known)
+        return is_changed or self.straighten()
+
+    def fix(self, symbol: Value, most: int) -> bool:
+        if symbol in self.known or isinstance(symbol, Const) or symbol not in self.oracle.uniform:
+            return symbol in self.known
+        b, number = Builder(), self.oracle.value_of(symbol)
+        is_small = symbol.type is BOOL or self.context.prefers(
+            b.all([b.apply("le", 0, symbol), b.apply("le", symbol, most)])
+        )
+        if is_small and self.oracle.holds(b.apply("eq", symbol, number)):
+            self.known[symbol] = const(symbol.type, number)
+        return symbol in self.known
+
+    def fix_small(self, symbol: Value, most: int) -> None:
+        """With the small arguments that it comes from, as those are often strides too."""
+        if self.fix(symbol, most):
+            parts = computed_from([symbol])
+            for argument in self.launch.arguments:
+                if argument in parts:
+                    self.fix(argument, _LARGEST_DIVISOR)
+
+    def straighten(self) -> bool:
+        bounds = Bounds(self.launch, self.context)
+        limits = {loop: bounds.limit(loop) for loop in self.launch.body.find(Loop)}
+
+        def once(b: Builder, op: Op) -> list[Value] | None:
+            if not isinstance(op, Loop) or not (limit := limits[op]) or not self.oracle.at_most(limit, 1):
+                return None
+            zero, inits = const(op.count.type, 0), op.operands[2:]
+            runs = b.all([op.operands[1], *(b.apply("lt", start, stop) for start, stop, _ in ranges_of(op.count))])
+            with b.inside() as then:
+                then.yields = [const(op.count.type, 1), *splice(b, op.body, [zero, *inits])[1:]]
+            return list(b.add(If(runs, then, Region(yields=[zero, *inits]))).results)
+
+        return rewrite(once, self.launch.body)
