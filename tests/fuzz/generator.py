@@ -3,7 +3,7 @@
 import math
 import random
 
-from fuzz import contests, cooperation, packing, pairs, rows, running, ties
+from fuzz import contests, cooperation, packing, pairs, rows, running, ties, windows
 from fuzz.addresses import own_element
 from fuzz.case import Case, Launch, holds_reals
 from fuzz.draft import FULL_MASK, STEP, Axis, Draft, Scope, evaluate
@@ -52,6 +52,8 @@ def generate(seed):
         d.family, writers = "running", {"running": running.running}
     if seed in contests.SEEDS:
         d.family, writers = "contests", {"contests": contests.contested}
+    if seed in windows.SEEDS:
+        d.family, writers = "windows", {"windows": windows.windowed}
     body, grid, unused = writers.get(d.family, _independent)(d)
     launches = tuple(_launch(d, grid, unused if d.repeatable else ()) for _ in range(_LAUNCHES))
     floats = [name for name, type in d.declared.items() if holds_reals(type)]

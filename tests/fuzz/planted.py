@@ -8,7 +8,7 @@ import sys
 import tempfile
 from typing import NamedTuple
 
-from fuzz import contests, rows
+from fuzz import contests, rows, windows
 from fuzz.generator import generate
 from fuzz.quick_compiler import quick_compiler
 from fuzz.worker import Worker
@@ -282,6 +282,27 @@ _FAULTS = [
         "loops.add(counters[value])",
         "counters[value].operands[0] = Const(value.type, 1)",
         rows.SEEDS.start + 1,
+    ),
+    Fault(
+        "a loop of two iterations counts as a branch",
+        "compiler.mapping.specialisation",
+        "self.oracle.at_most(limit, 1)",
+        "self.oracle.at_most(limit, 2)",
+        windows.SEEDS.start,
+    ),
+    Fault(
+        "a chain of divisions skips a link",
+        "compiler.mapping.divisions",
+        'b.apply("div", whole, least), self.ratio',
+        "whole, self.ratio",
+        windows.SEEDS.start,
+    ),
+    Fault(
+        "a strided loop with barriers loses its last iteration",
+        "compiler.memory.staggering",
+        "run_exactly(loop, int(limit.value))",
+        "run_exactly(loop, int(limit.value) - 1)",
+        windows.SEEDS.start,
     ),
     Fault("any phase counts as owned", "compiler.memory.phases", "if owned(linked):", "if True:", rows.SEEDS.start),
     Fault("a difference counts as a sum", "compiler.autodiff.sums", '"sub": (0,)', '"sub": (0, 1)', rows.SEEDS.start),

@@ -25,6 +25,7 @@ from retrograde.compiler.memory.phases import own_between_barriers
 from retrograde.compiler.memory.seeds import zero_seeds_last, zero_seeds_late
 from retrograde.compiler.memory.shadows import Arrays, allocate_shadows
 from retrograde.compiler.memory.shared import relocate_spilled, size_shared, spill_shared
+from retrograde.compiler.memory.staggering import stagger_taps
 from retrograde.compiler.memory.staging import stage_rows
 from retrograde.compiler.memory.widths import mark_wide
 from retrograde.compiler.occupancy import limit_registers
@@ -159,6 +160,7 @@ def _restructure(launch: Launch, backward: Reversal, context: Context) -> list[L
     """Chooses who makes each reduction. Gives the launches that replace `launch`, in order."""
     run, body, seeds, launches = context.stages(launch), launch.body, backward.seeds, [launch]
     run(unrolling.unroll_short_loops, launch, seeds, context)
+    run(stagger_taps, launch, backward.arrays.unruly, context)
     atomics = run(fission, launch, seeds, context)
     if context.allows("cross lanes"):
         run(levels.sink_atomics, body)

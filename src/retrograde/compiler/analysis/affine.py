@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Const, Value, const
-from retrograde.ir.ops import Apply
+from retrograde.ir.ops import Apply, applied
 from retrograde.ir.types import I64, UNSIGNED, Scalar
 
 _MOST_TERMS = 24
@@ -76,6 +76,14 @@ class Polynomial:
                 term *= meaning
             total += term
         return total
+
+    def lesser_of(self) -> Value | None:
+        """A `min` that it adds, or a `max` that it subtracts. It is the lesser of what it is at the two operands."""
+        for atoms, factor in self:
+            is_alone = len(atoms) == 1 and sum(atoms[0] in others for others in self.terms) == 1
+            if is_alone and applied(atoms[0], "min" if factor > 0 else "max"):
+                return atoms[0]
+        return None
 
     def __bool__(self) -> bool:
         return bool(self.terms)

@@ -137,6 +137,13 @@ class Domain:
         guard = Guard(kind, reaches, self.extents(), first.buffer.space is Space.SHARED, array, size)
         return len(reaches) == len(accesses) and self.oracle.ask(guard)
 
+    def is_owned_during(self, op: Access, counters: Sequence[Value]) -> bool:
+        """Whether threads of a block that are in the same iteration of these loops reach different elements."""
+        moved = [(counter,) for counter in counters]
+        index = self.polynomials.of(op.index).where(lambda atoms: atoms not in moved)
+        reach = _Encoder(self).reach(index, self.claims(op.index), self.places.around[op])
+        return reach is not None and self.oracle.ask(Guard("owned", (reach,), self.extents(), per_block=True))
+
     def extents(self) -> tuple[int, ...]:
         return tuple(map(self.oracle.symbol, (*self.launch.grid, *self.launch.block)))
 
@@ -176,9 +183,20 @@ class _Encoder:
             return None
 
     def assume(self, at_least_zero: Polynomial, *values: Value) -> bool:
+        claims, extremum = self.domain.claims(*values), at_least_zero.lesser_of()
+        if extremum is None or extremum in self.domain.uniform:
+            return self.assume_given(at_least_zero, claims)
+        operands = applied(extremum, "min", "max") or []
+        sides = [*map(self.of, operands)]
+        claims = [Fits(polynomial.replaced(extremum, side), type) for polynomial, type in claims for side in sides]
+        claims = [*dict.fromkeys([*claims, *self.domain.claims(*operands)])]
+        assumed = [self.assume_given(at_least_zero.replaced(extremum, side), claims) for side in sides]
+        return all(assumed)
+
+    def assume_given(self, at_least_zero: Polynomial, claims: Sequence[Fits]) -> bool:
         before = dict(self.steps)
         try:
-            self.steps[Inequality(self.linear(at_least_zero), self.within(self.domain.claims(*values)))] = None
+            self.steps[Inequality(self.linear(at_least_zero), self.within(claims))] = None
         except _NotAffineError:
             self.steps = before
             return False

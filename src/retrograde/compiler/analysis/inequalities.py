@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 
 from retrograde.compiler.analysis.affine import Polynomial, Polynomials
-from retrograde.compiler.analysis.flow import implied
+from retrograde.compiler.analysis.flow import implied, ranges_of
 from retrograde.ir.core import Const, Op, Region, Value
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import If, Loop, applied
@@ -27,11 +27,9 @@ class Inequalities:
             if isinstance(outer, Loop):
                 self.natural.add(outer.counter)
                 self.facts.append(self.of(outer.counter))
-                start, stop, step = outer.range or (None, outer.count, None)
-                if start and isinstance(step, Const) and step.value > 0:
-                    self.assume(self.of(start) + self.of(outer.counter) * int(step.value) + 1, stop)
-                elif not start:
-                    self.assume(self.of(outer.counter) + 1, stop)
+                for start, stop, step in ranges_of(outer.count):
+                    if isinstance(step, Const) and step.value > 0:
+                        self.assume(self.of(start) + self.of(outer.counter) * int(step.value) + 1, stop)
             elif isinstance(outer, If):
                 for fact, truth in implied(outer.condition, region is outer.regions[0]).items():
                     if found := _ordered(fact, truth):

@@ -35,13 +35,23 @@ def tile_sources(launch: Launch, loop: Loop) -> dict[Load, Region]:
     """For some of the loads in `loop`, code that may stand in their place, and reads nothing that is ever written."""
     filled = {buffer for buffer in written_in([loop]) if buffer.space is Space.SHARED}
     loads = [op for op in loop.body.find(Load) if op.buffer in filled and not op.is_fresh]
-    if not loads or not all(isinstance(extent, Const) for extent in launch.block):
+    if not loads or not (tiles := _tiles_of(launch, loop)):
         return {}
+    return {load: source for load in loads if (writer := tiles.writer(load)) and (source := tiles.recompute(*writer))}
+
+
+def reads_only_what_it_stores(launch: Launch, loop: Loop, tile: Buffer) -> bool:
+    """Whether no iteration loads an element of `tile` that is left from an earlier one."""
+    tiles = _tiles_of(launch, loop)
+    return tiles is not None and all(tiles.writer(op) for op in loop.body.find(Load) if op.buffer is tile)
+
+
+def _tiles_of(launch: Launch, loop: Loop) -> _Tiles | None:
+    if not all(isinstance(extent, Const) for extent in launch.block):
+        return None
     tiles = _Tiles(launch, loop)
     deciding = [value for op in (*(outer for outer, _ in tiles.places.around[loop]), loop) for value in controls(op)]
-    if not all(map(tiles.is_uniform, deciding)):
-        return {}
-    return {load: source for load in loads if (source := tiles.source(load))}
+    return tiles if all(map(tiles.is_uniform, deciding)) else None
 
 
 class _Tiles:
@@ -56,7 +66,7 @@ class _Tiles:
     def is_uniform(self, value: Value) -> bool:
         return self.uniformity.of(value) >= BLOCK
 
-    def source(self, load: Load) -> Region | None:
+    def writer(self, load: Load) -> tuple[_Fill, dict[Value, Polynomial]] | None:
         fills = self.fills(load.buffer)
         filled = max((self.position[fill.store] for fill in fills), default=math.inf)
         if not any(filled < at < self.position[load] for at in self.barriers):
@@ -65,7 +75,7 @@ class _Tiles:
         for fill in fills:
             digits = fill.solve(self.of(load.index))
             if digits is not None and fill.store.type is load.type and fill.happens(digits, known, self.is_uniform):
-                return self.recompute(fill, digits)
+                return fill, digits
         return None
 
     def _fills(self, tile: Buffer) -> list[_Fill]:

@@ -82,12 +82,7 @@ class Bounds:
 
     def trips(self, start: Value, stop: Value, step: Value) -> Value | None:
         of, host = self.polynomials.of, self.host
-        lengths = [
-            self.largest(of(end) - of(beginning))
-            for end in applied(stop, "min") or [stop]
-            for beginning in applied(start, "max") or [start]
-            if not self.may_wrap_up(end)
-        ]
+        lengths = [*map(self.largest, self.alternatives(of(stop) - of(start), stop))]
         known = sorted(filter(None, lengths), key=lambda length: not isinstance(length, Const))
         if not known:
             return None
@@ -95,6 +90,19 @@ class Bounds:
         for other in () if isinstance(length, Const) else known[1:]:
             length = host.apply("min", length, other)
         return host.apply("trips", 0, length, host.apply("max", self.exactly(step), 1) if step in self.uniform else 1)
+
+    def alternatives(self, length: Polynomial, stop: Value) -> list[Polynomial]:
+        """Each is at least `length`, which `stop` is part of."""
+        if self.may_wrap_up(stop):
+            return []
+        if not (extremum := length.lesser_of()):
+            return [length]
+        sides = applied(extremum, "min", "max") or []
+        return [
+            each
+            for side in sides
+            for each in self.alternatives(length.replaced(extremum, self.polynomials.of(side)), side)
+        ]
 
     def largest(self, polynomial: Polynomial) -> Value | None:
         host = self.host

@@ -24,6 +24,14 @@ _RESIDENT_THREADS = 512  # so that one block can load its row while another wait
 _LARGEST_ITERATION = 60  # operations
 
 
+def run_exactly(loop: Loop, length: int) -> None:
+    """Gives a literal count to a loop that has no more iterations than that, and does not exit early."""
+    b, body = Builder(span=loop.span), loop.body
+    taken = Region(ops=body.ops, yields=body.yields[1:])
+    results = b.add(If(b.apply("lt", loop.counter, loop.count), taken, Region(yields=body.params[1:]))).results
+    body.ops, body.yields, loop.operands[0] = b.region.ops, [TRUE, *results], const(loop.count.type, length)
+
+
 class Rows:
     """Loops in which the threads of a block stride along a row, each for a few iterations."""
 
@@ -91,13 +99,11 @@ class Rows:
     def fix_lengths(self) -> None:
         """Gives each loop a literal count. This comes after the guards of ownership, which need the real one."""
         for loop, length in self.lengths.items():
-            count, body, whole = loop.count, loop.body, self.all_threads_take(loop, length)
-            loop.operands[0], loop.unroll = const(count.type, length), UNROLL
-            if not whole:
-                b = Builder(span=loop.span)
-                taken = Region(ops=body.ops, yields=body.yields[1:])
-                results = b.add(If(b.apply("lt", loop.counter, count), taken, Region(yields=body.params[1:]))).results
-                body.ops, body.yields = b.region.ops, [TRUE, *results]
+            if self.all_threads_take(loop, length):
+                loop.operands[0] = const(loop.count.type, length)
+            else:
+                run_exactly(loop, length)
+            loop.unroll = UNROLL
 
     def all_threads_take(self, loop: Loop, length: int) -> bool:
         operands, threads, oracle = loop.range, self.launch.block[0], self.context.oracle

@@ -12,7 +12,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from retrograde.compiler.analysis.flow import cooperating, is_cheap, on_floats
+from retrograde.compiler.analysis.affine import Polynomials
+from retrograde.compiler.analysis.flow import computed_from, cooperating, is_cheap, on_floats
 from retrograde.compiler.passes.rewriter import rewrite
 from retrograde.compiler.passes.simplify import simplify
 from retrograde.ir.builder import Builder, rebuild_inside_out
@@ -130,19 +131,29 @@ def sink_into_branches(body: Region, costly: Callable[[Region], bool]) -> None:
 
 def join_stores(body: Region) -> None:
     """Where both arms of a branch end by storing to one place, stores once after it."""
+    polynomials = Polynomials()
     for b, op in rebuild_inside_out(body):
         b.add(op)
         after = len(b.region.ops)
-        while isinstance(op, If) and all(arm.ops for arm in op.regions):
-            first, second = (arm.ops[-1] for arm in op.regions)
+        while isinstance(op, If):
+            effects = [[each for each in arm.ops if not isinstance(each, Apply)] for arm in op.regions]
+            if not all(effects):
+                break
+            first, second = (each[-1] for each in effects)
             if not (isinstance(first, Store) and isinstance(second, Store) and first.type is second.type):
                 break
-            if first.operands[:2] != second.operands[:2] or first.volatile or second.volatile:
+            parts = computed_from([first.index])
+            addressing = [each for each in op.regions[0].ops if not parts.isdisjoint(each.results)]
+            alike = first.buffer is second.buffer and first.index.type is second.index.type
+            alike &= polynomials.form(first.index) == polynomials.form(second.index)
+            if not alike or first.volatile or second.volatile or not all(map(is_cheap, addressing)):
                 break
-            for arm in op.regions:
-                arm.yields.append(arm.ops.pop().operands[2])
-            first.operands[2] = op.add_result(first.type)
-            b.region.ops.insert(after, first)
+            for arm, store in zip(op.regions, (first, second), strict=True):
+                arm.ops.remove(store)
+                arm.yields.append(store.value)
+            copies: dict[Value, Value] = {}
+            b.region.ops[after:after] = [*(each.clone(copies) for each in addressing), first]
+            first.operands[1:] = copies.get(first.index, first.index), op.add_result(first.type)
 
 
 def flatten_branches(body: Region) -> None:

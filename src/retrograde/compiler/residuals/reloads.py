@@ -1,8 +1,9 @@
 """Which forward loads the backward pass may simply repeat, and which stores it must undo for that.
 
 A load can be repeated at any time if nothing wrote there before it, or nothing writes there after it. A tile that each
-iteration fills afresh is filled again. A loop that only reads any other tile can be repeated at its mirrored place, if
-the later stores to the tile are undone. That saves each element once, rather than each time that it is read.
+iteration fills afresh is filled again. If an iteration may read what an earlier one left, its stores are undone.
+A loop that only reads any other tile can be repeated at its mirrored place, if the later stores to the tile are undone.
+That saves each element once, rather than each time that it is read.
 
     for (k...) s += tile[k]; tile[t] = v;   ->   for (k...) s += tile[k]; before = tile[t]; tile[t] = v;
 """
@@ -16,6 +17,7 @@ from retrograde.compiler.analysis.activity import Contents, Node
 from retrograde.compiler.analysis.flow import (
     Places,
     accesses_by_buffer,
+    computed_from,
     containing,
     controls,
     read_by,
@@ -23,12 +25,13 @@ from retrograde.compiler.analysis.flow import (
     written_in,
 )
 from retrograde.compiler.analysis.uniformity import BLOCK, Uniformity
+from retrograde.compiler.identities.tiles import reads_only_what_it_stores
 from retrograde.compiler.memory.facts import ArrayFacts
 from retrograde.errors import SourceError
 from retrograde.ir.builder import rebuild
 from retrograde.ir.core import AdjointOf, Buffer, Op, Region, Space, Value, defined_in
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import Access, Alloc, Apply, Custom, Load, Loop, Offset, Opaque, Store
+from retrograde.ir.ops import Access, Alloc, Apply, Barrier, Custom, Load, Loop, Offset, Opaque, Store, WarpBarrier
 
 
 class Reloads:
@@ -50,9 +53,10 @@ class Reloads:
         self.restore_for_custom_derivatives()
         self.refills: dict[Op, list[Store]] = defaultdict(list)  # by loop
         self.refilled: set[Buffer] = set()
+        self.rewound: dict[Buffer, Loop] = {}  # each is as it was read when the reverse of an iteration starts
         if keep_tiles:
             self.reversed = containing(body, lambda op: _has_reverse(op, active))
-            self.refill_tiles(Uniformity(launch.blocks))
+            self.renew_tiles(launch)
             self.restore_tiles()
         self.once_only = {op for op in body.walk() if op.results and not op.regions and not self.repeatable(op)}
 
@@ -94,29 +98,62 @@ class Reloads:
         in_loop = outermost is not call and outermost in self.loops_that_write[buffer]
         return buffer.space is Space.GLOBAL and first > self.places.order[call] and not in_loop
 
-    def refill_tiles(self, uniformity: Uniformity) -> None:
-        accesses = accesses_by_buffer(self.body)
+    def renew_tiles(self, launch: Launch) -> None:
+        """In the order of their first writes, as one tile may be filled from another."""
+        accesses, uniformity = accesses_by_buffer(self.body), Uniformity(launch.blocks)
         for tile, writes in list(self.writes.items()):
             stores = [op for op in writes if isinstance(op, Store)]
             if tile.space is not Space.SHARED or tile in self.restored or not stores or stores != writes:
                 continue
-            loop = next((outer for outer, _ in self.places.around[stores[0]][-1:]), None)
-            if (
-                not isinstance(loop, Loop)
-                or loop not in self.reversed
-                or any(uniformity.of(value) < BLOCK for value in controls(loop))
-            ):
+            loop = self.filled_first_by(accesses[tile])
+            if not loop or loop not in self.reversed or any(uniformity.of(value) < BLOCK for value in controls(loop)):
                 continue
-            inside, varying = set(loop.walk()), defined_in([loop])
-            afresh = all(op in loop.body.ops and op.index not in varying for op in stores)
-            written_first = accesses[tile][: len(stores)] == stores and inside.issuperset(accesses[tile])
-            if afresh and written_first and not any(isinstance(op, Custom | Opaque) for op in inside):
+            if any(isinstance(op, Custom | Opaque) for op in loop.walk()):
+                continue
+            afresh = all(map(self.is_always_alike, stores)) or reads_only_what_it_stores(launch, loop, tile)
+            if afresh and all(self.can_repeat(store, loop) for store in stores):
                 self.refills[loop] += stores
                 self.refilled.add(tile)
+            elif all(map(self.can_undo, stores)):
+                self.restore(tile, writes)
+                self.rewound[tile] = loop
+
+    def filled_first_by(self, accesses: list[Access]) -> Loop | None:
+        """The innermost loop with all these accesses, if each iteration makes its stores before its loads."""
+        around = [[outer for outer, _ in self.places.around[op]] for op in accesses]
+        common = [outers[0] for outers in zip(*around, strict=False) if len(set(outers)) == 1]
+        if not common or not isinstance(loop := common[-1], Loop):
+            return None
+        tops = [self.places.order[self.within(op, loop)] for op in accesses]
+        last_store = max(top for top, op in zip(tops, accesses, strict=True) if op.writes)
+        return loop if all(top > last_store for top, op in zip(tops, accesses, strict=True) if op.reads) else None
+
+    def within(self, op: Op, loop: Loop) -> Op:
+        """The statement of the loop's body that `op` is part of."""
+        return [*(outer for outer, _ in self.places.around[op]), op][len(self.places.around[loop]) + 1]
+
+    def is_always_alike(self, store: Store) -> bool:
+        """Whether a thread stores to the same elements each time round the loops that cooperate."""
+        around = [outer for outer, _ in self.places.around[store]]
+        together = [at for at, outer in enumerate(around) if isinstance(outer, Loop) and outer.body.find(Barrier)]
+        if not together:
+            return False
+        own = around[together[-1] + 1 :]
+        counters = {outer.counter for outer in own if isinstance(outer, Loop)}
+        sources = computed_from([store.index, *(value for outer in own for value in controls(outer))])
+        changing = sources & defined_in([around[together[0]]])
+        return all(value in counters or isinstance(value.op, Apply) for value in changing)
+
+    def can_repeat(self, store: Store, loop: Loop) -> bool:
+        """A value from outside its statement may come from a tape."""
+        ops = self.within(store, loop).walk()
+        if any(op.collective and not isinstance(op, WarpBarrier) for op in ops):
+            return False
+        return all(self.repeatable(op) for op in ops if op.results and not op.regions)
 
     def restore_tiles(self) -> None:
         shared = {b for b in self.writes if b.space is Space.SHARED and not isinstance(b, AdjointOf)}
-        tiles = {b for b in shared - self.refilled if all(map(self.can_undo, self.writes[b]))}
+        tiles = {b for b in shared - self.refilled - self.rewound.keys() if all(map(self.can_undo, self.writes[b]))}
         changing = containing(self.body, lambda op: op.collective or not tiles.isdisjoint(written_by(op)))
         readers: dict[Load, Loop] = {}
         for load in self.body.find(Load):
@@ -136,7 +173,8 @@ class Reloads:
 
     def repeatable(self, op: Op) -> bool:
         if isinstance(op, Load):
-            if op.original or op in self.reloadable or op.buffer in self.refilled or not self.writes[op.buffer]:
+            renewed = op.buffer in self.refilled or op.buffer in self.rewound
+            if op.original or op in self.reloadable or renewed or not self.writes[op.buffer]:
                 return True
             last = self.places.order[self.writes[op.buffer][-1]] < self.places.order[op]
             looped = self.places.outermost(op) in self.loops_that_write[op.buffer]

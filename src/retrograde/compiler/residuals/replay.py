@@ -54,7 +54,11 @@ class Replay:
         self.tapes: dict[Value, Tape] = {}
         self.track_of: dict[Tape, Track | None] = {}
         self.cooperating = cooperating(self.forward)
-        self.run_once = {*memory.once_only, *memory.refills}  # their results can only come from the forward's one run
+        self.run_once = {
+            *memory.once_only,
+            *memory.refills,
+            *memory.rewound.values(),
+        }  # their results can only come from the one run
         unrepeatable = containing(self.forward, (self.run_once | memory.tile_readers).__contains__)
         self.run_once.update(loop for loop in self.forward.find(Loop) if not unrepeatable.isdisjoint(loop.body.ops))
         self.saves: dict[Op, list[Op]] = defaultdict(list)  # what to add after an operation of the forward
@@ -62,7 +66,7 @@ class Replay:
         self.replayed_as: dict[Region, Region] = {}  # most recently
         self.saving_arms: dict[Region, tuple[Region, Loop]] = {}  # of a loop's body: as they run when the loop saves
         self.arm_tapes: dict[Buffer, tuple[Tape, If]] = {}  # each with the tape for every iteration, and its branch
-        self.refills = {store for stores in memory.refills.values() for store in stores}
+        self.refills: set[Op] = set()  # the stores that the present replay repeats
         self.shared = launch.blocks.body
         self.checkpoints: dict[Op, list[Buffer]] = {}  # the variables that have their results, in the present scope
         self.unsaved: dict[Op, list[Buffer]] = {}  # those that the present replay is to fill
@@ -138,14 +142,18 @@ class Replay:
         recalled.name = value.name
         self.available[value] = recalled
 
-    def scope(self, backward: Region, track: Track | None, replayed: Sequence[Op]) -> None:
+    def scope(self, backward: Region, track: Track | None, replayed: Sequence[Op], loop: Loop | None = None) -> None:
         ops, backward.ops = backward.ops, []
         with self.b.inside(backward):
             self.unsaved = {
                 branch: [self.b.cell(result.name or "checkpoint", const(result.type, 0)) for result in branch.results]
                 for branch in self.find_checkpoints(replayed, 1)
             }
+            self.refills = {*self.memory.refills.get(loop, ())} if loop else set()
+            if loop in self.memory.rewound.values():
+                self.b.add(Barrier())
             self.replay(replayed, track, saving=True)
+            self.refills = set()
             outside = self.checkpoints
             self.checkpoints, self.unsaved = outside | self.unsaved, {}
             for op in ops:
@@ -204,7 +212,7 @@ class Replay:
                 self.replay(own.numbering, own, saving=False)
                 for param in loop.body.params[1:]:
                     self.recall(param, own)
-            self.scope(op.body, own, loop.body.ops[len(own.numbering) :])
+            self.scope(op.body, own, loop.body.ops[len(own.numbering) :], loop)
             op.body.ops[:0] = start.ops
         else:
             for region in op.regions:
@@ -216,12 +224,13 @@ class Replay:
         filling = False
         for op in ops:
             self.b.span = op.span
+            fills = saving and bool(self.refills) and not self.refills.isdisjoint(op.walk())
             if filling and op in self.cooperating:
                 self.b.add(Barrier())
                 filling = False
+            filling |= fills
             if op in self.refills:
                 self.b.add(op.clone(self.available))
-                filling = True
             elif op in self.run_once or op in self.memory.tile_readers:
                 for result in op.results:
                     if result not in self.tapes:

@@ -65,7 +65,7 @@ class _Dependences:
                 self.needs[buffer,] += op.operands if replayed else [*op.operands, *run]
             self.link(op, run if op in reloads.once_only else [])
             if isinstance(op, Loop) and op.unroll != UNROLL:
-                self.to_run[op] = times * _work([op])
+                self.to_run[op] = times * _iterations(op) * _work(op.body.ops)
             if not any(loop.carried() or loop.exits_early for loop in loops):
                 for value in op.results[isinstance(op, Loop) :]:
                     if value.type not in (BOOL, POINTER):
@@ -88,10 +88,12 @@ def _iterations(loop: Loop) -> int:
 
 
 def _work(ops: Iterable[Op]) -> float:
+    """Without the inner loops that may be left out when the loop round them runs again."""
     return sum(
         (_iterations(op) if isinstance(op, Loop) else 1) * sum(_work(region.ops) for region in op.regions)
         + (op.type.size if isinstance(op, Load) else _OPERATION)
         for op in ops
+        if not isinstance(op, Loop) or op.unroll == UNROLL
     )
 
 
