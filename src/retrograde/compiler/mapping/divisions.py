@@ -12,11 +12,12 @@ from functools import partial
 
 from retrograde.compiler.analysis.affine import Polynomial
 from retrograde.compiler.analysis.domain import Domain
+from retrograde.compiler.analysis.flow import computed_from, is_cheap
 from retrograde.compiler.context import Context
 from retrograde.compiler.mapping.access_maps import divided
 from retrograde.compiler.passes.rewriter import rewrite
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Const, Op, Value
+from retrograde.ir.core import Const, Op, Value, remove
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import WARP, Apply, applied
 
@@ -26,9 +27,15 @@ def chain_divisions(launch: Launch, context: Context) -> bool:
     found = _divisions(launch, context)
     if len(found) < 2 or context.oracle.inputs is None:
         return False
-    chain = _Chain(launch, found, context)
 
     def step() -> bool:
+        parts = computed_from(op.operands[1] for op in found)
+        divisors = [op for op in launch.body.find(Apply) if op.result in parts]
+        if not all(map(is_cheap, divisors)):
+            return False
+        remove(launch.body, set(divisors))  # each division may now use any divisor
+        launch.body.ops[:0] = divisors
+        chain = _Chain(launch, found, context)
         return rewrite(chain.nested, launch.body) or rewrite(chain.in_range, launch.body)
 
     return context.attempt("chain divisions", launch, lambda: context.is_large(launch), step)

@@ -9,7 +9,7 @@ Each is held to its value by a guard. A loop that no thread runs twice becomes a
 
 from __future__ import annotations
 
-from retrograde.compiler.analysis.flow import computed_from, implied, ranges_of
+from retrograde.compiler.analysis.flow import computed_from, cooperates, implied, ranges_of
 from retrograde.compiler.context import Context
 from retrograde.compiler.mapping.bounds import Bounds
 from retrograde.compiler.passes.rewriter import rewrite, splice
@@ -20,6 +20,7 @@ from retrograde.ir.ops import Apply, If, Loop
 from retrograde.ir.types import BOOL
 
 _MOST_ITERATIONS = 8
+_LARGEST_LOOP = 200  # operations. A larger one gains little, and might be unrolled
 _LARGEST_DIVISOR = 64
 
 
@@ -41,7 +42,7 @@ class _Specialiser:
             if isinstance(op, If) or (isinstance(op, Apply) and op.function == "select" and op.result not in uniform):
                 for condition in (*implied(op.operands[0]), *implied(op.operands[0], False)):
                     self.fix(condition, 1)
-            elif isinstance(op, Loop):
+            elif isinstance(op, Loop) and len(op.walk()) <= _LARGEST_LOOP and not cooperates(op):
                 self.fix_small(op.count, _MOST_ITERATIONS)
                 for start, stop, step in ranges_of(op.count):
                     if all(value in uniform for value in (start, stop, step)):

@@ -64,7 +64,7 @@ class WarmLaunch:
 
     def __init__(self, call: Call, tensors: Sequence[Tensor], unfilled: Collection[int] = ()) -> None:
         """The results in `unfilled` start as their memory is: a fresh one is not zeroed, and an "inout" one is its
-        input, written in place. That is declined where the backward pass needs what the input held.
+        input, written in place. If the backward pass needs what that held, it gets a copy, or this is declined.
         """
         ready = prepare(call, tensors)
         self.call, self.form, self.device = call[:3], ready.passes.form, ready.passes.device
@@ -73,12 +73,14 @@ class WarmLaunch:
         form, self._passes, self._run = self.form, ready.own, ready.run([], False)
         spoilt = self._passes.overwritten() if self.needed else ()
         self._unfilled = {at for at in unfilled if form.sources[at] is None or form.positions[at] not in spoilt}
-        self.in_place = {at: source for at in self._unfilled if (source := form.sources[at]) is not None}
+        copied = {at for at in set(unfilled) - self._unfilled if form.sources[at] not in self.needed}
+        self.in_place = {at: source for at in self._unfilled | copied if (source := form.sources[at]) is not None}
+        self.copied = [self.in_place[at] for at in copied]
         self._kinds = [(tensor.shape, tensor.dtype) for tensor in tensors]
         self._kept = [(tensor.shape, tensor.dtype) for tensor in kept]
         self._results = [(*kind, self.in_place.get(at)) for at, kind in enumerate(ready.passes.results)]
         self._stream = stream_getter(self._run.like.device)
-        self._forward = self._passes.resolved(self._run, None, self._unfilled)
+        self._forward = self._passes.resolved(self._run, None, self._unfilled | copied)
         self._backward: dict[tuple[int, ...], ResolvedPass] = {}
 
     def __call__(self, tensors: list[Tensor], floats: Sequence[float]) -> Sequence[Tensor]:
@@ -141,11 +143,12 @@ class _Warm(torch.autograd.Function):
     def forward(ctx: Any, call: tuple[WarmLaunch, Sequence[float]], *tensors: Tensor) -> tuple[Tensor, ...]:
         launch, floats = ctx.warm_call = call
         saved: list[Any] = [*tensors]
+        copies = {source: tensors[source].clone() for source in launch.copied}
         results = launch.forward(saved, floats)
         if launch.in_place:
             ctx.mark_dirty(*[results[at] for at in launch.in_place])
             for source in launch.in_place.values():
-                saved[source] = None
+                saved[source] = copies.get(source)
         ctx.save_for_backward(*saved, *[results[at] for at in launch.form.residuals.values()])
         ctx.set_materialize_grads(False)
         return tuple(results)
