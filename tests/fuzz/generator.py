@@ -3,7 +3,7 @@
 import math
 import random
 
-from fuzz import contests, cooperation, packing, pairs, rows, running, ties, windows
+from fuzz import contests, cooperation, packing, pairs, products, rows, running, ties, windows
 from fuzz.addresses import own_element
 from fuzz.case import Case, Launch, holds_reals
 from fuzz.draft import FULL_MASK, STEP, Axis, Draft, Scope, evaluate
@@ -16,6 +16,13 @@ from fuzz.statements import add_atomically, sequence, thread_weights
 _LAUNCHES = 4
 _FAMILIES = {"regular": 3.5, "cells": 1.5, "list": 1.5, "irregular": 2, "cooperative": 3}
 _FAMILIES |= {"pairs": 1, "packed": 1.2, "ties": 0.8}
+_BY_SEED = {
+    "rows": (rows.SEEDS, rows.swept),
+    "running": (running.SEEDS, running.running),
+    "contests": (contests.SEEDS, contests.contested),
+    "windows": (windows.SEEDS, windows.windowed),
+    "products": (products.SEEDS, products.multiplied),
+}
 _PAIR = """struct%s Pair {
 real u, v;
 __device__ Pair turned(real by) const { return {u * cos(by) - v * sin(by), u * sin(by) + v * cos(by)}; }
@@ -46,14 +53,9 @@ def generate(seed):
     d.wild *= not d.regular
     d.fuel = d.pick(1, 1, 3) if d.family == "list" else d.fuel
     writers = {"cooperative": _cooperative, "pairs": pairs.all_pairs, "packed": packing.packed, "ties": ties.softmax}
-    if seed in rows.SEEDS:
-        d.family, writers = "rows", {"rows": rows.swept}
-    if seed in running.SEEDS:
-        d.family, writers = "running", {"running": running.running}
-    if seed in contests.SEEDS:
-        d.family, writers = "contests", {"contests": contests.contested}
-    if seed in windows.SEEDS:
-        d.family, writers = "windows", {"windows": windows.windowed}
+    for family, (seeds, writer) in _BY_SEED.items():
+        if seed in seeds:
+            d.family, writers = family, {family: writer}
     body, grid, unused = writers.get(d.family, _independent)(d)
     launches = tuple(_launch(d, grid, unused if d.repeatable else ()) for _ in range(_LAUNCHES))
     floats = [name for name, type in d.declared.items() if holds_reals(type)]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import retrograde as rg
-from fuzz import contests, mangling, marks, planted, rows, running, windows
+from fuzz import contests, mangling, marks, planted, products, rows, running, windows
 from fuzz.check import drawn_trials, trials_of
 from fuzz.generator import generate
 from fuzz.quick_compiler import quick_compiler
@@ -44,6 +44,10 @@ def test_swept_rows_match_dual_numbers(worker):
 
 def test_sliding_windows_match_dual_numbers(worker):
     require_right(worker, windows.SEEDS.start, "cpu", brief=True)
+
+
+def test_products_match_dual_numbers(worker):
+    require_right(worker, products.SEEDS.start, "cpu", brief=True)
 
 
 def test_atomic_extrema_match_dual_numbers(worker):

@@ -48,7 +48,8 @@ class Reversal:
     def find_activity(self) -> Activity:
         named = self.arrays.named
         outputs = [each.argument for each in named if each.seeded and isinstance(each.argument, Buffer)]
-        self.activity = Activity(self.launch.body, [each.argument for each in named], outputs, differentiable_operands)
+        inputs = [*(each.argument for each in named), *self.arrays.intermediates]
+        self.activity = Activity(self.launch.body, inputs, outputs, differentiable_operands)
         return self.activity
 
     def analyse(self) -> None:
@@ -116,11 +117,11 @@ class Reversal:
         arrays.learn(self.facts)
         apply_ownership(body, self.facts, arrays.read_in_place())
         if replay.arm_tapes:  # a trial shows which tapes the backward pass reads
-            tidy(trial := clone_region(body, {}), arrays.is_named)
+            tidy(trial := clone_region(body, {}), arrays.is_wanted)
             needed = {op.buffer for op in trial.find(Load)} if context.accepts("save when taken", launch) else set()
             for branch in replay.choose_tapes(needed):
                 context.note("saved when taken", branch)
-        tidy(body, arrays.is_named)
+        tidy(body, arrays.is_wanted)
         self.tapes = Tapes(body, replay, context)
         launch.blocks.name = f"{context.name}_backward"
 

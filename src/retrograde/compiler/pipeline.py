@@ -12,6 +12,7 @@ from retrograde.compiler.autodiff.sums import recognise_sums
 from retrograde.compiler.autodiff.ties import break_ties
 from retrograde.compiler.backward import Reversal
 from retrograde.compiler.context import Context
+from retrograde.compiler.contractions.transform import Contractions
 from retrograde.compiler.mapping import persistent, unrolling
 from retrograde.compiler.mapping.boundaries import peel_edges
 from retrograde.compiler.mapping.coarsen import coarsen
@@ -125,6 +126,9 @@ def plan_gradient(launch: Launch, usage: Usage, context: Context) -> Function:
     refuse_the_undifferentiable(launch, backward.activity)
     if not one_block:
         refuse_reads_between_blocks(launch)
+    contractions = Contractions(launch, arrays, context)
+    if run(contractions.take_out, backward.activity):
+        backward.find_activity()
     for reshape in fuse_loops, split_block, delinearise, divide_by_block, peel_edges:
         if run(reshape, launch, context):
             run(simplify, launch.body, distinct_buffers=True)
@@ -135,6 +139,8 @@ def plan_gradient(launch: Launch, usage: Usage, context: Context) -> Function:
     run(backward.apply_identities)
     run(backward.choose_residuals)
     run(backward.append)
+    for each in contractions.forward():
+        _bind(each, None, arrays, context)
     if backward.tapes.counted:
         _bind(run(backward.counting_launch), None, arrays, context)
         run(backward.tapes.read_counts)
@@ -142,6 +148,7 @@ def plan_gradient(launch: Launch, usage: Usage, context: Context) -> Function:
         _bind(writers, None, arrays, context)
     run(backward.declare_shadows)
     launches = [launch] if context.oracle.inputs is None else _restructure(launch, backward, context)
+    launches += contractions.backward(launches)
     run(arrays.place, launches)
     run(arrays.copy_arguments, launches)
     for each in launches:

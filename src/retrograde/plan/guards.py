@@ -289,6 +289,19 @@ def _dense(subscripts: list[_Subscript]) -> bool:
     return True
 
 
+def _lattice(offsets: list[int]) -> list[tuple[int, int]]:
+    """Strides, each with its last value, that reach these rising offsets from the first, as in a register tile."""
+    if len(offsets) == 1:
+        return []
+    stride = offsets[1] - offsets[0]
+    run = next((at for at, offset in enumerate(offsets) if offset != offsets[0] + at * stride), len(offsets))
+    starts = offsets[::run]
+    if offsets == [start + at * stride for start in starts for at in range(run)]:
+        return [(stride, run - 1), *_lattice(starts)]
+    stride = math.gcd(*(offset - offsets[0] for offset in offsets))
+    return [(stride, (offsets[-1] - offsets[0]) // stride)]
+
+
 def _span(kind: str, spaces: list[_Box]) -> tuple[int, int] | None:
     """The first and last element of accesses that differ only by constants, if they keep apart as `kind` asks."""
     offsets = [space.index[ONE] for space in spaces]
@@ -315,11 +328,11 @@ def _span(kind: str, spaces: list[_Box]) -> tuple[int, int] | None:
     if not joint.untangle():
         return None
 
-    stride = math.gcd(*(offset - offsets[0] for offset in offsets)) or 1
-    subscripts = [(stride, (max(offsets) - min(offsets)) // stride, kind != "owned")]
+    subscripts = [(stride, last, kind != "owned") for stride, last in _lattice(sorted(set(offsets)))]
+    is_filled = len(set(offsets)) == math.prod(last + 1 for _, last, _ in subscripts)
     for variable, (low, high) in joint.ranges.items():
         subscripts.append((abs(joint.index.get(variable, 0)), high - low, kind != "owned" or variable in joint.threads))
-    full = joint.whole and _dense(subscripts) and len(set(offsets)) == subscripts[0][1] + 1
+    full = joint.whole and _dense(subscripts) and is_filled
     if not _distinct(subscripts) or (kind == "covered" and not full):
         return None
     low, high = joint.interval(joint.index)

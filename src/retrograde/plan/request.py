@@ -46,8 +46,10 @@ class Request(NamedTuple):
 
     def within(self, scratch_limit: int | None) -> Request:
         """Without what takes scratch only for speed, if the limit is tight."""
-        ample = scratch_limit is None or scratch_limit >= _AMPLE_SCRATCH
-        return self if ample else self.without("privatise")
+        if scratch_limit is None:
+            return self
+        unbounded = self.without("contract")  # its scratch is as large as the product
+        return unbounded if scratch_limit >= _AMPLE_SCRATCH else unbounded.without("privatise")
 
 
 class Usage(NamedTuple):

@@ -36,6 +36,10 @@ REDUCTION_LEVELS = frozenset(_LEVELS)
 TRANSFORMS = _LEVELS | {
     "specialise": Transform("compiled for its flags, small counts and small divisors"),
     "chain divisions": Transform("", is_tuned=False),
+    "contract": Transform(
+        "its sums are a product of matrices, whose gradients are two more, in tiles of up to {tile}",
+        {"tile": (32, 64, 128)},
+    ),
     "fuse": Transform("fused with the loop before it"),
     "split block": Transform("its threads become rows of {width}", {"width": _LANES}),
     "delinearise": Transform("its flat index becomes a launch along {axes}", {"axes": ("x", "xy", "xyz")}),

@@ -131,7 +131,7 @@ class SampleBlock:
 
     def branch(self, op: If, weights: Weights) -> Iterator[tuple[Op, Frequency]]:
         holds = self.of(op.condition) != 0
-        share = holds * (0.5 if op.condition in self.guessed else 1)
+        share = holds * (0.5 if op.condition in self.guessed and not applied(op.condition, "isfinite") else 1)
         yield from self.region(op.regions[0], weights * share)
         yield from self.region(op.regions[1], weights * (1 - share))
         for result, *arms in zip(op.results, *(arm.yields for arm in op.regions), strict=True):

@@ -55,6 +55,7 @@ class Arrays:
         self.narrowed: set[Buffer] = set()  # shadows of 16-bit floats that are placed in arrays of 16-bit floats
         self.copies: dict[Buffer, Buffer] = {}  # the argument that each private copy stands for
         self.unruly: set[Buffer] = set()  # shadows whose reductions must stay atomic
+        self.intermediates: dict[Buffer, Value] = {}  # arrays in scratch whose gradients later launches take, and sizes
         self.afterwards: list[Callable[[], None]] = []
 
     @property
@@ -65,8 +66,16 @@ class Arrays:
     def shadows_of(self, primal: Buffer) -> list[ShadowBuffer]:
         return [shadow for shadow in self.shadows.values() if shadow.primal is primal]
 
+    def add_intermediate(self, array: Buffer, size: Value) -> None:
+        self.intermediates[array] = size
+        self.empty.add(array)
+
     def is_named(self, buffer: Buffer) -> bool:
         return isinstance(buffer, ShadowBuffer) and any(named.primal is buffer.primal for named in self.named)
+
+    def is_wanted(self, buffer: Buffer) -> bool:
+        """Whether it is a gradient that outlasts the kernel."""
+        return self.is_named(buffer) or (isinstance(buffer, ShadowBuffer) and buffer.primal in self.intermediates)
 
     def starts_empty(self, buffer: Buffer) -> bool:
         """Whether it is a fresh gradient with no seed in it."""
@@ -94,6 +103,8 @@ class Arrays:
         return found
 
     def size(self, primal: Buffer) -> Value:
+        if primal in self.intermediates:
+            return self.intermediates[primal]
         return const(I64, primal.size) if primal.size else self.context.host.add(SizeOf(primal)).result
 
     def read_in_place(self) -> set[Buffer]:
@@ -135,7 +146,8 @@ class Arrays:
             if shadow in accesses and shadow.space is Space.GLOBAL and not self.is_named(shadow):
                 size = host.apply("mul", self.size(shadow.primal), shadow.scale)
                 host.add(Clear(self.context.allocate(shadow, size), size))
-                self.context.note("private adjoint", shadow)
+                if shadow.primal not in self.intermediates:
+                    self.context.note("private adjoint", shadow)
 
     def place_named(self, named: Named, shadows: list[ShadowBuffer], ops: Sequence[Access], covered: bool) -> None:
         host, fresh, size = self.context.host, self.context.request.fresh, self.size(named.primal)

@@ -1,0 +1,52 @@
+"""Kernels that multiply two matrices, in a thread's loop or through shared tiles, and some that nearly do."""
+
+from fuzz.marks import optional
+
+SEEDS = range(59_000_000, 60_000_000)
+
+
+def _operand(d, array, line, lines, depth):
+    """Gives the text of an element, for a line and a place along the sum."""
+    index = d.pick(f"({{0}}) * {depth} + {{1}}", f"({{1}}) * {lines} + {{0}}", "({0}) * step + {1}")
+    d.reach(array, f"{lines} * {depth} + 3 * {lines} + {depth}")
+    wrapped = d.pick("{0}", "{0}", "{0}", "sin({0})", "fmax({0}, real(0))", f"({line} % 3 ? {{0}} : real(0))")
+    return wrapped.format(f"{array}[{index}]")
+
+
+def multiplied(d):
+    """Gives the body, the grid's extents, and no spare dimensions."""
+    d.narrow, side = "", d.pick(4, 8)
+    d.block, each = (side, side, 1), d.pick(1, 1, 2)
+    rows, columns, depth = d.size(16, 19, 3), d.size(16, 33, 5), d.size(16, 21, 2)
+    first, target = d.parameter("x", "const real*"), d.parameter("y", "real*")
+    second = d.pick(first, *[d.parameter("x", "const real*")] * 3)
+    left, right = _operand(d, first, "({0})", rows, depth), _operand(d, second, "({0})", columns, depth)
+    d.reach(target, f"{rows} * {columns}")
+    place = f"blockIdx.y * {side * each} + ty, n = blockIdx.x * {side} + tx"
+    lines = [f"const {d.index_type} tx = threadIdx.x, ty = threadIdx.y, m = {place};", f"real sum[{each}] = {{}};"]
+    own, row = f"for (int i = 0; i < {each}; i++)", f"m + {side} * i"
+    add = d.weighted({"sum[i] += {} * {};": 6, "sum[i] = fma({}, {}, sum[i]);": 2, "sum[i] = sum[i] / 2 + {} * {};": 1})
+    if d.chance(0.5):
+        stop, mask = d.pick(depth, depth, f"min({depth}, int(m) + 1)"), d.pick("", "", " && k != n", " && k <= m")
+        lines += [
+            f"for (int k = 0; k < {stop}; k++) {own}",
+            f"if ({row} < {rows} && n < {columns}{mask}) {add.format(left.format(row, 'k'), right.format('n', 'k'))}",
+        ]
+    else:
+        lines += [
+            f"__shared__ real left[{side * each}][{side}], right[{side}][{side + 1}];",
+            f"for (int start = 0; start < {depth}; start += {side}) {{",
+            f"{own} left[ty + {side} * i][tx] = {row} < {rows} && start + tx < {depth}",
+            f"? {left.format(row, 'start + tx')} : real(0);",
+            f"right[ty][tx] = n < {columns} && start + ty < {depth} ? {right.format('n', 'start + ty')} : real(0);",
+            "__syncthreads();",
+            f"for (int k = 0; k < {side}; k++) {own} {add.format(f'left[ty + {side} * i][k]', 'right[k][tx]')}",
+            "__syncthreads();\n}",
+        ]
+    result = d.pick("sum[i]", "sum[i] * s", "sin(sum[i] / 4)", "sum[i] * sum[0]")
+    lines += [
+        optional(f"{own} sum[i] += s;"),
+        f"{own} if ({row} < {rows} && n < {columns}) {target}[({row}) * {columns} + n] {d.pick('=', '+=')} {result};",
+    ]
+    across, down = f"({columns} + {side - 1}) / {side}", f"({rows} + {side * each - 1}) / {side * each}"
+    return "\n".join(lines), [(across, f"{across} + 1"), (down, down, "1"), ("1",)], ()
