@@ -5,12 +5,12 @@ from fuzz.marks import optional
 SEEDS = range(59_000_000, 60_000_000)
 
 
-def _operand(d, array, line, lines, depth):
+def _operand(d, array, lines, depth):
     """Gives the text of an element, for a line and a place along the sum."""
     index = d.pick(f"({{0}}) * {depth} + {{1}}", f"({{1}}) * {lines} + {{0}}", "({0}) * step + {1}")
     d.reach(array, f"{lines} * {depth} + 3 * {lines} + {depth}")
-    wrapped = d.pick("{0}", "{0}", "{0}", "sin({0})", "fmax({0}, real(0))", f"({line} % 3 ? {{0}} : real(0))")
-    return wrapped.format(f"{array}[{index}]")
+    load = f"{array}[{index}]"
+    return d.pick(load, load, load, f"sin({load})", f"fmax({load}, real(0))", f"(({{0}}) % 3 ? {load} : real(0))")
 
 
 def multiplied(d):
@@ -20,7 +20,7 @@ def multiplied(d):
     rows, columns, depth = d.size(16, 19, 3), d.size(16, 33, 5), d.size(16, 21, 2)
     first, target = d.parameter("x", "const real*"), d.parameter("y", "real*")
     second = d.pick(first, *[d.parameter("x", "const real*")] * 3)
-    left, right = _operand(d, first, "({0})", rows, depth), _operand(d, second, "({0})", columns, depth)
+    left, right = _operand(d, first, rows, depth), _operand(d, second, columns, depth)
     d.reach(target, f"{rows} * {columns}")
     place = f"blockIdx.y * {side * each} + ty, n = blockIdx.x * {side} + tx"
     lines = [f"const {d.index_type} tx = threadIdx.x, ty = threadIdx.y, m = {place};", f"real sum[{each}] = {{}};"]

@@ -19,6 +19,7 @@ from retrograde.compiler.memory.registers import unroll_for_registers
 from retrograde.compiler.memory.rows import Rows
 from retrograde.compiler.memory.shadows import Arrays, allocate_shadows
 from retrograde.compiler.passes.normalise import dissolve_custom_calls
+from retrograde.compiler.passes.reciprocals import share_reciprocals, shared_divisors
 from retrograde.compiler.prepare import tidy
 from retrograde.compiler.reductions.last_writer import last_writers_in_grid
 from retrograde.compiler.reductions.owners import apply_ownership
@@ -122,6 +123,9 @@ class Reversal:
             for branch in replay.choose_tapes(needed):
                 context.note("saved when taken", branch)
         tidy(body, arrays.is_wanted)
+        divisors = {} if context.watcher else shared_divisors(body)
+        if divisors and context.accepts("share reciprocals", launch):
+            share_reciprocals(body, divisors)
         self.tapes = Tapes(body, replay, context)
         launch.blocks.name = f"{context.name}_backward"
 

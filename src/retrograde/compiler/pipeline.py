@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from retrograde.compiler.analysis.flow import cooperates, written_in
 from retrograde.compiler.autodiff.communication import refuse_reads_between_blocks, refuse_waits
 from retrograde.compiler.autodiff.counters import record_counters
@@ -39,6 +41,7 @@ from retrograde.compiler.passes.lockstep import existing_lanes, synchronise_vola
 from retrograde.compiler.passes.normalise import dissolve_custom_calls
 from retrograde.compiler.passes.prune import prune
 from retrograde.compiler.passes.simplify import simplify
+from retrograde.compiler.passes.speculation import speculate
 from retrograde.compiler.passes.unroll import keep_bulky_loops_rolled, keep_costly_loops_rolled
 from retrograde.compiler.passes.vectorise import vectorise
 from retrograde.compiler.prepare import find_loops, sign_long_indices, specialise, subtracts_from_long_indices, tidy
@@ -247,6 +250,8 @@ def _bind(launch: Launch, tapes: Tapes | None, arrays: Arrays, context: Context)
     run(lower_warp_reductions, launch)
     run(levels.lower_accumulations, body, context)
     run(tidy, body)
+    if not context.watcher and run(speculate, body, partial(context.accepts, "speculate")):
+        run(tidy, body)
     run(last_writers_in_blocks, launch, winners)
     run(unrolling.unroll_light_loops, body)
     run(keep_bulky_loops_rolled, body)

@@ -55,6 +55,8 @@ TRANSFORMS = _LEVELS | {
         {"every": (2, 6, 8, 64, 512, 4096), "unrolled": (1, 2, 8)},
     ),
     "save when taken": Transform(""),
+    "share reciprocals": Transform("", is_tuned=False),
+    "speculate": Transform("it masks dead terms only in a second run, if a sum is not finite"),
     "unroll": Transform("its short loops are unrolled"),
     "fission": Transform("its few atomics are made by a launch of their own"),
     "gather": Transform("a gather: the owner of each element in the {scope} collects its terms"),

@@ -20,13 +20,14 @@ _STEPS = ("floor", "ceil", "trunc", "rint", "nearbyint", "round", "fmod", "remai
 _STEP_FUNCTIONS = {*_STEPS, *(f"{name}f" for name in _STEPS)}
 
 
-def pin_rounding(body: Region) -> None:
+def deciding_in(body: Region) -> set[object]:
+    """The floats on whose last bit a branch or an address may turn, and the arrays that they pass through."""
     sources: dict[object, list[object]] = defaultdict(list)
     decisive: list[object] = []
     for op in body.walk():
         floats = [value for value in op.operands if value.type.is_float]
         if isinstance(op, Apply) and (not op.result.type.is_float or op.function in _STEP_FUNCTIONS):
-            decisive += floats
+            decisive += floats if op.function != "alive" else []
         if isinstance(op, Atomic) and not op.adds:
             decisive += floats
         if not op.regions:
@@ -36,8 +37,11 @@ def pin_rounding(body: Region) -> None:
             sources[value] += inputs
         for buffer in written_by(op):
             sources[buffer] += floats
-    deciding, uses = reachable(decisive, sources.__getitem__), use_counts(body)
+    return reachable(decisive, sources.__getitem__)
 
+
+def pin_rounding(body: Region) -> None:
+    deciding, uses = deciding_in(body), use_counts(body)
     for b, op in rebuild(body):
         if isinstance(op, Apply) and op.result in deciding and op.function in ("add", "sub", "mul"):
             op.pinned = op.result.type.is_float

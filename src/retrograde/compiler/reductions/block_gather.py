@@ -16,6 +16,7 @@ from retrograde.compiler.analysis.affine import Polynomials
 from retrograde.compiler.analysis.flow import Places, controls, cooperates, is_cheap, reachable, written_in
 from retrograde.compiler.analysis.uniformity import BLOCK, Uniformity
 from retrograde.compiler.context import Context
+from retrograde.compiler.passes.speculation import drop_masks, unless_not_finite
 from retrograde.compiler.reductions.gather import TermSlice
 from retrograde.compiler.reductions.reduction import Accumulator, atomic_reductions
 from retrograde.ir.builder import Builder
@@ -32,10 +33,10 @@ from retrograde.ir.core import (
     defined_in,
     free_in,
     regions_in,
-    substitute,
+    used_in,
 )
 from retrograde.ir.launch import Launch, linear_index, volume
-from retrograde.ir.ops import Accumulate, Alloc, Apply, Barrier, If, Load, Loop, applied
+from retrograde.ir.ops import Accumulate, Alloc, Barrier, Load, Loop, applied
 from retrograde.ir.types import I32, U32
 
 _MOST_STAGED = 12
@@ -135,18 +136,14 @@ class _Swapper:
                 code = Region(ops=[op.clone(theirs) for op in recomputed])
                 code.ops += term.collect(b, theirs, totals).ops
                 if not masked:
-                    substitute(code, {op.result: TRUE for op in code.find(Apply) if op.function == "alive"})
+                    drop_masks(code)
                 b.region.ops += code.ops
             return [total.total(b) for total in totals]
 
         with b.when(b.apply("lt", here, loop.count) if loop.count.value < extent.value else TRUE):
-            # A dead term that is not masked is zero or NaN, so the masks are needed only if a sum is NaN.
             totals = collect(masked=False)
-            if any(op.function == "alive" for op in Region(ops=[*recomputed, *term.code.ops]).find(Apply)):
-                doubtful = functools.reduce(functools.partial(b.apply, "or"), [b.apply("ne", v, v) for v in totals])
-                with b.inside() as again:
-                    again.yields = collect(masked=True)
-                totals = b.add(If(doubtful, again, Region(yields=totals))).results
+            if any(applied(value, "alive") for value in used_in([*recomputed, *term.code.ops])):
+                totals = unless_not_finite(b, totals, functools.partial(collect, masked=True))
             mine: dict[Value, Value] = {loop.counter: here}
             addressing = reachable([op.index for op in sums], lambda value: value.op.operands if value.op else ())
             b.region.ops += [op.clone(mine) for op in loop.body.ops if op.results and op.result in addressing]
