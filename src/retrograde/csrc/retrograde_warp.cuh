@@ -39,7 +39,7 @@ __device__ __forceinline__ void rg_block_sums(T (&v)[count], T* warp_sums, unsig
   }
   if constexpr (each_thread) __barrier_sync(0);
   else __syncthreads();
-  if (warp != 0) return;
+  if (__ballot_sync(0xffffffffu, warp == 0) == 0) return;  // a vote shows the compiler that the warp stays together
 #pragma unroll
   for (int i = 0; i < count; ++i) v[i] = rg_warp_sum(lane * 32 < threads ? warp_sums[32 * i + lane] : T(0));
 }

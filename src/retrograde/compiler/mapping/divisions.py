@@ -7,7 +7,7 @@ image = i / (w * h) % images;                       image = row / h;
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from functools import partial
 
 from retrograde.compiler.analysis.affine import Polynomial
@@ -50,7 +50,8 @@ def divide_by_block(launch: Launch, context: Context) -> bool:
     starts: dict[Op, Polynomial] = {}
 
     def find() -> bool:
-        for op in (op for op in found if op.function == "div"):
+        dividends = Counter(op.operands[0] for op in found)  # the domain needs the parts of one index to match
+        for op in (op for op in found if op.function == "div" and dividends[op.operands[0]] == 1):
             whole, b = domain.polynomials.of(op.operands[0]), Builder()
             start = whole.where(lambda atoms: len(atoms) == 1 and atoms[0] in blocks)
             size, rest = math.gcd(*start.terms.values()), whole - start

@@ -9,7 +9,7 @@ from collections import defaultdict
 
 from retrograde.compiler.analysis.affine import Polynomial, Polynomials
 from retrograde.compiler.context import Context
-from retrograde.ir.core import Region, Space, Tape, regions_in
+from retrograde.ir.core import Buffer, Region, Space, Tape, regions_in
 from retrograde.ir.ops import Access, Wide
 
 WIDEST = 16
@@ -22,6 +22,12 @@ def divisible(polynomial: Polynomial, by: int, context: Context) -> bool:
     )
 
 
+def _is_opaque_to_the_compiler(buffer: Buffer) -> bool:
+    """It joins accesses by itself only where it places the array."""
+    is_carved = buffer.space is Space.SHARED and buffer.size is None
+    return is_carved or (buffer.space is Space.GLOBAL and not isinstance(buffer, Tape))
+
+
 def mark_wide(body: Region, context: Context) -> None:
     if not context.request.aligned or not context.allows("vectorise"):
         return
@@ -29,7 +35,7 @@ def mark_wide(body: Region, context: Context) -> None:
     for region in regions_in(body):
         runs: dict[object, list[Access]] = defaultdict(list)
         for op in region.ops:
-            if isinstance(op, Access) and op.buffer.space is Space.GLOBAL and not isinstance(op.buffer, Tape):
+            if isinstance(op, Access) and _is_opaque_to_the_compiler(op.buffer):
                 index = polynomials.of(op.index)
                 runs[type(op), op.buffer, op.type, index - index.constant] += [] if op.wide else [op]
         for ops in (ops for ops in runs.values() if len(ops) > 1):

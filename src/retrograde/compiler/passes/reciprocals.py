@@ -18,7 +18,7 @@ from retrograde.ir.core import Const, Op, Region, Value, const, regions_in
 from retrograde.ir.ops import Apply
 from retrograde.ir.types import F32, F64
 
-_FEWEST_SHARING = 3
+_FEWEST_SHARING = 8
 _EXTREME, _SCALE = 2.0**100, 2.0**64
 
 
@@ -47,7 +47,7 @@ def share_reciprocals(body: Region, divisors: dict[Value, list[Op]]) -> None:
             b.span, size = waiting[divisor][0].span, b.apply("fabsf" if divisor.type is F32 else "fabs", divisor)
             scale = b.apply("select", b.apply("lt", _EXTREME, size), 1 / _SCALE, const(size.type, 1))
             scale = b.apply("select", b.apply("lt", size, 1 / _EXTREME), _SCALE, scale, name="range")
-            inverse = b.apply("div", 1, b.apply("mul", divisor, scale), name=f"inverse_{divisor.name}")
+            inverse = b.apply("div", 1, b.apply("mul", divisor, scale), name=f"inverse_{divisor.name}".rstrip("_"))
             factors.update(dict.fromkeys(waiting.pop(divisor), (inverse, scale)))
 
     for region in reversed(regions_in(body)):

@@ -65,6 +65,7 @@ def _only_sums(loop: Loop) -> bool:
     if any(op.collective or isinstance(op, Loop) for op in loop.body.walk()):
         return False
     return all(
-        row.param.type.is_float and row.param in reachable([row.next], lambda value: applied(value, "add") or ())
+        row.param.type.is_float
+        and row.param in reachable([row.next], lambda value: applied(value, "add", "sub", "select") or ())
         for row in loop.carried()
     )
