@@ -64,7 +64,7 @@ class Declarations:
 
     @cached_property
     def kernels(self) -> list[Node]:
-        named = (node.referenced if node.kind == Kind.NAME else node for node in user_code(self.parse))
+        named = (node.referenced if node.kind == Kind.NAME else node for node in user_code(self.parse, with_ours=True))
         return [node for node in named if node and node.kind == Kind.FUNCTION and kind_of(node) == "kernel"]
 
     def _visit(self, scope: Node) -> None:
@@ -93,8 +93,8 @@ class Declarations:
         overloads.append(function.definition or function)
 
 
-def user_code(parse: Parse) -> Iterator[Node]:
-    """All but templates, and the instances of templates that it calls."""
+def user_code(parse: Parse, with_ours: bool = False) -> Iterator[Node]:
+    """All but templates, and the instances of templates that it calls: the user's, or also those of our headers."""
     pending = [node for node in reversed(parse.tree.root.children) if not parse.is_ours(node)]
     seen: set[Node] = set()
     while pending:
@@ -106,7 +106,7 @@ def user_code(parse: Parse) -> Iterator[Node]:
         callee = node.referenced if node.kind in (Kind.CALL, Kind.NAME) else None
         if callee and callee.kind in FUNCTIONS and callee.template and callee not in seen:
             seen.add(callee)
-            pending += [callee.definition] if callee.definition and not parse.is_ours(callee) else []
+            pending += [callee.definition] if callee.definition and (with_ours or not parse.is_ours(callee)) else []
 
 
 def lost_functions(declarations: Declarations) -> dict[str, Diagnostic]:

@@ -31,16 +31,19 @@ _TOOLKIT_HEADERS = {
     "rg_groups.h": "cooperative_groups.h cooperative_groups/*",
     "rg_pipeline.h": "cuda_pipeline.h cuda_pipeline_primitives.h",
     "rg_mma.h": "mma.h",
+    "libraries/cub_device.h": "cub/cub.cuh cub/device/*",
     "rg_cub.h": "cub/*",
+    "libraries/cublas.h": "cublas_v2.h cublas_api.h",
     "rg_curand.h": "curand_kernel.h curand_philox4x32_x.h curand_normal.h curand_uniform.h",
     "rg_torch.h": "torch/* ATen/* c10/* THC/* pybind11/*",
     "rg_constants.h": "math_constants.h",
-    "rg_std.h": "cuda/std/* cuda/functional thrust/*",
+    "rg_std.h": "cuda/std/* cuda/functional thrust/version.h",
+    "libraries/thrust.h": "thrust/* clad/*/Thrust*",
     "rg_clad.h": "clad/*",
     "prelude.h": "cuda.h cuda_runtime.h cuda_runtime_api.h cuda_profiler_api.h cuda_device_runtime_api.h "
     "device_launch_parameters.h device_functions.h device_atomic_functions.h device_double_functions.h device_types.h "
     "vector_types.h vector_functions.h* driver_types.h builtin_types.h host_defines.h math_functions.h "
-    "sm_??_*.h cublas.h cublas_v2.h cublas_api.h cublas[LX]t.h cudnn.h cudnn_v*.h cufft.h cufftXt.h cufftw.h "
+    "sm_??_*.h cublas.h cublas[LX]t.h cudnn.h cudnn_v*.h cufft.h cufftXt.h cufftw.h "
     "cusparse.h cusparse_v2.h cusparseLt.h cusolver[A-Z]*.h cusolver_common.h curand.h nvtx3/* nvToolsExt*.h",
 }
 # A stand-in hides a file in `include_dirs` only if that is the library's own, as a header in the same folder shows.
@@ -311,7 +314,7 @@ def _matches(name: str, patterns: str) -> bool:
 @functools.cache
 def _our_names() -> frozenset[str]:
     """The words in our headers, except the macros that they define or test."""
-    text = "\n".join(path.read_text(encoding="utf-8") for path in FOLDER.glob("*.h"))
+    text = "\n".join(path.read_text(encoding="utf-8") for path in FOLDER.rglob("*.h"))
     tested = " ".join(re.findall(r"#\s*(?:if|elif)\w*(.*)", text))
     return frozenset(re.findall(r"\w+", text)) - {*_DEFINED.findall(text), *re.findall(r"\w+", tested)}
 

@@ -24,6 +24,7 @@ from retrograde.frontend.lower.flattening import Passed, flattened
 from retrograde.frontend.lower.functions import FunctionBody, empty_body
 from retrograde.frontend.lower.locals import requested_alignment
 from retrograde.frontend.lower.memory import MemoryBuilder, held_as, new_buffer
+from retrograde.frontend.lower.vector_parameters import VECTORS, entry_taking_arrays
 from retrograde.ir.core import Buffer, Const, Entry, Function, Region, Space, Value, const
 from retrograde.ir.hosts import HostEntry
 from retrograde.ir.ops import Apply
@@ -65,8 +66,9 @@ class Translation:
         self.on_host, known_to_be_program = kind_of(function) == "host", self.is_program
         try:
             self.soundness.require(function)
-            signature = self._signature(function, name)
-            inner = self.function(function, None)
+            entered = self._entered_by(function)
+            signature = self._signature(entered, name)
+            inner = self.function(entered, None)
         except SourceError as error:
             raise _placed(error, self.parse.span(function)) from None
         self._drain()
@@ -74,17 +76,29 @@ class Translation:
             again = self._another(self.declarations)
             again.is_program = True
             return again.entry(function, name)
-        result, types = function.type.result, function.type.parameters
+        result, types = entered.type.result, entered.type.parameters
         slots = [
             Passed(*parameter, type.is_aggregate) for parameter, type in zip(signature.parameters, types, strict=True)
         ]
         returned = signature.result and Passed("", signature.result, result.is_aggregate or result.is_reference)
         outer = flattened(inner, slots, returned, [_argument(leaf) for leaf in signature.leaves()])
+        outer.name, outer.span = function.name, self.parse.span(function)
         settable = self._settable()
         signature = signature._replace(variables=tuple(self.describe_variable(node) for node in settable))
         if self.is_program:
             return HostEntry(signature, outer, list(settable.values()), [entry for entry, _ in self._kernels.values()])
         return Entry(signature, outer, list(settable.values()))
+
+    def _entered_by(self, function: Node) -> Node:
+        """Itself, unless it takes vectors. Their entry is a probe, which the next parse has."""
+        text, finder = entry_taking_arrays(function), self.finder
+        if text is None:
+            return function
+        if text not in finder.probed:
+            finder.wanted[text] = "__rg_entry_with_arrays"
+        if (entry := self.declarations.probes.get(finder.probed.get(text, ""))) is None:
+            raise refusal(f"the types of the parameters of '{function.name}' cannot be named outside it")
+        return entry
 
     def _settable(self) -> dict[Node, Buffer]:
         return {node: buffer for node, buffer in self._buffers.items() if buffer.space is Space.GLOBAL}
@@ -117,8 +131,8 @@ class Translation:
     def _signature(self, function: Node, name: str) -> Signature:
         parameters = []
         for at, (node, type) in enumerate(zip(function.arguments, function.type.parameters, strict=True)):
-            if type.referent.is_record and type.referent.declaration.qualified_name == "std::vector":
-                raise refusal(f"'{node.name}' is a std::vector, which only a local variable may be", "Take a pointer.")
+            if type.referent.is_record and type.referent.declaration.qualified_name in VECTORS:
+                raise refusal(f"'{node.name}' is a vector, which a kernel cannot take", "Take a pointer.")
             ctype = self.layouts.describe(type)
             if isinstance(ctype, PointerType):
                 ctype = ctype._replace(restrict=node.type.restrict)

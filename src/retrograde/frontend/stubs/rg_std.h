@@ -75,37 +75,5 @@ template <> struct numeric_limits<__nv_bfloat16> : __rg_limits<__nv_bfloat16, fa
   };
 
 namespace cuda { RG_FUNCTOR(maximum, a < b ? b : a) RG_FUNCTOR(minimum, a < b ? a : b) }
-namespace thrust {
-using cuda::maximum, cuda::minimum, std::max, std::min, std::multiplies, std::plus;
-template <class T> class device_vector;
-template <class T> class host_vector;
-
-// Within a kernel, these run on the calling thread.
-struct execution_policy {};
-constexpr execution_policy seq, device;
-template <class T, class Sum = std::remove_const_t<T>, class Op = plus<Sum>>
-RG_FUNCTION Sum reduce(execution_policy, T* first, T* last, Sum sum = Sum(), Op op = Op()) {
-  for (ptrdiff_t i = 0; i < last - first; ++i) sum = op(sum, first[i]);
-  return sum;
-}
-// A scan sums in the type of its starting value, or else of its input, and never in that of its output.
-template <class T, class Out, class Op = plus<>>
-RG_FUNCTION Out* inclusive_scan(execution_policy, T* first, T* last, Out* out, Op op = Op()) {
-  std::remove_cv_t<T> sum{};
-  for (ptrdiff_t i = 0; i < last - first; ++i) {
-    if (i) sum = op(sum, first[i]);
-    else sum = first[i];
-    out[i] = sum;
-  }
-  return out + (last - first);
-}
-template <class T, class Out, class Sum = std::remove_cv_t<T>, class Op = plus<>>
-RG_FUNCTION Out* exclusive_scan(execution_policy, T* first, T* last, Out* out, Sum sum = Sum(), Op op = Op()) {
-  for (ptrdiff_t i = 0; i < last - first; ++i) {
-    const Sum item = first[i];
-    out[i] = sum, sum = op(sum, item);
-  }
-  return out + (last - first);
-}
-}
+namespace thrust { using cuda::maximum, cuda::minimum, std::max, std::min, std::multiplies, std::plus; }
 #undef RG_FUNCTOR
