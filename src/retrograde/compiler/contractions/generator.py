@@ -115,7 +115,7 @@ class _Generator:
         b = self.b = Builder(launch.body, like.function.span)
         self.thread, (index, part, _) = launch.thread_index[0], launch.block_index
         self.low, self.high = b.apply("rem", self.thread, _SIDE), b.apply("div", self.thread, _SIDE)
-        self.firsts = []
+        self.firsts: list[Value] = []
         for tile, name in (columns, "first_column"), (rows, "first_row"):
             self.firsts.insert(0, b.apply("mul", b.apply("rem", index, tile.tiles), tile.size, name=name))
             index = b.apply("div", index, tile.tiles)

@@ -61,7 +61,8 @@ def fold(
         for at in range(len(sums[0][0].factors))
     ]
     sides, side_of = _sides(tables)
-    patterns, holes = [], []  # each hole is a side, and its number for each class of that side and each addend
+    patterns = []
+    holes: list[tuple[int, Numbers]] = []  # a side, and its number for each class of that side and each addend
     for table, side in zip(tables, side_of, strict=True):
         rows = table[np.unique(sides[side], return_index=True)[1]]
         distinct, where = np.unique(rows, return_inverse=True)
@@ -203,7 +204,7 @@ def _digits(points: Numbers) -> list[_Digit] | None:
 def _places(formulas: Formulas, numbers: Numbers, threads: Sequence[Value], shape: Sequence[int]) -> Lanes:
     """For each sum, its number as a formula of the thread."""
     table = numbers.reshape(-1, *shape[::-1])
-    rest, terms = table - table[:, :1, :1, :1], []
+    rest, terms = table - table[:, :1, :1, :1], list[Terms]()
     for index, axis in zip(threads, (3, 2, 1), strict=True):
         along = rest[tuple(slice(None) if each == axis else slice(1) for each in range(4))]
         rest, digits = rest - along, _digits(along.reshape(-1, 1))

@@ -118,7 +118,7 @@ class _Fetched:
 
     def _always(self, condition: Formula, truth: bool) -> bool:
         """A comparison of straight lines holds throughout if it does at both ends."""
-        formulas, base, count = self.formulas, self.base, self.loop.count
+        formulas, base, count = self.formulas, self.base, self.loop.trips
         if base in condition.leaves:
             if condition.function in ("eq", "ne") and truth == (condition.function == "ne"):
                 orders = (condition.operands, condition.operands[::-1])

@@ -20,7 +20,7 @@ class Iteration(NamedTuple):
     """A loop that is summed over as a whole."""
 
     counter: Formula
-    count: Formula
+    trips: Formula
 
 
 class Addend(NamedTuple):

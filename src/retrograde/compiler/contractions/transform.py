@@ -104,7 +104,7 @@ class _Taken:
         self.names, self.length = whole.names, functools.cache(self._length)
         left, _, batches, rows, columns, _ = self.contraction
         self.type, self.active = left.type, set[Buffer]()
-        operands = [_is_narrow(each) for each in self.contraction[:2]]  # type: ignore[arg-type]
+        operands = [_is_narrow(each) for each in self.contraction[:2]]
         self.in_tf32 = self.type is F32 and (all(operands) or bool(loop.body.find(MatrixProduct)))
 
         first_thread = formulas.leaf(self.launch.thread_index[0])
