@@ -98,16 +98,20 @@ def echo(tmp_path, monkeypatch):
         ("void f(const char* names) { clad::gradient(square, names); }", "as a string literal"),
         ("void f(void (*g)(float*)) { clad::gradient(g); }", "needs the name of a kernel"),
         ("struct S { float g(float); }; void f() { clad::gradient(&S::g); }", "takes no object"),
-        ('#include "clad/Differentiator/ThrustDerivatives.h"', "main.cu:3:1: Thrust's algorithms"),
+        ("void f() { clad::gradient([](auto x) { return x; }); }", "that is no template"),
+        ("void f(float a, int b) { auto g = [=](float x) { return a * b * x; }; clad::gradient(g); }", "several"),
         (
-            "#include <thrust/reduce.h>\nfloat sum(float* x) { return thrust::reduce(x, x + 9); }\n"
-            "void f() { clad::gradient(sum); }",
-            "main.cu:4:30: Thrust's algorithms",
+            "void f() { clad::gradient([](float x) { return x; }), clad::gradient([](float x) { return -x; }); }",
+            "a line of its own",
         ),
+        ("float g(float x, int n) { return x * n; } void f() { clad::differentiate(g, 1); }", "a float or a double"),
+        ("float g(float* x) { return *x * *x; } void f() { clad::hessian(g); }", "as in 'x[0:2]'"),
+        ("float g(float* x) { return *x * *x; } void f() { clad::jacobian(g); }", "returns nothing"),
+        ("void f() { clad::hessian(square); }", "pass one that launches square"),
         (
-            "#include <thrust/device_vector.h>\nfloat first(thrust::device_vector<float>& x) { return x[0]; }\n"
-            "void f() { clad::gradient(first); }",
-            "Thrust's algorithms",
+            "__global__ void g(float* y, float* t, float x) { t[1] = x; *y = *t * x; }\n"
+            'void f() { clad::differentiate(g, "y, x"); }',
+            "values pass through 't' of g",
         ),
         (
             "__device__ float sum(float x) { return x + __shfl_xor_sync(~0u, x, 1); }\n"
@@ -176,11 +180,11 @@ def test_misuse_is_a_compile_error_that_says_why(real_nvcc, capfd):
         "clad::gradient(square).execute_kernel(1, 1, 0, p, p, p, p)",
         "clad::gradient(square).execute_kernel(1, 1, stream, p, p, p, p)",
         "square_grad::execute_kernel(1, 1, stream, p, p, p, p)",
-        "clad::differentiate(square, 0)",
+        "clad::estimate_error(square, 0)",
     ]
     body = f"void f(float* p, cudaStream_t stream) {{ {'; '.join(calls)}; }}"
     Path("main.cu").write_text(f'{CLAD}#include "square.cuh"\n#include "grad.cuh"\n{body}\n')
     assert main(["nvcc", "-c", "main.cu"]) != 0
     errors = capfd.readouterr().err
     assert errors.count('failed with "execute_kernel takes shared_mem and stream both, or neither"') == 3
-    assert "but not clad::differentiate" in errors
+    assert "has no clad::estimate_error" in errors

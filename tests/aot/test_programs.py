@@ -33,6 +33,13 @@ def emit_hosts(folder):
         assert main(["emit", str(PROGRAMS / "hosts.cu"), name, "--wrt", names, f"-o{folder}/{name}.cuh"]) == 0
 
 
+def emit_tangents(folder):
+    source = str(PROGRAMS / "tangents.cu")
+    for name, names in (("square", "y,x,k"), ("total", "x,k"), ("power", "x")):
+        assert main(["emit", source, name, "--forward", "--wrt", names, f"-o{folder}/{name}.cuh"]) == 0
+    assert main(["emit", source, "total", f"-o{folder}/total_grad.cuh"]) == 0
+
+
 def test_kernels_through_clad(nvcc, build):
     printed = output_of(build(nvcc, PROGRAMS / "clad_kernels.cu"))
     assert "scale is a kernel, so its gradient takes execute_kernel, not execute" in printed
@@ -41,6 +48,23 @@ def test_kernels_through_clad(nvcc, build):
 
 def test_functions_through_clad(nvcc, build):
     assert "polynomial is not a kernel" in output_of(build(nvcc, PROGRAMS / "clad_functions.cu"))
+
+
+def test_clad_s_other_modes_and_subjects(nvcc, build):
+    output_of(build(nvcc, PROGRAMS / "clad_modes.cu"))
+
+
+def test_forward_mode_and_vectors_through_headers(nvcc, build, tmp_path):
+    emit_tangents(tmp_path)
+    output_of(build(nvcc, PROGRAMS / "tangents.cu", f"-I{tmp_path}"))
+
+
+def test_thrust_through_clad(device, real_nvcc, build):
+    """Thrust's own headers do not build for the stand-in, so without a GPU this is only compiled."""
+    if device == "cpu":
+        assert build([real_nvcc, *STRICT], PROGRAMS / "clad_thrust.cu", "-c").exists()
+    else:
+        output_of(build([real_nvcc, "-arch=native"], PROGRAMS / "clad_thrust.cu"))
 
 
 def test_objects_through_headers(nvcc, build, tmp_path):
@@ -58,7 +82,8 @@ def test_16_bit_adjoints_across_launches(nvcc, build):
 
 
 @pytest.mark.parametrize(
-    ("source", "emit"), [("objects.cu", emit_objects), ("hosts.cu", emit_hosts), ("clad_kernels.cu", None)]
+    ("source", "emit"),
+    [("objects.cu", emit_objects), ("hosts.cu", emit_hosts), ("clad_kernels.cu", None), ("clad_modes.cu", None)],
 )
 def test_nvcc_has_no_warning(source, emit, real_nvcc, build, tmp_path):
     if emit:

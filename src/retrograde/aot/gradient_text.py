@@ -10,7 +10,7 @@ from retrograde.aot.condition_text import condition_lines, size_tests
 from retrograde.aot.extents import measuring
 from retrograde.aot.host_text import SHAPE, WIDTH, PlanText, function_text, room_tests, string
 from retrograde.aot.parameters import arguments_struct
-from retrograde.aot.plans import ExportedVariant, Options, variants_of
+from retrograde.aot.plans import ExportedVariant, Options, forward_variant, variants_of
 from retrograde.aot.subject import Member, Subject
 from retrograde.compiler.codegen.expressions import Expression
 from retrograde.errors import SourceError
@@ -66,6 +66,11 @@ def gradient_text(subject: Subject, options: Options, qualifiers: str = "", *, t
     gradient is given exact sizes and adjoints that are apart, and checks no pointer.
     """
     return _GradientPrinter(subject, options.scratch_limit, qualifiers, trusting).piece(variants_of(subject, options))
+
+
+def forward_text(subject: Subject, qualifiers: str = "") -> Piece:
+    """As `gradient_text`, for a subject with no adjoints that is only to be run: one that computes tangents."""
+    return _GradientPrinter(subject, -1, qualifiers, False).piece([forward_variant(subject)])
 
 
 class _GradientPrinter:

@@ -1,17 +1,18 @@
-"""A gradient as one header that needs only CUDA."""
+"""A gradient, or a function's tangents, as one header that needs only CUDA."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
 
-from retrograde.aot.gradient_text import comment, gradient_text, private_namespace
+from retrograde.aot.gradient_text import comment, forward_text, gradient_text, private_namespace
 from retrograde.aot.host_text import function_text
 from retrograde.aot.parameters import adjoint_type, flattening, parameter_type
 from retrograde.aot.pasting import pasted, shielded, support, versioned
 from retrograde.aot.plans import Options
 from retrograde.aot.program_text import program_text
-from retrograde.aot.subject import Subject, choose_floats
+from retrograde.aot.subject import Choice, Subject, choose_floats
+from retrograde.aot.tangents import exported_tangent
 from retrograde.aot.targets import RUNNING, built_only_for, refusing
 from retrograde.compiler.codegen.names import Names, identifier
 from retrograde.dispatch.functions import Instantiation
@@ -35,13 +36,25 @@ _OF_A_FUNCTION = (
     "It does what the function does. It seeds the result with 1, adds to the adjoint of what the function reads, and "
     "zeroes the adjoint of what it overwrites. It throws rg::Error if it cannot run."
 )
+_OF_TANGENTS = (
+    "It does what the source does, writes the tangents of the named outputs too, and gives that of a function's "
+    "result. An array's tangent is an array, and a number's is a number. It throws rg::Error if it cannot run."
+)
 _OWN_NAMES = ("a", "grid", "block", "shared_mem", "stream", "execute", "execute_kernel", "Arguments", "dim3")
 
 
 @compilation
 def header(
-    function: Instantiation, names: frozenset[str] | None, namespace: str, options: Options, macros: set[str]
+    function: Instantiation,
+    names: frozenset[str] | None,
+    namespace: str,
+    options: Options,
+    macros: set[str],
+    *,
+    forward: bool = False,
 ) -> str:
+    if forward:
+        function, names = exported_tangent(function, names), frozenset()
     signature, source = function.signature, function.library.source
     interface, groups = (
         _Declaration(function, names),
@@ -58,12 +71,14 @@ def header(
     )
 
     variables = ", ".join(variable.name for variable in signature.variables)
-    meaning = _OF_A_KERNEL if interface.is_kernel else _OF_A_FUNCTION
+    meaning = _OF_TANGENTS if forward else _OF_A_KERNEL if interface.is_kernel else _OF_A_FUNCTION
     if variables:
         meaning += f" Include it after the declaration of {variables}."
     place = f" in {os.path.basename(interface.span.file)}" if interface.span else ""
     remarks = [
-        *comment(f"The gradient of {signature.name}{place}. Written by `retrograde emit`."),
+        *comment(
+            f"The {'tangents' if forward else 'gradient'} of {signature.name}{place}. Written by `retrograde emit`."
+        ),
         "//",
         *(line for call in calls for line in comment(f"{namespace}::{call};", "  ")),
         "//",
@@ -103,12 +118,13 @@ def _for_each_group(
 
 
 class _Declaration:
-    """The functions that a program calls."""
+    """The functions that a program calls. With an empty set of names, they only run `function`."""
 
     def __init__(self, function: Instantiation, names: frozenset[str] | None) -> None:
         entry, self.lower, self.is_kernel = function.lower(), function.lower, function.signature.kind == "kernel"
         self.signature = signature = entry.signature._replace(is_program=not self.is_kernel)
-        self.span, self.choice = entry.function.span, choose_floats(entry, names)
+        self.span = entry.function.span
+        self.choice = Choice([], ()) if names == frozenset() else choose_floats(entry, names)
         self.result = signature.result.cuda if isinstance(signature.result, Scalar) else "void"
         taken, types = Names(_OWN_NAMES), dict(signature.parameters)
         own = {name: taken.new(name) for name in types}
@@ -123,7 +139,8 @@ class _Declaration:
 
     def gradient(self, namespace: str, options: Options) -> str:
         if self.is_kernel:
-            piece = gradient_text(Subject.of(self.lower(), self.choice.named), options)
+            subject = Subject.of(self.lower(), self.choice.named)
+            piece = gradient_text(subject, options) if self.choice.named else forward_text(subject)
             last = "return execute({grid, block, shared_mem, stream}, a);"
         else:
             piece = program_text(self.lower(), self.choice.named, options, f"{identifier(namespace)}_recorded")

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import islice
 
 from retrograde.aot.subject import Member
-from retrograde.ir.types import BF16, F16, CType, PointerType, Scalar, Signature, StructType, leaves, size_of
+from retrograde.ir.types import BF16, F16, CType, PointerType, Scalar, Signature, StructType, is_vector, leaves, size_of
 
 _HALVES = {F16: "__half", BF16: "__nv_bfloat16"}
 _CUDA_VECTOR = re.compile(r"(?:u?(?:char|short|int|long|longlong)|float|double)[1-4]|dim3")
@@ -21,14 +22,25 @@ def element_type(ctype: CType | None) -> str:
     return is_cudas[0] if is_cudas else f"rg::Object<{size_of(ctype)}>"
 
 
+def array_in(ctype: CType) -> PointerType | None:
+    """A pointer, or that of a vector."""
+    first = next(leaves(ctype)).type if is_vector(ctype) else ctype
+    return first if isinstance(first, PointerType) else None
+
+
 def parameter_type(ctype: CType) -> str:
-    if isinstance(ctype, PointerType):
-        return f"rg::Array<{'const ' if ctype.const else ''}{element_type(ctype.pointee)}>"
+    if array := array_in(ctype):
+        return f"{_holder(ctype)}<{'const ' if array.const else ''}{element_type(array.pointee)}>"
     return "rg::Object<2>" if ctype in (F16, BF16) else element_type(ctype)
 
 
 def adjoint_type(ctype: CType) -> str:
-    return f"rg::Array<{element_type(ctype.pointee if isinstance(ctype, PointerType) else ctype)}>"
+    array = array_in(ctype)
+    return f"{_holder(ctype)}<{element_type(array.pointee if array else ctype)}>"
+
+
+def _holder(ctype: CType) -> str:
+    return "rg::Vector" if is_vector(ctype) else "rg::Array"
 
 
 def arguments_struct(members: Sequence[Member]) -> str:
@@ -40,12 +52,18 @@ def arguments_struct(members: Sequence[Member]) -> str:
 def flattening(
     signature: Signature, every: Sequence[Member], values: Mapping[str, str], adjoints: Mapping[str, str]
 ) -> list[str]:
-    """Statements that fill `a`. A pointer's value and each adjoint are `rg::Memory`; other values are objects."""
+    """Statements that fill `a`. A pointer's value and each adjoint are `rg::Memory`, a vector is an `rg::Vector`,
+    and other values are objects."""
     lines, members = ["Arguments a;"], iter(every)
     uses_runtime = signature.kind == "kernel" or signature.is_program
     function = f'"{signature.name}"'
     for name, ctype in signature.parameters:
         value, adjoint = values[name], adjoints.get(name)
+        if is_vector(ctype):
+            data, size, stride = islice(members, 3)
+            lines.append(f"a.{data.name} = {value}.memory, a.{size.name} = {value}.size, a.{stride.name} = 1;")
+            lines += [f"a.{data.adjoint} = {adjoint};"] if data.adjoint else []
+            continue
         for leaf in leaves(ctype):
             member = next(members)
             whole = leaf.type is ctype and ctype not in (F16, BF16)

@@ -16,7 +16,7 @@ from retrograde.runtime.device import INCLUDE
 _FOR_KERNELS = ("export/limits.cuh", "export/proof.cuh", "retrograde_mma.cuh", "retrograde_warp.cuh")
 _SUPPORT = {
     "kernel": _FOR_KERNELS,
-    "program": ("export/host_call.cuh", *_FOR_KERNELS),
+    "program": ("export/host_call.cuh", "export/vectors.cuh", *_FOR_KERNELS),
     "function": ("export/serial.cuh",),
 }
 _RUN_LAYOUT = 2  # raise it when a name or a layout of host_ad/ or export/host_call.cuh changes after a release

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from retrograde.aot.samples import UNKNOWN_SIZE, Hints, Sample, samples_for
 from retrograde.aot.subject import Perturbed, Subject
 from retrograde.compiler.analysis.usage import usage_of
-from retrograde.compiler.codegen.host import gradient_plan
+from retrograde.compiler.codegen.host import forward_plan, gradient_plan
 from retrograde.compiler.context import Context
 from retrograde.compiler.memory.shadows import for_each
 from retrograde.compiler.passes.folding import FoldingBuilder
 from retrograde.compiler.passes.prune import prune
-from retrograde.compiler.pipeline import plan_gradient
+from retrograde.compiler.pipeline import plan_forward, plan_gradient
 from retrograde.errors import SourceError
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Buffer, Function, Region, Value, const, substitute
@@ -103,6 +103,14 @@ def variants_of(subject: Subject, options: Options) -> list[ExportedVariant]:
     unsized = modest[0]._replace(inputs=inputs, sizes=[UNKNOWN_SIZE] * len(subject.members))
     owned = _variant("owned", subject, request._replace(transforms=request.transforms & _FOR_ANY_SIZE), unsized)
     return [*found, owned._replace(lenient=True), *general] if any(owned.answers) else [*found, *general]
+
+
+def forward_variant(subject: Subject) -> ExportedVariant:
+    """The subject's own run."""
+    launch, request = subject.launch(), Request(())
+    context = Context(launch, request, None, ())
+    plan = forward_plan(plan_forward(launch), fast_math=False, checked=False)
+    return ExportedVariant("general", plan, False, request, context.oracle.guards, (), {}, context.schedule, None)
 
 
 def _for_any_launch(subject: Subject, request: Request) -> list[ExportedVariant]:

@@ -26,6 +26,7 @@ from retrograde.ir.types import (
     PointerType,
     Scalar,
     Signature,
+    is_vector,
     leaves,
     scalars_in,
     sole_scalar,
@@ -198,7 +199,8 @@ def choose_as_clad(entry: Entry, names: frozenset[str] | None) -> Choice:
     for position, (owner, leaf) in enumerate(zip(owners, signature.leaves(), strict=True)):
         scalars = scalars_in(leaf.type.pointee if isinstance(leaf.type, PointerType) else leaf.type)
         counts = any(scalar.is_float or (scalar.is_integer and len(scalars) == 1) for scalar in scalars)
-        if owner in parameters and (counts or position in usage.floats):
+        is_extent = is_vector(owner.type) and not isinstance(leaf.type, PointerType)
+        if owner in parameters and not is_extent and (counts or position in usage.floats):
             named.append(position)
     _warn_of_inputs_left_out(signature, usage, names, named)
     if any(scalar.is_float or scalar.is_integer for scalar in scalars_in(signature.result)):

@@ -25,7 +25,7 @@ from retrograde.dispatch.untyped import typed_by_arguments
 from retrograde.errors import ArgumentError, Error
 from retrograde.host_ad.placement import MixedCall, require_no_device
 from retrograde.host_ad.programs import HostProgram
-from retrograde.host_ad.tangents import TangentProgram
+from retrograde.host_ad.tangents import TangentProgram, tangent_of
 from retrograde.ir.types import CType, PointerType, Scalar, StructType
 from retrograde.plan.request import Request, Usage
 from retrograde.runtime.device import get_device
@@ -43,11 +43,7 @@ def tangent_target(target: Callee, primal: Instantiation, names: frozenset[str])
     """`primal`'s tangent function, for a front door that takes a target."""
     if isinstance(primal, TangentProgram):
         raise Error(f"{target.name} has no third derivative, nor a forward-mode one of its forward-mode one")
-    return target.fixed_as(_tangent_of(primal, names))
-
-
-def _tangent_of(primal: Instantiation, names: frozenset[str] | None) -> TangentFunction | TangentProgram:
-    return TangentProgram(primal, names) if primal.signature.is_program else TangentFunction(primal, names)
+    return target.fixed_as(tangent_of(primal, names))
 
 
 class Derivative:
@@ -67,7 +63,7 @@ class Derivative:
         args = args[: len(self._target.parameter_names)]
         primal = self._target.resolve(args)
         primal = primal if primal.signature.is_program else typed_by_arguments(primal, args)
-        return self._functions.get(primal) or self._functions.setdefault(primal, _tangent_of(primal, self._names))
+        return self._functions.get(primal) or self._functions.setdefault(primal, tangent_of(primal, self._names))
 
     def _of_declared_floats(self, args: Sequence[object]) -> Derivative | None:
         """With no names, a call may leave out the tangents of the pointers that are not declared as floats."""

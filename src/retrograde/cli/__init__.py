@@ -87,7 +87,8 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("--wrt", metavar="NAMES", help="the outputs and inputs to differentiate (default: all)")
     command.add_argument("-o", dest="output", metavar="HEADER", help="where to write it (default: standard output)")
     command.add_argument("--depfile", metavar="FILE", help="write the sources that it depends on, for make or ninja")
-    command.add_argument("--namespace", help="(default: the function's name and _grad)")
+    command.add_argument("--forward", action="store_true", help="write forward mode instead of the gradient")
+    command.add_argument("--namespace", help="(default: the function's name and _grad, or _tangent)")
     command.add_argument("--scratch-limit", type=int, metavar="BYTES")
     command.add_argument("--grid", type=_extents, metavar="X[,Y[,Z]]", help="a typical grid, to tune for")
     command.add_argument(

@@ -30,7 +30,9 @@ def emit(options: argparse.Namespace) -> int:
         raise Error(f"{options.function} is a template or is overloaded: name one, as in '{options.function}<float>'")
     if target.kind == "device":
         raise Error(f"{options.function} is a __device__ function: export the gradient of a kernel that calls it")
-    namespace = options.namespace or f"{identifier(target.fixed.signature.name)}_grad"
+    namespace = (
+        options.namespace or f"{identifier(target.fixed.signature.name)}_{'tangent' if options.forward else 'grad'}"
+    )
     if not _NAMESPACE.fullmatch(namespace):
         raise ArgumentError(f"--namespace needs a C++ name, got '{namespace}'")
     if options.scratch_limit is not None and not 0 <= options.scratch_limit < 1 << 62:
@@ -46,7 +48,9 @@ def emit(options: argparse.Namespace) -> int:
     limit = -1 if options.scratch_limit is None else options.scratch_limit
     names = parse_names(options.wrt, target.name, target.parameter_names)
     macros = macros_in(map(read_source, inputs)) | source.defines.keys()
-    text = header(target.fixed, names, namespace, Options(hints, options.deterministic, limit), macros)
+    text = header(
+        target.fixed, names, namespace, Options(hints, options.deterministic, limit), macros, forward=options.forward
+    )
     if options.depfile:
         _write(options.depfile, _rule(options.output, inputs))
     if options.output:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from retrograde.errors import Error
 from retrograde.frontend.architectures import DEFAULT
-from retrograde.frontend.environment import Findings, present_environment
+from retrograde.frontend.environment import Environment, Findings, present_environment
 from retrograde.ir.types import VariableInfo
 from retrograde.limits import delaying_forks
 from retrograde.runtime import cache
@@ -42,10 +42,17 @@ def _parser_stamp() -> object:
 
 
 class Source:
-    def __init__(self, text: str, path: str, include_dirs: list[str], defines: dict[str, str]) -> None:
+    def __init__(
+        self,
+        text: str,
+        path: str,
+        include_dirs: list[str],
+        defines: dict[str, str],
+        environment: Environment | None = None,
+    ) -> None:
         """It is read for the first GPU, so the CPU runs what that would."""
         self.text, self.path, self.include_dirs, self.defines = text, path, include_dirs, defines
-        self._environment = present_environment()
+        self._environment = environment or present_environment()
         self._lock = threading.RLock()
         self._siblings = {DEFAULT: self}
         self._read(DEFAULT)

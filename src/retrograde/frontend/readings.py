@@ -130,15 +130,23 @@ class Reading:
         overloads = [function for function in overloads if names.candidate(function, parsed, False)]
         is_instance = not overloads or overloads[0].kind == Kind.FUNCTION_TEMPLATE
 
-        def find(probes: dict[str, str]) -> tuple[Translation, Node, str]:
+        def find(declarations: Declarations) -> tuple[Node, str]:
+            if is_instance:
+                return self._instance(declarations, name, overloads), parsed.without_selector
+            return (function := declarations.twin(overloads[0])), function.qualified_name
+
+        return self.lower_found(find, {self._entry_probe(parsed, overloads): "__rg_entry"} if is_instance else {})
+
+    @compilation
+    def lower_found(self, find: Callable[[Declarations], tuple[Node, str]], probes: dict[str, str]) -> Entry:
+        """`find` gives the function in a parse, and what to call it."""
+
+        def start(probes: dict[str, str]) -> tuple[Translation, Node, str]:
             declarations = self.declared_with(probes)
             device = cache(partial(self._device.declared_with, probes)) if self._device else None
-            translation = Translation(declarations, probes, device=device)
-            if is_instance:
-                return translation, self._instance(declarations, name, overloads), parsed.without_selector
-            return translation, (function := declarations.twin(overloads[0])), function.qualified_name
+            return Translation(declarations, probes, device=device), *find(declarations)
 
-        return lower_with_probes(find, {self._entry_probe(parsed, overloads): "__rg_entry"} if is_instance else {})
+        return lower_with_probes(start, probes)
 
     def declared_with(self, probes: dict[str, str]) -> Declarations:
         if not probes:

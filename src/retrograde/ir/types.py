@@ -93,6 +93,11 @@ class Leaf(NamedTuple):
     type: Scalar | PointerType
 
 
+def is_vector(ctype: CType) -> bool:
+    """Whether it is the accessor that stands for a parameter such as a `std::vector`."""
+    return isinstance(ctype, StructType) and ctype.name.startswith("__rg_elements<")
+
+
 def size_of(ctype: CType) -> int:
     if isinstance(ctype, ArrayType):
         return ctype.length * size_of(ctype.element)

@@ -27,6 +27,8 @@ public:
         if (!place.block) return nullptr;
         Twin& twin = twins[place.block];
         if (!twin.origin) {
+            if (place.block->size == FAR)
+                throw Failure{place.block->describe() + " needs a tangent, and has no size: name it, or pass rg::sized"};
             twin.own = &machine.allocate(place.block->size, place.block->space);
             twin.origin = twin.own->base;
             if (twin.own->on_device() && twin.own->size) machine.fill({twin.own, 0}, 0, twin.own->size);

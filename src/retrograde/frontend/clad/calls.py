@@ -1,7 +1,8 @@
-"""Finds what a program written for Clad asks for: each `clad::gradient`, and the launches that its result is given."""
+"""Finds what a program written for Clad asks for: each derivative, and the launches that it is given."""
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -14,21 +15,21 @@ from retrograde.frontend.clang.depth import room_to_recurse
 from retrograde.frontend.clang.expansion import without_comments
 from retrograde.frontend.clang.headers import Sources
 from retrograde.frontend.clang.kinds import CASTS, FUNCTIONS, Kind, TypeKind
-from retrograde.frontend.clang.parsing import settled_parse
+from retrograde.frontend.clang.parsing import Parse, settled_parse
 from retrograde.frontend.clang.tree import Node, Position
 from retrograde.frontend.environment import Environment
-from retrograde.frontend.lower.calls import has_this
+from retrograde.frontend.lower.calls import has_this, owner_of
 from retrograde.frontend.lower.operators import ARITHMETIC, SHIFTS
 from retrograde.ir.numbers import evaluate
 from retrograde.ir.types import I64
 
+MODES = "gradient", "differentiate", "hessian", "jacobian"
+_ANY_MODE = "|".join(MODES)
 _LITERAL_CALL = re.compile(
-    r'clad\s*::\s*gradient\s*(?:<[^<>()]*>\s*)?\(\s*&?\s*(?:::)?([\w:]+)\s*(?:,\s*"([^"\\]*)"\s*)?\)'
+    rf'clad\s*::\s*({_ANY_MODE})\s*(?:<[^<>()]*>\s*)?\(\s*&?\s*(?:::)?([\w:]+)\s*(?:,\s*"([^"\\]*)"\s*)?\)'
 )
-_TELLTALES = r"\bclad\b", r"\bgradient\s*[<(]|Differentiator/Thrust"
-_THRUST_DERIVATIVES = re.compile(r"#\s*include\s*.clad/Differentiator/Thrust")
+_TELLTALES = r"\bclad\b", rf"\b(?:{_ANY_MODE})\s*[<(]"
 _MOST_STEPS = 16  # from a variable to its initialiser, and on
-NO_THRUST = "Thrust's algorithms and containers cannot be differentiated", "Write that step as a kernel."
 
 
 class KernelCall(NamedTuple):
@@ -39,7 +40,18 @@ class KernelCall(NamedTuple):
     integers: dict[str, int]
 
 
+class CalledObject(NamedTuple):
+    """A lambda or a functor. Its type may have no name, so the call that it is passed to stands for it."""
+
+    call: tuple[Position, Position]
+    lines: range
+    size: int
+    is_lambda: bool
+    is_const: bool
+
+
 class Wanted(NamedTuple):
+    mode: str  # one of `MODES`
     function: str  # as `Unit.lower` takes it
     address: str  # a C++ expression that is valid at the end of the file
     names: str | int
@@ -49,6 +61,11 @@ class Wanted(NamedTuple):
     is_kernel: bool
     executions: list[KernelCall]
     passive: frozenset[str]  # the `non_differentiable` parameters, which take no adjoint
+    object: CalledObject | None = None
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return self.mode, self.function, self.names, self.object and self.object.call
 
 
 class CladProgram:
@@ -65,14 +82,12 @@ class CladProgram:
 
     def wanted(self, architecture: int | None) -> list[Wanted]:
         """As a GPU of this architecture reads the program; None for the host."""
-        for span, _ in self._matches(_THRUST_DERIVATIVES):
-            raise SourceError(span, *NO_THRUST)
         self._parse = settled_parse(self._sources, architecture)
         self._functions = Declarations(self._parse).functions
-        self._found: dict[tuple[str, str | int], Wanted] = {}
+        self._found: dict[tuple[object, ...], Wanted] = {}
         with room_to_recurse():
             nodes = list(user_code(self._parse))
-            by_call = {node.extent: self._add_call(node) for node in nodes if _calls(node, "gradient")}
+            by_call = {node.extent: self._add_call(node) for node in nodes if _calls(node, *MODES)}
             for node in (node for node in nodes if _calls(node, "execute_kernel")):
                 self._add_execution(node, by_call)
         if self._parse.errors:
@@ -87,19 +102,40 @@ class CladProgram:
 
     def _add_call(self, call: Node) -> Wanted:
         span, (given, *rest) = self._parse.span(call), call.arguments
-        function = _source_of(given).referenced
-        if function is None or function.kind not in FUNCTIONS or has_this(function):
-            cause = "clad::gradient needs the name of a kernel, or of a function that takes no object"
-            raise SourceError(span, cause, "Name it in the call, or wrap the method or the functor in a function.")
+        function, method = _source_of(given).referenced, method_of(call)
+        if not method and (function is None or function.kind not in FUNCTIONS or has_this(function)):
+            cause = f"clad::{call.name} needs the name of a kernel, or of a function that takes no object"
+            advice = "Name it in the call, or pass a lambda or a functor with one operator() that is no template."
+            raise SourceError(span, cause, advice)
         text = _source_of(rest[0]) if rest and rest[0].position.file else None
         if text is None or text.kind == Kind.STRING:
-            return self._add(function, text.name[1:-1].replace("\\n", "\n").replace("\\t", "\t") if text else "", span)
-        index = None if text.type.is_pointer else text.evaluate()
-        if not isinstance(index, int):
-            raise SourceError(span, "clad::gradient needs its names as a string literal, or an index")
-        return self._add(function, index, span)
+            chosen: object = text.name[1:-1].replace("\\n", "\n").replace("\\t", "\t") if text else ""
+        else:
+            chosen = None if text.type.is_pointer else text.evaluate()
+        if not isinstance(chosen, str | int):
+            raise SourceError(span, f"clad::{call.name} needs its names as a string literal, or an index")
+        if method:
+            return self._add_object(call, method, chosen, span)
+        assert function
+        return self._add(call.name, function, chosen, span)
 
-    def _add(self, function: Node, given: str | int, span: Span | None) -> Wanted:
+    def _add_object(self, call: Node, method: Node, given: str | int, span: Span | None) -> Wanted:
+        owner, (first, last) = owner_of(method), map(self._parse.span_at, call.extent)
+        is_lambda = "(lambda at " in str(owner).partition("<")[0]
+        if is_lambda and len(owner.fields) > 1:
+            cause = "this lambda captures several variables, whose order in memory each compiler chooses for itself"
+            raise SourceError(span, cause, "Capture one struct, or write a functor.")
+        assert first and last
+        lines, is_const = range(first.line, last.line + 1), bool(method.ask("CXXMethod_isConst"))
+        found = CalledObject(call.extent, lines, owner.size, is_lambda, is_const)
+        wanted = Wanted(call.name, str(owner), "", given, span, True, False, False, [], frozenset(), found)
+        for other in self._found.values():
+            is_near = other.object and not set(lines).isdisjoint(other.object.lines) and _file(other) == _file(wanted)
+            if is_near and (other.mode, other.names) == (wanted.mode, given) and other.function != wanted.function:
+                raise SourceError(span, "objects of two types are differentiated here", "Give each a line of its own.")
+        return self._found.setdefault(wanted.key, wanted)
+
+    def _add(self, mode: str, function: Node, given: str | int, span: Span | None) -> Wanted:
         name, template, markers = function.qualified_name, function.template, Markers(self._parse)
         if markers.on(function):
             raise SourceError(span, f"'{function.name}' is non_differentiable, so it has no gradient")
@@ -115,8 +151,8 @@ class CladProgram:
         on_device, is_kernel = bool(function.child(Kind.DEVICE)), bool(function.child(Kind.GLOBAL))
         on_host = not on_device or bool(function.child(Kind.HOST))
         address = address.replace("(anonymous namespace)::", "")
-        wanted = Wanted(name, address, given, span, on_host, on_device, is_kernel, [], passive)
-        return self._found.setdefault((name, given), wanted)
+        wanted = Wanted(mode, name, address, given, span, on_host, on_device, is_kernel, [], passive)
+        return self._found.setdefault(wanted.key, wanted)
 
     def _template_arguments(self, function: Node, template: Node, span: Span | None) -> Iterator[str]:
         for parameter, text in zip(names.template_parameters(template), function.template_arguments, strict=False):
@@ -143,14 +179,31 @@ class CladProgram:
                 function
                 for name, overloads in self._functions.items()
                 for function in overloads
-                if f"::{name}".endswith(f"::{match[1]}") and function.kind == Kind.FUNCTION
+                if f"::{name}".endswith(f"::{match[2]}") and function.kind == Kind.FUNCTION
             ]
             if len(found) == 1:
-                self._add(found[0], match[2] or "", span)
+                self._add(match[1], found[0], match[3] or "", span)
 
 
-def _calls(node: Node, name: str) -> bool:
-    callee = node.referenced if node.kind == Kind.CALL and node.name == name else None
+def method_of(call: Node) -> Node | None:
+    """The `operator()` of what is passed to one of `MODES`, which the stand-in's instance names."""
+    body = call.referenced and call.referenced.definition
+    named = (node.referenced for node in body.walk() if node.kind == Kind.NAME) if body else ()
+    return next((node for node in named if node and node.name == "operator()"), None)
+
+
+def method_at(parse: Parse, call: tuple[Position, Position]) -> Node:
+    """That of a call in another parse of the same text."""
+    calls = (node for node in user_code(parse) if _calls(node, *MODES))
+    return next(filter(None, (method_of(node) for node in calls if node.extent[0][1:] == call[0][1:])))
+
+
+def _file(wanted: Wanted) -> str:
+    return os.path.basename(wanted.span.file) if wanted.span else ""
+
+
+def _calls(node: Node, *names: str) -> bool:
+    callee = node.referenced if node.kind == Kind.CALL and node.name in names else None
     return callee is not None and callee.scopes[:1] == ("clad",) and bool(node.arguments)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from retrograde.frontend.clang.categories import callee_of
+from retrograde.frontend.clang.cxx_types import Type
 from retrograde.frontend.clang.kinds import FUNCTIONS, Kind
 from retrograde.frontend.clang.layout import refusal
 from retrograde.frontend.clang.tree import Node
@@ -16,6 +17,11 @@ from retrograde.ir.core import Value
 
 def has_this(function: Node) -> bool:
     return function.kind != Kind.FUNCTION and not function.ask("CXXMethod_isStatic")
+
+
+def owner_of(method: Node) -> Type:
+    assert method.parent
+    return method.parent.type
 
 
 def call(f: Frame, node: Node, into: Value | None) -> Value | None:

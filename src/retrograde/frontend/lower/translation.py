@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from retrograde.errors import SourceError, Span
@@ -18,7 +18,7 @@ from retrograde.frontend.clang.layout import Layouts, count_leaves, refusal, sca
 from retrograde.frontend.clang.soundness import Soundness
 from retrograde.frontend.clang.tree import Node
 from retrograde.frontend.lower import host_calls
-from retrograde.frontend.lower.calls import has_this
+from retrograde.frontend.lower.calls import has_this, owner_of
 from retrograde.frontend.lower.constants import Interpreter
 from retrograde.frontend.lower.flattening import Passed, flattened
 from retrograde.frontend.lower.functions import FunctionBody, empty_body
@@ -32,6 +32,15 @@ from retrograde.ir.types import POINTER, U64, Leaf, Parameter, PointerType, Sign
 
 MAX_PARAMETER_LEAVES = 4096
 _DYNAMIC_SHARED_ALIGNMENT = 16
+
+
+def _parameters_of(function: Node) -> Iterator[tuple[str, Type, bool]]:
+    """Each one's name, its type, and whether it is `__restrict__`. A method takes a copy of its object first."""
+    if has_this(function):
+        yield "this", owner_of(function), False
+    for at, (node, type) in enumerate(zip(function.arguments, function.type.parameters, strict=True)):
+        repeated = any(other.name == node.name for other in function.arguments if other is not node)
+        yield f"{node.name or 'arg'}{at}" if repeated or not node.name else node.name, type, node.type.restrict
 
 
 class Translation:
@@ -76,7 +85,7 @@ class Translation:
             again = self._another(self.declarations)
             again.is_program = True
             return again.entry(function, name)
-        result, types = entered.type.result, entered.type.parameters
+        result, types = entered.type.result, [type for _, type, _ in _parameters_of(entered)]
         slots = [
             Passed(*parameter, type.is_aggregate) for parameter, type in zip(signature.parameters, types, strict=True)
         ]
@@ -130,14 +139,13 @@ class Translation:
 
     def _signature(self, function: Node, name: str) -> Signature:
         parameters = []
-        for at, (node, type) in enumerate(zip(function.arguments, function.type.parameters, strict=True)):
+        for own, type, restrict in _parameters_of(function):
             if type.referent.is_record and type.referent.declaration.qualified_name in VECTORS:
-                raise refusal(f"'{node.name}' is a vector, which a kernel cannot take", "Take a pointer.")
+                raise refusal(f"'{own}' is a vector, which only a plain host function can take", "Take a pointer.")
             ctype = self.layouts.describe(type)
-            if isinstance(ctype, PointerType):
-                ctype = ctype._replace(restrict=node.type.restrict)
-            repeated = any(other.name == node.name for other in function.arguments if other is not node)
-            parameters.append(Parameter(f"{node.name or 'arg'}{at}" if repeated or not node.name else node.name, ctype))
+            parameters.append(
+                Parameter(own, ctype._replace(restrict=restrict) if isinstance(ctype, PointerType) else ctype)
+            )
         if sum(count_leaves(parameter.type) for parameter in parameters) > MAX_PARAMETER_LEAVES:
             raise refusal(f"the parameters hold more than {MAX_PARAMETER_LEAVES} scalars", "Pass a pointer.")
         result = None if function.type.result.is_void else self.layouts.describe(function.type.result.referent)

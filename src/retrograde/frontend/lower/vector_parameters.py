@@ -14,6 +14,7 @@ from retrograde.frontend.clang.declarations import kind_of
 from retrograde.frontend.clang.headers import FOLDER
 from retrograde.frontend.clang.layout import destructors_of, refusal
 from retrograde.frontend.clang.tree import Node
+from retrograde.frontend.lower.calls import has_this
 
 _ON_THE_HOST = ("std::vector", "thrust::host_vector")
 VECTORS = (*_ON_THE_HOST, "thrust::device_vector")
@@ -27,7 +28,7 @@ def entry_taking_arrays(function: Node) -> str | None:
     """A probe, if the function takes any vector."""
     types = function.type.parameters
     vectors = {at: type.referent for at, type in enumerate(types) if _template_of(type) in VECTORS}
-    if not vectors or kind_of(function) == "kernel":
+    if not vectors or kind_of(function) == "kernel" or has_this(function):
         return None
     names = [node.name or f"arg{at}" for at, node in enumerate(function.arguments)]
     written = [at for at, vector in vectors.items() if types[at].is_reference and not vector.const]

@@ -1,0 +1,2 @@
+// retrograde has the built-in derivatives within itself.
+#include "Differentiator.h"
