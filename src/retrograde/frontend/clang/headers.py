@@ -314,7 +314,7 @@ def _matches(name: str, patterns: str) -> bool:
 @functools.cache
 def _our_names() -> frozenset[str]:
     """The words in our headers, except the macros that they define or test."""
-    text = "\n".join(path.read_text(encoding="utf-8") for path in FOLDER.rglob("*.h"))
+    text = "\n".join(path.read_text(encoding="utf-8") for path in (*FOLDER.glob("*.h"), *FOLDER.glob("libraries/*.h")))
     tested = " ".join(re.findall(r"#\s*(?:if|elif)\w*(.*)", text))
     return frozenset(re.findall(r"\w+", text)) - {*_DEFINED.findall(text), *re.findall(r"\w+", tested)}
 
