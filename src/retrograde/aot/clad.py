@@ -119,7 +119,7 @@ def _for_each_side(
     for wanted in program.wanted(None):
         if wanted.on_host:
             add(wanted._replace(on_device=False), targets)
-    askers: dict[tuple[object, ...], tuple[Wanted, list[int]]] = {}
+    askers: dict[object, tuple[Wanted, list[int]]] = {}
     for architecture in targets:
         for wanted in program.wanted(architecture):
             askers.setdefault(wanted.key, (wanted, []))[1].append(architecture)

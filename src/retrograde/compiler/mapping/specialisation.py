@@ -9,6 +9,8 @@ Each is held to its value by a guard. A loop that no thread runs twice becomes a
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from retrograde.compiler.analysis.flow import computed_from, cooperates, implied, ranges_of
 from retrograde.compiler.context import Context
 from retrograde.compiler.mapping.bounds import Bounds
@@ -28,7 +30,8 @@ def specialise_numbers(launch: Launch, context: Context) -> bool:
     """Says whether it changed the launch, which is then left for `simplify`. Its loops must be counted."""
     if context.oracle.inputs is None:
         return False
-    return context.attempt("specialise", launch, lambda: context.is_large(launch), _Specialiser(launch, context).run)
+    specialiser = _Specialiser(launch, context)
+    return context.attempt("specialise", launch, specialiser.is_worthwhile, specialiser.run)
 
 
 class _Specialiser:
@@ -36,19 +39,31 @@ class _Specialiser:
         self.launch, self.context, self.oracle = launch, context, context.oracle
         self.known: dict[Value, Value] = {}
 
-    def run(self) -> bool:
-        body, uniform = self.launch.body, self.oracle.uniform
-        for op in body.walk():
+    def numbers(self) -> Iterator[tuple[Value, int]]:
+        """Each with the most that it may be: 1 for a flag."""
+        uniform = self.oracle.uniform
+        for op in self.launch.body.walk():
             if isinstance(op, If) or (isinstance(op, Apply) and op.function == "select" and op.result not in uniform):
-                for condition in (*implied(op.operands[0]), *implied(op.operands[0], False)):
-                    self.fix(condition, 1)
+                yield from ((one, 1) for one in (*implied(op.operands[0]), *implied(op.operands[0], False)))
             elif isinstance(op, Loop) and len(op.walk()) <= _LARGEST_LOOP and not cooperates(op):
-                self.fix_small(op.count, _MOST_ITERATIONS)
+                yield op.count, _MOST_ITERATIONS
                 for start, stop, step in ranges_of(op.count):
                     if all(value in uniform for value in (start, stop, step)):
-                        self.fix_small(Builder().apply("trips", start, stop, step), _MOST_ITERATIONS)
+                        yield Builder().apply("trips", start, stop, step), _MOST_ITERATIONS
             elif isinstance(op, Apply) and op.function in ("div", "rem") and op.result not in uniform:
-                self.fix_small(op.operands[1], _LARGEST_DIVISOR)
+                yield op.operands[1], _LARGEST_DIVISOR
+
+    def is_worthwhile(self) -> bool:
+        """Asking whether the launch is large costs a compilation when it becomes so, hence only if that may matter."""
+        uniform = self.oracle.uniform
+        has_numbers = any(one in uniform and not isinstance(one, Const) for one, _ in self.numbers())
+        has_strides = any(loop.count not in uniform for loop in self.launch.body.find(Loop))
+        return (has_numbers or has_strides) and self.context.is_large(self.launch)
+
+    def run(self) -> bool:
+        body = self.launch.body
+        for symbol, most in self.numbers():
+            (self.fix if most == 1 else self.fix_small)(symbol, most)
         is_changed = not self.known.keys().isdisjoint(used_in(body.ops))
         substitute(body, self.known)
         return is_changed or self.straighten()

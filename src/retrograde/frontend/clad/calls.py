@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from retrograde.errors import SourceError, Span
@@ -64,7 +64,7 @@ class Wanted(NamedTuple):
     object: CalledObject | None = None
 
     @property
-    def key(self) -> tuple[object, ...]:
+    def key(self) -> Hashable:
         return self.mode, self.function, self.names, self.object and self.object.call
 
 
@@ -84,7 +84,7 @@ class CladProgram:
         """As a GPU of this architecture reads the program; None for the host."""
         self._parse = settled_parse(self._sources, architecture)
         self._functions = Declarations(self._parse).functions
-        self._found: dict[tuple[object, ...], Wanted] = {}
+        self._found: dict[Hashable, Wanted] = {}
         with room_to_recurse():
             nodes = list(user_code(self._parse))
             by_call = {node.extent: self._add_call(node) for node in nodes if _calls(node, *MODES)}

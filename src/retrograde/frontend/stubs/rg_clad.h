@@ -3,6 +3,7 @@
 #pragma clang system_header
 
 #define __CLAD__ 1
+#define CUDA_HOST_DEVICE __host__ __device__
 #define CLAD_NONDIFFERENTIABLE __attribute__((annotate("non_differentiable")))
 #define CLAD_NONDIFFERENTIABLE_TYPE(...) namespace clad { template <> class CLAD_NONDIFFERENTIABLE Tag<__VA_ARGS__> {}; }
 

@@ -16,6 +16,7 @@
 #include "RestoreTracker.h"
 
 #define __CLAD__ 1
+#define CUDA_HOST_DEVICE __host__ __device__
 
 // These have done their work by the time that nvcc runs.
 #define CLAD_NONDIFFERENTIABLE
