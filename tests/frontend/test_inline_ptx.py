@@ -15,6 +15,9 @@ HEAD = """
     #include <cooperative_groups.h>
     #include <cooperative_groups/memcpy_async.h>
     #include <cuda_pipeline.h>
+    #include <cuda/barrier>
+    #include <cuda/pipeline>
+    #include <cuda/std/span>
     #define I threadIdx.x
     #define BINARY(code) asm(code : "=f"(y[I]) : "f"(x[I]), "f"(x[I + 32]))
     #define TILE __shared__ __align__(16) float tile[128]; unsigned at = __cvta_generic_to_shared(tile);
@@ -103,6 +106,38 @@ CASES = {
         "TILE __pipeline_memcpy_async(tile + 4 * I, x + 4 * I, sizeof(float4), I % 4 * 4);"
         "__pipeline_commit(); __pipeline_wait_prior(0); READ_TILE",
         lambda x: read_tile((x.view(32, 4) * (torch.arange(4) < 4 - LANE[:, None] % 4)).flatten()),
+    ),
+    "a thread's pipeline": (
+        "TILE auto pipe = cuda::make_pipeline(); pipe.producer_acquire();"
+        "cuda::memcpy_async(tile + 4 * I, x + 4 * I, cuda::aligned_size_t<16>(16), pipe);"
+        "pipe.producer_commit(); pipe.consumer_wait(); READ_TILE",
+        read_tile,
+    ),
+    "a block's pipeline in two stages": (
+        "TILE __shared__ cuda::pipeline_shared_state<cuda::thread_scope_block, 2> state; float sum = 0;"
+        "auto block = cg::this_thread_block(); auto pipe = cuda::make_pipeline(block, &state);"
+        "for (int used = 0, fetched = 0; used < n / 4; ++used) {"
+        "  for (; fetched < n / 4 && fetched < used + 2; ++fetched) {"
+        "    pipe.producer_acquire(); cuda::memcpy_async(block, tile + fetched % 2 * 32, x + fetched * 32, 128, pipe);"
+        "    pipe.producer_commit(); }"
+        "  pipe.consumer_wait(); sum += tile[used % 2 * 32 + I] * tile[used % 2 * 32 + 31 - I] * (I + used);"
+        "  pipe.consumer_release(); }"
+        "y[I] = sum",
+        lambda x: (x.view(4, 32) * x.view(4, 32).flip(1) * (LANE + torch.arange(4)[:, None])).sum(0),
+    ),
+    "a barrier object": (
+        "TILE __shared__ cuda::barrier<cuda::thread_scope_block> done; if (!I) init(&done, 32); __syncthreads();"
+        "cuda::memcpy_async(cg::this_thread_block(), tile, x, 512, done); done.arrive_and_wait();"
+        "y[I] = tile[I] * tile[127 - I] + tile[4 * I + 1]",
+        read_tile,
+    ),
+    "atomic_ref and span": (
+        "for (float v : cuda::std::span(x, 128).subspan(4 * I, 4)) cuda::atomic_ref<float>(y[I / 2]) += v * v",
+        lambda x: torch.cat([x.view(16, 8).square().sum(1), x.new_zeros(16)]),
+    ),
+    "the maximum of an atomic_ref": (
+        "cuda::atomic_ref<float, cuda::thread_scope_device>(y[I / 2]).fetch_max(x[I], cuda::memory_order_relaxed)",
+        lambda x: torch.cat([x[:32].view(16, 2).amax(1), x.new_zeros(16)]),
     ),
     "copy by a group": (
         "TILE auto block = cg::this_thread_block(); cg::memcpy_async(block, tile, x, 32 * n); cg::wait(block);"

@@ -33,7 +33,7 @@ REFUSED = {
     "long expression": (f"{KERNEL} {{ *y = 1{' + *x' * 30_000}; }} // HERE", "25,000 operations deep"),
     "bad enumerator before": (f"enum {{ A = FIRST, // HERE\n B }};\n{KERNEL} {{ y[0] = x[B]; }}", "FIRST"),
     "missing header": (f'#include "mine.h"\n{KERNEL} {{ *y = mine(*x); }} // HERE', "Headers not found: 'mine.h'"),
-    "barrier objects": (f"#include <cuda/barrier>\n{KERNEL} {{ cuda::f(); }} // HERE", "supported: 'cuda/barrier'"),
+    "semaphores": (f"#include <cuda/semaphore>\n{KERNEL} {{ cuda::f(); }} // HERE", "supported: 'cuda/semaphore'"),
     "brace too many": (f"{KERNEL} {{\n if (x[0] > 0) y[0] = 1; }}\n y[1] = x[1];\n}} // HERE", "closing brace"),
     "brace too few": (f"{KERNEL} {{\n if (x[0] > 0) {{ y[0] = 1;\n}} // HERE", "expected '}'"),
     "kernel lost": (

@@ -130,6 +130,7 @@ def test_libraries_are_refused_by_name(body, advice):
         differentiate(body)
 
 
-def test_a_temporary_unique_ptr_does_not_skip_the_users_destructor():
+@pytest.mark.parametrize("kind", ["unique", "shared"])
+def test_a_temporary_smart_pointer_does_not_skip_the_users_destructor(kind):
     with pytest.raises(rg.SourceError, match="has a destructor that does something"):
-        differentiate("make_unique<Solver>()->step(b, a);")
+        differentiate(f"std::make_{kind}<Solver>()->step(b, a);")

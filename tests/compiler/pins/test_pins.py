@@ -29,7 +29,7 @@ DEPENDS_ON = {
     "split over lanes": "workloads/bilinear",
     "split over blocks": "workloads/nbody",
     "unroll row": "workloads/layernorm",
-    "keep tiles": "workloads/matmul",
+    "keep tiles": "field/tiled_nbody",
     "vectorise": "workloads/bilinear",
     "checkpoint": "others/long_loop",
     "privatise": "others/mixture",

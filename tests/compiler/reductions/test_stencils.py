@@ -104,7 +104,7 @@ def test_terms_that_shun_an_edge_are_gathered_apart_from_those_that_do_not(devic
           }}
           out[i] = sum;
         }}""").k
-    launch, i = Launch(kernel, "out, u", 2, 32, {"out": normal(64), "u": normal(300, 2), "n": 300}), torch.arange(64)
+    launch, i = Launch(kernel, "out, u", 2, 64, {"out": normal(128), "u": normal(300, 2), "n": 300}), torch.arange(128)
     launch.expect(lambda a: {"out": a.u[:, 0].sum() * (i + 1) + a.u[:, 1].sum() * (i != 0)}).check_both(
         device, target=Target(1, 1024)
     )

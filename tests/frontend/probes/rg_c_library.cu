@@ -19,6 +19,7 @@ type std::@T()
 { int calls = 0; assert(++calls); return calls; }
 { int x[] = {1, 2, 3}; memmove(x + 1, x, 8); return make_int3(x[0], x[1], x[2]); }
 { int x; memset(&x, 1 + i, 4); return x; }
+{ int* x = (int*)realloc(nullptr, 4); *x = i; x = (int*)realloc(x, 64); x[9] = 1; int last = *x; free(x); return last; }
 { int* x = (int*)calloc(2, 4), last = x[1]; free(x); return last; }
 type printf("")
 type fprintf(stdout, "")

@@ -46,6 +46,9 @@ type *std::vector<float>::const_iterator()
 { auto p = std::make_unique<double>(d); std::unique_ptr<double> q; q = std::move(p); return make_double2(*q, !p); }
 { int ended = 0; { auto p = std::make_unique<Counted>(&ended); p.reset(new Counted(&ended)); ended *= 10; } return ended; }
 { int ended = 0; { auto note = [](int* p) { *p = 7; }; std::unique_ptr<int, decltype(note)> p(&ended, note); } return ended; }
+{ auto p = std::make_shared<double>(d); std::shared_ptr<double> q, r = p; q = r; r = std::move(q); return make_double3(*r, !q, p.get() == r.get()); }
+{ int ended = 0; { auto p = std::make_shared<Counted>(&ended); auto q = p; p.reset(); *q->ended += 10; } return ended; }
+sizeof(std::vector<float>::allocator_type)
 // @algorithm: fill(v.begin(),v.end(),t), fill_n(v.begin(),1,t), copy(w.begin(),w.end(),v.begin()), copy_n(w.begin(),1,v.begin()), reverse(v.begin(),v.end()), iota(v.begin(),v.end(),i)
 { Traced t; Traces v(3), w(3); std::@algorithm; return ends(v); }
 { std::vector<double> v{d, d2}; std::transform(v.begin(), v.end(), v.begin(), [](int n) { return n + 0.5; }); return ends(v); }
@@ -60,4 +63,4 @@ std::@pick({f3, f, f2})
 { double x[] = {d3, d, d2, d, d2}; return std::@find(x, x + 5) - x; }
 { double x[] = {d3, -d2, d}; return *std::@find(x, x + 3, [](double a, double b) { return a * a < b * b; }); }
 // These are only named, for host code that is never run, and for libc++'s own headers.
-// Not compared: map unordered_map function shared_ptr __throw_out_of_range __constexpr_wmemcmp
+// Not compared: map unordered_map function __throw_out_of_range __constexpr_wmemcmp

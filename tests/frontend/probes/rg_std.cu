@@ -11,6 +11,7 @@
 #include <thrust/scan.h>
 #include <thrust/version.h>
 // Probes
+cuda::std::identity()(f)
 // @T: __half, __nv_bfloat16, float, double, int, unsigned char, const __half
 // @fact: is_specialized, is_signed, is_integer, is_exact, has_infinity, has_quiet_NaN, has_signaling_NaN, is_iec559, is_bounded, digits, digits10, max_digits10, radix, min_exponent, min_exponent10, max_exponent, max_exponent10
 // @limit: min, max, lowest, epsilon, round_error, infinity, quiet_NaN, signaling_NaN, denorm_min

@@ -73,6 +73,7 @@ public:
     virtual void* allocate(Size bytes, Space space) = 0;
     virtual void* table(const void* contents, Size bytes) = 0;
     virtual void release(void* address) = 0;
+    virtual Size size_of(void* allocation) = 0;
     virtual void copy(void* to, const void* from, Size bytes) = 0;
     virtual void fill(void* to, int byte, Size bytes) = 0;
     virtual void launch(const Kernel& kernel, const Shape& shape, const Operand* operands) = 0;

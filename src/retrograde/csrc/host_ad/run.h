@@ -103,6 +103,12 @@ public:
         return block.base;
     }
 
+    Size size_of(void* allocation) override {
+        const Block& block = *memory.find(allocation, 0, "reallocates").block;
+        if (block.argument) throw Failure{"this reallocates " + block.describe() + ", which is the caller's"};
+        return block.size;
+    }
+
     void release(void* address) override {
         if (!address) return;
         const Place place = memory.find(address, 0, "frees");

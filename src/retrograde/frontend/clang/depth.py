@@ -28,7 +28,8 @@ _lock = threading.Lock()  # the size of new threads' stacks is the whole process
 
 def is_deep(texts: Mapping[str, str], defines: Mapping[str, str]) -> bool:
     """Whether clang, which recurses for each operator and each `else`, might overrun its stack and end the process."""
-    return _is_deep(tuple(texts.items()), tuple(f"#define {name} {value}" for name, value in defines.items()))
+    definitions = (f"#define {name} {value}" for name, value in defines.items() if name != "__CUDA_ARCH_LIST__")
+    return _is_deep(tuple(texts.items()), tuple(definitions))
 
 
 @functools.lru_cache(maxsize=2)  # a source is read several times, and a library such as Eigen takes seconds

@@ -5,6 +5,7 @@ It reads no `#if`, and takes each macro's last definition. Clang never sees this
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable
 
@@ -76,11 +77,14 @@ class Expander:
         return self.expansions[key]
 
 
+@functools.lru_cache(maxsize=2048)  # a library has hundreds of headers, and each is asked for many times
 def without_comments(text: str, keep_literals: bool = True) -> str:
     """The rest keeps its lines and columns. As in C++, a directive goes on through a comment of several lines."""
 
     def blank(match: re.Match[str]) -> str:
-        return match[0] if match[1] and keep_literals else re.sub(".", " ", match[0]).replace("\n", "\\\n")
+        if match[1] and keep_literals:
+            return match[0]
+        return "\\\n".join(" " * len(line) for line in match[0].split("\n"))
 
     return _LITERAL_OR_COMMENT.sub(blank, text)
 

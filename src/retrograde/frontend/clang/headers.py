@@ -27,6 +27,9 @@ _TOOLKIT_HEADERS = {
     "rg_half.h": "cuda_fp16.h* cuda_bf16.h*",
     "rg_fp8.h": "cuda_fp8.h*",
     "rg_optional.h": "cuda/std/optional",
+    "rg_span.h": "cuda/std/span",
+    "rg_atomic.h": "cuda/atomic cuda/std/atomic",
+    "rg_barrier.h": "cuda/barrier cuda/pipeline",
     "rg_complex.h": "cuda/std/complex thrust/complex.h cuComplex.h",
     "rg_groups.h": "cooperative_groups.h cooperative_groups/*",
     "rg_pipeline.h": "cuda_pipeline.h cuda_pipeline_primitives.h",
@@ -94,6 +97,9 @@ _STANDARD_HEADERS = {
 # Files often rely on another header to bring these in. A pattern that starts with a literal is quick to search for.
 _NAMED = {
     "rg_containers.h": (r"::(?:array|tuple|tie|make_tuple|pair|make_pair|swap|initializer_list|\w*_sequence)\b",),
+    "rg_long_double.h": (
+        r"\b(?:a?(?:sin|cos|tan)h?|atan2|exp|log|sqrt|cbrt|pow|fabs|hypot|erf|fmod|floor|ceil)\w{0,2}l\(",
+    ),
     "rg_half.h": ("__half", "__nv_bfloat16"),
     "rg_std.h": (r"std::(?:numeric_limits|is_|enable_if|conditional|integral_const|remove_|decay|move|forward|plus)",),
     "initializer_list": (r"for\s*\([^;()]*:\s*\{",),

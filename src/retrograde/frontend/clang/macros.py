@@ -47,7 +47,12 @@ def compilers_macros(sources: Sources, standard: str) -> Macros:
 
 
 def _named_in(texts: Iterable[str]) -> set[str]:
-    return {name for text in texts if re.search(_QUICK_SIGN, text) for name in _OF_THE_COMPILER.findall(text)}
+    return {name for text in texts for name in _named_in_one(text)}
+
+
+@functools.lru_cache(maxsize=2048)  # each parse asks of every header again
+def _named_in_one(text: str) -> list[str]:
+    return _OF_THE_COMPILER.findall(text) if re.search(_QUICK_SIGN, text) else []
 
 
 def _probe(sources: Sources) -> str:

@@ -25,7 +25,7 @@ _UNKNOWN_NAME = re.compile(r"use of undeclared identifier|unknown type name|no (
 _WORD = re.compile(r"[A-Za-z_]\w*")
 _LIBRARIES = {name.lower(): name for name in ("Thrust", "cuBLAS", "cuDNN", "cuFFT", "cuSPARSE", "cuSOLVER", "NCCL")}
 _LIBRARY = re.compile(rf"(?:identifier|type name|template|namespace) '({'|'.join(_LIBRARIES)})", re.IGNORECASE)
-_UNSUPPORTED_HEADERS = ("cuda/barrier", "cuda/pipeline", "cuda/atomic")
+_UNSUPPORTED_HEADERS = ("cuda/semaphore", "cuda/latch", "cuda/ptx")
 
 
 class Soundness:

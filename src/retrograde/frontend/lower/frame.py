@@ -209,8 +209,8 @@ class Frame(ABC):
 
 
 def _runs_users_code(destructor: Node) -> bool:
-    """Whether it is that of a `unique_ptr` which does more than free memory."""
-    if not destructor.parent or destructor.parent.name != "unique_ptr":
+    """Whether it is that of a smart pointer which does more than free memory."""
+    if not destructor.parent or destructor.parent.name not in ("unique_ptr", "shared_ptr"):
         return False
-    held, deleter = destructor.parent.type.template_arguments
-    return bool(destructors_of(held)) or not str(deleter).startswith("std::default_delete")
+    held, *deleter = destructor.parent.type.template_arguments
+    return bool(destructors_of(held)) or any(not str(one).startswith("std::default_delete") for one in deleter)

@@ -24,6 +24,7 @@ _SERVICES = {
     "calloc": ("allocate", "{r0} = run.allocate({0} * {1}, Space::host);"),
     "__rg_allocate_on_device": ("allocate_on_device", "{r0} = run.allocate({0}, Space::device);"),
     "__rg_allocate_managed": ("allocate_on_device", "{r0} = run.allocate({0}, Space::both);"),
+    "__rg_size_of": ("size_of", "{r0} = run.size_of({0});"),
     "free": ("release", "run.release({0});"),
     "__rg_copy": ("copy", "run.copy({0}, {1}, {2});"),
     "__rg_fill": ("fill", "run.fill({0}, {1}, {2});"),

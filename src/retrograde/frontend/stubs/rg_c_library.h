@@ -50,6 +50,7 @@ RG_INTRINSIC void __trap();
 RG_REFUSED("a gradient cannot follow memory from the heap; pass a scratch array") void* malloc(size_t);
 RG_REFUSED("a gradient cannot follow memory from the heap; pass a scratch array") void free(void*);
 void* calloc(size_t, size_t);
+size_t __rg_size_of(void*);
 void* memmove(void*, const void*, size_t);
 void exit(int), abort();
 typedef long time_t;
@@ -58,6 +59,12 @@ int rand();
 void srand(unsigned);
 typedef const char FILE;
 int fprintf(FILE*, const char*, ...);
+}
+
+extern "C" inline void* realloc(void* old, size_t bytes) {
+  void* const moved = malloc(bytes);
+  if (old) memmove(moved, old, __rg_size_of(old) < bytes ? __rg_size_of(old) : bytes), free(old);
+  return moved;
 }
 
 #define stdout ((FILE*)0)
@@ -78,7 +85,7 @@ inline int fputs(const char* text, FILE* stream) { return fprintf(stream, "%s", 
 namespace std {
 using ::int16_t, ::int32_t, ::int64_t, ::int8_t, ::uint16_t, ::uint32_t, ::uint64_t, ::uint8_t;
 using ::intmax_t, ::intptr_t, ::ptrdiff_t, ::size_t, ::uintmax_t, ::uintptr_t;
-using ::abort, ::calloc, ::exit, ::free, ::malloc, ::memcpy, ::memmove, ::memset, ::rand, ::srand, ::time;
+using ::abort, ::calloc, ::exit, ::free, ::malloc, ::memcpy, ::memmove, ::memset, ::rand, ::realloc, ::srand, ::time;
 using ::fflush, ::fprintf, ::fputs, ::printf, ::puts;
 using nullptr_t = decltype(nullptr);
 }

@@ -20,7 +20,6 @@ namespace std {
 template <class Key, class T> class map;
 template <class Key, class T> class unordered_map;
 template <class Signature> class function;
-template <class T> class shared_ptr;
 
 // libc++'s <array> expects these of the headers that this one hides.
 [[noreturn]] inline void __throw_out_of_range(const char*) { __rg_fail("this index is out of range"); }
@@ -45,6 +44,7 @@ template <class T> RG_FUNCTION constexpr T max(initializer_list<T> items) {
 // It constructs, assigns, moves and destroys its elements, and grows, as that of GCC's library does.
 template <class T, class Allocator = void> class vector {
  public:
+  struct allocator_type {};
   using value_type = T;
   using size_type = size_t;
   using iterator = T*;
@@ -171,6 +171,47 @@ template <class T, class Allocator = void> class vector {
   T* items_ = nullptr;
   size_t size_ = 0, capacity_ = 0;
 };
+
+// It has no `use_count`, as a temporary one keeps its share until the run ends.
+inline namespace _LIBCPP_ABI_NAMESPACE {  // where libc++ declares it
+template <class T> class shared_ptr {
+ public:
+  shared_ptr(nullptr_t = nullptr) {}
+  explicit shared_ptr(T* object) : object_(object), owners_(new long(1)) {}
+  shared_ptr(const shared_ptr& other) : object_(other.object_), owners_(other.owners_) { if (owners_) ++*owners_; }
+  shared_ptr(shared_ptr&& other) noexcept { swap(other); }
+  ~shared_ptr() { if (owners_ && !--*owners_) delete object_, delete owners_; }
+  shared_ptr& operator=(const shared_ptr& other) {
+    shared_ptr old(other);
+    return swap(old), *this;
+  }
+  shared_ptr& operator=(shared_ptr&& other) noexcept {
+    shared_ptr old(__rg_move(other));
+    return swap(old), *this;
+  }
+
+  T* get() const { return object_; }
+  T& operator*() const { return *object_; }
+  T* operator->() const { return object_; }
+  explicit operator bool() const { return object_; }
+  void reset() {
+    shared_ptr old;
+    swap(old);
+  }
+  void swap(shared_ptr& other) {
+    T* const object = object_;
+    long* const owners = owners_;
+    object_ = other.object_, owners_ = other.owners_, other.object_ = object, other.owners_ = owners;
+  }
+
+ private:
+  T* object_ = nullptr;
+  long* owners_ = nullptr;
+};
+}
+template <class T, class... Arguments> shared_ptr<T> make_shared(Arguments&&... arguments) {
+  return shared_ptr<T>(new T(static_cast<Arguments&&>(arguments)...));
+}
 
 template <class T, class U> void fill(T* first, T* last, const U& value) { for (; first != last; ++first) *first = value; }
 template <class T, class N, class U> T* fill_n(T* first, N count, const U& value) { return fill(first, first + count, value), first + count; }

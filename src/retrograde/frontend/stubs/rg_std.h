@@ -53,6 +53,7 @@ template <class T> RG_FUNCTION Only<T> frexp(T x, int* exponent) { return ::frex
 namespace cuda::std {
 using namespace ::std;
 using namespace __rg_sixteen_bits;
+struct identity { template <class T> RG_FUNCTION constexpr T&& operator()(T&& x) const { return static_cast<T&&>(x); } };
 }
 #ifdef RG_ONE_NUMERIC_LIMITS  // after `using namespace cuda::std`, a second template of this name would be ambiguous
 template <> struct std::numeric_limits<__half> : __rg_limits<__half, true> {};
