@@ -122,8 +122,8 @@ def test_a_convolution_that_takes_its_channel_from_the_grid(planes, gathered, de
             for (int t = 0; t < 3; ++t) sum += u[(image * inputs + c) * n + x + t] * w[(o * inputs + c) * 3 + t];
           out[blockIdx.y * (n - 2) + x] = sum;
         }""").k
-    arrays = {"out": normal(planes, 98), "u": normal(2, 4, 100, seed=1), "w": normal(3, 4, 3, seed=2)}
-    launch = Launch(kernel, "out, u, w", (2, planes), 64, arrays | {"inputs": 4, "outputs": 3, "n": 100})
+    arrays = {"out": normal(planes, 198), "u": normal(2, 4, 200, seed=1), "w": normal(3, 4, 3, seed=2)}
+    launch = Launch(kernel, "out, u, w", (4, planes), 64, arrays | {"inputs": 4, "outputs": 3, "n": 200})
     launch.expect(lambda a: {"out": torch.conv1d(a.u, a.w).flatten(0, 1)[:planes]}).check_both(device, **LARGE)
     assert bool(launch.steps("gather", device, **LARGE)) == gathered
 
