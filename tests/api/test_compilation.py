@@ -6,7 +6,7 @@ import sys
 
 import pytest
 import torch
-from harness import assert_near, normal, workload
+from harness import LARGE, Launch, assert_near, normal, workload
 from workloads import cases
 
 import retrograde as rg
@@ -81,6 +81,17 @@ def test_a_new_size_is_no_new_compilation(name, programs, device):
         grid = tuple(cases.blocks(side, threads) for threads in launch.block)
         grad.pullback(grid, launch.block, *values, seeds=dict.fromkeys(launch.seeds, replace[torch.Tensor]))
     assert len(programs) == 1
+
+
+def test_a_number_that_keeps_changing_stops_being_a_literal(programs, device):
+    kernel = rg.compile("""__global__ void cycle(float* y, const float* x, int period) {
+        y[threadIdx.x] = x[threadIdx.x % period] * x[threadIdx.x]; }""").cycle
+    x, lanes = normal(64), torch.arange(64)
+    launch = Launch(kernel, "y, x", 1, 64, {"y": normal(64, seed=1), "x": x, "period": 0})
+    for period in range(2, 30):
+        launch.arguments["period"] = period
+        launch.expect(lambda a, period=period: {"y": a.x[lanes % period] * a.x}).check_pullback(device, **LARGE)
+    assert 2 < len(programs) < 12
 
 
 @pytest.mark.parametrize(

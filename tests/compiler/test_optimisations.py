@@ -159,7 +159,7 @@ CASES = [
     case("runs", 5, 50, 250, 250, 7, 30, fires="lanes", note="shorter than a warp"),
     case("neighbours", 4, 64, 250, 250, fires="gather", note="an unsigned index"),
     case("all_pairs", 3, 32, 300, 70, 300, fires="gather, split", stays="checkpoints", note="long"),
-    case("all_pairs", 2, 32, 300, 70, 300, fires="gather, split", note="the grid covers a part"),
+    case("all_pairs", 3, 32, 300, 100, 300, fires="gather, split", note="the grid covers a part"),
     case("all_pairs", (3, 2), 32, 300, 70, 300, stays="gather, split", note="an unused dimension"),
     case("all_pairs", 3, 32, 70, 70, 9, fires="lanes", stays="gather, split", note="short"),
     case("chain", 3, 32, 301, 70, 301, fires="checkpoints, lanes", stays="gather, split", note="long"),

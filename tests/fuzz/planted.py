@@ -8,7 +8,7 @@ import sys
 import tempfile
 from typing import NamedTuple
 
-from fuzz import contests, rows, windows
+from fuzz import contests, products, rows, windows
 from fuzz.generator import generate
 from fuzz.quick_compiler import quick_compiler
 from fuzz.worker import Worker
@@ -303,6 +303,20 @@ _FAULTS = [
         "run_exactly(loop, int(limit.value))",
         "run_exactly(loop, int(limit.value) - 1)",
         windows.SEEDS.start,
+    ),
+    Fault(
+        "a product's blocks leave a gap in its sum",
+        "compiler.contractions.generator",
+        'b.apply("add", self.start, share), depth',
+        'b.apply("add", self.start, share), b.apply("sub", depth, 1)',
+        products.SEEDS.start,
+    ),
+    Fault(
+        "a thread's sums share one place in scratch",
+        "compiler.contractions.transform",
+        "axis.places[at % len(axis.places)]",
+        "axis.places[0]",
+        products.SEEDS.start,
     ),
     Fault("any phase counts as owned", "compiler.memory.phases", "if owned(linked):", "if True:", rows.SEEDS.start),
     Fault("a difference counts as a sum", "compiler.autodiff.sums", '"sub": (0,)', '"sub": (0, 1)', rows.SEEDS.start),

@@ -19,7 +19,7 @@ _SCHEDULING = [
     f"compiler.{folder}.{path.stem}"
     for folder in ("mapping", "reductions", "memory", "residuals")
     for path in sorted((_PACKAGE / "compiler" / folder).glob("[a-z]*.py"))
-]
+] + ["compiler.contractions.generator", "compiler.contractions.transform"]
 
 
 @pytest.fixture(scope="module")

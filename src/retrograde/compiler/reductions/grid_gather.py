@@ -127,13 +127,13 @@ class _Gatherer:
 
     def is_thrifty(self, site: AccessMap) -> bool:
         """Whether owners would try not many more terms than there are."""
-        host = self.host
-        for pivot, _, others, _ in site.subscripts:
-            if others and not self.is_strided(site, pivot):
-                most = host.apply("mul", self.length(site.ranges[pivot]), _MOST_TRIED)
-                if not self.context.prefers(host.apply("le", self.length(site.owners[pivot]), most)):
-                    return False
-        return True
+        plain = (pivot for pivot, _, others, _ in site.subscripts if others and not self.is_strided(site, pivot))
+        return not any(self.context.prefers(self.is_sparse(site, pivot)) for pivot in plain)
+
+    def is_sparse(self, site: AccessMap, pivot: Value) -> Value:
+        """Whether most values of the other variables would take `pivot` out of its range."""
+        most = self.host.apply("mul", self.length(site.ranges[pivot]), _MOST_TRIED)
+        return self.host.apply("lt", most, self.length(site.owners[pivot]))
 
     def is_strided(self, site: AccessMap, pivot: Value) -> bool:
         """Whether its subscript is `tap + position * stride`, so that few positions reach one owner."""
@@ -142,7 +142,8 @@ class _Gatherer:
             return False
         ((variable, scale),) = others
         is_longer = host.apply("lt", self.length(site.ranges[pivot]), self.length(site.ranges[variable]))
-        return self.context.oracle.holds(host.all([is_longer, host.apply("lt", 0, self.maps.on_host(scale))]))
+        gains = host.apply("or", is_longer, self.is_sparse(site, pivot))
+        return self.context.oracle.holds(host.all([gains, host.apply("lt", 0, self.maps.on_host(scale))]))
 
     def sweep(self, b: Builder, site: AccessMap, variable: Value, owner: dict[Value, Value]) -> tuple[Value, Value]:
         """The first of its values that an owner tries, and how many."""
