@@ -27,17 +27,6 @@ import cases
 import run_reference as reference
 from torch_compiled import compiled
 
-TARGETS = {
-    "black_scholes": 1.1,
-    "heat": 1.25,
-    "nbody": 2.5,
-    "matmul": 1.75,
-    "layernorm": 1.75,
-    "recurrence": 1.25,
-    "bilinear": 1.75,
-    "splat": 2.5,
-}
-
 
 def milliseconds(run):
     """Fewer calls of what is slow. The first also compiles, so it counts only if it takes seconds."""
@@ -91,9 +80,7 @@ class Workload:
 def measure(name, quick):
     small, full = Workload(name, "small"), Workload(name, "full")
     gradient = rg.gradient(full.kernel, full.names)
-    *retiled, (expert, expected) = (
-        reference.backward(full.case, launch, full.seeds) for launch in reference.launches(full.case)
-    )
+    expert, expected = reference.backward(full.case, full.seeds)
     row = {
         "source": milliseconds(reference.forward(full.case)[0]),
         "launch": milliseconds(lambda: full.kernel.launch(*full.call)),
@@ -102,8 +89,6 @@ def measure(name, quick):
     }
     row |= {
         "ratio": row["pullback"] / row["reference"],
-        "ratio to the fastest": row["pullback"] / min([row["reference"], *(milliseconds(run) for run, _ in retiled)]),
-        "target": TARGETS[name],
         "error, small": error(small.pullback(gradient)(), small.case.oracle(small.seeds)[1]),
         "error, full": error(full.pullback(gradient)(), expected),
         "scratch, MB": scratch_bytes(gradient, full.call) / 1e6,
@@ -119,7 +104,7 @@ def measure(name, quick):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workloads", nargs="*", default=list(TARGETS))
+    parser.add_argument("workloads", nargs="*", default=list(cases.WORKLOADS))
     parser.add_argument("--quick", action="store_true")
     options = parser.parse_args()
     torch._functorch.config.donated_buffer = False  # the backward graph runs many times
@@ -135,10 +120,9 @@ def main():
             "|",
             flush=True,
         )
-        ratios.append((row["ratio"], row["ratio to the fastest"]))
+        ratios.append(row["ratio"])
         torch.cuda.empty_cache()
-    usual, fastest = map(statistics.geometric_mean, zip(*ratios, strict=True))
-    print(f"geometric mean of pullback over reference: {usual:.2f}; with matmul's retiled reference: {fastest:.2f}")
+    print(f"pullback over reference: geometric mean {statistics.geometric_mean(ratios):.2f}, worst {max(ratios):.2f}")
 
 
 if __name__ == "__main__":

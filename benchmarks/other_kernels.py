@@ -203,7 +203,7 @@ def long_loop(device):
 
 
 def main():
-    from gradients import TARGETS, Workload, milliseconds, scratch_bytes
+    from gradients import Workload, cases, milliseconds, scratch_bytes
 
     print(f"{torch.cuda.get_device_name()}; times in ms\n| kernel | forward | pullback | ratio | error |")
     for name in OTHER_KINDS:
@@ -212,7 +212,7 @@ def main():
         print(f"| {name} | {there:.3f} | {back:.3f} | {back / there:.2f} | {error():.0e} |", flush=True)
 
     print("| workload | pullback | rewritten | ratio | difference |")
-    for name in TARGETS:
+    for name in cases.WORKLOADS:
         workload = Workload(name, "full")
         original = workload.pullback(rg.gradient(workload.kernel, workload.names))
         other = rewritten(name, workload.call, workload.seeds)

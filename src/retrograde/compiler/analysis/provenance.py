@@ -39,7 +39,7 @@ class Fixed(NamedTuple):
     value: Value
 
 
-class Formula(NamedTuple):
+class Derived(NamedTuple):
     """A function of origins that all have the same integer, such as `x[j] + dt * v[j]`."""
 
     function: str
@@ -47,7 +47,7 @@ class Formula(NamedTuple):
 
 
 # A `Value` stands for itself. Its integer says which thread computed it, and in which iteration.
-Origin = Column | Formula | Value
+Origin = Column | Derived | Value
 
 
 def uncast(value: Value) -> Value:
@@ -217,7 +217,7 @@ class Provenance:
         formulas = dict.fromkeys(formula for pair in pairs for formula in self.common_formulas(*pair, depth + 1))
         return [*found, *list(formulas)[:_MOST_FORMULAS]]
 
-    def common_formulas(self, first: Apply, second: Apply, depth: int) -> list[Formula]:
+    def common_formulas(self, first: Apply, second: Apply, depth: int) -> list[Derived]:
         def choices(a: Value, b: Value) -> list[Origin | Fixed]:
             fixed = self.as_fixed(a)
             if fixed and fixed == self.as_fixed(b):
@@ -227,7 +227,7 @@ class Provenance:
         if first.function != second.function or len(first.operands) != len(second.operands):
             return []
         return [
-            Formula(first.function, operands)
+            Derived(first.function, operands)
             for order in orders(second.function, second.operands)
             for operands in product(*map(choices, first.operands, order))
             if not all(isinstance(operand, Fixed) for operand in operands)
@@ -239,7 +239,7 @@ class Provenance:
     def _parts(self, original: Value, origin: Origin) -> list[tuple[Value, Origin]] | None:
         """Which of its operands must have which origins, for it to have this one. None if it cannot."""
         op = original.op
-        if not isinstance(origin, Formula):
+        if not isinstance(origin, Derived):
             return [] if self.origin_of(original) == origin else None
         if not isinstance(op, Apply) or (op.function, len(op.operands)) != (origin.function, len(origin.operands)):
             return None

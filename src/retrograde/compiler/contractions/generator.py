@@ -63,7 +63,7 @@ def generate(
     return _Generator(product, most_tile, length, context).launch(like)
 
 
-class _Tile:
+class _TiledSide:
     """One operand's lines. Those of a thread are 16 apart, but lie together in shared memory, `run` at a time."""
 
     def __init__(self, factor: Factor, name: str, most: int, context: Context) -> None:
@@ -91,8 +91,8 @@ class _Generator:
     ) -> None:
         self.product, self.length, self.context, self.type = product, length, context, product.rows.formula.type
         self.tiles = (
-            _Tile(product.rows, "row", most_tile, context),
-            _Tile(product.columns, "column", most_tile, context),
+            _TiledSide(product.rows, "row", most_tile, context),
+            _TiledSide(product.columns, "column", most_tile, context),
         )
         is_whole = all(tile.size == TILES[-1] for tile in self.tiles)
         self.on_tensor_cores = product.in_tf32 and is_whole and context.target.architecture >= 800
@@ -161,7 +161,7 @@ class _Generator:
                 keep(b.apply("xor", stage, 1))
             b.add(Barrier())
 
-    def fetcher(self, tile: _Tile, first: Value) -> Callable[[Value], Callable[[Value], None]]:
+    def fetcher(self, tile: _TiledSide, first: Value) -> Callable[[Value], Callable[[Value], None]]:
         """It loads a stage, and gives what stores it. A thread keeps to one place along the summed axis."""
         b, formula = self.b, tile.factor.formula
         along_sum = any(axis.variable is unit_axis(formula) for axis in self.product.summed)
@@ -184,11 +184,11 @@ class _Generator:
 
         return fetch
 
-    def row_of(self, tile: _Tile, stage: Value, k: Value) -> Value:
+    def row_of(self, tile: _TiledSide, stage: Value, k: Value) -> Value:
         b = self.b
         return b.apply("mul", b.apply("add", b.apply("mul", stage, _SIDE), k), tile.pitch)
 
-    def read(self, tile: _Tile, row: Value, places: Sequence[Value]) -> list[Value]:
+    def read(self, tile: _TiledSide, row: Value, places: Sequence[Value]) -> list[Value]:
         values = []
         for at, place in enumerate(places):
             values.append(self.b.load(tile.buffer, self.type, self.b.apply("add", row, place)))

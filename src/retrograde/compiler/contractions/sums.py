@@ -110,7 +110,7 @@ class SumAlgebra:
             return self.as_sum(self.unknown)
         return RunningSum([Addend(a.factors + b.factors, a.loops + b.loops) for a in firsts for b in seconds])
 
-    def choose(self, test: Test, type: Scalar, then: Held, otherwise: Held) -> Held:
+    def choose(self, test: Branching, type: Scalar, then: Held, otherwise: Held) -> Held:
         def written_out() -> Lanes:
             select = functools.partial(self.formulas.apply, "select", type)
             return self.each(select, test.condition, self.lanes(then), self.lanes(otherwise))
@@ -153,7 +153,7 @@ class SumAlgebra:
         ]
 
 
-class Test(NamedTuple):
+class Branching(NamedTuple):
     """A condition, and for each outcome the conditions that together mean it."""
 
     condition: Lanes

@@ -19,7 +19,7 @@ from retrograde.compiler.analysis.oracle import Oracle
 from retrograde.compiler.analysis.uniformity import BLOCK, Uniformity
 from retrograde.compiler.contractions.formulas import Formula, Formulas, NoContractionError
 from retrograde.compiler.contractions.pipelines import steady_addends
-from retrograde.compiler.contractions.sums import Addend, Held, Iteration, Lanes, RunningSum, SumAlgebra, Test
+from retrograde.compiler.contractions.sums import Addend, Branching, Held, Iteration, Lanes, RunningSum, SumAlgebra
 from retrograde.ir.core import Buffer, Const, Op, Region, Space, Value
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import WARP, Access, Apply, Barrier, If, Load, Loop, MatrixProduct, Shuffle, Store, applied
@@ -58,7 +58,7 @@ class BlockTrace:
         leaves = [*launch.params, *launch.block_index, *launch.thread_index, *counters]
         self.held: dict[Value, Held] = {leaf: (formulas.leaf(leaf),) for leaf in leaves if leaf.type is not POINTER}
         self.memory: dict[Buffer, dict[int, tuple[Scalar, Held]]] = defaultdict(dict)  # by the first byte
-        self.tests: list[Test] = []
+        self.tests: list[Branching] = []
         self.counters: dict[Loop, Formula] = {}
         self.steps = 0
         self.shape = [1, 1, 1]  # of the threads that are told apart
@@ -142,7 +142,7 @@ class BlockTrace:
             return self.algebra.choose(self.test(op.operands[0]), op.result.type, *map(self.of, op.operands[1:]))
         return self.algebra.apply(op, [*map(self.of, op.operands)]) if op.operands else self.unknown
 
-    def test(self, condition: Value) -> Test:
+    def test(self, condition: Value) -> Branching:
         def conjuncts(value: Value, truth: bool) -> tuple[Lanes, ...]:
             if parts := applied(value, "not"):
                 return conjuncts(parts[0], not truth)
@@ -151,9 +151,9 @@ class BlockTrace:
             lanes = self.lanes(value) if truth else self.compute("not", BOOL, self.lanes(value))
             return () if lanes == (self.formulas.true,) else (lanes,)
 
-        return Test(self.lanes(condition), conjuncts(condition, True), conjuncts(condition, False))
+        return Branching(self.lanes(condition), conjuncts(condition, True), conjuncts(condition, False))
 
-    def under(self, test: Test, region: Region) -> list[Held]:
+    def under(self, test: Branching, region: Region) -> list[Held]:
         if test.condition == (self.formulas.false,):
             return [self.unknown] * len(region.yields)
         self.tests.append(test)
@@ -163,7 +163,7 @@ class BlockTrace:
 
     def branch(self, op: If) -> list[Held]:
         test = self.test(op.condition)
-        opposite = Test(self.compute("not", BOOL, test.condition), test.if_false, test.if_true)
+        opposite = Branching(self.compute("not", BOOL, test.condition), test.if_false, test.if_true)
         arms = zip(op.results, self.under(test, op.regions[0]), self.under(opposite, op.regions[1]), strict=True)
         return [self.algebra.choose(test, result.type, then, otherwise) for result, then, otherwise in arms]
 
@@ -249,10 +249,10 @@ class BlockTrace:
             if isinstance(cell, tuple):
                 self.put(*cell, held)
 
-    def iterate(self, loop: Loop, counter: Formula, state: State, test: Test | None = None) -> State:
+    def iterate(self, loop: Loop, counter: Formula, state: State, test: Branching | None = None) -> State:
         self.write(state)
         self.held |= {loop.counter: (counter,)} | {row.param: state[row.result] for row in loop.carried()}
-        test = test or Test((self.formulas.true,), (), ())
+        test = test or Branching((self.formulas.true,), (), ())
         following = dict(zip(loop.results[1:], self.under(test, loop.body)[1:], strict=True))
         return {
             cell: self.read(*cell[:2], self.formulas.literal(cell[2]))
@@ -271,7 +271,7 @@ class BlockTrace:
             counter = self.formulas.literal(number, loop.count.type)
             runs = self.compute("lt", BOOL, (counter,), count)
             masks = () if runs == (self.formulas.true,) else (runs,)
-            state = self.iterate(loop, counter, state, Test(runs, masks, (self.compute("not", BOOL, runs),)))
+            state = self.iterate(loop, counter, state, Branching(runs, masks, (self.compute("not", BOOL, runs),)))
         return state
 
     def summed(self, loop: Loop, count: Lanes, state: State) -> State:
