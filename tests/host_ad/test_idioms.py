@@ -123,7 +123,7 @@ def test_messages_are_printed_once(capfd):
 
 @pytest.mark.parametrize(
     ("body", "advice"),
-    [("thrust::device_vector<float> v(4);", "Thrust"), ("cublasSscal(nullptr, 4, x, b, 1);", "cuBLAS")],
+    [("thrust::set_union(x, x + 4, x, x + 4, b);", "Thrust"), ("cublasSasum(nullptr, 4, x, 1, b);", "cuBLAS")],
 )
 def test_libraries_are_refused_by_name(body, advice):
     with pytest.raises(rg.SourceError, match=f"{advice} can be neither run nor differentiated"):
