@@ -323,7 +323,13 @@ _FAULTS = [
     Fault(
         "unrolled copies go on after a break", "compiler.passes.unroll", "If(state[1],", "If(TRUE,", rows.SEEDS.start
     ),
-    Fault("a row is taken to be full", "compiler.memory.rows", "if not whole:", "if False:", first=19),
+    Fault(
+        "a row is taken to be full",
+        "compiler.memory.rows",
+        "if self.all_threads_take(loop, length):",
+        "if True:",
+        first=19,
+    ),
     Fault(
         "shared seeds are never zeroed",
         "compiler.memory.seeds",

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from functools import partial
 
 from retrograde.dispatch.functions import Instantiation
 from retrograde.dispatch.variants import Variants
-from retrograde.frontend.architectures import alternatives, groups_of
+from retrograde.frontend.architectures import Group, alternatives, groups_of
 from retrograde.plan.listing import listing
 from retrograde.plan.plan import Plan
 from retrograde.plan.request import Request
@@ -34,9 +33,12 @@ def general_source(function: Instantiation, request: Request) -> str:
     source = function.library.source
     if not source.architectures:
         return write(source.architecture)
-    sort = partial(groups_of, lambda architecture: function.at(architecture).lower(), source.architectures)
-    groups = cache.cached((function.digest, "groups"), sort)
-    return alternatives(groups, write, source.architecture)
+
+    def sort() -> list[Group]:
+        architectures = source.ask(lambda unit: unit.architectures_for(function.name))
+        return groups_of(lambda architecture: function.at(architecture).lower(), architectures, source.architecture)
+
+    return alternatives(cache.cached((function.digest, "groups"), sort), write, source.architecture)
 
 
 def standalone_source(plan: Plan, name: str) -> str:

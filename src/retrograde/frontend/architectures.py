@@ -16,10 +16,11 @@ if TYPE_CHECKING:
 DEFAULT = 900  # where there is no GPU
 _KNOWN = (500, 520, 530, 600, 610, 620, 700, 720, 750, 800, 860, 870, 880, 890, 900, 1000, 1010, 1030, 1100, 1200, 1210)
 
-_PRESENCE = re.compile(r"\b(?:ifn?def|defined)[\s(]+__CUDA_ARCH__")
+_PRESENCE = re.compile(r"\b(?:ifn?def|defined)[\s(]+__CUDA_ARCH(?:_LIST)?__")
 _COMPARISON = re.compile(
-    r"(?:\b(?:el)?if|&&|\|\|)[\s(]*__CUDA_ARCH__\s*[<>=!]=?\s*([1-9]\d*)(?=[ \t]*(?:[)\n]|&&|\|\|))"
+    r"(?:\b(?:el)?if|&&|\|\|)[\s(]*__CUDA_ARCH__\s*([<>=!]=?)\s*([1-9]\d*)(?=[ \t]*(?:[)\n]|&&|\|\|))"
 )
+_CHANGES = {">=": (0,), "<": (0,), ">": (1,), "<=": (1,)}  # how far above its number a test changes its answer
 
 # It defines RG_ARCH. The host's pass must see the same kernels as the device's.
 _WHICH = """\
@@ -64,16 +65,20 @@ def worth_reading(texts: Sequence[str]) -> tuple[int, ...]:
     code = _PRESENCE.sub("", "\n".join([*texts, ""]))
     if "__CUDA_ARCH" in _COMPARISON.sub("", code):
         return _KNOWN
-    bounds = {int(number) + beyond for number in _COMPARISON.findall(code) for beyond in (0, 1)}
+    bounds = {int(number) + step for test, number in _COMPARISON.findall(code) for step in _CHANGES.get(test, (0, 1))}
     found = {min((one for one in _KNOWN if one >= bound), default=_KNOWN[0]) for bound in bounds}
     return tuple(sorted({_KNOWN[0], *found})) if bounds else ()
 
 
-def groups_of(lower: Callable[[int], Entry], architectures: Sequence[int]) -> list[Group]:
-    """Each of `architectures` stands for those up to the next."""
+def groups_of(lower: Callable[[int], Entry], architectures: Sequence[int], at_hand: int = 0) -> list[Group]:
+    """Each of `architectures` stands for those up to the next. `at_hand`, which has been read, stands for its own."""
+    if at_hand and not architectures:
+        return [Group(at_hand, [(0, None)], None)]
     groups: dict[str, Group] = {}
     ordered = sorted(set(architectures))
     for architecture, start, stop in zip(ordered, [0, *ordered[1:]], [*ordered[1:], None], strict=False):
+        if at_hand and start <= at_hand and (stop is None or at_hand < stop):
+            architecture = at_hand
         try:
             key, refusal = _fingerprint(lower(architecture)), None
         except Error as error:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from retrograde.frontend.architectures import DEFAULT, worth_reading
 from retrograde.frontend.clang.headers import Sources
 from retrograde.frontend.deduction import Open
 from retrograde.frontend.environment import Environment, present_environment
 from retrograde.frontend.readings import Reading
+from retrograde.frontend.relevance import Relevance
 from retrograde.frontend.source_file import normalise_text
 from retrograde.ir.core import Entry
 from retrograde.ir.types import VariableInfo
@@ -36,6 +38,16 @@ class Unit:
         self.warnings = list(dict.fromkeys(warning for parse in parses for warning in parse.warnings()))
         self.findings, self.asked_nvcc = sources.findings, sources.asked_nvcc
         self.architectures = () if "__CUDA_ARCH__" in defines else worth_reading(sources.code_with("__CUDA_ARCH"))
+
+    def architectures_for(self, name: str) -> tuple[int, ...]:
+        """Those of `architectures` at which this function's meaning may change."""
+        return self.architectures and worth_reading([self._relevance.text_for(name)])
+
+    @cached_property
+    def _relevance(self) -> Relevance:
+        sources = self.device.parse.sources
+        options = (f"#define {name} {value}" for name, value in sources.defines.items() if "__CUDA_ARCH" not in name)
+        return Relevance([*sources.texts.values(), *options])
 
     def names(self) -> list[str]:
         on_device = self.device.names()
