@@ -38,6 +38,7 @@ class Formula:
     ) -> None:
         self.function, self.type, self.operands, self.subject, self.pinned = function, type, operands, subject, pinned
         self.serial = at
+        self.size: int = 1 + sum(operand.size for operand in operands)  # written out as a tree
         self.number = subject.value if isinstance(subject, Const) else None
         self.terms: Terms = {(self,): 1} if self.number is None else {}
 

@@ -32,6 +32,7 @@ from retrograde.ir.types import I32
 
 Numbers = NDArray[np.int64]
 _Pattern = Callable[[Sequence[Terms]], Formula]  # from what stands in each of its holes
+_MOST_PARTS = 400  # of a factor, as a tree. An iterated formula has exponentially many
 _LARGEST = 1 << 31
 
 
@@ -127,6 +128,8 @@ def _generalise(formulas: Formulas, cases: Sequence[Formula], holes: list[list[i
         raise NoContractionError
     if cases.count(like) == len(cases):
         return lambda meanings: like
+    if any(case.size > _MOST_PARTS for case in cases):
+        raise NoContractionError
     if is_index(like.type):
         return _generalise_terms(formulas, cases, holes, first)
     return _generalise_operands(formulas, cases, holes, first)
