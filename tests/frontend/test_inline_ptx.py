@@ -91,6 +91,10 @@ CASES = {
         '"st.shared.f32 [%0], %1;" :: "r"(to), "f"(x[i]) : "memory"); READ_TILE',
         read_tile,
     ),
+    "a saturating conversion to an integer": (
+        'int whole; asm("cvt.rni.sat.s32.f32 %0, %1;" : "=r"(whole) : "f"(x[I])); y[I] = whole * x[I]',
+        lambda x: x[:32].round() * x[:32],
+    ),
     "copy": (
         'TILE asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], %2;"'
         ':: "r"(at + I * 16), "l"(x + 4 * I), "n"(16)); WAIT; READ_TILE',

@@ -75,3 +75,16 @@ def test_pytorchs_version():
 
     text = "#include <torch/extension.h>\n" + reporting(["TORCH_VERSION_MAJOR", "TORCH_VERSION_MINOR"])
     assert read_by_us(text, 2) == [int(part) for part in torch.__version__.split(".")[:2]]
+
+
+def test_a_test_of_the_library_s_version_leaves_its_headers_whole():
+    """GLM has such a test, so that the macro is taken away between the library's first headers and its later ones."""
+    module = rg.compile("""
+        #include <vector>
+        #if defined(_LIBCPP_VERSION)
+        #error this is not how nvcc reads it
+        #endif
+        #include <tuple>
+        #include <utility>
+        double first(double x) { return std::get<0>(std::make_tuple(x * x, 1)); }""")
+    assert module.first(3.0) == 9

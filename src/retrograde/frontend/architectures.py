@@ -18,7 +18,7 @@ _KNOWN = (500, 520, 530, 600, 610, 620, 700, 720, 750, 800, 860, 870, 880, 890, 
 
 _PRESENCE = re.compile(r"\b(?:ifn?def|defined)[\s(]+__CUDA_ARCH(?:_LIST)?__")
 _COMPARISON = re.compile(
-    r"(?:\b(?:el)?if|&&|\|\|)[\s(]*__CUDA_ARCH__\s*([<>=!]=?)\s*([1-9]\d*)(?=[ \t]*(?:[)\n]|&&|\|\|))"
+    r"(?:\b(?:el)?if|&&|\|\|)[\s(!]*__CUDA_ARCH__\s*([<>=!]=?)\s*([1-9]\d*)(?=[ \t]*(?:[)\n]|&&|\|\|))"
 )
 _CHANGES = {">=": (0,), "<": (0,), ">": (1,), "<=": (1,)}  # how far above its number a test changes its answer
 

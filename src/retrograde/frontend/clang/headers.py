@@ -70,7 +70,8 @@ _LANDMARKS = {
 # PyTorch's device helpers are read from its own headers, if there are any, after the stand-in for the rest of it.
 _READ_FROM_TORCH = (
     "ATen/*.cuh ATen/native/* ATen/cuda/PhiloxCudaState.h ATen/NumericUtils.h ATen/detail/FunctionTraits.h "
-    "ATen/jiterator_macros.h ATen/jit_macros.h c10/util/MathConstants.h c10/util/TypeSafeSignMath.h"
+    "ATen/jiterator_macros.h ATen/jit_macros.h c10/util/MathConstants.h c10/util/TypeSafeSignMath.h "
+    "c10/util/Load.h"
 )
 _IN_THE_TORCH_STAND_IN = "ATen/cuda/Atomic.cuh ATen/cuda/cub*"
 # The parser lacks these, but they set no macro that a kernel's meaning is likely to turn on.

@@ -154,6 +154,8 @@ class Layouts:
         kind: Any = declaration.annotation if declaration.annotation in _KINDS else "struct"
         if kind == "accessor":
             fields = [field._replace(name=field.name.removesuffix("_")) for field in fields]
+        elif kind == "complex":
+            fields = [field._replace(name=field.name[:2]) for field in fields]  # `re` and `im`
         return StructType(str(type), type.size, type.alignment, tuple(fields), kind)
 
 

@@ -26,7 +26,7 @@ _FLAGS = (
     "--target=x86_64-unknown-linux-gnu -ffreestanding -ferror-limit=0 -fno-spell-checking -w -fdeclspec "
     "-Wno-c++11-narrowing -Wno-register -Wno-invalid-constexpr -Wno-missing-template-arg-list-after-template-kw "
     f"-Wno-reserved-user-defined-literal -fbracket-depth={MAX_BRACKET_DEPTH} -Xclang -fcuda-allow-variadic-functions "
-    "-D_LIBCPP_REMOVE_TRANSITIVE_INCLUDES"
+    "-D_LIBCPP_REMOVE_TRANSITIVE_INCLUDES -D_LIBCPP_NO_ABI_TAG"
 )
 _NEEDS_CXX20 = (r"concept\s+\w+\s*=", r"consteval\s", r"requires\s*(?:\(|std::)", r"<(?:concepts|numbers|bit)>")
 _FLAGS_BY_MENTION = {

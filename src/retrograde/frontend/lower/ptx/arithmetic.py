@@ -120,8 +120,12 @@ def convert(r: Registers, op: Instruction) -> None:
         return
     op.allow("rn", "ftz", "sat", *_TO_WHOLE, types=2)
     b, (target, *sources), (to, start) = r.b, op.operands, (TYPES[name] for name in op.types)
-    half = PAIRS.get(op.types[0])
-    if op.types[1] in PAIRS or len(sources) != (2 if half else 1) or ("sat" in op.modifiers and to is not F32):
+    half, always_saturates = PAIRS.get(op.types[0]), start.is_float and to.is_integer and to.size >= 4
+    if (
+        op.types[1] in PAIRS
+        or len(sources) != (2 if half else 1)
+        or ("sat" in op.modifiers and to is not F32 and not always_saturates)
+    ):
         raise NotUnderstood
     values = [r.read(source, start) for source in sources]
     if half:
@@ -137,7 +141,7 @@ def convert(r: Registers, op: Instruction) -> None:
             raise NotUnderstood
         integer = ("" if to.is_signed else "u") + ("int" if to.size == 4 else "ll")
         value = b.apply(f"__{value.type.cuda}2{integer}_{_SUFFIXES[whole[:2]]}", value, type=to)
-    r.write(target, _saturated(b, op, b.cast(value, to)))
+    r.write(target, b.cast(value, to) if always_saturates else _saturated(b, op, b.cast(value, to)))
 
 
 def compare(r: Registers, op: Instruction) -> None:
