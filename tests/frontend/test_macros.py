@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import retrograde as rg
+from retrograde.frontend.unit import Unit
 
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 
@@ -78,13 +79,11 @@ def test_pytorchs_version():
 
 
 def test_a_test_of_the_library_s_version_leaves_its_headers_whole():
-    """GLM has such a test, so that the macro is taken away between the library's first headers and its later ones."""
-    module = rg.compile("""
-        #include <vector>
-        #if defined(_LIBCPP_VERSION)
-        #error this is not how nvcc reads it
+    """GLM has such a test. The version is in libc++'s tags, and hiding it from the user once made them disagree."""
+    source = """
+        #include <algorithm>
+        #include <array>
+        #ifdef _LIBCPP_VERSION
         #endif
-        #include <tuple>
-        #include <utility>
-        double first(double x) { return std::get<0>(std::make_tuple(x * x, 1)); }""")
-    assert module.first(3.0) == 9
+        std::array<float, 3> transform;"""
+    assert not Unit(source, "k.cu", [], {}).device.parse.errors
