@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from harness import Launch, normal
 
 import retrograde as rg
 
@@ -591,3 +592,29 @@ def test_complex_numbers_start_as_zero(device):
           }
         }""").k
     agrees(kernel, 1, random(3, 2, 2, device=device, dtype=torch.complex64), lambda x: x.sum(1).prod(1))
+
+
+def test_cub_s_segments_and_exchanges(device):
+    kernel = rg.compile("""
+        #include <cub/cub.cuh>
+        __global__ void k(float* y, const float* x) {
+          using Exchange = cub::BlockExchange<float, 64, 2>;
+          __shared__ Exchange::TempStorage first, second;
+          __shared__ cub::WarpReduce<float>::TempStorage third[2];
+          const int i = threadIdx.x;
+          float items[] = {x[i], x[64 + i]};
+          Exchange(first).StripedToBlocked(items);
+          cub::WarpReduce<float> warp(third[i / 32]);
+          const float sum = warp.HeadSegmentedSum(items[0] * items[1], i % 32 % 5 == 0);
+          Exchange(second).BlockedToWarpStriped(items);
+          y[i] = i % 32 % 5 == 0 ? sum : items[0] - 2 * items[1];
+        }""").k
+
+    def truth(a):
+        lane, products, stripes = torch.arange(32), a.x.view(2, 32, 2).prod(2), a.x.view(2, 2, 32)
+        sums = products @ (lane[:, None] // 5 == lane // 5).double()
+        return {"y": torch.where(lane % 5 == 0, sums, stripes[:, 0] - 2 * stripes[:, 1]).flatten()}
+
+    launch = Launch(kernel, "y, x", 1, 64, {"y": torch.zeros(64), "x": normal(128)}).expect(truth)
+    launch.check_forward(device)
+    launch.check_both(device)

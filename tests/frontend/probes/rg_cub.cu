@@ -1,3 +1,4 @@
+#include <cub/block/block_exchange.cuh>
 #include <cub/block/block_load.cuh>
 #include <cub/block/block_reduce.cuh>
 #include <cub/block/block_scan.cuh>
@@ -44,6 +45,10 @@ in_first(64, on_storage<cub::BlockReduce<int, 64, cub::@by>>().Reduce(RANK, Last
 // @N: 32, 8
 in_first(@N, on_storage<cub::WarpReduce<int, @N>, 64 / @N>().Sum(RANK))
 in_first(@N, on_storage<cub::WarpReduce<int, @N>, 64 / @N>().Reduce(RANK, Last(), 5))
+// @segmented: HeadSegmentedSum(RANK,RANK%4==0), TailSegmentedSum(RANK,RANK%4==3), HeadSegmentedReduce(RANK,RANK%4==0,Last()), TailSegmentedReduce(RANK,RANK%4==3,Last())
+in_first(4, on_storage<cub::WarpReduce<int, @N>, 64 / @N>().@segmented)
+// @exchange: StripedToBlocked, BlockedToStriped, WarpStripedToBlocked, BlockedToWarpStriped
+{ int in[] = {RANK, 64 + RANK}, out[2]; on_storage<cub::BlockExchange<int, 64, 2>, 1>().@exchange(in, out); return make_int2(out[0], out[1]); }
 // @scan: InclusiveSum, ExclusiveSum
 { int sum; on_storage<cub::WarpScan<int, @N>, 64 / @N>().@scan(RANK, sum); return sum; }
 { int last; on_storage<cub::WarpScan<int, @N>, 64 / @N>().InclusiveScan(RANK, last, Last()); return last; }

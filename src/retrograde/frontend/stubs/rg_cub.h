@@ -124,6 +124,56 @@ template <class T, int Width = 32, int = 0> struct WarpReduce {
     return detail::reduce_lanes<Width>(__rg_lanes(Width), value, op, valid);
   }
   RG_FUNCTION T Sum(T value, int valid = Width) { return Reduce(value, cub::Sum(), valid); }
+
+  // The first lane of each segment gets its result.
+  template <class Flag, class Op> RG_FUNCTION T TailSegmentedReduce(T value, Flag is_last, Op op) { return segments(value, later(is_last), op); }
+  template <class Flag, class Op> RG_FUNCTION T HeadSegmentedReduce(T value, Flag is_first, Op op) { return segments(value, later(is_first) >> 1, op); }
+  template <class Flag> RG_FUNCTION T TailSegmentedSum(T value, Flag is_last) { return TailSegmentedReduce(value, is_last, cub::Sum()); }
+  template <class Flag> RG_FUNCTION T HeadSegmentedSum(T value, Flag is_first) { return HeadSegmentedReduce(value, is_first, cub::Sum()); }
+
+ private:
+  // The flags from this lane on.
+  static RG_FUNCTION unsigned later(bool flag) { return __ballot_sync(__rg_lanes(Width), flag) >> __rg_rank_in_block() % 32; }
+  template <class Op> static RG_FUNCTION T segments(T value, unsigned ends, Op op) {
+    const int followers = __ffs(ends | 1u << (Width - 1 - __rg_rank_in_block() % Width)) - 1;
+#pragma unroll
+    for (int by = 1; by < Width; by *= 2) {
+      const T next = __rg_any::__shfl_down_sync(__rg_lanes(Width), value, by, Width);
+      if (by <= followers) value = op(value, next);
+    }
+    return value;
+  }
+};
+
+template <class T, int X, int Items, bool = false, int Y = 1, int Z = 1, int = 0> class BlockExchange {
+ public:
+  struct alignas(16) TempStorage { T __rg_items[X * Y * Z * Items]; };
+  __device__ BlockExchange(TempStorage& storage) : storage(storage) {}
+
+#define RG_EXCHANGE(name, from, to)                                                                                 \
+  template <class Out> __device__ void name(const T (&in)[Items], Out (&out)[Items]) { exchange<from, to>(in, out); } \
+  __device__ void name(T (&items)[Items]) { exchange<from, to>(items, items); }
+  RG_EXCHANGE(StripedToBlocked, X * Y * Z, 1) RG_EXCHANGE(BlockedToStriped, 1, X * Y * Z)
+  RG_EXCHANGE(WarpStripedToBlocked, warp, 1) RG_EXCHANGE(BlockedToWarpStriped, 1, warp)
+#undef RG_EXCHANGE
+
+ private:
+  static constexpr int warp = X * Y * Z < 32 ? X * Y * Z : 32;
+
+  // Runs of `stripe` threads take turns.
+  template <int stripe> __device__ T& place(int item) {
+    const int rank = __rg_rank_in_block();
+    return storage.__rg_items[(rank / stripe * Items + item) * stripe + rank % stripe];
+  }
+  template <int from, int to, class Out> __device__ void exchange(const T (&in)[Items], Out (&out)[Items]) {
+#pragma unroll
+    for (int item = 0; item < Items; ++item) place<from>(item) = in[item];
+    from * to <= 32 && warp < X * Y * Z ? __syncwarp() : __syncthreads();
+#pragma unroll
+    for (int item = 0; item < Items; ++item) out[item] = place<to>(item);
+  }
+
+  TempStorage& storage;
 };
 
 template <class T, int Width = 32, int = 0> struct WarpScan {
