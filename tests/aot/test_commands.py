@@ -104,6 +104,11 @@ def echo(tmp_path, monkeypatch):
             "void f() { clad::gradient([](float x) { return x; }), clad::gradient([](float x) { return -x; }); }",
             "a line of its own",
         ),
+        (
+            "template <int N> void g() { clad::gradient([](float x) { return N * x; }); }\n"
+            "void f() { g<2>(), g<3>(); }",
+            "objects of two types",
+        ),
         ("float g(float x, int n) { return x * n; } void f() { clad::differentiate(g, 1); }", "a float or a double"),
         ("float g(float* x) { return *x * *x; } void f() { clad::hessian(g); }", "as in 'x[0:2]'"),
         ("float g(float* x) { return *x * *x; } void f() { clad::jacobian(g); }", "returns nothing"),

@@ -66,7 +66,8 @@ def with_gradients(
         lower = partial(_lower, unit(architecture), wanted, on_host)
 
         def primal() -> Instantiation:
-            return _Lowered(library(), wanted.function, (architecture, on_host), lower)
+            place = wanted.object and wanted.span  # local classes may share a name
+            return _Lowered(library(), wanted.function, (architecture, on_host, str(place)), lower)
 
         try:
             return CladCode(wanted, f"gradient_{number}", lower, primal)

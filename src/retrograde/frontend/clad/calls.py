@@ -85,6 +85,7 @@ class CladProgram:
         self._parse = settled_parse(self._sources, architecture)
         self._functions = Declarations(self._parse).functions
         self._found: dict[Hashable, Wanted] = {}
+        self._objects: list[tuple[Wanted, Node]] = []  # with the method, as a template's instances spell types alike
         with room_to_recurse():
             nodes = list(user_code(self._parse))
             by_call = {node.extent: self._add_call(node) for node in nodes if _calls(node, *MODES)}
@@ -129,10 +130,12 @@ class CladProgram:
         lines, is_const = range(first.line, last.line + 1), bool(method.ask("CXXMethod_isConst"))
         found = CalledObject(call.extent, lines, owner.size, is_lambda, is_const)
         wanted = Wanted(call.name, str(owner), "", given, span, True, False, False, [], frozenset(), found)
-        for other in self._found.values():
+        for other, its_method in self._objects:
             is_near = other.object and not set(lines).isdisjoint(other.object.lines) and _file(other) == _file(wanted)
-            if is_near and (other.mode, other.names) == (wanted.mode, given) and other.function != wanted.function:
-                raise SourceError(span, "objects of two types are differentiated here", "Give each a line of its own.")
+            if is_near and (other.mode, other.names) == (wanted.mode, given) and its_method != method:
+                advice = "Give each a line of its own, outside any template."
+                raise SourceError(span, "objects of two types are differentiated here", advice)
+        self._objects.append((wanted, method))
         return self._found.setdefault(wanted.key, wanted)
 
     def _add(self, mode: str, function: Node, given: str | int, span: Span | None) -> Wanted:
