@@ -5,30 +5,18 @@ python benchmarks/algorithms.py [names]
 
 import ctypes
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import torch
+from time_loop import seconds
 
 import retrograde as rg
 
 SOURCE = Path(__file__).with_suffix(".cu")
 COUNT = 1 << 24
-
-
-def milliseconds(call):
-    times = []
-    for _ in range(12):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        call()
-        torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return 1e3 * statistics.median(times[2:])
 
 
 def compare(name, theirs, ours):
@@ -47,7 +35,7 @@ def compare(name, theirs, ours):
         lambda: ours(y, *rest, COUNT),
         lambda: gradient.execute(y, *rest, COUNT, *adjoints),
     )
-    own, forward, both = map(milliseconds, calls)
+    own, forward, both = (1e3 * seconds(call, warm_up=2, repeats=10) for call in calls)
     print(f"| {name} | {own:.3f} | {forward / own:.2f} | {both / forward:.2f} | {error:.0e} |", flush=True)
 
 

@@ -21,15 +21,15 @@ SOURCE = Path(__file__).parent / "hosts" / "heat_loop.cu"
 DT = 0.2
 
 
-def seconds(run):
+def seconds(run, warm_up=1, repeats=5):
     times = []
-    for _ in range(6):
+    for _ in range(warm_up + repeats):
         torch.cuda.synchronize()
         start = time.perf_counter()
         run()
         torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
+    return statistics.median(times[warm_up:])
 
 
 def built_by_nvcc():

@@ -25,7 +25,7 @@ from retrograde.frontend.architectures import Group
 from retrograde.frontend.clad.calls import Wanted
 from retrograde.host_ad.tangents import TangentProgram
 from retrograde.ir.core import Entry
-from retrograde.ir.types import F32, F64, CType, PointerType, Scalar, is_vector, size_of, sole_scalar
+from retrograde.ir.types import F32, F64, CType, PointerType, Scalar, Signature, is_vector, size_of, sole_scalar
 
 _UNPACK = "const rg::Launch& launch, void** arguments, const rg::dispatch::GivenAdjoint* adjoints"
 _RANGE = re.compile(r"(\w+)\s*\[\s*0\s*(?::\s*(\d+)\s*)?\]")
@@ -44,7 +44,7 @@ class CladCode:
         self.lengths: dict[str, int] = {}
         self.tangents: Sequence[str] = ()
         names = self.names()
-        if wanted.mode == "hessian" or (wanted.mode == "differentiate" and not _passes_through_memory(primal())):
+        if wanted.mode == "hessian" or (wanted.mode == "differentiate" and not _passes_through_memory(self.given)):
             tangent = exported_tangent(primal(), names)
             self.lower, self.signature, self.tangents = tangent.lower, tangent.signature, tangent.named
             entry = tangent.lower()
@@ -240,9 +240,8 @@ class CladCode:
         return function_text(f"[[maybe_unused]] inline void rows({_UNPACK})", [call])
 
 
-def _passes_through_memory(function: Instantiation) -> bool:
+def _passes_through_memory(signature: Signature) -> bool:
     """Whether it may keep values in the caller's arrays. Their tangents need sizes, and a gradient does not."""
-    signature = function.signature
     pointers = [leaf.type for leaf in signature.leaves() if isinstance(leaf.type, PointerType)]
     return signature.kind != "kernel" and not all(pointer.const for pointer in pointers)
 

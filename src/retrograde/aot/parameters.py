@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from itertools import islice
 
 from retrograde.aot.subject import Member
+from retrograde.dispatch.adjoints import data_pointer
 from retrograde.ir.types import BF16, F16, CType, PointerType, Scalar, Signature, StructType, is_vector, leaves, size_of
 
 _HALVES = {F16: "__half", BF16: "__nv_bfloat16"}
@@ -24,8 +25,7 @@ def element_type(ctype: CType | None) -> str:
 
 def array_in(ctype: CType) -> PointerType | None:
     """A pointer, or that of a vector."""
-    first = next(leaves(ctype)).type if is_vector(ctype) else ctype
-    return first if isinstance(first, PointerType) else None
+    return data_pointer(ctype) if is_vector(ctype) or isinstance(ctype, PointerType) else None
 
 
 def parameter_type(ctype: CType) -> str:
