@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 
-from retrograde.aot.influence import influenced
+from retrograde.aot.influence import flows_within, influenced
 from retrograde.aot.integers import perturb_values
 from retrograde.aot.subject import Member, Subject, members_of
 from retrograde.errors import SourceError
@@ -26,6 +26,7 @@ class HostSubject:
         self.body, self.arguments = self.function.body, list(self.function.body.params)
         self.launches = self.body.find(KernelLaunch)
         self._plain = list(map(Subject.of, entry.kernels)) if isinstance(entry, HostEntry) else []
+        self._flows = [flows_within(each.launch()) for each in self._plain]
         self._members = members = members_of(self.signature, self.arguments, ())
 
         named = [at for at in named if at < len(self.signature.leaves())]
@@ -42,7 +43,9 @@ class HostSubject:
         self.integers = [self._integer_positions(number, counted, INTEGERS) for number in range(len(self._plain))]
         passed = self._perturb(arrays)
         sources = [*(self.arguments[at] for at in (*floats, *followed)), *self.body.params[len(members) :]]
-        varied = influenced(self.body, sources, [each.usage for each in self._plain], lambda type: type.is_float)
+        # The run takes all that a launch writes to vary, if anything that it reads does.
+        everything = [dict.fromkeys(each.usage.written, range(len(each.members))) for each in self._plain]
+        varied = influenced(self.body, sources, everything, lambda type: type.is_float)
         self.kernels = []
         for number, (plain, positions) in enumerate(zip(self._plain, passed, strict=True)):
             passive = set(range(len(plain.members))) - _with_floats(plain)
@@ -55,7 +58,7 @@ class HostSubject:
         return {at for op in own for at, value in enumerate(op.arguments) if value in values}
 
     def _from_integers(self, sources: Iterable[Value]) -> set[Value]:
-        return influenced(self.body, sources, [each.usage for each in self._plain], lambda type: type.is_integer)
+        return influenced(self.body, sources, self._flows, lambda type: type.is_integer)
 
     def _integer_positions(self, number: int, counted: set[Value], types: Collection[Scalar]) -> set[int]:
         """A kernel's arrays of these types that are among `counted`."""

@@ -13,6 +13,7 @@ from retrograde.compiler.autodiff.pairs import unmask
 from retrograde.compiler.autodiff.reverse import Directions, reverse
 from retrograde.compiler.context import Context
 from retrograde.compiler.identities.loops import drop_proxies, rewrite_reductions
+from retrograde.compiler.identities.shifts import cancel_shifts
 from retrograde.compiler.mapping.bounds import Bounds
 from retrograde.compiler.memory.facts import ArrayFacts, array_facts
 from retrograde.compiler.memory.registers import unroll_for_registers
@@ -20,11 +21,12 @@ from retrograde.compiler.memory.rows import Rows
 from retrograde.compiler.memory.shadows import Arrays, allocate_shadows
 from retrograde.compiler.passes.normalise import dissolve_custom_calls
 from retrograde.compiler.passes.reciprocals import share_reciprocals, shared_divisors
+from retrograde.compiler.passes.unroll import unroll_nests
 from retrograde.compiler.prepare import tidy
 from retrograde.compiler.reductions.last_writer import last_writers_in_grid
 from retrograde.compiler.reductions.owners import apply_ownership
 from retrograde.compiler.residuals.checkpoints import checkpoint
-from retrograde.compiler.residuals.keeping import keep
+from retrograde.compiler.residuals.keeping import keep, keep_zeroed
 from retrograde.compiler.residuals.reloads import Reloads, privatise
 from retrograde.compiler.residuals.replay import Replay
 from retrograde.compiler.residuals.results import layouts_of, results_worth_keeping
@@ -32,7 +34,7 @@ from retrograde.compiler.residuals.tapes import Tapes
 from retrograde.ir.builder import ZERO, Builder
 from retrograde.ir.core import Buffer, Op, Region, Value, clone_region, const, used_in
 from retrograde.ir.launch import UNIT, Launch
-from retrograde.ir.ops import WARP, Accumulate, Clear, Load, Loop
+from retrograde.ir.ops import WARP, Accumulate, Clear, Load, Loop, Shuffle
 from retrograde.ir.types import I32, I64
 
 
@@ -44,6 +46,7 @@ class Reversal:
 
     def __init__(self, launch: Launch, arrays: Arrays, context: Context) -> None:
         self.launch, self.arrays, self.context = launch, arrays, context
+        self.in_forward: dict[Value, Value] = {}  # each value's copy in the forward launch of a `vjp`
         self.find_activity()
 
     def find_activity(self) -> Activity:
@@ -68,7 +71,10 @@ class Reversal:
             self.tidy_up()
 
     def apply_identities(self) -> None:
-        if rewrite_reductions(self.launch, self.facts, self.find_activity, self.context):
+        launch, context = self.launch, self.context
+        if cancel_shifts(launch, self.find_activity, context):
+            self.tidy_up()
+        if rewrite_reductions(launch, self.facts, self.find_activity, context):
             self.tidy_up()
 
     def tidy_up(self) -> None:
@@ -85,13 +91,17 @@ class Reversal:
     def choose_residuals(self) -> None:
         """A trial reverse shows which loops' state is needed, and so which are worth cutting into chunks."""
         launch, context = self.launch, self.context
-        keep_tiles = context.accepts("keep tiles", launch)
-        self.reloads = Reloads(launch, self.facts, self.activity, keep_tiles)
-        if context.allows("checkpoint") and launch.body.find(Loop):
-            once_only = self.reloads.once_only | self.reloads.reloadable
-            if checkpoint(launch, self.reversed({}), once_only, Bounds(launch, context), context):
-                self.find_activity()
-                self.reloads = Reloads(launch, self.facts, self.activity, keep_tiles)
+        shuffles = any(loop.body.find(Shuffle) for loop in launch.body.find(Loop))
+        choices = context.accepts("keep tiles", launch), shuffles and context.accepts("repeat shuffles", launch)
+        self.reloads = Reloads(launch, self.facts, self.activity, *choices)
+        short = {loop for loop in self.reloads.short_loops_in_nests() if context.accepts("unroll", loop)}
+        if short and unroll_nests(launch.body, short):
+            self.tidy_up()
+            self.reloads = Reloads(launch, self.facts, self.activity, *choices)
+        loops = context.allows("checkpoint") and launch.body.find(Loop)
+        if loops and checkpoint(launch, self.reversed({}), self.reloads, Bounds(launch, context), context):
+            self.find_activity()
+            self.reloads = Reloads(launch, self.facts, self.activity, *choices)
         for stores in self.reloads.refills.values():
             for store in stores:
                 context.note("refilled", store)
@@ -134,15 +144,25 @@ class Reversal:
         results = results_worth_keeping(launch, backward, self.reloads) if context.allows("keep results") else {}
         context.could_keep_results = bool(results)
         layouts = layouts_of(launch, results, Bounds(launch, context)) if context.keeps_results else {}
-        if layouts and context.accepts("keep results", launch):
-            keep(launch, layouts, context, backward)
+        if context.keeps_results and context.accepts("keep results", launch):
+            self.in_forward = keep(launch, layouts, context, backward)
+
+    def count_in_forward(self) -> bool:
+        """Has the forward launch of a `vjp` find how long the tapes must be, if there is such a launch."""
+        context, tapes = self.context, self.tapes
+        context.could_keep_results |= context.request.keeps and context.allows("keep results") and not context.kept
+        if not context.forward or not all(track.loop.result in self.in_forward for track in tapes.counted):
+            return False
+        keep_zeroed(tapes.most_iterations, const(I64, I32.size * len(tapes.counted)), context)
+        tapes.count(context.forward, self.in_forward, "counted by the forward")
+        return True
 
     def counting_launch(self) -> Launch:
         """The forward alone, which finds how long the tapes must be."""
         counting, size = self.forward, const(I64, I32.size * len(self.tapes.counted))
         counts = self.context.allocate(self.tapes.most_iterations, size)
         self.context.host.add(Clear(counts, size))
-        self.tapes.count(counting, lambda value: self.copies.get(value, value))
+        self.tapes.count(counting, self.copies, "counted")
         tidy(counting.body, lambda buffer: buffer is counts)
         if not cooperates(counting.threads) and set(counting.thread_index).isdisjoint(used_in(counting.body.ops)):
             counting.threads.operands = [UNIT] * 3  # all of a block's threads would count the same

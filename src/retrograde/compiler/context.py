@@ -160,5 +160,6 @@ class Context:
 def _decision(name: str, subject: Subject) -> Decision:
     if not isinstance(subject, Op):
         return Decision(name, subject.name if isinstance(subject, Buffer) else "launch", None)
-    what = subject.buffer.name if isinstance(subject, Access) else "loop" if isinstance(subject, Loop) else "branch"
+    what = "loop" if isinstance(subject, Loop) else "branch" if subject.regions else "value"
+    what = subject.buffer.name if isinstance(subject, Access) else what
     return Decision(name, what, subject.span.line if subject.span else None)

@@ -16,6 +16,7 @@ from retrograde.compiler.backward import Reversal
 from retrograde.compiler.context import Context
 from retrograde.compiler.contractions.transform import Contractions
 from retrograde.compiler.mapping import persistent, unrolling
+from retrograde.compiler.mapping.alignment import align_tests
 from retrograde.compiler.mapping.boundaries import peel_edges
 from retrograde.compiler.mapping.coarsen import coarsen
 from retrograde.compiler.mapping.coarsening_heuristics import is_all_pairs
@@ -129,8 +130,8 @@ def plan_gradient(launch: Launch, usage: Usage, context: Context) -> Function:
     refuse_the_undifferentiable(launch, backward.activity)
     if not one_block:
         refuse_reads_between_blocks(launch)
-    contractions = Contractions(launch, arrays, context)
-    if run(contractions.take_out, backward.activity):
+    contractions = Contractions(launch, arrays, backward.activity, context)
+    if run(contractions.take_out):
         backward.find_activity()
     for reshape in fuse_loops, split_block, delinearise, divide_by_block, peel_edges:
         if run(reshape, launch, context):
@@ -145,7 +146,8 @@ def plan_gradient(launch: Launch, usage: Usage, context: Context) -> Function:
     for each in contractions.forward():
         _bind(each, None, arrays, context)
     if backward.tapes.counted:
-        _bind(run(backward.counting_launch), None, arrays, context)
+        if not run(backward.count_in_forward):
+            _bind(run(backward.counting_launch), None, arrays, context)
         run(backward.tapes.read_counts)
     if writers := run(backward.last_writer_launch):
         _bind(writers, None, arrays, context)
@@ -217,6 +219,8 @@ def _bind(launch: Launch, tapes: Tapes | None, arrays: Arrays, context: Context)
     """Gives each reduction its level and each array its memory, and adds `launch` to the plan."""
     run, body, deterministic = context.stages(launch), launch.body, context.request.deterministic
     run(lower_atomic_extrema, body)
+    if run(align_tests, launch, context):
+        run(tidy, body)
     slots = tapes.slots(launch.coarsening) if tapes else {}
     crowded = crowded_arrays(launch, arrays, context)
     triples = bool(find_triples(launch)) and context.fills_device(launch)

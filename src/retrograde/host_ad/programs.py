@@ -104,7 +104,7 @@ class HostProgram:
             given.space = bridge.HOST if variable.on_host else bridge.DEVICE
             _describe_elements(given, variable.type)
             inputs.append(given)
-        available = available_memory(device, backend.stream)
+        available = available_memory(device, backend.stream) if adjoint_at else bridge.FAR  # it is slow to ask
         options = bridge.BridgeOptions(self.limit, available, device.processors, is_repeat)
         return Recording(inputs, backend, options, self.code.sites)
 
@@ -159,8 +159,13 @@ class HostProgram:
 
 
 def _describe_elements(given: bridge.BridgeInput, element: CType | None) -> None:
+    given.floats, given.has_integers = _kinds_of(element)
+
+
+@functools.lru_cache(maxsize=256)
+def _kinds_of(element: CType | None) -> tuple[int, bool]:
     scalars = scalars_in(element)
-    given.floats, given.has_integers = floats_among(scalars), not all(scalar.is_float for scalar in scalars)
+    return floats_among(scalars), not all(scalar.is_float for scalar in scalars)
 
 
 def _add_to(call: Arguments, place: int, type: Scalar, amount: float) -> None:

@@ -26,6 +26,7 @@ class Apply(Op):
     `tf32` rounds a float to TF32, with ties away from zero.
     While normalising, `exact_div` is a `div` by a literal that leaves no remainder, and `is_global`, `is_shared` and
     `is_local` say where a pointer points.
+    `elected(array, index, value)` is the `value` of the first thread to offer one for that element, with no slope.
     `only_if(condition, value)` is `value`, with a slope only where `condition` holds.
     `with_slope(value, proxy)` is `value`, with the slope of `proxy`, which equals it. 16-bit floats take no arithmetic.
     """
@@ -395,6 +396,7 @@ class Loop(Op):
         super().__init__([count, start, *inits], [count.type, *(value.type for value in inits)], [body])
         self.descending = False
         self.unroll: int | None = None  # as for `While`
+        self.is_stretch = False  # between two checkpoints, and so to be replayed even if its threads cooperate
         self.mirror: Loop | None = None  # in the backward pass: the forward loop that this one reverses
 
     @property

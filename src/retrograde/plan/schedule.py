@@ -35,10 +35,15 @@ _LEVELS = {
 REDUCTION_LEVELS = frozenset(_LEVELS)
 TRANSFORMS = _LEVELS | {
     "specialise": Transform("compiled for its flags, small counts and small divisors"),
+    "align tests": Transform("", is_tuned=False),
     "chain divisions": Transform("", is_tuned=False),
     "contract": Transform(
         "its sums are a product of matrices, whose gradients are two more, in tiles of up to {tile}",
         {"tile": (32, 64, 128)},
+    ),
+    "attend": Transform(
+        "its sums are weighted by scores, which their gradient computes again in tiles of up to {tile}",
+        {"tile": (16, 32, 64)},
     ),
     "fuse": Transform("fused with the loop before it"),
     "split block": Transform("its threads become rows of {width}", {"width": _LANES}),
@@ -46,9 +51,11 @@ TRANSFORMS = _LEVELS | {
     "peel edges": Transform("its address is affine but at the edges"),
     "unroll row": Transform("unrolled, as no thread has over {length} iterations", {"length": (1, *_LANES)}),
     "registers": Transform("held in registers, as the loops that index it are unrolled"),
+    "cancel shift": Transform("the maximum that it subtracts cancels, and so has no gradient", is_tuned=False),
     "winners": Transform("only the iterations that it selects are reversed"),
     "telescope": Transform("its rescaled sums are reversed as plain sums"),
-    "keep results": Transform("the forward launch keeps what its loops gave, so they do not run again"),
+    "keep results": Transform("the forward launch keeps what its loops gave, so they need not run again"),
+    "repeat shuffles": Transform(""),
     "keep tiles": Transform(""),
     "checkpoint": Transform(
         "its state is saved once in {every} iterations, and replayed from there",
@@ -104,6 +111,7 @@ OUTCOMES = {
     "tape in scratch": "saves '{value}' in scratch, {size} bytes an iteration for each resident thread",
     "recorded": "the forward launch records what each thread draws from this counter",
     "counted": "a counting launch sizes its tapes, as the data decide the iterations",
+    "counted by the forward": "the forward launch counts its iterations, which size its tapes",
     "resident blocks": "only resident blocks have scratch, so each is persistent and does the work of many",
     "spilled": "lies in scratch, as it does not fit in shared memory",
     "private copy": "copied to scratch, where its stores are replayed",

@@ -54,7 +54,7 @@ def append_backward(launch, allocate=False):
 
 def cut_into_chunks(launch):
     context = context_of(launch)
-    checkpoint(launch, backward_of(launch), set(), Bounds(launch, context), context)
+    checkpoint(launch, backward_of(launch), Reloads(launch, {}, (), keep_tiles=False), Bounds(launch, context), context)
 
 
 def save_overwritten(launch):
@@ -63,7 +63,8 @@ def save_overwritten(launch):
 
 def lay_out(launch):
     start, threads = launch.arguments
-    interleave(launch.body, {op.buffer: start for op in launch.body.find(Access)}, threads)
+    tapes = [op.buffer for op in launch.body.find(Access)]
+    interleave(launch.body, dict.fromkeys(tapes, start), dict.fromkeys(tapes, threads))
 
 
 def test_a_branch_is_replayed():

@@ -27,6 +27,7 @@ PARTIALS = {
     "fma": "d * y, d * x, d",
     "cast": "d",
     "detach": "0",
+    "elected": "0, 0, 0",
     "select": "0, d if x else 0, d if not x else 0",
     "only_if": "0, d if x else 0",
     "with_slope": "0, d",

@@ -11,7 +11,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from retrograde.compiler.analysis.oracle import Oracle
@@ -21,7 +21,7 @@ from retrograde.compiler.contractions.lattices import ProductAxis
 from retrograde.compiler.contractions.sums import Lanes
 from retrograde.compiler.passes.folding import FoldingBuilder
 from retrograde.ir.core import Value, const
-from retrograde.ir.types import BOOL, I32, I64, Scalar
+from retrograde.ir.types import I32, I64, Scalar
 
 _MOST_DIVISIONS = 32
 _MOST_KINDS = 10  # of factors, by their variables
@@ -116,22 +116,27 @@ class ProductSpace:
         """Its variables that are not summed over."""
         return frozenset(leaf for leaf in formula.leaves if leaf in self.axes and self.axes[leaf].places)
 
-    def contraction(self, type: Scalar) -> Contraction:
-        formulas = self.formulas
+    def simplify(self) -> None:
         self.take_apart()
-        self.change({each.variable: formulas.literal(0) for each in self.axes.values() if each.extent.number == 1})
+        self.change({v: self.formulas.literal(0) for v, axis in self.axes.items() if axis.extent.number == 1})
         while any(self.join(*pair) for pair in itertools.permutations(list(self.axes.values()), 2)):
             pass
         for fact in self.facts:
             self.tighten(fact)
-        left, right = (self.operand(side, type) for side in self.sides())
-        for part in (*left.parts(), *right.parts()):
+
+    def require_computable(self, operands: Iterable[Formula]) -> None:
+        for part in (part for operand in operands for part in operand.parts()):
             if part.function in ("div", "rem", "trips") and not part.type.is_float:  # it is made even where masked
                 if not is_uniform(part.operands[-1], self.oracle):
                     raise NoContractionError
                 self.require(self.b.apply("lt", 0, self.value(part.operands[-1])))
             if not part.operands and part not in self.axes and not part.subject:
                 raise NoContractionError
+
+    def contraction(self, type: Scalar) -> Contraction:
+        self.simplify()
+        left, right = (self.formulas.masked_product(side, type) for side in self.sides())
+        self.require_computable([left, right])
         firsts, seconds = self.kept(left), self.kept(right)
         summed = [axis.variable for axis in self.axes.values() if not axis.places]
         along_sum = left if unit_axis(left) in summed or unit_axis(right) not in summed else right
@@ -268,15 +273,6 @@ class ProductSpace:
         if not partings:
             raise NoContractionError
         return min(partings, key=lambda parting: parting[0])[1:]
-
-    def operand(self, factors: Sequence[Formula], type: Scalar) -> Formula:
-        formulas = self.formulas
-        numbers = [formulas.apply("cast", type, factor) for factor in factors if factor.type is not BOOL]
-        times: Callable[[Formula, Formula], Formula] = functools.partial(formulas.apply, "mul", type)
-        operand = functools.reduce(times, numbers or [formulas.literal(1.0, type)])
-        for mask in dict.fromkeys(factor for factor in factors if factor.type is BOOL):
-            operand = formulas.apply("select", type, mask, operand, formulas.literal(0.0, type))
-        return operand
 
     def ordered(self, variables: Iterable[Formula], operand: Formula) -> Group:
         strides, wanted = _strides(operand), set(variables)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from retrograde.compiler.analysis.activity import Activity
 from retrograde.compiler.analysis.flow import Places, cooperates, reachable, read_by, written_in
 from retrograde.compiler.context import Context
-from retrograde.compiler.contractions.axes import Contraction, ProductSpace
-from retrograde.compiler.contractions.formulas import Formulas, NoContractionError
+from retrograde.compiler.contractions.axes import Contraction, Group, ProductSpace
+from retrograde.compiler.contractions.formulas import Formula, Formulas, NoContractionError
 from retrograde.compiler.contractions.generator import size_of
 from retrograde.compiler.contractions.lattices import fold
-from retrograde.compiler.contractions.sums import Addend
+from retrograde.compiler.contractions.sums import Addend, SumAlgebra
 from retrograde.compiler.contractions.tracing import BlockTrace, Cell, needs_lockstep, type_of
 from retrograde.ir.core import Op, Space, Value, const
 from retrograde.ir.launch import Launch
@@ -39,10 +39,10 @@ def looks_promising(loop: Loop, activity: Activity) -> bool:
     """Whether a derivative passes through a product of loaded floats, and the loop keeps something."""
     keeps = any(row.result in activity for row in loop.carried())
     keeps |= any(buffer.space is Space.LOCAL for buffer in written_in([loop]))
-    return keeps and not loop.exits_early and any(_multiplies(op, activity) for op in loop.walk())
+    return keeps and not loop.exits_early and any(multiplies(op, activity) for op in loop.walk())
 
 
-def _multiplies(op: Op, activity: Activity) -> bool:
+def multiplies(op: Op, activity: Activity) -> bool:
     def sources(value: Value) -> list[Value]:
         inner = value.op
         return (
@@ -63,8 +63,8 @@ def find_sums(launch: Launch, loop: Loop, formulas: Formulas, activity: Activity
     if context.oracle.inputs is None:
         return []
     try:
-        trace = BlockTrace(launch, loop, formulas, context.oracle)
-        kinds = {cell: _by_kind(addends) for cell, addends in trace.addends().items()}
+        trace = BlockTrace(launch, loop, SumAlgebra(formulas), context.oracle)
+        kinds = {cell: by_kind(addends) for cell, addends in trace.addends().items()}
     except NoContractionError:
         return []
     alike: dict[Hashable, list[Cell]] = defaultdict(list)
@@ -75,27 +75,28 @@ def find_sums(launch: Launch, loop: Loop, formulas: Formulas, activity: Activity
     for cells in alike.values():
         try:
             sums = [[kinds[cell][kind] for cell in cells] for kind in kinds[cells[0]]]
-            contractions = [_contraction(launch, trace, each, cells[0], context) for each in sums]
-            for contraction in contractions:
-                _require_legal(launch, contraction, activity, context)
+            type = computed_as(type_of(cells[0]))
+            contractions = [product_space(launch, trace, each, context).contraction(type) for each in sums]
+            for left, right, batches, rows, columns, summed in contractions:
+                require_legal(launch, [left, right], (*batches, *rows, *columns), summed, context)
         except NoContractionError:
             continue
         found += [FoundSum(cells, contraction) for contraction in contractions]
     return found
 
 
-def _by_kind(addends: Sequence[Addend]) -> dict[Hashable, list[Addend]]:
+def by_kind(addends: Sequence[Addend]) -> dict[Hashable, list[Addend]]:
     kinds: dict[Hashable, list[Addend]] = defaultdict(list)
     for addend in addends:
         kinds[addend.loops, *((factor[0].type, factor[0].arrays) for factor in addend.factors)].append(addend)
     return kinds
 
 
-def _contraction(
-    launch: Launch, trace: BlockTrace, sums: Sequence[Sequence[Addend]], cell: Cell, context: Context
-) -> Contraction:
+def product_space(
+    launch: Launch, trace: BlockTrace, sums: Sequence[Sequence[Addend]], context: Context, in_any_order: bool = False
+) -> ProductSpace:
     formulas, space = trace.formulas, ProductSpace(trace.formulas, context.oracle)
-    space.factors, axes = fold(formulas, sums, launch.thread_index, trace.shape)
+    space.factors, axes = fold(formulas, sums, launch.thread_index, trace.shape, in_any_order)
     for index, extent in zip([*launch.block_index, *launch.thread_index], [*launch.grid, *launch.block], strict=True):
         space.add_axis(formulas.leaf(index), formulas.leaf(extent), (formulas.leaf(index),))
     for outer, arm in trace.around:
@@ -113,26 +114,28 @@ def _contraction(
         if count.leaves & space.axes.keys():
             space.factors.append(formulas.apply("lt", BOOL, counter, count))
     space.axes |= {axis.variable: axis for axis in axes}
-    return space.contraction(computed_as(type_of(cell)))
+    return space
 
 
-def _require_legal(launch: Launch, contraction: Contraction, activity: Activity, context: Context) -> None:
-    left, right, batches, rows, columns, summed = contraction
-    variables = {axis.variable for axis in (*batches, *rows, *columns, *summed)}
-    for leaf in (left.leaves | right.leaves) - variables:
-        if (
-            not leaf.subject
-            or leaf.subject in activity
-            or not (leaf.subject in launch.params or leaf.subject in context.oracle.uniform)
-        ):
+def require_legal(
+    launch: Launch,
+    operands: Sequence[Formula],
+    kept: Group,
+    summed: Group,
+    context: Context,
+    given: Iterable[Formula] = (),
+) -> None:
+    variables = {*given, *(axis.variable for axis in (*kept, *summed))}
+    for leaf in {leaf for operand in operands for leaf in operand.leaves} - variables:
+        if not leaf.subject or not (leaf.subject in launch.params or leaf.subject in context.oracle.uniform):
             raise NoContractionError
-    for array in sorted(left.arrays | right.arrays, key=lambda array: array.serial):
+    for array in sorted({array for operand in operands for array in operand.arrays}, key=lambda array: array.serial):
         is_sized = array in launch.arguments and context.oracle.ask(
             Guard("small", array=launch.arguments.index(array), size=_MOST_BYTES - 1)
         )
         if not is_sized and array.space is not Space.TABLE:
             raise NoContractionError
-    host, sizes = context.host, [size_of(group, context) for group in ((*batches, *rows, *columns), summed)]
+    host, sizes = context.host, [size_of(group, context) for group in (kept, summed)]
     if not context.oracle.holds(
         host.all(host.apply("and", host.apply("lt", 0, n), host.apply("le", n, _MOST_SUMS)) for n in sizes)
     ):
@@ -141,19 +144,25 @@ def _require_legal(launch: Launch, contraction: Contraction, activity: Activity,
 
 def wins(launch: Launch, loop: Loop, found: Callable[[], Sequence[FoundSum]], context: Context) -> bool:
     """The loop is traced only if it does enough work."""
-    if _is_consumed_in_a_loop(launch, loop) or not context.fills_device(
-        launch, _LEAST_WORK, _work(launch, loop, context)
-    ):
+    if _is_consumed_in_a_loop(launch, loop) or not does_enough_work(launch, loop, context):
         return False
     threads = set(launch.thread_index)
     for _, (_, _, batches, rows, columns, summed) in found():
-        if any(context.is_few(size_of(group, context), _FEWEST_LINES - 1) for group in (rows, columns, summed)):
+        if has_few_lines([rows, columns, summed], context):
             return False
         # Threads that share out a sum, and add up their parts afterwards, would each have a batch in scratch.
         shared_out = any(leaf.subject in threads for axis in batches for leaf in axis.places[0].leaves)
         if shared_out and cooperates(launch.threads) and not needs_lockstep(loop):
             return False
     return bool(found())
+
+
+def does_enough_work(launch: Launch, loop: Loop, context: Context) -> bool:
+    return context.fills_device(launch, _LEAST_WORK, _work(launch, loop, context))
+
+
+def has_few_lines(groups: Iterable[Group], context: Context) -> bool:
+    return any(context.is_few(size_of(group, context), _FEWEST_LINES - 1) for group in groups)
 
 
 def _is_consumed_in_a_loop(launch: Launch, loop: Loop) -> bool:

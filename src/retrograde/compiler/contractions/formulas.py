@@ -7,7 +7,7 @@ that wraps round. A load's index is cut to 32 bits, which is exact for the array
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from retrograde.compiler.analysis.flow import breadth_first
 from retrograde.ir.builder import Builder
@@ -194,6 +194,9 @@ class Formulas:
             return self.polynomial(product(left.terms, {(): 1 << by}), type)
         if function == "div" and by > 0 and type is I64 and all(factor % by == 0 for factor in left.terms.values()):
             return self.polynomial({atoms: factor // by for atoms, factor in left.terms.items()}, type)
+        divisor = 1 << by if function == "shr" and 0 < by < 31 else by * (function == "div")
+        if divisor > 0 and self._phase(left, divisor) and not any(f % divisor for a, f in left.terms.items() if a):
+            return self.polynomial({atoms: factor // divisor for atoms, factor in left.terms.items()}, type)
         if function == "and" and by > 0 and by & (by + 1) == 0:
             return self._phase(left, by + 1)
         return self._phase(left, by) if function == "rem" and by > 0 else None
@@ -223,6 +226,15 @@ class Formulas:
             functools.reduce(product, map(meaning, atoms), {(): factor}) for atoms, factor in terms.items()
         )
         return self.unknown if any(self.unknown in atoms for atoms in expanded) else self.polynomial(expanded, type)
+
+    def masked_product(self, factors: Sequence[Formula], type: Scalar) -> Formula:
+        """A factor that is a condition masks it."""
+        numbers = [self.apply("cast", type, factor) for factor in factors if factor.type is not BOOL]
+        times: Callable[[Formula, Formula], Formula] = functools.partial(self.apply, "mul", type)
+        result = functools.reduce(times, numbers or [self.literal(1.0, type)])
+        for mask in dict.fromkeys(factor for factor in factors if factor.type is BOOL):
+            result = self.apply("select", type, mask, result, self.literal(0.0, type))
+        return result
 
     def remade(self, like: Formula, operands: Iterable[Formula]) -> Formula:
         """A load or an operation, on other operands."""

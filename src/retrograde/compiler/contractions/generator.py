@@ -57,6 +57,17 @@ def size_of(group: Group, context: Context) -> Value:
     return size
 
 
+def digits_of(b: Builder, group: Group, index: Value, context: Context) -> dict[Formula, Value]:
+    """The variables at this point of a group."""
+    found = {}
+    for axis in group:
+        found[axis.variable] = index
+        if axis is not group[-1]:
+            extent = context.host.cast(size_of((axis,), context), U32)
+            found[axis.variable], index = b.apply("rem", index, extent), b.apply("div", index, extent)
+    return found
+
+
 def generate(
     product: TiledProduct, like: Launch, most_tile: int, length: Callable[[Buffer, Scalar], Value], context: Context
 ) -> Launch:
@@ -130,13 +141,7 @@ class _Generator:
         return launch
 
     def digits(self, group: Group, index: Value) -> dict[Formula, Value]:
-        b, found = self.b, {}
-        for axis in group:
-            found[axis.variable] = index
-            if axis is not group[-1]:
-                extent = self.context.host.cast(size_of((axis,), self.context), U32)
-                found[axis.variable], index = b.apply("rem", index, extent), b.apply("div", index, extent)
-        return found
+        return digits_of(self.b, group, index, self.context)
 
     def builder(self, *digits: Mapping[Formula, Value]) -> FormulaBuilder:
         given = self.batch | {variable: value for each in digits for variable, value in each.items()}

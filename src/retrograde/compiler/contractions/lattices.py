@@ -26,9 +26,9 @@ from retrograde.compiler.contractions.formulas import (
     product,
     total,
 )
-from retrograde.compiler.contractions.sums import Addend, Lanes
+from retrograde.compiler.contractions.sums import Addend, Iteration, Lanes
 from retrograde.ir.core import Value
-from retrograde.ir.types import I32
+from retrograde.ir.types import I32, Scalar
 
 Numbers = NDArray[np.int64]
 _Pattern = Callable[[Sequence[Terms]], Formula]  # from what stands in each of its holes
@@ -50,7 +50,11 @@ class _Digit(NamedTuple):
 
 
 def fold(
-    formulas: Formulas, sums: Sequence[Sequence[Addend]], threads: Sequence[Value], shape: Sequence[int]
+    formulas: Formulas,
+    sums: Sequence[Sequence[Addend]],
+    threads: Sequence[Value],
+    shape: Sequence[int],
+    in_any_order: bool = False,
 ) -> tuple[list[Formula], list[ProductAxis]]:
     """The factors and their new axes. `shape` has the extents of the `threads` that were told apart."""
     count, by_serial = int(np.prod(shape)), list(formulas.made.values())
@@ -61,6 +65,8 @@ def fold(
         .reshape(-1, len(sums[0]))
         for at in range(len(sums[0][0].factors))
     ]
+    if in_any_order:
+        tables = _in_order(formulas, tables, by_serial)
     sides, side_of = _sides(tables)
     patterns = []
     holes: list[tuple[int, Numbers]] = []  # a side, and its number for each class of that side and each addend
@@ -99,6 +105,50 @@ def fold(
         columns = [numbers[:, 0] if own == side else np.zeros(length, np.int64) for own, numbers in holes]
         add_axes(stacked(columns, length), "mn"[side], classes)
     return [pattern(meanings) for pattern in patterns], axes
+
+
+def _in_order(formulas: Formulas, tables: Sequence[Numbers], by_serial: Sequence[Formula]) -> list[Numbers]:
+    """Sorts the addends of each sum, as lanes that add up each other's meet them in different orders."""
+    keys: list[Numbers] = []
+    for table in tables:
+        distinct, where = np.unique(table, return_inverse=True)
+        holes: list[list[int]] = []
+        _generalise(formulas, [by_serial[at] for at in distinct], holes, 0)
+        keys += [np.array(numbers)[where.reshape(table.shape)] for numbers in holes]
+    order = np.lexsort(keys) if keys else None
+    return [table if order is None else np.take_along_axis(table, order, 1) for table in tables]
+
+
+class SumFolder:
+    """Folds one thread's sum into a formula: `sum(product(factors...), variable, extent, ...)`."""
+
+    def __init__(self, formulas: Formulas) -> None:
+        self.formulas, self.generalised = formulas, functools.cache(self._generalised)
+        self.variable = functools.cache(lambda number: formulas.leaf(Value(I32, "d")))
+
+    def _generalised(self, cases: tuple[Formula, ...]) -> tuple[_Pattern, list[list[int]]]:
+        holes: list[list[int]] = []
+        return _generalise(self.formulas, cases, holes, 0), holes
+
+    def fold(self, columns: Sequence[tuple[Formula, ...]], loops: Sequence[Iteration], type: Scalar) -> Formula:
+        """`columns` has each factor of all the addends."""
+        formulas, found = self.formulas, [*map(self.generalised, columns)]
+        holes = [numbers for _, own in found for numbers in own]
+        points = np.array(holes, dtype=np.int64).reshape(len(holes), len(columns[0])).T
+        order, digits = _lattice(points)
+        extents = [*(formulas.literal(digit.extent) for digit in digits), *(count for _, count in loops)]
+        variables = [*map(self.variable, range(len(extents)))]
+        meanings: list[Terms] = [
+            {(): int(start)} | {(v,): int(digit.steps[at]) for v, digit in zip(variables, digits, strict=False)}
+            for at, start in enumerate(points[order[0]])
+        ]
+        starts = itertools.accumulate((len(own) for _, own in found), initial=0)
+        factors = [pattern(meanings[start:]) for (pattern, _), start in zip(found, starts, strict=False)]
+        if loops:
+            counters = dict(zip((counter for counter, _ in loops), variables[len(digits) :], strict=True))
+            factors = [*map(formulas.substitution(counters, exact=True), factors)]
+        axes = [each for pair in zip(variables, extents, strict=True) for each in pair]
+        return formulas.apply("sum", type, formulas.apply("product", type, *factors), *axes)
 
 
 def _sides(tables: Sequence[Numbers]) -> tuple[list[Numbers], list[int]]:

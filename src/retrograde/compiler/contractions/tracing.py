@@ -17,7 +17,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from retrograde.compiler.analysis.flow import Places, accesses_by_buffer, computed_from, controls, written_in
 from retrograde.compiler.analysis.oracle import Oracle
 from retrograde.compiler.analysis.uniformity import BLOCK, Uniformity
-from retrograde.compiler.contractions.formulas import Formula, Formulas, NoContractionError
+from retrograde.compiler.contractions.formulas import Formula, NoContractionError
 from retrograde.compiler.contractions.pipelines import steady_addends
 from retrograde.compiler.contractions.sums import Addend, Branching, Held, Iteration, Lanes, RunningSum, SumAlgebra
 from retrograde.ir.core import Buffer, Const, Op, Region, Space, Value
@@ -27,6 +27,7 @@ from retrograde.ir.types import BOOL, POINTER, Scalar
 
 _MOST_STEPS = 500_000
 _MOST_ITERATIONS = 1024
+_MOST_BLOCKS = 1 << 17  # along an axis, for a few small multiples of the index not to wrap round
 _MOST_CELLS = 512  # of a local array
 
 Cell = Value | tuple[Buffer, Scalar, int]  # a loop's carried value, by its result, or an element of a local array
@@ -47,8 +48,10 @@ def needs_lockstep(loop: Loop) -> bool:
 
 
 class BlockTrace:
-    def __init__(self, launch: Launch, loop: Loop, formulas: Formulas, oracle: Oracle) -> None:
-        self.loop, self.formulas, self.oracle, self.algebra = loop, formulas, oracle, SumAlgebra(formulas)
+    def __init__(self, launch: Launch, loop: Loop, algebra: SumAlgebra, oracle: Oracle) -> None:
+        formulas = algebra.formulas
+        self.loop, self.formulas, self.oracle, self.algebra = loop, formulas, oracle, algebra
+        self.local_writes = functools.cache(_local_writes)
         self.unknown, self.written = self.algebra.unknown, written_in(launch.body.ops)
         self.types = {buffer: {op.type for op in ops} for buffer, ops in accesses_by_buffer(launch.body).items()}
         self.indexing = computed_from(op.operands[1] for op in launch.body.walk() if is_small(op))
@@ -68,6 +71,9 @@ class BlockTrace:
             for axis, index in enumerate(launch.thread_index):
                 numbers = (rank // math.prod(self.shape[:axis]) % self.shape[axis] for rank in range(self.threads))
                 self.held[index] = tuple(formulas.literal(number, index.type) for number in numbers)
+            for index, extent in zip(launch.block_index, launch.grid, strict=True):
+                if oracle.at_most(extent, _MOST_BLOCKS):
+                    formulas.multiple_of[formulas.leaf(index)] = 1
             uniformity = Uniformity(launch.blocks)
             self.shares = all(uniformity.of(value) >= BLOCK for outer, _ in self.around for value in controls(outer))
 
@@ -129,7 +135,7 @@ class BlockTrace:
             return self.algebra.matrix_product(
                 [*map(self.lanes, a)], [*map(self.lanes, b)], [*map(self.of, c)], self.threads
             )
-        return self.shuffle(op) if isinstance(op, Shuffle) and op.mode == "index" else None
+        return self.shuffle(op) if isinstance(op, Shuffle) else None
 
     def forget(self, op: Op) -> None:
         for buffer in written_in([op]):
@@ -156,9 +162,16 @@ class BlockTrace:
     def under(self, test: Branching, region: Region) -> list[Held]:
         if test.condition == (self.formulas.false,):
             return [self.unknown] * len(region.yields)
+        arrays = () if test.condition == (self.formulas.true,) else self.local_writes(region)
+        before = {array: dict(self.memory[array]) for array in arrays}
         self.tests.append(test)
         self.run(region.ops)
         self.tests.pop()
+        for array, old in before.items():
+            for first, (type, held) in self.memory[array].items():
+                was = old[first][1] if first in old and old[first][0] is type else self.unknown
+                if was is not held:
+                    self.memory[array][first] = type, self.algebra.choose(test, type, held, was)
         return [self.of(value) for value in region.yields]
 
     def branch(self, op: If) -> list[Held]:
@@ -168,13 +181,21 @@ class BlockTrace:
         return [self.algebra.choose(test, result.type, then, otherwise) for result, then, otherwise in arms]
 
     def shuffle(self, op: Shuffle) -> list[Held] | None:
-        values, selectors, widths = (self.spread(self.lanes(value)) for value in op.operands[1:])
-        moved = []
+        values, sources = self.spread(self.lanes(op.operands[1])), self.sources(op)
+        return [tuple(values[at] for at in sources)] if sources else None
+
+    def sources(self, op: Shuffle) -> list[int]:
+        """The thread that each one reads, if that is known."""
+        selectors, widths = (self.spread(self.lanes(value)) for value in op.operands[2:])
+        found = []
         for rank, (selector, width) in enumerate(zip(selectors, widths, strict=True)):
             if selector.number is None or width.number not in (1, 2, 4, 8, 16, 32):
-                return None
-            moved.append(values[rank - rank % int(width.number) + int(selector.number) % int(width.number)])
-        return [tuple(moved)]
+                return []
+            by, size = int(selector.number) % WARP, int(width.number)
+            first = rank - rank % size
+            source = {"index": first + by % size, "up": rank - by, "down": rank + by, "xor": rank ^ by}[op.mode]
+            found.append(source if (source >= first or op.mode == "xor") and source < first + size else rank)
+        return found
 
     def spread(self, lanes: Lanes) -> Lanes:
         return lanes * (self.threads // len(lanes))
@@ -211,8 +232,6 @@ class BlockTrace:
         if buffer.space is Space.LOCAL:
             if len(index) > 1 or index[0].number is None:
                 return False
-            for test in reversed(self.tests):
-                held = self.algebra.choose(test, op.type, held, self.read(buffer, op.type, index[0]))
             self.put(buffer, op.type, int(index[0].number), held)
             return True
         columns = [index, self.algebra.lanes(held), *(test.condition for test in self.tests)]
@@ -308,6 +327,10 @@ class BlockTrace:
 
     def is_known(self, addends: Sequence[Addend]) -> bool:
         return not any(self.formulas.unknown in factor[0].leaves for addend in addends for factor in addend.factors)
+
+
+def _local_writes(region: Region) -> list[Buffer]:
+    return sorted((each for each in written_in(region.ops) if each.space is Space.LOCAL), key=lambda each: each.serial)
 
 
 def _is_float(cell: Cell) -> bool:

@@ -8,6 +8,7 @@ from retrograde.compiler.analysis.activity import Activity, Contents, walk_outsi
 from retrograde.compiler.analysis.flow import written_in
 from retrograde.compiler.context import Context
 from retrograde.compiler.identities.rescaling import telescope
+from retrograde.compiler.identities.shifts import cancel_shifts
 from retrograde.compiler.identities.winners import reverse_winners_only
 from retrograde.compiler.memory.facts import ArrayFacts
 from retrograde.compiler.passes.rewriter import rewrite
@@ -29,6 +30,8 @@ def rewrite_reductions(
         for identity in telescope, reverse_winners_only:  # a rescaled sum takes a slope from each maximum so far
             activity = activity or find_activity()
             if added := identity(launch, loop, activity, context):
+                if identity is telescope:  # the last maximum may now cancel, and then has no winners to find
+                    cancel_shifts(launch, find_activity, context)
                 pending += [inner for op in added[::-1] for inner in op.walk()[:0:-1] if isinstance(inner, Loop)]
                 activity, rewritten = None, True
                 _update(facts, loop, added)

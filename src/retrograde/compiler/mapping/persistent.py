@@ -122,18 +122,19 @@ def persist(
             b.add(Barrier())
 
     threads, starts = host.cast(volume(host, launch.block), I64), {}
-    first, rank = (
-        start.apply("mul", start.cast(own, I64), threads),
-        linear_index(start, launch.thread_index, launch.block),
-    )
+    rank, savers = linear_index(start, launch.thread_index, launch.block), {}
+    # A barrier must part one forward block's slots from the next one's. The checker would take the stores for a race.
+    by_warp = tapes.by_warp if tapes and launch.shared and not context.request.checked else set()
     for tape, count in slots.items():
         assert tape.element
+        group = WARP if tape in by_warp and launch.coarsening == 1 else 1
+        savers[tape] = host.apply("trips", 0, threads, group) if group > 1 else threads
         used[tape].name = used[tape].name or ("slots" if used[tape].op else "")
-        starts[tape] = start.apply(
-            "add", start.apply("mul", first, used[tape]), start.cast(rank, I64), name=f"{tape.name}_start"
-        )
-        scratch[tape] = host.apply("mul", host.apply("mul", count, tape.element.size), threads)
-    interleave(b.region, starts, threads)
+        first = start.apply("mul", start.apply("mul", start.cast(own, I64), savers[tape]), used[tape])
+        starts[tape] = start.apply("add", first, start.cast(start.apply("div", rank, group), I64))
+        starts[tape].name = f"{tape.name}_start"
+        scratch[tape] = host.apply("mul", host.apply("mul", count, tape.element.size), savers[tape])
+    interleave(b.region, starts, savers)
     launch.body.ops = start.region.ops + b.region.ops
     return Persistent(blocks, each, total, scratch, queued)
 

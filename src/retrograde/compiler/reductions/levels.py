@@ -51,7 +51,7 @@ from retrograde.ir.types import I32
 
 _SMALLEST_GROUP = 4  # fewer lanes than this gain nothing by reducing first
 _LONGEST_RUN = 4
-_MOST_SHARING = 16  # reductions that share their shuffles
+_MOST_SHARING = 32  # reductions that share their shuffles
 _MOST_REGISTERS = 64  # reductions held through one loop
 
 

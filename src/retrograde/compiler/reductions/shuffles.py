@@ -6,13 +6,14 @@ s = warp_sum<4>(v);     ->     v += __shfl_xor_sync(~0, v, 2);  s = v + __shfl_x
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import groupby
 
 from retrograde.compiler.passes.rewriter import rewrite
 from retrograde.compiler.reductions.triples import Triple, lower_triple
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import FALSE, TRUE, Buffer, Op, Space, Value, const
+from retrograde.ir.core import FALSE, TRUE, Buffer, Op, Space, Value, const, regions_in
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import ALL_LANES, WARP, Alloc, Atomic, Ballot, BlockSums, Shuffle, WarpAccumulate, WarpSum
+from retrograde.ir.ops import ALL_LANES, WARP, Alloc, Atomic, Ballot, BlockSums, If, Shuffle, WarpAccumulate, WarpSum
 from retrograde.ir.types import I32, I64, U32
 
 
@@ -33,13 +34,31 @@ def lower_warp_reductions(launch: Launch) -> None:
     lane = launch.lane(start)
 
     def lower(b: Builder, op: Op) -> list[Value] | None:
-        if not isinstance(op, WarpAccumulate):
-            return [butterfly(b, op.operands[1], op.width)] if isinstance(op, WarpSum) else None
-        (lower_triple if isinstance(op, Triple) else _accumulate)(b, op, lane)
-        return []
+        if isinstance(op, Triple):
+            lower_triple(b, op, lane)
+            return []
+        return [butterfly(b, op.operands[1], op.width)] if isinstance(op, WarpSum) else None
 
+    for region in regions_in(launch.body):
+        region.ops = [op for _, run in groupby(region.ops, _is_plain) for op in _shuffles_first(list(run), lane)]
     rewrite(lower, launch.body)
     launch.body.ops[:0] = start.region.ops
+
+
+def _is_plain(op: Op) -> bool:
+    return type(op) is WarpAccumulate
+
+
+def _shuffles_first(run: list[Op], lane: Value) -> list[Op]:
+    """The branch round an atomic would end the block of code in which the C++ compiler can interleave the rest."""
+    if not _is_plain(run[0]):
+        return run
+    b = Builder()
+    for op in run:
+        assert isinstance(op, WarpAccumulate)
+        b.span = op.span
+        _accumulate(b, op, lane)
+    return sorted(b.region.ops, key=lambda op: isinstance(op, If))
 
 
 def _accumulate(b: Builder, op: WarpAccumulate, lane: Value) -> None:

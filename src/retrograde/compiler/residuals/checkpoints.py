@@ -8,13 +8,13 @@ from there just before it is reversed.
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
-from retrograde.compiler.analysis.flow import merges, reachable
+from retrograde.compiler.analysis.flow import controls, cooperates, merges, reachable
+from retrograde.compiler.analysis.uniformity import BLOCK, Uniformity
 from retrograde.compiler.context import Context
 from retrograde.compiler.mapping.axes import strip
 from retrograde.compiler.mapping.bounds import Bounds
 from retrograde.compiler.passes.rewriter import rewrite
+from retrograde.compiler.residuals.reloads import Reloads
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import TRUE, Const, Op, Region, Value, const, defined_in, free_in
 from retrograde.ir.launch import Launch
@@ -23,6 +23,7 @@ from retrograde.plan.schedule import Factors
 
 _CHUNK = 8  # iterations that are replayed in registers
 _LARGEST_UNROLLED = 120  # operations in an iteration
+_WIDE = 16  # carried values, of which a tape of each iteration would take more time than a replay
 _LIGHT = 32  # operations in an iteration whose chunk fits in the registers of a full processor
 _RESIDENT_THREADS = 1024
 _SHORT = 64  # iterations that a local array holds anyway
@@ -30,16 +31,23 @@ _STRETCHES = ((1 << 10, 1), (1 << 14, 64), (1 << 18, 512))  # up to so many iter
 _LONGEST_STRETCH = 4096
 
 
-def checkpoint(launch: Launch, backward: Region, once_only: Collection[Op], bounds: Bounds, context: Context) -> bool:
+def checkpoint(launch: Launch, backward: Region, reloads: Reloads, bounds: Bounds, context: Context) -> bool:
     """Chunks the loops whose state `backward`, a trial reverse, needs. Says whether there were any."""
     stateful = {loop.mirror for loop in backward.find(Loop) if loop.mirror and _needs_state(loop, loop.mirror)}
 
+    uniformity = Uniformity(launch.blocks)
+    replayable = {  # threads that cooperate must start each chunk together
+        loop
+        for loop in stateful
+        if reloads.can_replay(loop)
+        and (not cooperates(loop) or all(uniformity.of(value) >= BLOCK for value in controls(loop)))
+    }
+
     def chunked(b: Builder, op: Op) -> list[Value] | None:
-        if not isinstance(op, Loop) or op not in stateful or not op.bounded:
+        if not isinstance(op, Loop) or op not in replayable or not op.bounded:
             return None
-        replayable = not any(inner in once_only or inner.collective for inner in op.walk())
-        results = _chunked(b, op, bounds.limit(op), context) if replayable else None
-        if results and len(results) <= 3 and len(op.walk()) <= _LIGHT:
+        results = _chunked(b, op, bounds.limit(op), context)
+        if results and len(results) <= 3 and not cooperates(op) and len(op.walk()) <= _LIGHT:
             launch.keep_resident(_RESIDENT_THREADS)
         return results
 
@@ -62,22 +70,31 @@ def _chunked(b: Builder, loop: Loop, limit: Value | None, context: Context) -> l
         return None
     ops = loop.body.walk()
     straight = not loop.exits_early and not any(isinstance(op, Loop) for op in ops)
+    is_unrolled = straight and not cooperates(loop)
+    is_wide = len(loop.carried()) >= _WIDE
 
     def heuristic() -> Factors | bool:
         if isinstance(limit, Const) and limit.value <= _SHORT:
             return False
-        unit = _CHUNK if straight and len(ops) <= _LARGEST_UNROLLED else 1
+        unit = _CHUNK if (is_unrolled and len(ops) <= _LARGEST_UNROLLED) or (is_wide and not loop.exits_early) else 1
         fitting = (size for most, size in _STRETCHES if limit is None or context.is_few(limit, most * unit))
         return {"every": unit * next(fitting, _LONGEST_STRETCH), "unrolled": unit}
 
     step = context.offer("checkpoint", loop, heuristic)
     every, chunk = (int(dict(step.factors)[name]) for name in ("every", "unrolled")) if step else (1, 1)
-    if not step or every == 1 or every % chunk or (chunk > 1 and not straight):
+    if not step or every == 1 or every % chunk or (chunk > 1 and loop.exits_early):
         return None
     context.take(step)
     stretch = every // chunk
     if chunk == 1:
         return _stretched(b, loop, stretch)
+    if is_wide or not is_unrolled:  # the chunk's state stays in the caches
+        with b.inside() as cut:
+            results = _stretched(b, loop, chunk)
+        *before, outer = cut.ops
+        assert isinstance(outer, Loop)
+        b.region.ops += before
+        return [results[0], *(_stretched(b, outer, stretch) if stretch > 1 else b.add(outer).results)[1:]]
 
     chunks = b.apply("div", loop.count, chunk, name="chunks")
     with b.inside(_like(loop, "chunk")) as body:
@@ -103,7 +120,7 @@ def _stretched(b: Builder, loop: Loop, stretch: int) -> list[Value]:
         first = b.apply("mul", body.params[0], stretch)
         count = b.apply("min", b.apply("sub", loop.count, first), stretch)
         inner = b.add(strip(loop, first, count, body.params[1:]))
-        body.yields = [TRUE, *inner.results[1:]]
+        body.yields, inner.is_stretch = [TRUE, *inner.results[1:]], True
         if loop.exits_early:
             body.yields[0] = inner.carry(TRUE, Value(TRUE.type), inner.body.yields[0])
     outer = b.add(Loop(b.apply("trips", 0, loop.count, stretch), loop.operands[1], loop.operands[2:], body))

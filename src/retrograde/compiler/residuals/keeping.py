@@ -15,7 +15,7 @@ from retrograde.compiler.passes.prune import prune
 from retrograde.ir.builder import Builder, rebuild
 from retrograde.ir.core import Buffer, Function, Op, Region, Space, Value, const, substitute
 from retrograde.ir.launch import Launch, linear_index, volume
-from retrograde.ir.ops import Apply, Load, Store
+from retrograde.ir.ops import Apply, Clear, Load, Store
 from retrograde.ir.types import I64
 
 
@@ -26,8 +26,12 @@ class KeptLayout(NamedTuple):
     group: int = 1  # so many neighbouring threads have the same
 
 
-def keep(launch: Launch, layouts: Mapping[Value, KeptLayout], context: Context, *later: Region) -> None:
-    """Gives `context` the forward launch, and makes `launch` and the `later` regions load what that stores."""
+def keep(launch: Launch, layouts: Mapping[Value, KeptLayout], context: Context, *later: Region) -> dict[Value, Value]:
+    """Gives `context` the forward launch, and makes `launch` and the `later` regions load what that stores.
+
+    Gives the forward launch's copy of each value.
+    """
+    copies: dict[Value, Value] = {}
     stores: dict[Op, Value] = {}
     for b, op in rebuild(launch.body):
         b.add(op)
@@ -38,7 +42,7 @@ def keep(launch: Launch, layouts: Mapping[Value, KeptLayout], context: Context, 
                 context.kept[array] = context.host.apply("mul", length, value.type.size)
                 stores[b.store(array, value, index)] = value
     computed = [op for op in context.host.region.ops if isinstance(op, Apply)]
-    host = Region([*context.params, *context.kept], [*computed, launch.blocks.clone({})], context.kept.values())
+    host = Region([*context.params, *context.kept], [*computed, launch.blocks.clone(copies)], context.kept.values())
     prune(host)
     context.forward = Launch(Function(context.name, host, launch.function.span))
 
@@ -51,6 +55,16 @@ def keep(launch: Launch, layouts: Mapping[Value, KeptLayout], context: Context, 
             b.add(op)
     for region in launch.body, *later:
         substitute(region, loaded)
+    return copies
+
+
+def keep_zeroed(array: Buffer, size: Value, context: Context) -> None:
+    """One more array, of a literal size, which the forward launch finds full of zeros."""
+    assert context.forward
+    host, context.kept[array] = context.forward.function.body, size
+    host.params.append(array)
+    host.ops.insert(0, Clear(array, size))
+    host.yields.append(size)
 
 
 def _place(b: Builder, launch: Launch, layout: KeptLayout, context: Context) -> tuple[Value, Value]:

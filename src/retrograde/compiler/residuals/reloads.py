@@ -3,7 +3,7 @@
 A load can be repeated at any time if nothing wrote there before it, or nothing writes there after it. A tile that each
 iteration fills afresh is filled again. If an iteration may read what an earlier one left, its stores are undone.
 A loop that only reads any other tile can be repeated at its mirrored place, if the later stores to the tile are undone.
-That saves each element once, rather than each time that it is read.
+That saves each element once, rather than each time that it is read. A shuffle can be repeated by the same lanes.
 
     for (k...) s += tile[k]; tile[t] = v;   ->   for (k...) s += tile[k]; before = tile[t]; tile[t] = v;
 """
@@ -20,6 +20,7 @@ from retrograde.compiler.analysis.flow import (
     computed_from,
     containing,
     controls,
+    reachable,
     read_by,
     written_by,
     written_in,
@@ -29,14 +30,35 @@ from retrograde.compiler.identities.tiles import reads_only_what_it_stores
 from retrograde.compiler.memory.facts import ArrayFacts
 from retrograde.errors import SourceError
 from retrograde.ir.builder import rebuild
-from retrograde.ir.core import AdjointOf, Buffer, Op, Region, Space, Value, defined_in
+from retrograde.ir.core import AdjointOf, Buffer, Const, Op, Region, Space, Value, defined_in, free_in
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import Access, Alloc, Apply, Barrier, Custom, Load, Loop, Offset, Opaque, Store, WarpBarrier
+from retrograde.ir.ops import (
+    UNROLL,
+    Access,
+    Alloc,
+    Apply,
+    Barrier,
+    Custom,
+    Load,
+    Loop,
+    Offset,
+    Opaque,
+    Shuffle,
+    Store,
+    WarpBarrier,
+)
+
+_MOST_UNROLLED = 200  # operations
 
 
 class Reloads:
     def __init__(
-        self, launch: Launch, facts: Mapping[Contents, ArrayFacts], active: Container[Node], keep_tiles: bool
+        self,
+        launch: Launch,
+        facts: Mapping[Contents, ArrayFacts],
+        active: Container[Node],
+        keep_tiles: bool,
+        repeat_shuffles: bool = False,
     ) -> None:
         body = self.body = launch.body
         self.facts = facts
@@ -54,11 +76,46 @@ class Reloads:
         self.refills: dict[Op, list[Store]] = defaultdict(list)  # by loop
         self.refilled: set[Buffer] = set()
         self.rewound: dict[Buffer, Loop] = {}  # each is as it was read when the reverse of an iteration starts
+        self.shuffles = {op for op in body.find(Shuffle) if repeat_shuffles and self.is_worth_repeating(op)}
         if keep_tiles:
             self.reversed = containing(body, lambda op: _has_reverse(op, active))
             self.renew_tiles(launch)
             self.restore_tiles()
         self.once_only = {op for op in body.walk() if op.results and not op.regions and not self.repeatable(op)}
+        self.stretches = {op for op in self.refills if isinstance(op, Loop) and op.is_stretch and self.can_replay(op)}
+
+    def is_worth_repeating(self, shuffle: Shuffle) -> bool:
+        """Its tape would lie in scratch. But a tape spares an inner loop, where the forward must run for its state."""
+        loops = self.places.loops(shuffle)
+        if not loops or not any(row.param.type.is_float for loop in loops for row in loop.carried()):
+            return bool(loops)
+        inside = defined_in(loops[-1].body.ops)
+        sources = reachable([shuffle.result], lambda v: free_in([v.op]) if v.op and v in inside else ())
+        return not any(isinstance(v.op, Loop) and v.op.unroll != UNROLL for v in sources & inside)
+
+    def short_loops_in_nests(self) -> list[Loop]:
+        """Those that cannot be replayed, and would save their state in scratch. Unrolled, they save what they read."""
+        return [
+            loop
+            for loop in self.body.find(Loop)
+            if isinstance(loop.count, Const)
+            and loop.count.value * len(loop.walk()) <= _MOST_UNROLLED
+            and self.places.loops(loop)
+            and any(row.param.type.is_float for row in loop.carried())
+            and not self.once_only.isdisjoint(loop.walk())
+        ]
+
+    def can_replay(self, loop: Loop) -> bool:
+        """Whether it gives the same when it is run again from its carried values, with the tiles that it refills."""
+        own = {store.buffer for store in self.refills.get(loop, ())}
+        return not any(
+            op in self.once_only
+            or op in self.reloadable
+            or (isinstance(op, Barrier) and not own)
+            or (op is not loop and op in self.refills)
+            or op in self.rewound.values()
+            for op in loop.walk()
+        )
 
     def writes_after(self, op: Op, buffer: Buffer) -> list[Op]:
         start = self.places.order[self.places.outermost(op)]
@@ -181,7 +238,7 @@ class Reloads:
             return last and not looped and op.buffer not in self.restored
         if isinstance(op, Opaque):
             return op.effect == "none" and not any(self.writes[buffer] for buffer in read_by(op))
-        return isinstance(op, Apply | Offset | Alloc)
+        return isinstance(op, Apply | Offset | Alloc) or op in self.shuffles
 
     def remember_overwritten(self) -> dict[Op, Value]:
         """Loads what each store to undo overwrites."""

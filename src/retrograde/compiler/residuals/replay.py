@@ -23,7 +23,7 @@ from retrograde.compiler.residuals.reloads import Reloads
 from retrograde.ir.builder import ZERO, Builder, rebuild
 from retrograde.ir.core import Buffer, Op, Region, Tape, Value, const
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import Alloc, Barrier, If, Load, Loop, Store
+from retrograde.ir.ops import Alloc, Barrier, If, Load, Loop, Store, WarpBarrier
 from retrograde.ir.types import I32
 
 _LEVELS_BETWEEN_CHECKPOINTS = 8
@@ -41,7 +41,6 @@ class Track:
         self.iterations = iterations  # at most, each time that it runs; None if they must be counted
         self.slot = loop.counter
         self.numbering: list[Op] = []  # computes `slot`
-        self.used = loop.result  # after the loop: the slots used so far
 
 
 class Replay:
@@ -54,11 +53,8 @@ class Replay:
         self.tapes: dict[Value, Tape] = {}
         self.track_of: dict[Tape, Track | None] = {}
         self.cooperating = cooperating(self.forward)
-        self.run_once = {
-            *memory.once_only,
-            *memory.refills,
-            *memory.rewound.values(),
-        }  # their results can only come from the one run
+        # Their results can only come from the one run.
+        self.run_once = {*memory.once_only, *memory.rewound.values(), *(memory.refills.keys() - memory.stretches)}
         unrepeatable = containing(self.forward, (self.run_once | memory.tile_readers).__contains__)
         self.run_once.update(loop for loop in self.forward.find(Loop) if not unrepeatable.isdisjoint(loop.body.ops))
         self.saves: dict[Op, list[Op]] = defaultdict(list)  # what to add after an operation of the forward
@@ -67,6 +63,7 @@ class Replay:
         self.saving_arms: dict[Region, tuple[Region, Loop]] = {}  # of a loop's body: as they run when the loop saves
         self.arm_tapes: dict[Buffer, tuple[Tape, If]] = {}  # each with the tape for every iteration, and its branch
         self.refills: set[Op] = set()  # the stores that the present replay repeats
+        self.in_full: set[Op] = set()  # the stores and barriers of a stretch that is being replayed
         self.shared = launch.blocks.body
         self.checkpoints: dict[Op, list[Buffer]] = {}  # the variables that have their results, in the present scope
         self.unsaved: dict[Op, list[Buffer]] = {}  # those that the present replay is to fill
@@ -100,8 +97,7 @@ class Replay:
             first = b.load(cursor, I32)
             self.run_once.add(b.region.ops[-1])
             b.add(loop)
-            track.used = b.apply("add", first, b.cast(loop.result, I32))
-            b.store(cursor, track.used)
+            b.store(cursor, b.apply("add", first, b.cast(loop.result, I32)))
         track.slot = start.apply("add", first, start.cast(loop.counter, I32), name="slot")
         track.numbering = start.region.ops
         loop.body.ops[:0] = track.numbering
@@ -229,7 +225,7 @@ class Replay:
                 self.b.add(Barrier())
                 filling = False
             filling |= fills
-            if op in self.refills:
+            if op in self.refills or op in self.in_full:
                 self.b.add(op.clone(self.available))
             elif op in self.run_once or op in self.memory.tile_readers:
                 for result in op.results:
@@ -263,8 +259,15 @@ class Replay:
 
     def replay_loop(self, loop: Loop, track: Track | None) -> Loop:
         count, start, *inits = map(self.of, loop.operands)
+        if is_stretch := loop in self.memory.stretches:
+            self.in_full = {*self.memory.refills[loop], *loop.body.find(Barrier), *loop.body.find(WarpBarrier)}
+            self.b.add(Barrier())
         instance = Loop(count, start, inits, self.replay_region(loop.body, track))
         instance.span, instance.unroll = loop.span, loop.unroll
         for result, copy in zip(loop.results, instance.results, strict=True):
             copy.name = result.name
-        return self.b.add(instance)
+        self.b.add(instance)
+        if is_stretch:
+            self.in_full = set()
+            self.b.add(Barrier())
+        return instance

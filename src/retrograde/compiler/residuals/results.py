@@ -21,7 +21,7 @@ from retrograde.compiler.residuals.keeping import KeptLayout
 from retrograde.compiler.residuals.reloads import Reloads
 from retrograde.ir.core import Const, Op, Region, Value, clone_region, free_in
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import UNROLL, WARP, If, Load, Loop
+from retrograde.ir.ops import UNROLL, WARP, Apply, If, Load, Loop
 from retrograde.ir.types import BOOL, POINTER
 
 _OPERATION = 0.25  # what one costs, in bytes of memory traffic
@@ -57,6 +57,7 @@ class _Dependences:
         self.to_keep: dict[Hashable, float] = {}
         self.to_run: dict[Hashable, float] = {}
         refills = {store for stores in reloads.refills.values() for store in stores}
+        later: set[Value] = set()  # than the forward launch
         for op in launch.body.walk():
             loops = self.places.loops(op)
             times, replayed = math.prod(map(_iterations, loops)), op in refills
@@ -66,7 +67,9 @@ class _Dependences:
             self.link(op, run if op in reloads.once_only else [])
             if isinstance(op, Loop) and op.unroll != UNROLL:
                 self.to_run[op] = times * _iterations(op) * _work(op.body.ops)
-            if not any(loop.carried() or loop.exits_early for loop in loops):
+            if isinstance(op, Apply) and (op.function == "elected" or not later.isdisjoint(op.operands)):
+                later.add(op.result)
+            elif not any(loop.carried() or loop.exits_early for loop in loops):
                 for value in op.results[isinstance(op, Loop) :]:
                     if value.type not in (BOOL, POINTER):
                         group = uniformity.of(value)

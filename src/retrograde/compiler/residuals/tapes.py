@@ -6,7 +6,7 @@ for (k < n) tape[k] = a;   ->   for (k < n) scratch[start + k * threads] = a;
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from retrograde.compiler.analysis.flow import computed_from
 from retrograde.compiler.context import Context
@@ -14,7 +14,7 @@ from retrograde.compiler.residuals.replay import Replay, Track
 from retrograde.ir.builder import ZERO, Builder, rebuild
 from retrograde.ir.core import Buffer, Const, Op, Region, Space, Tape, Value, const
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import Access, Alloc, Atomic, Load, Loop
+from retrograde.ir.ops import WARP, Access, Alloc, Atomic, Load, Loop
 from retrograde.ir.types import I32, I64
 
 _MOST_LOCAL_SLOTS = 64
@@ -50,6 +50,11 @@ class Tapes:
         self.counted = [track for track in outermost if not track.iterations]
         self.counts: dict[Track, Value] = {}
         self.most_iterations = Buffer("most_iterations", Space.GLOBAL, I32)
+        self.by_warp = {  # the lanes of a warp save the same in the same slots, and fill each slot once
+            tape
+            for tape, tracks in self.in_scratch.items()
+            if tape.group >= WARP and all(track.iterations and track.loop in storage.run_once for track in tracks)
+        }
         _unroll_over_local_tapes(body)
 
     def slots(self, coarsening: int, in_kernel: Builder | None = None) -> dict[Tape, Value]:
@@ -62,20 +67,20 @@ class Tapes:
                 slots[tape] = b.apply("mul", slots[tape], track.iterations or counts[track])
         return slots
 
-    def count(self, forward: Launch, copy_of: Callable[[Value], Value]) -> None:
+    def count(self, forward: Launch, copies: Mapping[Value, Value], outcome: str) -> None:
         """Makes `forward`, a copy of the forward kernel, record the most slots that any thread uses of each track."""
         start, end = Builder(), Builder()
         after: dict[Op, list[Op]] = {}
         for position, track in enumerate(self.counted):
-            self.context.note("counted", track.loop)
+            self.context.note(outcome, track.loop)
             most, update = start.cell("most_iterations", ZERO), Builder()
-            loop, used = copy_of(track.loop.result).op, copy_of(track.used)
-            assert isinstance(loop, Loop) and used.op
+            loop = copies[track.loop.result].op
+            assert isinstance(loop, Loop)
             # The limit of a loop over a list costs nothing to find, and is no longer than the list.
             listed = track.parent is None and loop.bounded and _comes_from_data(loop.count)
-            so_far = update.load(most, I32)
-            update.store(most, update.apply("max", so_far, update.cast(loop.count if listed else used, I32)))
-            after[used.op] = update.region.ops
+            so_far, used = update.load(most, I32), update.cast(loop.count if listed else loop.result, I32)
+            update.store(most, update.apply("add" if track.parent else "max", so_far, used))
+            after[loop] = update.region.ops
             end.add(Atomic("atomicMax", self.most_iterations, const(I32, position), [end.load(most, I32)]))
         for b, op in rebuild(forward.body):
             b.region.ops += [op, *after.get(op, ())]
@@ -105,9 +110,9 @@ def _unroll_over_local_tapes(body: Region) -> None:
             loop.unroll = 0 if any(isinstance(b, Tape) and b.space is Space.LOCAL for b in buffers) else None
 
 
-def interleave(body: Region, starts: Mapping[Tape, Value], threads: Value) -> None:
-    """Lays scratch tapes out as [block][slot][thread], so that a warp's accesses coalesce."""
+def interleave(body: Region, starts: Mapping[Tape, Value], savers: Mapping[Tape, Value]) -> None:
+    """Lays scratch tapes out as [block][slot][saver], so that a warp's accesses coalesce."""
     for b, op in rebuild(body):
         if isinstance(op, Access) and isinstance(op.buffer, Tape) and op.buffer.space is Space.GLOBAL:
-            op.operands[1] = b.apply("add", b.apply("mul", b.cast(op.index, I64), threads), starts[op.buffer])
+            op.operands[1] = b.apply("add", b.apply("mul", b.cast(op.index, I64), savers[op.buffer]), starts[op.buffer])
         b.add(op)

@@ -167,7 +167,7 @@ RG_FUNCTION void scan(ptrdiff_t count, In in, Write write, Op op, Start<T> start
 
 // Sort. It finds the order as integers, so a gradient sees only the gather that follows. Both kinds are stable.
 
-constexpr int digits = 256, sorting_warps = digits / 32, rounds = 16, sorting_tile = digits * rounds;
+constexpr int digits = 256, sorting_warps = digits / 32, rounds = 12, sorting_tile = digits * rounds;
 
 template <class Key> using Bits = std::conditional_t<sizeof(Key) <= 4, unsigned, unsigned long long>;
 
@@ -192,10 +192,13 @@ template <class Word> __global__ void count_digits(int* counts, const Word* bits
 }
 
 // Each warp ranks its run of the tile among the keys with the same digit. `starts` is the scan of the counts.
+// The tile is sorted in shared memory first, so that neighbouring threads write neighbouring places.
 template <class Word>
 __global__ void move_by_digit(Word* sorted_bits, int* sorted_order, const Word* bits, const int* order, const int* starts,
                               int count, int shift, int mask) {
   __shared__ int next[sorting_warps][digits + 1];  // the last is for positions past the end
+  __shared__ int moved_by[digits], staged_order[sorting_tile];
+  __shared__ Word staged[sorting_tile];
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, first = blockIdx.x * sorting_tile + warp * 32 * rounds + lane;
   for (int digit = lane; digit <= digits; digit += 32) next[warp][digit] = 0;
   __syncwarp();
@@ -213,7 +216,10 @@ __global__ void move_by_digit(Word* sorted_bits, int* sorted_order, const Word* 
     __syncwarp();
   }
   __syncthreads();
-  int start = starts[threadIdx.x * gridDim.x + blockIdx.x];
+  int start, total = 0;
+  for (int other = 0; other < sorting_warps; ++other) total += next[other][threadIdx.x];
+  cub::BlockScan<int, digits>().ExclusiveSum(total, start);
+  moved_by[threadIdx.x] = starts[threadIdx.x * gridDim.x + blockIdx.x] - start;
   for (int other = 0; other < sorting_warps; ++other) {
     const int length = next[other][threadIdx.x];
     next[other][threadIdx.x] = start, start += length;
@@ -223,7 +229,14 @@ __global__ void move_by_digit(Word* sorted_bits, int* sorted_order, const Word* 
   for (int k = 0; k < rounds; ++k)
     if (first + 32 * k < count) {
       const int place = next[warp][own[k] >> shift & mask] + rank[k];
-      sorted_bits[place] = own[k], sorted_order[place] = order[first + 32 * k];
+      staged[place] = own[k], staged_order[place] = order[first + 32 * k];
+    }
+  __syncthreads();
+#pragma unroll
+  for (int k = 0; k < rounds; ++k)
+    if (const int i = k * digits + threadIdx.x; int(blockIdx.x) * sorting_tile + i < count) {
+      const int place = i + moved_by[staged[i] >> shift & mask];
+      sorted_bits[place] = staged[i], sorted_order[place] = staged_order[i];
     }
 }
 

@@ -1,0 +1,74 @@
+"""Which lanes of a warp are sure to have the same value, as after the steps of a butterfly.
+
+The answer is a mask: lanes whose numbers differ only in these bits agree.
+"""
+
+from __future__ import annotations
+
+from retrograde.compiler.analysis.flow import controls, merges
+from retrograde.compiler.analysis.uniformity import Uniformity
+from retrograde.compiler.autodiff.partials import rule_name
+from retrograde.ir.core import Const, Op, Value
+from retrograde.ir.launch import Launch
+from retrograde.ir.ops import WARP, Apply, Shuffle, applied
+
+ALL_BITS = WARP - 1
+
+
+class LaneSymmetry:
+    def __init__(self, launch: Launch) -> None:
+        self.uniformity, ops = Uniformity(launch.blocks), launch.body.walk()
+        self.masks = {value: ALL_BITS for op in ops for value in (*op.results, *(each for each, _ in merges(op)))}
+        while True:
+            before = dict(self.masks)
+            for op in ops:
+                self.update(op)
+            if self.masks == before:
+                break
+
+    def of(self, value: Value) -> int:
+        return self.masks.get(value, 0) | min(self.uniformity.of(value), WARP) - 1
+
+    def common(self, values: list[Value]) -> int:
+        mask = ALL_BITS
+        for value in values:
+            mask &= self.of(value)
+        return mask
+
+    def crossed_by(self, op: Shuffle) -> int:
+        """The bits in which a lane may differ from the one that it reads."""
+        selector, width = op.operands[2:]
+        if op.mode == "xor":
+            return int(selector.value) & ALL_BITS if isinstance(selector, Const) else ALL_BITS
+        return int(width.value) - 1 if isinstance(width, Const) else ALL_BITS
+
+    def update(self, op: Op) -> None:
+        found = dict.fromkeys(op.results, 0)
+        if op.regions:
+            found |= {value: self.common([*sources, *controls(op)]) for value, sources in merges(op)}
+        elif isinstance(op, Shuffle) and self.is_plain(op):
+            found[op.result] = self.of(op.operands[1]) | (self.crossed_by(op) if op.mode == "index" else 0)
+        elif isinstance(op, Apply):
+            found[op.result] = self.common(op.operands) | self.step_of_butterfly(op)
+        for value, mask in found.items():
+            self.masks[value] &= mask
+
+    def is_plain(self, op: Shuffle) -> bool:
+        selector, width = op.operands[2:]
+        if not isinstance(selector, Const) or not isinstance(width, Const):
+            return False
+        return op.mode == "index" or (op.mode == "xor" and 0 <= selector.value < width.value)
+
+    def step_of_butterfly(self, op: Apply) -> int:
+        """The bit across which it takes an extremum or a sum."""
+        pair = op.operands if rule_name(op.function) in ("fmax", "fmin", "add") else []
+        if op.function == "select":
+            test, *arms = op.operands
+            if (by_key := applied(test, "select")) and set(applied(by_key[0], "eq") or []) == set(arms):
+                test = by_key[2]  # see autodiff/ties.py
+            pair = arms if set(applied(test, "lt", "le") or []) == set(arms) else []
+        for own, other in zip(pair, pair[::-1], strict=True):
+            if isinstance(moved := other.op, Shuffle) and moved.mode == "xor" and moved.operands[1] is own:
+                bit = self.crossed_by(moved)
+                return bit if self.is_plain(moved) and bit & (bit - 1) == 0 else 0
+        return 0

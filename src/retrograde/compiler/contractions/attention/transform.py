@@ -1,0 +1,169 @@
+"""Takes sums that are weighted by scores out of a kernel's reverse. One launch after it makes all their gradients.
+
+The loop still gives the values. Their slopes come from sums in scratch, which are under one shift for each row.
+
+    for (j) { s = dot(q[i], k[j]); ... o += exp(s - m) * v[j]; }
+    ->   the same;  top = shifts[i], which the first thread sets to its m;  o = with_slope(o, sums[i] * exp(top - m));
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Container
+
+from retrograde.compiler.analysis.activity import Activity
+from retrograde.compiler.contractions.attention.finding import WeightedSum, find_weighted_sums, has_scores
+from retrograde.compiler.contractions.attention.generator import TILES, Weighing, fitting_tile, generate_attention
+from retrograde.compiler.contractions.attention.tracing import Shift
+from retrograde.compiler.contractions.building import FormulaBuilder
+from retrograde.compiler.contractions.finding import does_enough_work, has_few_lines
+from retrograde.compiler.contractions.formulas import Formula, Formulas
+from retrograde.compiler.contractions.generator import size_of
+from retrograde.compiler.contractions.operands import Operands
+from retrograde.compiler.contractions.scratch import Renewal, ScratchLayout
+from retrograde.compiler.contractions.tracing import Cell
+from retrograde.compiler.passes.rewriter import rewrite
+from retrograde.ir.builder import Builder
+from retrograde.ir.core import Buffer, Op, Region, Space, Value, const
+from retrograde.ir.launch import Launch
+from retrograde.ir.ops import Atomic, Clear, Loop, applied
+from retrograde.ir.types import BOOL, UNSIGNED
+from retrograde.plan.schedule import Factors
+
+
+def take_attention(loop: Loop, operands: Operands, activity: Activity) -> list[TakenAttention]:
+    launch, context, formulas, taken = operands.launch, operands.context, Formulas(), list[TakenAttention]()
+    found = functools.cache(lambda: find_weighted_sums(launch, loop, formulas, activity, context))
+
+    def heuristic() -> Factors | bool:
+        if not does_enough_work(launch, loop, context) or not found():
+            return False
+        few = any(has_few_lines([each.scores.rows, each.scores.keys], context) for each in found())
+        return not few and {"tile": TILES[-1]}
+
+    def take(tile: int) -> bool:
+        tiles = [fitting_tile(each.scores, each.columns, tile, context) for each in found()]
+        if tile not in TILES or not tiles or not all(tiles):
+            return False
+        for each in sorted(found(), key=lambda each: not each.columns):
+            if not any(other.join(each) for other in taken):
+                taken.append(TakenAttention(each, min(tiles), formulas, operands))
+        renewal = Renewal(launch, loop, dict.fromkeys(cell for each in found() for cell in each.cells))
+        proxies = {cell: proxy for each in taken for cell, proxy in each.proxies(renewal).items()}
+        b = renewal.after
+        renewal.install(
+            lambda cell, _, result: b.apply("with_slope", b.cast(result, proxies[cell].type), proxies[cell])
+        )
+        return True
+
+    if has_scores(loop, activity):
+        context.attempt("attend", loop, heuristic, take)
+    return taken
+
+
+class TakenAttention:
+    """Sums over the same scores. Only the first may have columns."""
+
+    def __init__(self, first: WeightedSum, tile: int, formulas: Formulas, operands: Operands) -> None:
+        self.tile, self.formulas, self.operands, self.context = tile, formulas, operands, operands.context
+        self.scores, self.type = first.scores, first.weight.type
+        self.members: list[tuple[WeightedSum, ScratchLayout, Buffer]] = []
+        self.shifts = Buffer("shifts", Space.GLOBAL, UNSIGNED[self.type.size])
+        self.add(first, first.weight)
+
+    def add(self, found: WeightedSum, weight: Formula) -> None:
+        layout = ScratchLayout((*found.columns, *found.scores.rows, *found.scores.batches), self.formulas)
+        self.members.append((found._replace(weight=weight), layout, layout.new_sums(self.type, self.operands.arrays)))
+
+    def join(self, other: WeightedSum) -> bool:
+        """If its scores are the same, but for the names of their variables."""
+        first, context, groups = (
+            self.members[0][0],
+            self.context,
+            [*zip(other.scores[2:], self.scores[2:], strict=True)],
+        )
+        if other.columns or other.top is not first.top or any(len(theirs) != len(own) for theirs, own in groups):
+            return False
+        pairs = [pair for theirs, own in groups for pair in zip(theirs, own, strict=True)]
+        names = {theirs.variable: own.variable for theirs, own in pairs} | {other.score: first.score}
+        renamed = self.formulas.substitution(names, exact=True)
+        extents = (context.host.apply("eq", *(size_of((axis,), context) for axis in pair)) for pair in pairs)
+        if [*map(renamed, other.scores[:2])] != [*self.scores[:2]] or not context.oracle.holds(
+            context.host.all(extents)
+        ):
+            return False
+        self.add(other, renamed(other.weight))
+        return True
+
+    def proxies(self, renewal: Renewal) -> dict[Cell, Value]:
+        """For each cell, an equal value whose slope goes to scratch."""
+        b, proxies = renewal.after, {}
+        builder = FormulaBuilder(b, outside=self.own_or_host)
+        for found, layout, sums in self.members:
+            rows = ScratchLayout(layout.axes[len(found.columns) :], self.formulas)
+            for at, (cell, traced) in enumerate(zip(found.cells, found.traced, strict=True)):
+                scales = [b.cast(builder.of(scale), self.type) for scale in traced.scales]
+                if traced.shift:
+                    scales.append(self.growth(renewal, builder, traced.shift, rows, at))
+                proxy = b.load(sums, self.type, builder.of(layout.place(at)))
+                if scales:
+                    scale = functools.reduce(functools.partial(b.apply, "mul"), scales)
+                    unscaled = b.apply("detach", b.apply("div", b.cast(renewal.result(cell), self.type), scale))
+                    proxy = b.apply("mul", b.apply("with_slope", unscaled, proxy), scale)
+                proxies[cell] = proxy
+        return proxies
+
+    def own_or_host(self, value: Value) -> Value:
+        return value if value.type.is_float else self.context.on_host(value)
+
+    def growth(self, renewal: Renewal, builder: FormulaBuilder, shift: Shift, rows: ScratchLayout, at: int) -> Value:
+        """From the row's shift to the thread's own. It is 1, unless the row's threads disagree."""
+        b, context = renewal.after, self.context
+        if self.shifts not in self.operands.sizes:
+            size = self.operands.sizes[self.shifts] = rows.size(self.type, context)
+            context.host.add(Clear(context.allocate(self.shifts, size), size))
+        own = renewal.result(shift.cell)
+        top = b.apply("elected", self.shifts, builder.of(rows.place(at)), own, name="top")
+        exponent = b.apply("select", b.apply("eq", own, -math.inf), 0, b.apply("sub", top, own))
+        if shift.growth.rate:
+            exponent = b.apply("mul", exponent, builder.of(shift.growth.rate))
+        return b.apply(shift.growth.function, exponent)
+
+    def backward(self, used: Container[Value]) -> Launch | None:
+        """If the kernel, which uses these, leaves an adjoint in any of the sums."""
+        formulas, first, weighings = self.formulas, self.members[0][0], []
+        bits, lines = UNSIGNED[self.type.size], (*self.scores.rows, *self.scores.batches)
+        stored = ScratchLayout(lines, formulas).element(self.shifts, bits)
+        under_top = formulas.substitution(
+            {first.top: formulas.apply("bitcast", self.type, formulas.apply("not", bits, stored))}
+        )
+        for found, _, sums in self.members:
+            layout = ScratchLayout((*found.columns, *lines), formulas)
+            if (shadow := self.operands.arrays.shadows[sums, self.type]) in used:
+                factors = [under_top(found.weight)]
+                if found.traced[0].shift:
+                    factors.append(formulas.apply("ne", BOOL, stored, formulas.literal(0, bits)))
+                weight = formulas.masked_product(factors, self.type)
+                weighings.append(Weighing(weight, found.value, found.columns, layout.element(shadow, self.type)))
+        if not weighings:
+            return None
+        return self.operands.finished(
+            generate_attention(self.scores, first.score, weighings, self.tile, formulas, self.operands)
+        )
+
+
+def elect_shifts(body: Region) -> None:
+    """The first thread of a row stores its shift, with the bits inverted so that zero means none."""
+
+    def rule(b: Builder, op: Op) -> list[Value] | None:
+        if not op.results or not (operands := applied(op.result, "elected")):
+            return None
+        shifts, row, own = operands
+        bits = UNSIGNED[own.type.size]
+        mine = b.apply("not", b.apply("bitcast", own, type=bits))
+        before = b.add(Atomic("atomicCAS", shifts, row, [const(bits, 0), mine])).result
+        first = b.apply("select", b.apply("eq", before, 0), mine, before)
+        return [b.apply("bitcast", b.apply("not", first), type=own.type)]
+
+    rewrite(rule, body)
