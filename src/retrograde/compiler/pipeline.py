@@ -26,6 +26,7 @@ from retrograde.compiler.mapping.fusion import fuse_loops
 from retrograde.compiler.mapping.specialisation import specialise_numbers
 from retrograde.compiler.mapping.split import split_loops
 from retrograde.compiler.memory.phases import own_between_barriers
+from retrograde.compiler.memory.rows import hold_columns
 from retrograde.compiler.memory.seeds import zero_seeds_last, zero_seeds_late
 from retrograde.compiler.memory.shadows import Arrays, allocate_shadows
 from retrograde.compiler.memory.shared import relocate_spilled, size_shared, spill_shared
@@ -192,6 +193,8 @@ def _restructure(launch: Launch, backward: Reversal, context: Context) -> list[L
     launches = [*launches, *atomics] if context.request.fresh else [*atomics, *launches]
     for each in launches:
         run = context.stages(each)
+        if cooperates(each.threads):
+            run(hold_columns, each, seeds, context)
         run(coarsen, each, seeds, context)  # after the last guard of ownership, as it obscures the addresses
         run(skip_empty_owners, each.body)
     return launches

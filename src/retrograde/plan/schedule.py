@@ -54,6 +54,7 @@ TRANSFORMS = _LEVELS | {
     "cancel shift": Transform("the maximum that it subtracts cancels, and so has no gradient", is_tuned=False),
     "winners": Transform("only the iterations that it selects are reversed"),
     "telescope": Transform("its rescaled sums are reversed as plain sums"),
+    "moments": Transform("Welford's update is reversed as a mean and a sum of squares"),
     "keep results": Transform("the forward launch keeps what its loops gave, so they need not run again"),
     "repeat shuffles": Transform(""),
     "keep tiles": Transform(""),

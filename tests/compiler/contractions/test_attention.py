@@ -105,8 +105,8 @@ SPELLINGS = {
         for (int d = 0; d < D; ++d) own[d] = i < T ? q[i * D + d] * scale : 0;
         for (int start = 0; start < T; start += 8) {{
           for (int at = threadIdx.x; at < 8 * D; at += 32)
-            if (start + at / D < T) keys[at / D][at % D] = k[start * D + at], values[at / D][at % D] = v[start * D + at];
-            else keys[at / D][at % D] = values[at / D][at % D] = 0;
+            if (start + at / D < T)
+              keys[at / D][at % D] = k[start * D + at], values[at / D][at % D] = v[start * D + at];
           __syncthreads();
           if (i < T)
             for (int j = 0; j < min(8, T - start); ++j) {{

@@ -49,7 +49,7 @@ class LaneSymmetry:
         elif isinstance(op, Shuffle) and self.is_plain(op):
             found[op.result] = self.of(op.operands[1]) | (self.crossed_by(op) if op.mode == "index" else 0)
         elif isinstance(op, Apply):
-            found[op.result] = self.common(op.operands) | self.step_of_butterfly(op)
+            found[op.result] = self.common(op.operands) | self.after_butterfly(op)
         for value, mask in found.items():
             self.masks[value] &= mask
 
@@ -59,8 +59,8 @@ class LaneSymmetry:
             return False
         return op.mode == "index" or (op.mode == "xor" and 0 <= selector.value < width.value)
 
-    def step_of_butterfly(self, op: Apply) -> int:
-        """The bit across which it takes an extremum or a sum."""
+    def after_butterfly(self, op: Apply) -> int:
+        """If it takes an extremum or a sum across one more bit."""
         pair = op.operands if rule_name(op.function) in ("fmax", "fmin", "add") else []
         if op.function == "select":
             test, *arms = op.operands
@@ -70,5 +70,5 @@ class LaneSymmetry:
         for own, other in zip(pair, pair[::-1], strict=True):
             if isinstance(moved := other.op, Shuffle) and moved.mode == "xor" and moved.operands[1] is own:
                 bit = self.crossed_by(moved)
-                return bit if self.is_plain(moved) and bit & (bit - 1) == 0 else 0
+                return bit | self.of(own) if self.is_plain(moved) and bit & (bit - 1) == 0 else 0
         return 0

@@ -178,8 +178,26 @@ class Formulas:
         """What it is where `condition` is `truth`."""
         if condition.function == "not":
             return self.given(formula, condition.operands[0], not truth)
-        chooses = formula.function == "select" and formula.operands[0] is condition
+        if formula.function != "select":
+            return formula
+        chooses = formula.operands[0] is condition or (truth and self._implies(condition, formula.operands[0]))
         return formula.operands[2 - truth] if chooses else formula
+
+    def _implies(self, known: Formula, wanted: Formula) -> bool:
+        """As `j < min(32, n - start)`, round the loop over a tile, does `start + j < n`, round the store to it."""
+        if known.function != "lt" or wanted.function != "lt" or known.operands[0].type is not I32:
+            return False
+        if not is_index(type := wanted.operands[0].type) or type.size > I32.size:
+            return False
+        (place, limit), (index, end) = known.operands, (self.apply("cast", I32, each) for each in wanted.operands)
+        if limit.function == "trips" and (limit.operands[0].number, limit.operands[2].number) == (0, 1):
+            limit = limit.operands[1]
+        elif limit.function == "max" and limit.operands[1].number == 0:
+            limit = limit.operands[0]
+        limits = limit.operands if limit.function == "min" else [limit]
+        gaps = [self.apply("sub", I32, each, place) for each in limits]
+        is_natural = self._phase(place, 1) and self._phase(index, 1)
+        return bool(is_natural) and self.apply("sub", I32, end, index) in gaps
 
     def _on_integers(self, function: str, type: Scalar, left: Formula, right: Formula) -> Formula | None:
         by = int(right.number or 0)

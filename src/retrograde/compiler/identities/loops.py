@@ -7,6 +7,7 @@ from collections.abc import Callable
 from retrograde.compiler.analysis.activity import Activity, Contents, walk_outside_custom
 from retrograde.compiler.analysis.flow import written_in
 from retrograde.compiler.context import Context
+from retrograde.compiler.identities.moments import sum_moments
 from retrograde.compiler.identities.rescaling import telescope
 from retrograde.compiler.identities.shifts import cancel_shifts
 from retrograde.compiler.identities.winners import reverse_winners_only
@@ -27,7 +28,11 @@ def rewrite_reductions(
         loop = pending.pop()
         if loop.unroll == UNROLL:  # registers hold its state
             continue
-        for identity in telescope, reverse_winners_only:  # a rescaled sum takes a slope from each maximum so far
+        for identity in (
+            sum_moments,
+            telescope,
+            reverse_winners_only,
+        ):  # a rescaled sum takes a slope from each maximum so far
             activity = activity or find_activity()
             if added := identity(launch, loop, activity, context):
                 if identity is telescope:  # the last maximum may now cancel, and then has no winners to find

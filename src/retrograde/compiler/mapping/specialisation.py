@@ -16,14 +16,15 @@ from retrograde.compiler.context import Context
 from retrograde.compiler.mapping.bounds import Bounds
 from retrograde.compiler.passes.rewriter import rewrite, splice
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Const, Op, Region, Value, const, substitute, used_in
+from retrograde.ir.core import Const, Op, Region, Space, Value, const, substitute, used_in
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import Apply, If, Loop
+from retrograde.ir.ops import Access, Apply, If, Loop
 from retrograde.ir.types import BOOL
 
 _MOST_ITERATIONS = 8
 _LARGEST_LOOP = 200  # operations. A larger one gains little, and might be unrolled
 _LARGEST_DIVISOR = 64
+_LONGEST_ARRAY = 128  # iterations over a local array, which registers can hold only if they are known
 
 
 def specialise_numbers(launch: Launch, context: Context) -> bool:
@@ -46,10 +47,12 @@ class _Specialiser:
             if isinstance(op, If) or (isinstance(op, Apply) and op.function == "select" and op.result not in uniform):
                 yield from ((one, 1) for one in (*implied(op.operands[0]), *implied(op.operands[0], False)))
             elif isinstance(op, Loop) and len(op.walk()) <= _LARGEST_LOOP and not cooperates(op):
-                yield op.count, _MOST_ITERATIONS
+                local = computed_from(each.index for each in op.body.find(Access) if each.buffer.space is Space.LOCAL)
+                most = _LONGEST_ARRAY if op.counter in local else _MOST_ITERATIONS
+                yield op.count, most
                 for start, stop, step in ranges_of(op.count):
                     if all(value in uniform for value in (start, stop, step)):
-                        yield Builder().apply("trips", start, stop, step), _MOST_ITERATIONS
+                        yield Builder().apply("trips", start, stop, step), most
             elif isinstance(op, Apply) and op.function in ("div", "rem") and op.result not in uniform:
                 yield op.operands[1], _LARGEST_DIVISOR
 
@@ -85,7 +88,7 @@ class _Specialiser:
             parts = computed_from([symbol])
             for argument in self.launch.arguments:
                 if argument in parts:
-                    self.fix(argument, _LARGEST_DIVISOR)
+                    self.fix(argument, max(most, _LARGEST_DIVISOR))
 
     def straighten(self) -> bool:
         bounds = Bounds(self.launch, self.context)

@@ -13,14 +13,19 @@ from retrograde.compiler.analysis.affine import Polynomial, Polynomials
 from retrograde.compiler.analysis.flow import cooperates, is_cheap, reachable, written_in
 from retrograde.compiler.context import Context
 from retrograde.compiler.mapping.bounds import Bounds
+from retrograde.compiler.passes.ahead import issue_loads_early
+from retrograde.compiler.passes.unroll import unroll_nests
+from retrograde.compiler.prepare import tidy
+from retrograde.compiler.reductions.reduction import atomic_reductions
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import TRUE, Buffer, Const, Region, Space, Value, const, regions_in
+from retrograde.ir.core import TRUE, Buffer, Const, Op, Region, Space, Value, const, regions_in
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import UNROLL, If, Load, Loop
 from retrograde.plan.schedule import Factors
 
 _LENGTHS = (1, 2, 4, 8, 16, 32)  # few, as each is a compilation
 _RESIDENT_THREADS = 512  # so that one block can load its row while another waits at a barrier
+_MOST_COLUMNS = 64  # sums that a thread holds
 _LARGEST_ITERATION = 60  # operations
 
 
@@ -43,7 +48,7 @@ class Rows:
         for region in regions_in(launch.body):
             alike: dict[Value, list[Loop]] = defaultdict(list)
             for op in region.ops:
-                if isinstance(op, Loop) and self.strides(op):
+                if isinstance(op, Loop) and _strides(op, context):
                     alike[op.count].append(op)
             for loops in (loops for loops in alike.values() if len(loops) > 1):
                 context.attempt(
@@ -64,11 +69,6 @@ class Rows:
         self.launch.keep_resident(_RESIDENT_THREADS)
         self.load_once(region, loops, length, written_in(self.launch.body.ops))
         return True
-
-    def strides(self, loop: Loop) -> bool:
-        ops = list(loop.body.walk())
-        small = len(ops) <= _LARGEST_ITERATION and not any(isinstance(op, Loop) for op in ops) and not cooperates(loop)
-        return small and not loop.exits_early and loop.count not in self.context.oracle.uniform
 
     def load_once(self, region: Region, loops: list[Loop], length: int, written: set[Buffer]) -> None:
         same: dict[object, list[tuple[Loop, Load]]] = defaultdict(list)
@@ -99,17 +99,58 @@ class Rows:
     def fix_lengths(self) -> None:
         """Gives each loop a literal count. This comes after the guards of ownership, which need the real one."""
         for loop, length in self.lengths.items():
-            if self.all_threads_take(loop, length):
-                loop.operands[0] = const(loop.count.type, length)
-            else:
-                run_exactly(loop, length)
-            loop.unroll = UNROLL
+            _fix_length(self.launch, loop, length, self.context)
 
-    def all_threads_take(self, loop: Loop, length: int) -> bool:
-        operands, threads, oracle = loop.range, self.launch.block[0], self.context.oracle
-        if not operands or not isinstance(threads, Const) or not all(value in oracle.uniform for value in operands[1:]):
+
+def _fix_length(launch: Launch, loop: Loop, length: int, context: Context) -> None:
+    if _all_threads_take(launch, loop, length, context):
+        loop.operands[0] = const(loop.count.type, length)
+    else:
+        run_exactly(loop, length)
+    loop.unroll = UNROLL
+
+
+def _all_threads_take(launch: Launch, loop: Loop, length: int, context: Context) -> bool:
+    """No thread takes more, and the last starts furthest along."""
+    operands, oracle, b = loop.range, context.oracle, Builder()
+    if not operands or not all(value in oracle.uniform for value in operands[1:]):
+        return False
+    last = Polynomials().of(operands[0])
+    if any(factor < 0 for _, factor in last):
+        return False
+    for index, extent in zip(launch.thread_index, launch.block, strict=True):
+        last = last.replaced(index, Polynomial.of(int(extent.value) - 1)) if isinstance(extent, Const) else last
+    return not last.atoms and oracle.holds(b.apply("eq", b.apply("trips", last.constant, *operands[1:]), length))
+
+
+def hold_columns(launch: Launch, seeds: set[Buffer], context: Context) -> None:
+    """Unrolls a sweep that adds to the same columns for every row, so that registers can sum them over many rows."""
+    bounds, reductions, held = Bounds(launch, context), atomic_reductions(launch), set[Op]()
+
+    def hold(loop: Loop, length: int) -> bool:
+        if not (limit := bounds.limit(loop)) or not context.oracle.at_most(limit, length):
             return False
-        if self.polynomials.of(operands[0]) != Polynomial.of(self.launch.thread_index[0]):
-            return False
-        b = Builder()
-        return oracle.holds(b.apply("eq", b.apply("trips", int(threads.value) - 1, *operands[1:]), length))
+        _fix_length(launch, loop, length, context)
+        held.add(loop)
+        return True
+
+    def propose(loop: Loop, sums: int) -> Factors | bool:
+        limit = bounds.limit(loop) if context.fills_device(launch) else None
+        lengths = (each for each in _LENGTHS if limit and each * sums <= _MOST_COLUMNS)
+        return next(({"length": each} for each in lengths if limit and context.oracle.at_most(limit, each)), False)
+
+    for loop in launch.body.find(Loop):
+        own = {loop.counter, *launch.thread_index, *launch.params}
+        sums = [each for op in loop.body.ops if (each := reductions.get(op)) and loop.counter in each.sources]
+        sums = [each for each in sums if each.commutes and each.sources <= own and each.group == 1]
+        if sums and _strides(loop, context):
+            context.attempt("unroll row", loop, partial(propose, loop, len(sums)), partial(hold, loop))
+    if held and unroll_nests(launch.body, held):
+        tidy(launch.body)
+        issue_loads_early(launch.body, _MOST_COLUMNS // 2, seeds)
+
+
+def _strides(loop: Loop, context: Context) -> bool:
+    ops = list(loop.body.walk())
+    small = len(ops) <= _LARGEST_ITERATION and not any(isinstance(op, Loop) for op in ops) and not cooperates(loop)
+    return small and not loop.exits_early and loop.count not in context.oracle.uniform
