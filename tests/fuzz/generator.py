@@ -3,7 +3,7 @@
 import math
 import random
 
-from fuzz import contests, cooperation, packing, pairs, products, rows, running, ties, windows
+from fuzz import attending, contests, cooperation, packing, pairs, products, rows, running, summaries, ties, windows
 from fuzz.addresses import own_element
 from fuzz.case import Case, Launch, holds_reals
 from fuzz.draft import FULL_MASK, STEP, Axis, Draft, Scope, evaluate
@@ -21,6 +21,8 @@ _BY_SEED = {
     "running": (running.SEEDS, running.running),
     "contests": (contests.SEEDS, contests.contested),
     "windows": (windows.SEEDS, windows.windowed),
+    "attending": (attending.SEEDS, attending.attending),
+    "summaries": (summaries.SEEDS, summaries.summarised),
     "products": (products.SEEDS, products.multiplied),
 }
 _PAIR = """struct%s Pair {

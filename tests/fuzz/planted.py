@@ -8,7 +8,7 @@ import sys
 import tempfile
 from typing import NamedTuple
 
-from fuzz import contests, products, rows, windows
+from fuzz import attending, contests, products, rows, summaries, windows
 from fuzz.generator import generate
 from fuzz.quick_compiler import quick_compiler
 from fuzz.worker import Worker
@@ -313,10 +313,45 @@ _FAULTS = [
     ),
     Fault(
         "a thread's sums share one place in scratch",
-        "compiler.contractions.transform",
+        "compiler.contractions.scratch",
         "axis.places[at % len(axis.places)]",
         "axis.places[0]",
         products.SEEDS.start,
+    ),
+    Fault(
+        "any tile of scores counts as hidden",
+        "compiler.contractions.attention.generator",
+        'formulas.apply("and", BOOL, self.is_constant(each.weight), is_zero)',
+        "formulas.true",
+        attending.SEEDS.start,
+    ),
+    Fault(
+        "a sum is taken to end under the shift that is carried",
+        "compiler.contractions.attention.tracing",
+        "equal(last.shift, following) and ",
+        "",
+        attending.SEEDS.start,
+    ),
+    Fault(
+        "what Welford's update started from is forgotten",
+        "compiler.identities.moments",
+        'b.apply("mul", before, offset)',
+        "const(offset.type, 0)",
+        summaries.SEEDS.start,
+    ),
+    Fault(
+        "lanes with different shifts may add up their totals",
+        "compiler.identities.shifts",
+        "self.symmetry.crossed_by(op) & ~self.symmetry.of(self.shift)",
+        "False",
+        summaries.SEEDS.start,
+    ),
+    Fault(
+        "any end counts as aligned",
+        "compiler.mapping.alignment",
+        " and divisible(end, run, context)",
+        "",
+        summaries.SEEDS.start,
     ),
     Fault("any phase counts as owned", "compiler.memory.phases", "if owned(linked):", "if True:", rows.SEEDS.start),
     Fault("a difference counts as a sum", "compiler.autodiff.sums", '"sub": (0,)', '"sub": (0, 1)', rows.SEEDS.start),
@@ -326,7 +361,7 @@ _FAULTS = [
     Fault(
         "a row is taken to be full",
         "compiler.memory.rows",
-        "if self.all_threads_take(loop, length):",
+        "if _all_threads_take(launch, loop, length, context):",
         "if True:",
         first=19,
     ),
@@ -357,7 +392,7 @@ _FAULTS = [
     Fault(
         "tapes are not interleaved",
         "compiler.residuals.tapes",
-        'b.apply("mul", b.cast(op.index, I64), threads)',
+        'b.apply("mul", b.cast(op.index, I64), savers[op.buffer])',
         "b.cast(op.index, I64)",
         first=5,
     ),

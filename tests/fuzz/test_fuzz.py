@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import retrograde as rg
-from fuzz import contests, mangling, marks, planted, products, rows, running, windows
+from fuzz import attending, contests, mangling, marks, planted, products, rows, running, summaries, windows
 from fuzz.check import drawn_trials, trials_of
 from fuzz.generator import generate
 from fuzz.quick_compiler import quick_compiler
@@ -19,7 +19,10 @@ _SCHEDULING = [
     f"compiler.{folder}.{path.stem}"
     for folder in ("mapping", "reductions", "memory", "residuals")
     for path in sorted((_PACKAGE / "compiler" / folder).glob("[a-z]*.py"))
-] + ["compiler.contractions.generator", "compiler.contractions.transform"]
+] + [
+    *(f"compiler.contractions.{name}" for name in ("generator", "scratch", "attention.generator", "attention.tracing")),
+    *(f"compiler.identities.{name}" for name in ("moments", "shifts")),
+]
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +51,14 @@ def test_sliding_windows_match_dual_numbers(worker):
 
 def test_products_match_dual_numbers(worker):
     require_right(worker, products.SEEDS.start, "cpu", brief=True)
+
+
+def test_attention_matches_dual_numbers(worker):
+    require_right(worker, attending.SEEDS.start, "cpu", brief=True)
+
+
+def test_statistics_of_rows_match_dual_numbers(worker):
+    require_right(worker, summaries.SEEDS.start, "cpu", brief=True)
 
 
 def test_atomic_extrema_match_dual_numbers(worker):

@@ -22,7 +22,7 @@ from retrograde.compiler.memory.shadows import Arrays, allocate_shadows
 from retrograde.compiler.passes.normalise import dissolve_custom_calls
 from retrograde.compiler.passes.reciprocals import share_reciprocals, shared_divisors
 from retrograde.compiler.passes.unroll import unroll_nests
-from retrograde.compiler.prepare import tidy
+from retrograde.compiler.prepare import is_output, tidy
 from retrograde.compiler.reductions.last_writer import last_writers_in_grid
 from retrograde.compiler.reductions.owners import apply_ownership
 from retrograde.compiler.residuals.checkpoints import checkpoint
@@ -82,7 +82,7 @@ class Reversal:
         body = self.launch.body
         before = Counter((op.buffer, op.type) for op in body.find(Load))
         seeded = {named.argument for named in self.arrays.named if named.seeded}
-        tidy(body, ({*self.launch.arguments} if self.context.keeps_results else seeded).__contains__)
+        tidy(body, is_output if self.context.keeps_results else seeded.__contains__)
         self.find_activity()
         after = Counter((op.buffer, op.type) for op in body.find(Load) if op.result in self.activity)
         for contents in self.facts.keys() & (before - after):

@@ -122,11 +122,15 @@ class Context:
 
     def fills_device(self, launch: Launch, times: int = 1, each: Value | None = None) -> bool:
         """Whether the forward's threads, each counted `each` times, are so many times those that the device holds."""
+        return self.prefers(self.host.apply("le", times * self.target.threads, self.threads(launch, each)))
+
+    def threads(self, launch: Launch, each: Value | None = None) -> Value:
+        """The forward's, on the host. It saturates."""
         host = self.host
         work = host.apply("mul", host.cast(each, I64) if each else 1, const(I64, launch.coarsening))
         for extent in (*launch.grid, *launch.block):
             work = host.apply("min", host.apply("mul", work, host.cast(extent, I64)), I32.highest)
-        return self.prefers(host.apply("le", times * self.target.threads, work))
+        return work
 
     def is_large(self, launch: Launch) -> bool:
         """Whether it is worth a compilation for its own small numbers."""

@@ -155,6 +155,8 @@ class _Bill:
         runs = frequency.warps * _share(op)
         is_atomic = isinstance(op, Atomic) or (isinstance(op, Vector) and op.how == "add")
         distinct = len(np.unique(addresses))
+        if isinstance(op, Atomic) and op.type.is_integer and distinct == 1:  # the C++ compiler has one lane make it
+            addresses, frequency = addresses[:1], frequency._replace(threads=frequency.warps)
         if buffer.space is Space.SHARED:
             turns = (
                 _SHARED_ATOMIC * (1 + len(addresses) / distinct) if is_atomic else math.ceil(distinct * size / _LINE)

@@ -46,7 +46,14 @@ from retrograde.compiler.passes.simplify import simplify
 from retrograde.compiler.passes.speculation import speculate
 from retrograde.compiler.passes.unroll import keep_bulky_loops_rolled, keep_costly_loops_rolled
 from retrograde.compiler.passes.vectorise import vectorise
-from retrograde.compiler.prepare import find_loops, sign_long_indices, specialise, subtracts_from_long_indices, tidy
+from retrograde.compiler.prepare import (
+    find_loops,
+    is_output,
+    sign_long_indices,
+    specialise,
+    subtracts_from_long_indices,
+    tidy,
+)
 from retrograde.compiler.reductions import levels
 from retrograde.compiler.reductions.atomic_winners import contest_launches, credit_winners
 from retrograde.compiler.reductions.block_gather import gather_in_block
@@ -97,22 +104,21 @@ def prepare(launch: Launch, request: Request, context: Context | None = None) ->
     run, body = context.stages(launch) if context else Stages(launch, Region()), launch.body
     every_output = bool(context and context.keeps_results)
     seeded = {launch.arguments[position] for position in request.named if position not in request.unseeded}
-    seeded.update(launch.arguments if every_output else ())
+    kept = is_output if every_output else seeded.__contains__
     run(recognise_accumulations, body)
     run(specialise, launch, request)
-    if not every_output:
-        run(recognise_sums, body)  # before a load is replaced by what was stored there
-    run(tidy, body, seeded.__contains__)
+    run(recognise_sums, body, every_output)  # before a load is replaced by what was stored there
+    run(tidy, body, kept)
     if subtracts_from_long_indices(body):
         run(sign_long_indices, body)
     if run(break_ties, launch):
-        run(tidy, body, seeded.__contains__)
+        run(tidy, body, kept)
     if run(mask_self_differences, launch):
-        run(tidy, body, seeded.__contains__)
-    run(find_loops, body, seeded.__contains__)
+        run(tidy, body, kept)
+    run(find_loops, body, kept)
     while context and (run(chain_divisions, launch, context) or run(specialise_numbers, launch, context)):
-        run(tidy, body, seeded.__contains__)
-        run(find_loops, body, seeded.__contains__)
+        run(tidy, body, kept)
+        run(find_loops, body, kept)
     run(join_stores, body)
     run(synchronise_volatile, body)
     run(pair_warp_operations, body)

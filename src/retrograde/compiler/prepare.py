@@ -20,7 +20,11 @@ from retrograde.ir.types import I64, U32, U64
 from retrograde.plan.request import Request
 
 
-def tidy(body: Region, kept: Callable[[Buffer], bool] = lambda buffer: buffer.space is Space.GLOBAL) -> None:
+def is_output(buffer: Buffer) -> bool:
+    return buffer.space is Space.GLOBAL
+
+
+def tidy(body: Region, kept: Callable[[Buffer], bool] = is_output) -> None:
     prune(body, kept, reports=False)
     for _ in range(2):  # a carried value is seen not to change only once its loop has been simplified
         promote(body)

@@ -134,10 +134,11 @@ class _Box:
         self.fixed = {at for at, extent in enumerate(extents) if extent == 1}
         self.inequalities: list[_Form] = []
         self.divisions: list[tuple[int, int, frozenset[tuple[int, int]], int, int]] = []
+        self.meanings: dict[int, _Form] = {}  # of the quotients and remainders that a common factor simplifies
         for step in reach.steps:
             if isinstance(step, Division):
                 self.divide(step)
-            elif all(variable in self.ranges for variable, _, _ in step.at_least_zero if variable != ONE):
+            elif all(v == ONE or v in self.ranges or v in self.meanings for v, _, _ in step.at_least_zero):
                 self.assume(step)
             else:
                 self.whole = False
@@ -148,7 +149,12 @@ class _Box:
     def form(self, linear: Linear) -> _Form:
         form = {ONE: 0}
         for variable, factor, symbols in linear:
-            form[variable] = form.get(variable, 0) + factor * math.prod(self.numbers[at] for at in symbols)
+            times = factor * math.prod(self.numbers[at] for at in symbols)
+            if variable in self.meanings:
+                for part, scale in self.meanings[variable].items():
+                    form[part] = form.get(part, 0) + times * scale
+            else:
+                form[variable] = form.get(variable, 0) + times
         return {v: factor for v, factor in form.items() if v == ONE or (factor and v not in self.fixed)}
 
     def defined(self, form: _Form) -> bool:
@@ -197,9 +203,18 @@ class _Box:
     def divide(self, step: Division) -> None:
         dividend, divisor = self.form(step.dividend), self.form(step.divisor)[ONE]
         low, high = self.interval(dividend)
-        if step.quotient in self.ranges:  # the same division, written another way
+        if step.quotient in self.ranges or step.quotient in self.meanings:  # the same division, written another way
             self.known &= self.holds(step.provided)
         elif divisor > 0 and low >= 0 and self.defined(dividend) and self.holds(step.provided):
+            common = math.gcd(divisor, *(factor for _, factor in _moving(dividend))) if _moving(dividend) else 1
+            if common > 1:
+                self.meanings[step.remainder] = {ONE: dividend[ONE] % common}
+                dividend = {variable: factor // common for variable, factor in dividend.items()}
+                divisor, low, high = divisor // common, low // common, high // common
+                if divisor == 1:
+                    self.meanings[step.quotient] = dividend
+                    return
+                self.meanings[step.remainder][step.remainder] = common
             self.ranges[step.quotient] = (low // divisor, high // divisor)
             self.ranges[step.remainder] = (0, divisor - 1) if _moving(dividend) else (low % divisor, low % divisor)
             self.divisions.append((step.quotient, step.remainder, _moving(dividend), dividend[ONE], divisor))

@@ -14,13 +14,21 @@ from collections.abc import Callable, Iterator
 from retrograde.compiler.analysis.flow import cooperates, pointed_at, read_by, use_counts, written_in
 from retrograde.compiler.autodiff.partials import rule_name
 from retrograde.ir.builder import Builder, rebuild
-from retrograde.ir.core import Op, Region, Space, Value, regions_in
-from retrograde.ir.ops import Apply, Atomic, Custom, Load, Store, applied
+from retrograde.ir.core import Buffer, Op, Region, Space, Value, regions_in, remove, substitute
+from retrograde.ir.ops import Access, Apply, Atomic, Custom, Load, Store, applied
 
 _SUMMANDS = {"add": (0, 1), "sub": (0,), "fma": (2,)}  # the operands that are added as they are
 
 
-def recognise_sums(body: Region) -> None:
+class ForwardOnly(Buffer):
+    """Takes the writes to `output` as the source made them, for the forward launch of a `vjp`."""
+
+    def __init__(self, output: Buffer) -> None:
+        super().__init__(output.name, Space.GLOBAL, output.element)
+        self.output = output
+
+
+def recognise_sums(body: Region, keeps_writes: bool = False) -> None:
     uses = use_counts(body)
     sums = {store: found for region in regions_in(body) for store, found in _sums(region, uses)}
     loads = {load for load, _ in sums.values()}
@@ -28,12 +36,26 @@ def recognise_sums(body: Region) -> None:
     observed = {buffer for op in readers for buffer in read_by(op)}
     for custom in body.find(Custom):
         observed.update(getattr(buffer, "primal", buffer) for op in custom.walk() for buffer in pointed_at(op))
+    summed = dict.fromkeys(op.buffer for op in sums if op.buffer not in observed and keeps_writes)
+    twins: dict[Value, Value] = {buffer: ForwardOnly(buffer) for buffer in summed}
     for b, op in rebuild(body):
+        if isinstance(op, Access) and op.buffer in twins:
+            if op.writes:
+                b.add(op.clone(dict(twins)))
+            else:
+                op.operands[0] = twins[op.buffer]
         if isinstance(op, Store) and op in sums and op.buffer not in observed:
             *arithmetic, atomic = sums[op][1]
             b.region.ops += arithmetic
             op = atomic
         b.add(op)
+
+
+def restore_writes(forward: Region) -> None:
+    """Leaves only the source's own."""
+    twins = {op.buffer: op.buffer.output for op in forward.find(Access) if isinstance(op.buffer, ForwardOnly)}
+    remove(forward, {op for op in forward.find(Access) if op.buffer in twins.values()})
+    substitute(forward, {**twins})
 
 
 def _sums(region: Region, uses: Counter[Value]) -> Iterator[tuple[Store, tuple[Load, list[Op]]]]:

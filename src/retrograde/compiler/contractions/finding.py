@@ -93,10 +93,10 @@ def by_kind(addends: Sequence[Addend]) -> dict[Hashable, list[Addend]]:
 
 
 def product_space(
-    launch: Launch, trace: BlockTrace, sums: Sequence[Sequence[Addend]], context: Context, in_any_order: bool = False
+    launch: Launch, trace: BlockTrace, sums: Sequence[Sequence[Addend]], context: Context
 ) -> ProductSpace:
     formulas, space = trace.formulas, ProductSpace(trace.formulas, context.oracle)
-    space.factors, axes = fold(formulas, sums, launch.thread_index, trace.shape, in_any_order)
+    space.factors, axes = fold(formulas, sums, launch.thread_index, trace.shape)
     for index, extent in zip([*launch.block_index, *launch.thread_index], [*launch.grid, *launch.block], strict=True):
         space.add_axis(formulas.leaf(index), formulas.leaf(extent), (formulas.leaf(index),))
     for outer, arm in trace.around:

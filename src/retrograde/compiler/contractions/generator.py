@@ -26,7 +26,8 @@ TILES = (32, 64, 128)
 _SIDE = 16  # threads along each side of a block, and elements of the summed axis in a stage
 _PAD = 4  # after each row of a shared tile, so that a quarter of a warp meets each bank once
 _RESIDENT = 2  # blocks on a processor, which leaves a thread 128 registers
-_FEWEST_STEPS = 8  # for a block that takes a share of the sum
+_FEWEST_STEPS = 8  # for a block that takes a share of the sum. To start and to finish costs it about as many
+_MOST_EXTRA_SHARES = 7
 
 
 class Factor(NamedTuple):
@@ -74,6 +75,25 @@ def generate(
     return _Generator(product, most_tile, length, context).launch(like)
 
 
+def _shares(tiles: Value, steps: Value, context: Context) -> Value:
+    """How many blocks share out each tile's sum: enough to fill the device, and then to leave few processors idle."""
+    host, slots = context.host, _RESIDENT * context.target.processors
+    fewest = host.apply(
+        "max", host.apply("min", host.apply("div", slots, tiles), host.apply("div", steps, _FEWEST_STEPS)), 1
+    )
+
+    def duration(shares: Value) -> Value:
+        turns = host.apply("trips", 0, host.apply("mul", tiles, shares), context.target.processors)
+        each = host.apply("add", host.apply("trips", 0, steps, shares), _FEWEST_STEPS)
+        return host.apply("mul", host.cast(host.apply("max", turns, _RESIDENT), I64), host.cast(each, I64))
+
+    best, least = fewest, duration(fewest)
+    for more in range(1, _MOST_EXTRA_SHARES + 1):
+        time = duration(shares := host.apply("add", fewest, more))
+        best, least = host.apply("select", host.apply("lt", time, least), shares, best), host.apply("min", time, least)
+    return best
+
+
 class _TiledSide:
     """One operand's lines. Those of a thread are 16 apart, but lie together in shared memory, `run` at a time."""
 
@@ -114,10 +134,7 @@ class _Generator:
         depth = host.apply("cast", size_of(self.product.summed, context), type=U32, name="depth")
         batches, steps = host.cast(size_of(self.product.batches, context), U32), host.apply("trips", 0, depth, _SIDE)
         blocks = host.apply("mul", host.apply("mul", rows.tiles, columns.tiles), batches)
-        shares: Value = UNIT
-        if self.product.may_split:
-            room = host.apply("div", _RESIDENT * context.target.processors, blocks)
-            shares = host.apply("max", host.apply("min", room, host.apply("div", steps, _FEWEST_STEPS)), 1)
+        shares = _shares(blocks, steps, context) if self.product.may_split else UNIT
         share = host.apply("mul", host.apply("trips", 0, steps, shares), _SIDE, name="share")
         grid, block = [blocks, host.apply("trips", 0, depth, share), UNIT], [const(U32, _SIDE * _SIDE), UNIT, UNIT]
         launch = like.with_blocks(parallel(self.product.name, grid, block, [Alloc(tile.buffer) for tile in self.tiles]))

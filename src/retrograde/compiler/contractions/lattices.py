@@ -50,11 +50,7 @@ class _Digit(NamedTuple):
 
 
 def fold(
-    formulas: Formulas,
-    sums: Sequence[Sequence[Addend]],
-    threads: Sequence[Value],
-    shape: Sequence[int],
-    in_any_order: bool = False,
+    formulas: Formulas, sums: Sequence[Sequence[Addend]], threads: Sequence[Value], shape: Sequence[int]
 ) -> tuple[list[Formula], list[ProductAxis]]:
     """The factors and their new axes. `shape` has the extents of the `threads` that were told apart."""
     count, by_serial = int(np.prod(shape)), list(formulas.made.values())
@@ -65,8 +61,21 @@ def fold(
         .reshape(-1, len(sums[0]))
         for at in range(len(sums[0][0].factors))
     ]
-    if in_any_order:
-        tables = _in_order(formulas, tables, by_serial)
+    try:
+        return _folded(formulas, tables, by_serial, threads, shape)
+    except NoContractionError:
+        if count == 1:
+            raise
+        return _folded(formulas, _in_order(formulas, tables, by_serial), by_serial, threads, shape)
+
+
+def _folded(
+    formulas: Formulas,
+    tables: Sequence[Numbers],
+    by_serial: Sequence[Formula],
+    threads: Sequence[Value],
+    shape: Sequence[int],
+) -> tuple[list[Formula], list[ProductAxis]]:
     sides, side_of = _sides(tables)
     patterns = []
     holes: list[tuple[int, Numbers]] = []  # a side, and its number for each class of that side and each addend
@@ -99,7 +108,7 @@ def fold(
     def stacked(columns: Sequence[Numbers], length: int) -> Numbers:
         return np.array(columns, dtype=np.int64).reshape(len(columns), length).T
 
-    add_axes(stacked([numbers[0] for _, numbers in holes], len(sums[0])), "k", None)
+    add_axes(stacked([numbers[0] for _, numbers in holes], tables[0].shape[1]), "k", None)
     for side, classes in enumerate(sides):
         length = int(classes.max()) + 1
         columns = [numbers[:, 0] if own == side else np.zeros(length, np.int64) for own, numbers in holes]
@@ -108,7 +117,7 @@ def fold(
 
 
 def _in_order(formulas: Formulas, tables: Sequence[Numbers], by_serial: Sequence[Formula]) -> list[Numbers]:
-    """Sorts the addends of each sum, as lanes that add up each other's meet them in different orders."""
+    """Sorts the addends of each sum, as threads may start at different places to keep to different banks."""
     keys: list[Numbers] = []
     for table in tables:
         distinct, where = np.unique(table, return_inverse=True)

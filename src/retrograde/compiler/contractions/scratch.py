@@ -13,11 +13,12 @@ from retrograde.compiler.contractions.axes import Group
 from retrograde.compiler.contractions.formulas import Formula, Formulas, product, total
 from retrograde.compiler.contractions.generator import size_of
 from retrograde.compiler.contractions.tracing import Cell
+from retrograde.compiler.mapping.bounds import Bounds
 from retrograde.compiler.memory.shadows import Arrays
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Buffer, Space, Value, const, regions_in, substitute
+from retrograde.ir.core import Buffer, Const, Space, Value, const, regions_in, substitute
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import Alloc, Loop
+from retrograde.ir.ops import Access, Alloc, Loop
 from retrograde.ir.types import I32, Scalar
 
 
@@ -38,8 +39,11 @@ class ScratchLayout:
         """Of a thread's sum."""
         return self.index([axis.places[at % len(axis.places)] for axis in self.axes])
 
+    def own_index(self) -> Formula:
+        return self.index([axis.variable for axis in self.axes])
+
     def element(self, array: Buffer, type: Scalar) -> Formula:
-        return self.formulas.load(array, type, self.index([axis.variable for axis in self.axes]))
+        return self.formulas.load(array, type, self.own_index())
 
     def size(self, type: Scalar, context: Context) -> Value:
         return context.host.apply("mul", size_of(self.axes, context), type.size)
@@ -53,8 +57,8 @@ class ScratchLayout:
 class Renewal:
     """The code round a loop that gives some of its `cells` other values. Build those with `after`."""
 
-    def __init__(self, launch: Launch, loop: Loop, cells: Collection[Cell]) -> None:
-        self.launch, self.loop, self.cells = launch, loop, cells
+    def __init__(self, launch: Launch, loop: Loop, cells: Collection[Cell], context: Context) -> None:
+        self.launch, self.loop, self.cells, self.bounds = launch, loop, cells, Bounds(launch, context)
         self.before, self.after = Builder(span=loop.span), Builder(span=loop.span)
         # What an array holds within the loop moves to another, as activity is known only for whole arrays.
         self.within = {cell[:2]: cell[0].fresh() for cell in cells if isinstance(cell, tuple)}
@@ -80,8 +84,10 @@ class Renewal:
         replaced = {row.result: new(row.result, row.init) for row in loop.carried()}
         for (array, type), within in self.within.items():
             launch.body.ops.insert(0, Alloc(within))
+            ends = [self.bounds.upper(op.index) for op in loop.body.find(Access) if op.buffer is array]
+            length = (array.size or 0) // type.size
             substitute(loop.body, {array: within})
-            for at in range((array.size or 0) // type.size):
+            for at in range(min(length, max(int(end.value) + 1 if isinstance(end, Const) else length for end in ends))):
                 index = const(I32, at)
                 before.store(within, start := before.load(array, type, index), index)
                 after.store(array, new((array, type, at), start), index)

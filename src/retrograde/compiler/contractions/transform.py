@@ -158,7 +158,7 @@ def _read_from_scratch(launch: Launch, loop: Loop, taken: Sequence[_Taken], cont
         )
         for op in loop.walk()
     )
-    renewal = Renewal(launch, loop, dict.fromkeys(cell for each in taken for cell in each.cells))
+    renewal = Renewal(launch, loop, dict.fromkeys(cell for each in taken for cell in each.cells), context)
     b = renewal.after
     places, added = FormulaBuilder(b, outside=context.on_host), dict[Cell, list[Value]]()
     for each in taken:

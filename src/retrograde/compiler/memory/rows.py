@@ -25,7 +25,7 @@ from retrograde.plan.schedule import Factors
 
 _LENGTHS = (1, 2, 4, 8, 16, 32)  # few, as each is a compilation
 _RESIDENT_THREADS = 512  # so that one block can load its row while another waits at a barrier
-_MOST_COLUMNS = 64  # sums that a thread holds
+_MOST_COLUMNS = 48  # sums that a thread holds
 _LARGEST_ITERATION = 60  # operations
 
 
@@ -147,7 +147,7 @@ def hold_columns(launch: Launch, seeds: set[Buffer], context: Context) -> None:
             context.attempt("unroll row", loop, partial(propose, loop, len(sums)), partial(hold, loop))
     if held and unroll_nests(launch.body, held):
         tidy(launch.body)
-        issue_loads_early(launch.body, _MOST_COLUMNS // 2, seeds)
+        issue_loads_early(launch.body, _MOST_COLUMNS, seeds)
 
 
 def _strides(loop: Loop, context: Context) -> bool:

@@ -13,6 +13,7 @@ from retrograde.compiler.analysis.uniformity import BLOCK, Uniformity
 from retrograde.compiler.context import Context
 from retrograde.compiler.mapping.axes import strip
 from retrograde.compiler.mapping.bounds import Bounds
+from retrograde.compiler.mapping.persistent import USUAL_SCRATCH
 from retrograde.compiler.passes.rewriter import rewrite
 from retrograde.compiler.residuals.reloads import Reloads
 from retrograde.ir.builder import Builder
@@ -24,6 +25,7 @@ from retrograde.plan.schedule import Factors
 _CHUNK = 8  # iterations that are replayed in registers
 _LARGEST_UNROLLED = 120  # operations in an iteration
 _WIDE = 16  # carried values, of which a tape of each iteration would take more time than a replay
+_WIDE_CUTS = ((4, 4), (8, 8), (16, 16), (128, 4), (1024, 8))  # the first whose tape leaves room for every block
 _LIGHT = 32  # operations in an iteration whose chunk fits in the registers of a full processor
 _RESIDENT_THREADS = 1024
 _SHORT = 64  # iterations that a local array holds anyway
@@ -46,7 +48,7 @@ def checkpoint(launch: Launch, backward: Region, reloads: Reloads, bounds: Bound
     def chunked(b: Builder, op: Op) -> list[Value] | None:
         if not isinstance(op, Loop) or op not in replayable or not op.bounded:
             return None
-        results = _chunked(b, op, bounds.limit(op), context)
+        results = _chunked(b, op, bounds.limit(op), context.threads(launch), context)
         if results and len(results) <= 3 and not cooperates(op) and len(op.walk()) <= _LIGHT:
             launch.keep_resident(_RESIDENT_THREADS)
         return results
@@ -65,18 +67,23 @@ def _needs_state(reverse: Loop, forward: Loop) -> bool:
     return not reachable(free_in([reverse]), inputs).isdisjoint(forward.body.params[1:])
 
 
-def _chunked(b: Builder, loop: Loop, limit: Value | None, context: Context) -> list[Value] | None:
+def _chunked(b: Builder, loop: Loop, limit: Value | None, threads: Value, context: Context) -> list[Value] | None:
     if context.oracle.inputs is None:
         return None
     ops = loop.body.walk()
     straight = not loop.exits_early and not any(isinstance(op, Loop) for op in ops)
     is_unrolled = straight and not cooperates(loop)
-    is_wide = len(loop.carried()) >= _WIDE
+    is_wide = len(loop.carried()) >= _WIDE and not loop.exits_early
 
     def heuristic() -> Factors | bool:
         if isinstance(limit, Const) and limit.value <= _SHORT:
             return False
-        unit = _CHUNK if (is_unrolled and len(ops) <= _LARGEST_UNROLLED) or (is_wide and not loop.exits_early) else 1
+        if is_wide and limit:
+            state = context.host.apply("mul", limit, sum(row.param.type.size for row in loop.carried()))
+            whole = context.host.apply("mul", state, context.host.apply("min", threads, context.target.threads // 8))
+            fitting_cuts = (cut for cut in _WIDE_CUTS if context.is_few(whole, cut[0] * USUAL_SCRATCH))
+            return dict(zip(("every", "unrolled"), next(fitting_cuts, _WIDE_CUTS[-1]), strict=True))
+        unit = _CHUNK if is_unrolled and len(ops) <= _LARGEST_UNROLLED else 1
         fitting = (size for most, size in _STRETCHES if limit is None or context.is_few(limit, most * unit))
         return {"every": unit * next(fitting, _LONGEST_STRETCH), "unrolled": unit}
 

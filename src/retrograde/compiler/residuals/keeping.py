@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from retrograde.compiler.analysis.uniformity import BLOCK
+from retrograde.compiler.autodiff.sums import restore_writes
 from retrograde.compiler.context import Context
 from retrograde.compiler.passes.prune import prune
 from retrograde.ir.builder import Builder, rebuild
@@ -43,6 +44,7 @@ def keep(launch: Launch, layouts: Mapping[Value, KeptLayout], context: Context, 
                 stores[b.store(array, value, index)] = value
     computed = [op for op in context.host.region.ops if isinstance(op, Apply)]
     host = Region([*context.params, *context.kept], [*computed, launch.blocks.clone(copies)], context.kept.values())
+    restore_writes(host)
     prune(host)
     context.forward = Launch(Function(context.name, host, launch.function.span))
 

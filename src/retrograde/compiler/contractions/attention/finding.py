@@ -86,7 +86,7 @@ def _weighted(
     launch: Launch, trace: ScoreTrace, cells: Sequence[Cell], traced: Sequence[Scored], context: Context
 ) -> WeightedSum:
     formulas, type = trace.formulas, computed_as(type_of(cells[0]))
-    space = product_space(launch, trace, [each.addends for each in traced], context, in_any_order=True)
+    space = product_space(launch, trace, [each.addends for each in traced], context)
     dots = {part for factor in space.factors for part in factor.parts() if part.function == "sum"}
     if len(dots) != 1 or (dot := dots.pop()).type is not type:
         raise NoContractionError

@@ -10,16 +10,18 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Container
+from collections.abc import Callable, Container
+from typing import NamedTuple
 
 from retrograde.compiler.analysis.activity import Activity
 from retrograde.compiler.contractions.attention.finding import WeightedSum, find_weighted_sums, has_scores
 from retrograde.compiler.contractions.attention.generator import TILES, Weighing, fitting_tile, generate_attention
+from retrograde.compiler.contractions.attention.matching import match_scores
 from retrograde.compiler.contractions.attention.tracing import Shift
+from retrograde.compiler.contractions.axes import Group
 from retrograde.compiler.contractions.building import FormulaBuilder
 from retrograde.compiler.contractions.finding import does_enough_work, has_few_lines
 from retrograde.compiler.contractions.formulas import Formula, Formulas
-from retrograde.compiler.contractions.generator import size_of
 from retrograde.compiler.contractions.operands import Operands
 from retrograde.compiler.contractions.scratch import Renewal, ScratchLayout
 from retrograde.compiler.contractions.tracing import Cell
@@ -49,7 +51,7 @@ def take_attention(loop: Loop, operands: Operands, activity: Activity) -> list[T
         for each in sorted(found(), key=lambda each: not each.columns):
             if not any(other.join(each) for other in taken):
                 taken.append(TakenAttention(each, min(tiles), formulas, operands))
-        renewal = Renewal(launch, loop, dict.fromkeys(cell for each in found() for cell in each.cells))
+        renewal = Renewal(launch, loop, dict.fromkeys(cell for each in found() for cell in each.cells), context)
         proxies = {cell: proxy for each in taken for cell, proxy in each.proxies(renewal).items()}
         b = renewal.after
         renewal.install(
@@ -62,46 +64,42 @@ def take_attention(loop: Loop, operands: Operands, activity: Activity) -> list[T
     return taken
 
 
+class _Member(NamedTuple):
+    found: WeightedSum
+    layout: ScratchLayout
+    sums: Buffer
+    rows: ScratchLayout  # of the shifts
+    weight: Formula  # this and `translated` are in the first member's variables
+    translated: Callable[[Formula], Formula]
+
+
 class TakenAttention:
     """Sums over the same scores. Only the first may have columns."""
 
     def __init__(self, first: WeightedSum, tile: int, formulas: Formulas, operands: Operands) -> None:
         self.tile, self.formulas, self.operands, self.context = tile, formulas, operands, operands.context
-        self.scores, self.type = first.scores, first.weight.type
-        self.members: list[tuple[WeightedSum, ScratchLayout, Buffer]] = []
+        self.scores, self.type, self.members = first.scores, first.weight.type, list[_Member]()
         self.shifts = Buffer("shifts", Space.GLOBAL, UNSIGNED[self.type.size])
-        self.add(first, first.weight)
+        self.add(first, (*first.scores.rows, *first.scores.batches), first.weight, lambda formula: formula)
 
-    def add(self, found: WeightedSum, weight: Formula) -> None:
+    def add(self, found: WeightedSum, rows: Group, weight: Formula, translated: Callable[[Formula], Formula]) -> None:
         layout = ScratchLayout((*found.columns, *found.scores.rows, *found.scores.batches), self.formulas)
-        self.members.append((found._replace(weight=weight), layout, layout.new_sums(self.type, self.operands.arrays)))
+        sums = layout.new_sums(self.type, self.operands.arrays)
+        self.members.append(_Member(found, layout, sums, ScratchLayout(rows, self.formulas), weight, translated))
 
     def join(self, other: WeightedSum) -> bool:
-        """If its scores are the same, but for the names of their variables."""
-        first, context, groups = (
-            self.members[0][0],
-            self.context,
-            [*zip(other.scores[2:], self.scores[2:], strict=True)],
-        )
-        if other.columns or other.top is not first.top or any(len(theirs) != len(own) for theirs, own in groups):
-            return False
-        pairs = [pair for theirs, own in groups for pair in zip(theirs, own, strict=True)]
-        names = {theirs.variable: own.variable for theirs, own in pairs} | {other.score: first.score}
-        renamed = self.formulas.substitution(names, exact=True)
-        extents = (context.host.apply("eq", *(size_of((axis,), context) for axis in pair)) for pair in pairs)
-        if [*map(renamed, other.scores[:2])] != [*self.scores[:2]] or not context.oracle.holds(
-            context.host.all(extents)
-        ):
-            return False
-        self.add(other, renamed(other.weight))
-        return True
+        """If its scores are the same, but for its variables."""
+        first = self.members[0].found
+        same = not other.columns and other.top is first.top and match_scores(first, other, self.formulas, self.context)
+        if same:
+            self.add(other, *same)
+        return bool(same)
 
     def proxies(self, renewal: Renewal) -> dict[Cell, Value]:
         """For each cell, an equal value whose slope goes to scratch."""
         b, proxies = renewal.after, {}
         builder = FormulaBuilder(b, outside=self.own_or_host)
-        for found, layout, sums in self.members:
-            rows = ScratchLayout(layout.axes[len(found.columns) :], self.formulas)
+        for found, layout, sums, rows, _, _ in self.members:
             for at, (cell, traced) in enumerate(zip(found.cells, found.traced, strict=True)):
                 scales = [b.cast(builder.of(scale), self.type) for scale in traced.scales]
                 if traced.shift:
@@ -132,20 +130,19 @@ class TakenAttention:
 
     def backward(self, used: Container[Value]) -> Launch | None:
         """If the kernel, which uses these, leaves an adjoint in any of the sums."""
-        formulas, first, weighings = self.formulas, self.members[0][0], []
-        bits, lines = UNSIGNED[self.type.size], (*self.scores.rows, *self.scores.batches)
-        stored = ScratchLayout(lines, formulas).element(self.shifts, bits)
+        formulas, first, weighings = self.formulas, self.members[0].found, []
+        bits = UNSIGNED[self.type.size]
+        stored = self.members[0].rows.element(self.shifts, bits)
         under_top = formulas.substitution(
             {first.top: formulas.apply("bitcast", self.type, formulas.apply("not", bits, stored))}
         )
-        for found, _, sums in self.members:
-            layout = ScratchLayout((*found.columns, *lines), formulas)
+        for found, layout, sums, _, weight, translated in self.members:
             if (shadow := self.operands.arrays.shadows[sums, self.type]) in used:
-                factors = [under_top(found.weight)]
+                factors = [under_top(weight)]
                 if found.traced[0].shift:
                     factors.append(formulas.apply("ne", BOOL, stored, formulas.literal(0, bits)))
-                weight = formulas.masked_product(factors, self.type)
-                weighings.append(Weighing(weight, found.value, found.columns, layout.element(shadow, self.type)))
+                masked, adjoints = formulas.masked_product(factors, self.type), layout.element(shadow, self.type)
+                weighings.append(Weighing(masked, found.value, found.columns, translated(adjoints)))
         if not weighings:
             return None
         return self.operands.finished(

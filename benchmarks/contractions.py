@@ -1,0 +1,69 @@
+"""Gradients of a linear layer, a convolution and attention, each spelled in two ways, beside PyTorch's backward pass.
+
+python benchmarks/contractions.py [names]
+"""
+
+import sys
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from time_loop import seconds
+
+import retrograde as rg
+
+
+def linear(tuned):
+    rows, inputs, outputs = 8192, 1024, 2048
+    arrays = {"x": torch.randn(rows, inputs), "w": torch.randn(outputs, inputs) / 32, "b": torch.randn(outputs)}
+    shape = ((outputs // 64, rows // 64), 256) if tuned else ((outputs // 16, rows // 16), (16, 16))
+    return shape, arrays, (rows, inputs, outputs), lambda x, w, b: F.linear(x, w, b).relu()
+
+
+def convolution(tuned):
+    N, C, K, H = 32, 64, 128, 64
+    arrays = {"x": torch.randn(N, C, H, H), "w": torch.randn(K, C, 3, 3)}
+    shape = ((H // 16, H // 16, N * K // 8), (16, 16)) if tuned else (4096, 256)
+    return shape, arrays, (N, C, K, H, H), lambda x, w: F.conv2d(x, w, padding=1)
+
+
+def attention(tuned):
+    heads, T, D = 96, 1024, 64
+    shape = ((T // 8, heads), (32, 8)) if tuned else ((T // 128, heads), 128)
+    return shape, {name: torch.randn(1, heads, T, D) for name in "qkv"}, (T, D), F.scaled_dot_product_attention
+
+
+LAYERS = {layer.__name__: layer for layer in (linear, convolution, attention)}
+
+
+def prepare(name):
+    """Gives the forward launch, that with its gradient, and PyTorch's backward pass."""
+    layer, spelling = name.split("_")
+    shape, arrays, sizes, function = LAYERS[layer](spelling == "tuned")
+    leaves = [array.clone().requires_grad_() for array in arrays.values()]
+    y = function(*leaves)
+    call, seed = (*shape, torch.empty(y.shape), *arrays.values(), *sizes), torch.randn(y.shape)
+    kernel = rg.load(Path(__file__).with_suffix(".cu"))[name]
+    gradient = rg.gradient(kernel, ["y", *arrays])
+    return (
+        lambda: kernel.launch(*call),
+        lambda: gradient.vjp(*call)({"y": seed}),
+        lambda: dict(zip(arrays, torch.autograd.grad(y, leaves, seed, retain_graph=True), strict=True)),
+    )
+
+
+def main():
+    torch.set_default_device("cuda")
+    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
+    print("| Kernel | Forward, ms | Cost, ms | PyTorch, ms | Ratio | Difference |")
+    for name in sys.argv[1:] or [f"{layer}_{spelling}" for layer in LAYERS for spelling in ("plain", "tuned")]:
+        _, step, peer = calls = prepare(name)
+        found = step()
+        error = max(float((found[key] - wanted).norm() / wanted.norm()) for key, wanted in peer().items())
+        forward, both, theirs = (1e3 * seconds(call, warm_up=2, repeats=10) for call in calls)
+        cost = both - forward
+        print(f"| {name} | {forward:.2f} | {cost:.2f} | {theirs:.2f} | {cost / theirs:.2f} | {error:.0e} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
