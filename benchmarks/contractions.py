@@ -37,7 +37,7 @@ LAYERS = {layer.__name__: layer for layer in (linear, convolution, attention)}
 
 
 def prepare(name):
-    """Gives the forward launch, that with its gradient, and PyTorch's backward pass."""
+    """Gives the forward launch, that of a `vjp`, its backward pass, and PyTorch's."""
     layer, spelling = name.split("_")
     shape, arrays, sizes, function = LAYERS[layer](spelling == "tuned")
     leaves = [array.clone().requires_grad_() for array in arrays.values()]
@@ -45,9 +45,11 @@ def prepare(name):
     call, seed = (*shape, torch.empty(y.shape), *arrays.values(), *sizes), torch.randn(y.shape)
     kernel = rg.load(Path(__file__).with_suffix(".cu"))[name]
     gradient = rg.gradient(kernel, ["y", *arrays])
+    backward = gradient.vjp(*call)
     return (
         lambda: kernel.launch(*call),
-        lambda: gradient.vjp(*call)({"y": seed}),
+        lambda: gradient.vjp(*call),
+        lambda: backward({"y": seed}),
         lambda: dict(zip(arrays, torch.autograd.grad(y, leaves, seed, retain_graph=True), strict=True)),
     )
 
@@ -57,11 +59,11 @@ def main():
     torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
     print("| Kernel | Forward, ms | Cost, ms | PyTorch, ms | Ratio | Difference |")
     for name in sys.argv[1:] or [f"{layer}_{spelling}" for layer in LAYERS for spelling in ("plain", "tuned")]:
-        _, step, peer = calls = prepare(name)
-        found = step()
+        *_, ours, peer = calls = prepare(name)
+        found = ours()
         error = max(float((found[key] - wanted).norm() / wanted.norm()) for key, wanted in peer().items())
-        forward, both, theirs = (1e3 * seconds(call, warm_up=2, repeats=10) for call in calls)
-        cost = both - forward
+        forward, keeping, backward, theirs = (1e3 * seconds(call, warm_up=2, repeats=10) for call in calls)
+        cost = backward + max(keeping - forward, 0)
         print(f"| {name} | {forward:.2f} | {cost:.2f} | {theirs:.2f} | {cost / theirs:.2f} | {error:.0e} |", flush=True)
 
 

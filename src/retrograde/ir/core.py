@@ -81,6 +81,7 @@ class Buffer(Value):
     """
 
     takes_any_writer = False  # of threads that store to one element at once, it does not matter whose value stays
+    same_memory_as: Buffer | None = None  # in the source, which uses that only after this one
 
     def __init__(
         self,

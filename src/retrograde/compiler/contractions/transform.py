@@ -21,6 +21,7 @@ from retrograde.compiler.contractions.building import FormulaBuilder
 from retrograde.compiler.contractions.finding import FoundSum, find_sums, looks_promising, wins
 from retrograde.compiler.contractions.formulas import Formula, Formulas
 from retrograde.compiler.contractions.generator import TILES, Factor, TiledProduct, generate
+from retrograde.compiler.contractions.lifetimes import separate_tiles
 from retrograde.compiler.contractions.operands import Operands
 from retrograde.compiler.contractions.scratch import Renewal, ScratchLayout
 from retrograde.compiler.contractions.tracing import Cell
@@ -49,7 +50,10 @@ class Contractions:
                 pending[:0] = _loops(loop.body)
             elif taken := take_attention(loop, self.operands, self.activity):
                 self.attention += taken
-            elif not self.offer(loop):
+                separate_tiles(self.launch, loop, self.context)
+            elif self.offer(loop):
+                separate_tiles(self.launch, loop, self.context)
+            else:
                 pending[:0] = _loops(loop.body)
         if self.products or self.attention:
             tidy(self.launch.body)

@@ -23,10 +23,12 @@ def _bytes(op: Alloc, host: Builder) -> Value:
     return host.apply("mul", host.apply("trips", 0, size, 16), 16)
 
 
-def has_room(launch: Launch, size: int, context: Context) -> bool:
+def has_room(launch: Launch, size: Value | int, context: Context) -> bool:
     """Whether so many more bytes fit, with nothing spilled."""
     total = context.host.sum(_bytes(op, context.host) for op in launch.blocks.body.ops if isinstance(op, Alloc))
-    return context.oracle.at_most(total, context.target.shared_per_block - RESERVED_SHARED - size)
+    return context.oracle.at_most(
+        context.host.apply("add", total, size), context.target.shared_per_block - RESERVED_SHARED
+    )
 
 
 def spill_shared(launch: Launch, context: Context) -> dict[Buffer, Value]:

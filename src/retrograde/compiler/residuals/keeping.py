@@ -45,6 +45,7 @@ def keep(launch: Launch, layouts: Mapping[Value, KeptLayout], context: Context, 
     computed = [op for op in context.host.region.ops if isinstance(op, Apply)]
     host = Region([*context.params, *context.kept], [*computed, launch.blocks.clone(copies)], context.kept.values())
     restore_writes(host)
+    substitute(host, {copies[tile]: copies[tile.same_memory_as] for tile in launch.shared if tile.same_memory_as})
     prune(host)
     context.forward = Launch(Function(context.name, host, launch.function.span))
 

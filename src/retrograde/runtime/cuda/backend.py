@@ -22,6 +22,8 @@ from retrograde.runtime.device import Allocation, CompiledKernel, Device, layout
 _CONFIG = "@7IQ16xQ"  # a CUlaunchConfig with no attributes, then the size of the parameters that follow it
 _HEAD = struct.calcsize(_CONFIG)
 _MOST_PARAMETER_BYTES = 32764
+_REGISTERS = 1 << 16  # of a block
+_THREADS_TOGETHER, _REGISTERS_TOGETHER = 128, 8  # they are given out to four warps at once, eight for each thread
 _POOL_KEEPS = 256 << 20
 
 
@@ -140,12 +142,16 @@ class CudaDevice(Device):
 class CudaKernel(CompiledKernel):
     def __init__(self, code: KernelCode, device: CudaDevice) -> None:
         self.code, self._device = code, device
-        module = device.call("cuModuleLoadData", compile_cubin(code, device.architecture))
-        self._function = device.call("cuModuleGetFunction", module, code.name.encode())
-        self._handle = ctypes.c_void_p(int(self._function))
         packer = struct.Struct(_CONFIG + layout(code.params))
         self._pack, self._size = packer.pack_into, packer.size - _HEAD
         self._has_bfloat16 = BF16 in code.params
+        self._load()
+
+    def _load(self, most_registers: int = 0) -> None:
+        code, device = self.code, self._device
+        module = device.call("cuModuleLoadData", compile_cubin(code, device.architecture, most_registers))
+        self._function = device.call("cuModuleGetFunction", module, code.name.encode())
+        self._handle = ctypes.c_void_p(int(self._function))
         self._most_threads = self._attribute("MAX_THREADS_PER_BLOCK")
         self._most_shared = device.target.shared_per_block - self._attribute("SHARED_SIZE_BYTES")
         self._allowed_shared = self._attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES")
@@ -166,13 +172,11 @@ class CudaKernel(CompiledKernel):
         self._allowed_shared = self._most_shared
 
     def prepare(self, block: Triple, shared: int) -> None:
+        if math.prod(block) > self._most_threads:  # a forward is compiled before its block is known
+            threads = -(-math.prod(block) // _THREADS_TOGETHER) * _THREADS_TOGETHER
+            self._load(_REGISTERS // threads // _REGISTERS_TOGETHER * _REGISTERS_TOGETHER)
         if shared > self._allowed_shared:
             self._allow_shared(shared)
-        if block[0] * block[1] * block[2] > self._most_threads:
-            raise ArgumentError(
-                f"block has {math.prod(block)} threads, but the registers or launch bounds of {self.code.name} "
-                f"allow only {self._most_threads}"
-            )
 
     def launch(self, grid: Triple, block: Triple, shared: int, values: Sequence[Number], stream: int) -> None:
         if shared > self._allowed_shared:

@@ -98,9 +98,10 @@ def architectures() -> list[str]:
     return chosen().architectures
 
 
-def compile_cubin(code: KernelCode, architecture: str) -> bytes:
+def compile_cubin(code: KernelCode, architecture: str, most_registers: int = 0) -> bytes:
     """`architecture` is such as "sm_90"."""
     options = [f"--gpu-architecture={architecture}", "--std=c++17", *(["--use_fast_math"] if code.fast_math else [])]
+    options += [f"--maxrregcount={most_registers}"] if most_registers else []
     nvrtc = chosen(architecture)
     with ticking(f"compiling {code.name} for {architecture}"):
         return cached(("cubin", code.text, options, nvrtc.version), lambda: nvrtc.compile(code, options))
