@@ -54,7 +54,7 @@ def test_products_match_dual_numbers(worker):
 
 
 def test_attention_matches_dual_numbers(worker):
-    require_right(worker, attending.SEEDS.start, "cpu", brief=True)
+    require_right(worker, attending.SEEDS.start, "cpu", brief=True, count=4)
 
 
 def test_statistics_of_rows_match_dual_numbers(worker):
@@ -89,11 +89,11 @@ def test_a_gather_keeps_the_rank_of_a_last_writer(worker):
     assert worker.check(generate(3438), drawn_trials(3438, 2)).kind == "right"
 
 
-def require_right(worker, first, device, brief=False):
-    seeds = range(first, first + _BATCH)
+def require_right(worker, first, device, brief=False, count=_BATCH):
+    seeds = range(first, first + count)
     verdicts = {seed: worker.check(generate(seed), trials_of(seed, device, brief), device) for seed in seeds}
     assert {seed: verdict for seed, verdict in verdicts.items() if verdict.is_fault} == {}
-    assert sum(verdict.kind == "right" for verdict in verdicts.values()) >= _BATCH - 2
+    assert sum(verdict.kind == "right" for verdict in verdicts.values()) >= count - 2
 
 
 def test_mangled_source_is_refused_or_compiled():

@@ -219,3 +219,19 @@ def test_no_compiler(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     with pytest.raises(rg.Error, match=r"needs a C\+\+ compiler.*no-such-compiler"):
         run(code("float* y", "y[0] = 1;"), 1, 1, torch.zeros(1))
+
+
+def test_a_forward_with_many_registers_takes_a_full_block(gpu):
+    source = """__global__ void __launch_bounds__(1024) k(float* y, int steps) {
+      float v[100];
+      #pragma unroll
+      for (int i = 0; i < 100; ++i) v[i] = y[i * 1024 + threadIdx.x];
+      for (int step = 0; step < steps; ++step)
+        #pragma unroll
+        for (int i = 0; i < 99; ++i) v[i] += v[i + 1];
+      #pragma unroll
+      for (int i = 0; i < 100; ++i) y[i * 1024 + threadIdx.x] = v[i];
+    }"""
+    y = torch.ones(100, 1024, device=gpu)
+    rg.compile(source).k.launch(1, 1024, y, 1)
+    assert (y[:99] == 2).all() and (y[99] == 1).all()

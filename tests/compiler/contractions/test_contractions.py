@@ -74,6 +74,14 @@ SPELLINGS = {
         }} {STORE}""",
         lambda a, b: a @ b,
     ),
+    "threads that start their sums at different places": (
+        f"""{TILES} for (int start = 0; start < K; start += 8) {{
+          {FETCH.format(0, "start")} __syncthreads();
+          for (int k = tx; k < tx + 8; ++k) s += left[0][ty][k % 8] * right[0][k % 8][tx];
+          __syncthreads();
+        }} {STORE}""",
+        lambda a, b: a @ b,
+    ),
     "a register tile": (
         f"""{PLACE} float s[2][2] = {{}};
         for (int k = 0; k < K; ++k)
@@ -119,6 +127,42 @@ def test_it_is_the_same_each_time_if_asked(device):
     launch = product(*SPELLINGS["shared tiles"])
     first, second = (launch.check_pullback(device, deterministic=True, **contracting()) for _ in range(2))
     assert all(torch.equal(first[name], second[name]) for name in "ab")
+
+
+def staged(stored):
+    return f"""{TILES} for (int start = 0; start < K; start += 8) {{
+      {FETCH.format(0, "start")} __syncthreads();
+      for (int k = 0; k < 8; ++k) s += left[0][ty][k] * right[0][k][tx];
+      __syncthreads();
+    }}
+    if ({stored}) left[0][tx][ty] = s;
+    __syncthreads();
+    s = left[0][tx][ty]; {STORE}"""
+
+
+def test_results_that_leave_through_a_tile_do_not_have_its_loop_reversed(device):
+    launch = product(staged("true"), lambda a, b: a @ b)
+    subjects = [step.subject for step in launch.schedule(device, **contracting()).steps if step.name == "atomic"]
+    assert subjects.count("d_a") == 1
+    launch.check_pullback(device, **contracting())
+
+
+def test_what_the_loop_leaves_in_a_tile_keeps_its_slope(device):
+    def function(a, b):
+        last = F.pad(a, (0, 3, 0, 3))[:, 40:].view(5, 8, 8).mT.reshape(40, 8)[:M].repeat(1, 3)[:, :N]
+        return torch.where(torch.arange(N) % 8 > 0, a @ b, last)
+
+    product(staged("tx"), function).check_pullback(device, **contracting())
+
+
+def test_a_named_number_in_an_operand(device):
+    source = (
+        f"{HEAD.replace('int M', 'float c, int M')} {{ {SPELLINGS['a plain loop'][0].replace('+= a', '+= c * a')} }}"
+    )
+    arguments = {"y": torch.zeros(M, N), "a": normal(M, K), "b": normal(K, N, seed=1), "c": 0.7, "M": M, "N": N, "K": K}
+    launch = Launch(rg.compile(source).k, "y, a, b, c", (blocks(N, 8), blocks(M, 8)), (8, 8), arguments)
+    launch.expect(lambda given: {"y": given.c * given.a @ given.b}).check_pullback(device, **contracting())
+    assert launch.steps("contract", device, **contracting())
 
 
 def test_a_vjp_of_a_product(device):
