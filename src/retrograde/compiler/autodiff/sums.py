@@ -53,9 +53,10 @@ def recognise_sums(body: Region, keeps_writes: bool = False) -> None:
 
 def restore_writes(forward: Region) -> None:
     """Leaves only the source's own."""
-    twins = {op.buffer: op.buffer.output for op in forward.find(Access) if isinstance(op.buffer, ForwardOnly)}
+    buffers = {op.buffer for op in forward.find(Access)}
+    twins: dict[Value, Value] = {twin: twin.output for twin in buffers if isinstance(twin, ForwardOnly)}
     remove(forward, {op for op in forward.find(Access) if op.buffer in twins.values()})
-    substitute(forward, {**twins})
+    substitute(forward, twins)
 
 
 def _sums(region: Region, uses: Counter[Value]) -> Iterator[tuple[Store, tuple[Load, list[Op]]]]:

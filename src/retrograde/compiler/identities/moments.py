@@ -27,11 +27,11 @@ from retrograde.ir.ops import Apply, Carried, If, Loop, applied
 
 
 class _Update(NamedTuple):
-    """`mean + (sample - mean) / count`."""
+    """`mean + (sample - mean) / divisor`."""
 
     mean: Value
     sample: Value
-    count: Value
+    divisor: Value
 
 
 class _Moments(NamedTuple):
@@ -141,7 +141,7 @@ class _Summer:
         differences = [update.sample, update.mean], [update.sample, mean]
         for earlier, a, c, divides in _sum_of_product(squares):
             if not divides and (applied(a, "sub"), applied(c, "sub")) == differences:
-                so_far, count, b = self.moments(update.mean, earlier), self.count(update.count), Builder()
+                so_far, count, b = self.moments(update.mean, earlier), self.count(update.divisor), Builder()
                 offset = b.apply("sub", update.sample, self.centre)
                 terms = offset, b.apply("mul", offset, offset)
                 sums = tuple(b.apply("add", *pair) for pair in zip(so_far.sums, terms, strict=True))

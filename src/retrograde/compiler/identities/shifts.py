@@ -91,7 +91,8 @@ class _Rise:
 
     def __init__(self, launch: Launch, shift: Value, activity: Activity) -> None:
         self.launch, self.shift = launch, shift
-        self.after = reachable([shift], lambda node: [each for each in activity.after[node] if each in activity])
+        start: list[Node] = [shift]
+        self.after = reachable(start, lambda node: [each for each in activity.after[node] if each in activity])
         self.known: dict[Node, _Response] = {shift: _Response(Fraction(1))}
         self.doubts = False  # whether this pass met a value whose response is not yet known
         assert shift.op

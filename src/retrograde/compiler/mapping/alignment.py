@@ -43,12 +43,12 @@ def align_tests(launch: Launch, context: Context) -> bool:
         if run and context.accepts("align tests", launch):
             offsets |= {op: at % run for op, at in zip(tests, constants, strict=True) if at % run}
 
-    for b, op in rebuild(launch.body):
-        if op in offsets:
-            place = op.operands[0]
-            first = polynomials.of(place) - offsets[op]
-            op.operands[0] = _equal_part(place, first, polynomials) or b.apply("sub", place, offsets[op])
-        b.add(op)
+    for b, each in rebuild(launch.body):
+        if offset := offsets.get(each):
+            tested = each.operands[0]
+            first = _equal_part(tested, polynomials.of(tested) - offset, polynomials)
+            each.operands[0] = first or b.apply("sub", tested, offset)
+        b.add(each)
     return bool(offsets)
 
 

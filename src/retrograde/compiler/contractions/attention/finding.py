@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from retrograde.compiler.analysis.activity import Activity
+from retrograde.compiler.analysis.activity import Activity, Node
 from retrograde.compiler.analysis.flow import reachable
 from retrograde.compiler.autodiff.partials import rule_name
 from retrograde.compiler.context import Context
@@ -54,7 +54,9 @@ def has_scores(loop: Loop, activity: Activity) -> bool:
     """Whether the sum of an inner loop's products goes on to more than other sums."""
     products = {op.result for inner in loop.body.find(Loop) for op in inner.walk() if multiplies(op, activity)}
     ops = [(rule_name(op.function), op) for op in loop.body.find(Apply) if op.result in activity]
-    sums = [op.result for name, op in ops if name in ("add", "fma") and products & {op.result, *op.operands}]
+    sums: list[Node] = [
+        op.result for name, op in ops if name in ("add", "fma") and products & {op.result, *op.operands}
+    ]
     scores = reachable(sums, activity.after.__getitem__)
     return any(
         name not in ("add", "sub", "cast", "select")

@@ -83,7 +83,7 @@ class _Tile(NamedTuple):
         size = lines * (width + _PAD) * type.size
         return _Tile(Buffer(f"{name}_tile", Space.SHARED, type, size, alignment=16), type, lines, width)
 
-    def index(self, b: Builder, line: Value, place: Value) -> Value:
+    def offset(self, b: Builder, line: Value, place: Value) -> Value:
         return b.apply("add", b.apply("mul", line, self.width + _PAD), place)
 
 
@@ -95,13 +95,13 @@ class _Share(NamedTuple):
     along: bool
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return (self.tile.lines if self.along else self.tile.width) // _SIDE
 
     @property
     def run(self) -> int:
         """So many of its places lie together."""
-        return 1 if self.along else max(n for n in (1, 2, 4) if self.count % n == 0 and n * self.tile.type.size <= 16)
+        return 1 if self.along else max(n for n in (1, 2, 4) if self.size % n == 0 and n * self.tile.type.size <= 16)
 
     def position(self, b: Builder, at: Value) -> Value:
         first = b.apply("add", b.apply("mul", b.apply("div", at, self.run), _SIDE), self.own)
@@ -110,16 +110,16 @@ class _Share(NamedTuple):
     def read(self, b: Builder, start: Value, steps: int) -> Buffer:
         """Its elements for so many steps of the sum, by step."""
         tile, size = self.tile, self.tile.type.size
-        held = b.local(tile.buffer.name.removesuffix("_tile"), tile.type, steps * self.count)
+        held = b.local(tile.buffer.name.removesuffix("_tile"), tile.type, steps * self.size)
         for step in range(steps):
-            for at in range(self.count):
+            for at in range(self.size):
                 own, summed = self.position(b, const(U32, at)), b.apply("add", start, step)
-                index = tile.index(b, own, summed) if self.along else tile.index(b, summed, own)
+                index = tile.offset(b, own, summed) if self.along else tile.offset(b, summed, own)
                 load = b.add(Load(tile.buffer, index, tile.type))
                 load.wide = (
                     Wide(steps * size, step * size) if self.along else Wide(self.run * size, at % self.run * size)
                 )
-                b.store(held, load.result, const(U32, step * self.count + at))
+                b.store(held, load.result, const(U32, step * self.size + at))
         return held
 
 
@@ -218,11 +218,11 @@ class _AttentionGenerator:
     def each(self, sides: Sequence[_Share]) -> Iterator[tuple[Value, Value, Value]]:
         """For each of a thread's results: its index among them, and its positions on the two sides."""
         b, (left, right) = self.b, sides
-        with b.repeat(const(U32, left.count), "i", UNROLL) as i, b.repeat(const(U32, right.count), "j", UNROLL) as j:
-            yield b.apply("add", b.apply("mul", i, right.count), j), left.position(b, i), right.position(b, j)
+        with b.repeat(const(U32, left.size), "i", UNROLL) as i, b.repeat(const(U32, right.size), "j", UNROLL) as j:
+            yield b.apply("add", b.apply("mul", i, right.size), j), left.position(b, i), right.position(b, j)
 
     def zeros(self, name: str, sides: Sequence[_Share]) -> Buffer:
-        sums = self.b.local(name, self.type, sides[0].count * sides[1].count)
+        sums = self.b.local(name, self.type, sides[0].size * sides[1].size)
         with self.each(sides) as (at, _, _):
             self.b.store(sums, const(self.type, 0), at)
         return sums
@@ -240,7 +240,7 @@ class _AttentionGenerator:
         ):
             builder, exists = self.at((lines, b.apply("add", first, line)), (places, place))
             value = builder.fetch(formula, exists)()
-            b.store(tile.buffer, value, tile.index(b, line, place))
+            b.store(tile.buffer, value, tile.offset(b, line, place))
             b.store(total, b.apply("add", b.load(total, self.type), value))
         return self.is_odd(b.load(total, self.type))
 
@@ -252,9 +252,9 @@ class _AttentionGenerator:
             with b.repeat(const(U32, length // steps), "step", 1 if masks_zeros else 2) as step:
                 held = [side.read(b, b.apply("mul", step, steps), steps) for side in sides]
                 with b.repeat(const(U32, steps), "k", UNROLL) as k, self.each(sides) as (at, _, _):
-                    owns = b.apply("div", at, right.count), b.apply("rem", at, right.count)
+                    owns = b.apply("div", at, right.size), b.apply("rem", at, right.size)
                     factors = [
-                        b.load(array, self.type, b.apply("add", b.apply("mul", k, side.count), own))
+                        b.load(array, self.type, b.apply("add", b.apply("mul", k, side.size), own))
                         for array, side, own in zip(held, sides, owns, strict=True)
                     ]
                     term = b.apply("mul", *factors)
@@ -309,7 +309,7 @@ class _AttentionGenerator:
             d_weights = self.multiply(self.along("d_sums", "values"), self.zeros("d_weights", sides), careful)
 
         with self.each(sides) as (at, row, key):
-            score, index = b.load(found, self.type, at), tiles["d_scores"].index(b, row, key)
+            score, index = b.load(found, self.type, at), tiles["d_scores"].offset(b, row, key)
             builder, exists = self.pair(first_row, row, key, score)
             adjoints = [
                 b.load(d_weights, self.type, at) if each.columns else builder.of(each.adjoints)
