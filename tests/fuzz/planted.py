@@ -353,6 +353,13 @@ _FAULTS = [
         "",
         summaries.SEEDS.start,
     ),
+    Fault(
+        "any other index counts as another element",
+        "compiler.memory.elements",
+        "elif not (gap := polynomials.of(inner.index) - polynomials.of(element.index)).constant or gap.atoms:",
+        "elif False:",
+        summaries.SEEDS.start,
+    ),
     Fault("any phase counts as owned", "compiler.memory.phases", "if owned(linked):", "if True:", rows.SEEDS.start),
     Fault("a difference counts as a sum", "compiler.autodiff.sums", '"sub": (0,)', '"sub": (0, 1)', rows.SEEDS.start),
     Fault(

@@ -34,7 +34,7 @@ def _shifted(d, x, length):
     power = d.pick("exp({} - top)", "exp({} - top)", "exp(({} - top) * s)", "exp({} - top * 2)")
     return [
         f"real top = -9, total = 0;\nfor (int c = t; c < {length}; c += 32) top = fmax(top, {x}[c]);",
-        ladder.format(d.pick(16, 16, 2), "top", f"fmax(top, {other})"),
+        ladder.format(d.pick(16, 2), "top", f"fmax(top, {other})"),
         f"for (int c = t; c < {length}; c += 32) total += {power.format(f'{x}[c]')};",
         ladder.format(d.pick(16, 16, 2), "total", f"total + __shfl_xor_sync({_ALL}, total, by)"),
         f"real result = {d.pick(power, power, 'exp({} - top)').format(f'{x}[t]')} / (total{d.pick('', '', ' + 1')});",
@@ -61,12 +61,24 @@ def _guarded(d, x, length):
     return ["real result = 0;", *loads, f"result += __shfl_xor_sync({_ALL}, result, 1);"]
 
 
+def _updated(d, x, length):
+    """An output's element is set and then updated, perhaps under another name."""
+    own = "out[blockIdx.x * 32 + t]"
+    same = d.pick(own, f"out[blockIdx.x * 32 + (t + 32 * {length}) % 32]")
+    return [
+        f"{own} = {d.pick('0', f'{x}[t]')};\nfor (int c = t; c < {length}; c += 16) {{",
+        f"{own} += sin({x}[c]);",
+        optional(f"if ({x}[c] > 0) {same} = {same} * cos({own});"),
+        f"}}\nreal result = {own} * {d.pick('1', 's')};",
+    ]
+
+
 def summarised(d):
     """Gives the body, the grid's extents, and no spare dimensions."""
     d.block, d.narrow = (32, 1, 1), ""
     rows, length = d.size(1, 3, literal=0), d.size(32, 44, 70, 135, literal=0.1)
     x, y = d.parameter("x", "const real*"), d.parameter("y", "real*")
     d.reach(x, f"{rows} * ({length} + 32)"), d.reach(y, f"{rows} * 32")
-    lines = d.weighted({_welford: 3, _shifted: 3, _carried: 2, _guarded: 2})(d, "row", length)
-    opening = f"const int t = threadIdx.x;\nconst real* row = {x} + blockIdx.x * {length};"
+    lines = d.weighted({_welford: 3, _shifted: 3, _carried: 2, _guarded: 2, _updated: 2})(d, "row", length)
+    opening = f"const int t = threadIdx.x;\nconst real* row = {x} + blockIdx.x * {length};\nreal* out = {y};"
     return "\n".join([opening, *lines, f"{y}[blockIdx.x * 32 + t] = result;"]), [(rows,), ("1",), ("1",)], ()

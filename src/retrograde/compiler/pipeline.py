@@ -25,6 +25,7 @@ from retrograde.compiler.mapping.divisions import chain_divisions, divide_by_blo
 from retrograde.compiler.mapping.fusion import fuse_loops
 from retrograde.compiler.mapping.specialisation import specialise_numbers
 from retrograde.compiler.mapping.split import split_loops
+from retrograde.compiler.memory.elements import hold_elements
 from retrograde.compiler.memory.phases import own_between_barriers
 from retrograde.compiler.memory.rows import hold_columns
 from retrograde.compiler.memory.seeds import zero_seeds_last, zero_seeds_late
@@ -107,6 +108,7 @@ def prepare(launch: Launch, request: Request, context: Context | None = None) ->
     kept = is_output if every_output else seeded.__contains__
     run(recognise_accumulations, body)
     run(specialise, launch, request)
+    run(hold_elements, body)
     run(recognise_sums, body, every_output)  # before a load is replaced by what was stored there
     run(tidy, body, kept)
     if subtracts_from_long_indices(body):

@@ -14,8 +14,12 @@ UNIT = const(U32, 1)
 _MOST_THREADS = 1024
 
 
-def triple(name: str) -> list[Value]:
-    return [Value(U32, f"{name}_{axis}") for axis in AXES]
+class Extent(Value):
+    """A side of the caller's grid or block, and so at least 1."""
+
+
+def triple(name: str, kind: type[Value] = Value) -> list[Value]:
+    return [kind(U32, f"{name}_{axis}") for axis in AXES]
 
 
 def parallel(name: str, grid: Sequence[Value], block: Sequence[Value], shared: Sequence[Op] = ()) -> Parallel:

@@ -14,6 +14,7 @@ from retrograde.compiler.analysis.flow import implied
 from retrograde.compiler.passes.algebra import literal
 from retrograde.ir.builder import Builder, rebuild_inside_out
 from retrograde.ir.core import FALSE, TRUE, Const, Region, Value, const, defined_in, substitute
+from retrograde.ir.launch import Extent
 from retrograde.ir.ops import COMPARISONS, Apply, Carried, If, Loop, applied
 from retrograde.ir.types import I32, I64, Scalar
 
@@ -85,6 +86,13 @@ def _never_negative(step: Value) -> bool:
     if isinstance(step, Const):
         return 0 <= step.value <= I32.highest
     return step.type.is_integer and not step.type.is_signed and not (op and op.regions)
+
+
+def _is_stride(step: Value) -> bool:
+    """As `gridDim.x * blockDim.x` is."""
+    if (factors := applied(step, "mul", "cast")) and step.type.size >= 4:
+        return all(map(_is_stride, factors))
+    return isinstance(step, Extent) or (isinstance(step, Const) and step.type.is_integer and step.value > 0)
 
 
 def _same(a: Value, b: Value) -> bool:
@@ -192,8 +200,8 @@ class _Counter:
         if test.unequal:  # a signed variable that missed its limit would overflow, and an unsigned one may wrap to it
             countable = only_test and size is not None and size > 0
             countable &= type.is_signed or (size == 1 and isinstance(low, Const))
-        elif size is None:  # such a step is trusted to be positive only where nothing else could end the loop
-            countable = only_test and all(sign == direction for sign, _ in induction.steps)
+        elif size is None:  # any other step is trusted to be positive only where nothing else could end the loop
+            countable = all(sign == direction and (only_test or _is_stride(each)) for sign, each in induction.steps)
             countable &= type.is_signed or all(_never_negative(each) for _, each in induction.steps)
         else:
             may_skip_zero = not type.is_signed and direction == -1 and size > max(literal(low) or 0, 1)

@@ -25,7 +25,7 @@ from retrograde.compiler.passes.swap_loops import recognise_atomic_adds
 from retrograde.errors import ArgumentError, SourceError
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Buffer, Entry, Function, Op, Region, Space, Value, free_in, remove
-from retrograde.ir.launch import Launch, parallel, triple
+from retrograde.ir.launch import Extent, Launch, parallel, triple
 from retrograde.ir.ops import Alloc, Call, Custom, LaunchValue, Store
 from retrograde.ir.types import I64, PointerType, is_untyped
 
@@ -122,7 +122,7 @@ def _hoist_allocations(body: Region) -> None:
 
 
 def _as_launch(entry: Entry, body: Region) -> Launch:
-    grid, block, shared_bytes = triple("grid_dim"), triple("block_dim"), Value(I64, "shared_mem")
+    grid, block, shared_bytes = triple("grid_dim", Extent), triple("block_dim", Extent), Value(I64, "shared_mem")
     shared = [
         Alloc(value, None if value.size is not None else shared_bytes)
         for value in free_in(body.ops)
