@@ -8,7 +8,7 @@ import sys
 import tempfile
 from typing import NamedTuple
 
-from fuzz import attending, contests, products, rows, summaries, windows
+from fuzz import attending, contests, products, rows, windows
 from fuzz.generator import generate
 from fuzz.quick_compiler import quick_compiler
 from fuzz.worker import Worker
@@ -316,7 +316,7 @@ _FAULTS = [
         "compiler.contractions.scratch",
         "axis.places[at % len(axis.places)]",
         "axis.places[0]",
-        products.SEEDS.start,
+        59_000_008,
     ),
     Fault(
         "any tile of scores counts as hidden",
@@ -330,35 +330,35 @@ _FAULTS = [
         "compiler.contractions.attention.tracing",
         "equal(last.shift, following) and ",
         "",
-        attending.SEEDS.start,
+        65_000_022,
     ),
     Fault(
         "what Welford's update started from is forgotten",
         "compiler.identities.moments",
         'b.apply("mul", before, offset)',
         "const(offset.type, 0)",
-        summaries.SEEDS.start,
+        67_000_103,
     ),
     Fault(
         "lanes with different shifts may add up their totals",
         "compiler.identities.shifts",
         "self.symmetry.crossed_by(op) & ~self.symmetry.of(self.shift)",
         "False",
-        summaries.SEEDS.start,
+        67_000_199,
     ),
     Fault(
         "any end counts as aligned",
         "compiler.mapping.alignment",
         " and divisible(end, run, context)",
         "",
-        summaries.SEEDS.start,
+        67_000_010,
     ),
     Fault(
         "any other index counts as another element",
         "compiler.memory.elements",
         "elif not (gap := polynomials.of(inner.index) - polynomials.of(element.index)).constant or gap.atoms:",
         "elif False:",
-        summaries.SEEDS.start,
+        67_000_009,
     ),
     Fault("any phase counts as owned", "compiler.memory.phases", "if owned(linked):", "if True:", rows.SEEDS.start),
     Fault("a difference counts as a sum", "compiler.autodiff.sums", '"sub": (0,)', '"sub": (0, 1)', rows.SEEDS.start),

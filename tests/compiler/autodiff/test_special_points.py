@@ -91,7 +91,7 @@ SPELLED = {
     "cast": {"float(a) * double(b)": "a * b"},
     "select": {"a < 1 ? a * b : b * b * a": "a * b if a < 1 else b * b * a"},
     "saturate": {"__saturatef(a) * b": "fmin(fmax(a, 0), 1) * b"},
-    **{name: {} for name in ("only_if", "with_slope", "detach")},  # the compiler's own marks
+    **{name: {} for name in ("only_if", "with_slope", "detach", "elected")},  # the compiler's own marks
     "pow": {
         **alike("pow(a, b)", "pow(a, a)", "pow(a + 3, a * b)", *(f"pow(T({x}), a)" for x in (0, 1, 2))),
         **alike(*(f"pow(a, T({y}))" for y in (-1, 0, 1, 2, 2.5, 3)), *(f"pow(a, {n})" for n in (0, 1, 2))),

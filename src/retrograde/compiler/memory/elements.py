@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import Counter
 
 from retrograde.compiler.analysis.affine import Polynomials
-from retrograde.compiler.analysis.flow import pointed_at
+from retrograde.compiler.analysis.flow import computed_from, pointed_at
 from retrograde.ir.builder import ZERO, Builder
 from retrograde.ir.core import Op, Region, Space, regions_in
 from retrograde.ir.ops import Access, Custom, Fence, Load, Puns, Store
@@ -22,13 +22,18 @@ def hold_elements(body: Region) -> bool:
     customised = {region for custom in body.find(Custom) for each in custom.regions for region in regions_in(each)}
     for region in (region for region in regions_in(body) if region not in customised):
         for first in [op for op in region.ops if isinstance(op, Store) and stores[op.buffer, op.index] > 1]:
-            if first.buffer.space is Space.GLOBAL and first.type.is_float and _is_plain(first):
+            if first.buffer.space is Space.GLOBAL and first.type.is_float and _is_plain(first) and _sets(first):
                 held |= _hold(region, first, polynomials)
     return held
 
 
 def _is_plain(op: Access) -> bool:
     return isinstance(op, Load | Store) and not (op.volatile or op.hint or op.wide) and op.puns == Puns()
+
+
+def _sets(store: Store) -> bool:
+    """One that updates is left to autodiff/sums.py."""
+    return not any(isinstance(v.op, Load) and v.op.buffer is store.buffer for v in computed_from([store.value]))
 
 
 def _hold(region: Region, first: Store, polynomials: Polynomials) -> bool:
