@@ -58,6 +58,11 @@ def _carried(d, x, length):
 def _guarded(d, x, length):
     run, first = d.pick(2, 4), d.pick(0, 0, 0, 1)
     loads = [f"if ({run} * t + {first + j} < {length}) result += sin({x}[{run} * t + {j}]);" for j in range(run)]
+    limit, step = f"{run} * t - 9", f"result = sin(result + {x}[c]);"
+    loads += [
+        f"for (int c = {first}; c < {length} && c <= {limit}; c += {run - 1}) {step}",
+        f"for (int c = t; c < {length}; c += {run}) {{\nif (c >= {limit}) break;\n{step}\n}}",
+    ]
     return ["real result = 0;", *loads, f"result += __shfl_xor_sync({_ALL}, result, 1);"]
 
 

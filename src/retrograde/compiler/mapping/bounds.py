@@ -48,7 +48,10 @@ class Bounds:
         if applied(value, "select") and (ranges := ranges_of(value))[0][1] is not value:
             return self.trips(*ranges[0])
         if choices := applied(value, "min"):
-            return next(filter(None, map(self.upper, sorted(choices, key=lambda v: not isinstance(v, Const)))), None)
+            known = [*filter(None, map(self.upper, choices))]
+            small = [each for each in known if isinstance(each, Const) and each.value <= _TRUSTED_LIMIT]
+            best = small or known  # a literal lets a tape stay in registers
+            return host.apply("min", best[0], best[-1]) if best else None
         if value in self.uniform:
             return host.apply("max", self.exactly(value), 0)
         if operands := applied(value, "max", "select"):

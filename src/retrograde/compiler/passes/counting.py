@@ -26,7 +26,7 @@ class _Induction(NamedTuple):
     steps: list[tuple[int, Value]]  # signs and loop-invariant values
 
 
-class _Test(NamedTuple):
+class LoopTest(NamedTuple):
     """`low < high`, or `<=` unless `strict`. If `unequal`, the source only says `!=`."""
 
     low: Value
@@ -45,15 +45,15 @@ def count_loops(body: Region) -> None:
     substitute(body, replaced)
 
 
-def _tests(condition: Value, holds: bool) -> list[_Test]:
+def readings_of(condition: Value, holds: bool) -> list[LoopTest]:
     """The ways to read a condition as a loop's test."""
     op = condition.op
     if not isinstance(op, Apply) or op.function not in COMPARISONS or not op.operands[0].type.is_integer:
         return []
     a, b = op.operands
     if op.function in ("eq", "ne"):
-        return [_Test(a, b, True, True), _Test(b, a, True, True)] if holds == (op.function == "ne") else []
-    return [_Test(a, b, op.function == "lt") if holds else _Test(b, a, op.function == "le")]
+        return [LoopTest(a, b, True, True), LoopTest(b, a, True, True)] if holds == (op.function == "ne") else []
+    return [LoopTest(a, b, op.function == "lt") if holds else LoopTest(b, a, op.function == "le")]
 
 
 def _uncast(value: Value) -> Value:
@@ -76,13 +76,13 @@ def _dropping(b: Builder, condition: Value, test: Value) -> Value:
     return TRUE if condition is test or applied(condition, "not") == [test] else condition
 
 
-def _never_negative(step: Value) -> bool:
+def never_negative(step: Value) -> bool:
     """An unsigned test also ends a loop that steps below zero, as in `for (k = i; (unsigned)k < n; k += direction)`."""
     op = step.op
     if isinstance(op, Apply):
         operands = op.operands[op.function == "select" :]
         keeps_sign = op.function in ("cast", "add", "mul", "div", "rem", "shl", "shr", "min", "max", "select")
-        return keeps_sign and all(map(_never_negative, operands))
+        return keeps_sign and all(map(never_negative, operands))
     if isinstance(step, Const):
         return 0 <= step.value <= I32.highest
     return step.type.is_integer and not step.type.is_signed and not (op and op.regions)
@@ -180,7 +180,7 @@ class _Counter:
         """Counts the loop by a test of this variable's next value, if there is one."""
         following = self.when_going_on(induction.row.next)
         for condition, holds in self.going_on.items():
-            for test, direction in itertools.product(_tests(condition, holds), (1, -1)):
+            for test, direction in itertools.product(readings_of(condition, holds), (1, -1)):
                 moving, limit = test[:2][::direction]
                 moves = _uncast(self.when_going_on(_uncast(moving))) is _uncast(following)
                 wide_enough = moving.type.size >= induction.row.param.type.size
@@ -189,7 +189,7 @@ class _Counter:
                     return True
         return False
 
-    def count_towards(self, induction: _Induction, test: _Test, direction: int, condition: Value) -> bool:
+    def count_towards(self, induction: _Induction, test: LoopTest, direction: int, condition: Value) -> bool:
         b, loop, limit = self.b, self.loop, test.high if direction == 1 else test.low
         type, signed = limit.type, I32 if induction.row.param.type.size == 4 else I64
         step = b.cast(self.stride(induction, signed, direction), type)
@@ -202,7 +202,7 @@ class _Counter:
             countable &= type.is_signed or (size == 1 and isinstance(low, Const))
         elif size is None:  # any other step is trusted to be positive only where nothing else could end the loop
             countable = all(sign == direction and (only_test or _is_stride(each)) for sign, each in induction.steps)
-            countable &= type.is_signed or all(_never_negative(each) for _, each in induction.steps)
+            countable &= type.is_signed or all(never_negative(each) for _, each in induction.steps)
         else:
             may_skip_zero = not type.is_signed and direction == -1 and size > max(literal(low) or 0, 1)
             countable = size > 0 and (only_test or not may_skip_zero)
@@ -229,7 +229,7 @@ class _Counter:
         starts = [
             fact
             for fact, truth in started.items()
-            for start in _tests(fact, truth)
+            for start in readings_of(fact, truth)
             if start.low.type is type and start[2:] == test[2:] and _same(start.low, low) and _same(start.high, high)
         ]
         if not starts:
