@@ -84,6 +84,11 @@ def test_a_limit_that_is_too_tight_for_a_vjp_is_named_with_what_was_kept(worker)
     assert worker.check(generate(71000057), trials_of(71000057)).kind == "right"
 
 
+def test_a_vjp_counts_a_loop_that_its_forward_does_not_run(worker):
+    """The loop that repeats a winning iteration once got a tape of no length."""
+    assert worker.check(generate(193), trials_of(193)).kind == "right"
+
+
 def test_a_gather_keeps_the_rank_of_a_last_writer(worker):
     """It once left the indices of the launch's unused axes undefined."""
     assert worker.check(generate(3438), drawn_trials(3438, 2)).kind == "right"

@@ -151,7 +151,9 @@ class Reversal:
         """Has the forward launch of a `vjp` find how long the tapes must be, if there is such a launch."""
         context, tapes = self.context, self.tapes
         context.could_keep_results |= context.request.keeps and context.allows("keep results") and not context.kept
-        if not context.forward or not all(track.loop.result in self.in_forward for track in tapes.counted):
+        # A loop that only gives slopes has been pruned from it.
+        loops = {loop.result for loop in context.forward.body.find(Loop)} if context.forward else set()
+        if not context.forward or not all(self.in_forward.get(track.loop.result) in loops for track in tapes.counted):
             return False
         keep_zeroed(tapes.most_iterations, const(I64, I32.size * len(tapes.counted)), context)
         tapes.count(context.forward, self.in_forward, "counted by the forward")
