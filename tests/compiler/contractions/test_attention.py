@@ -173,7 +173,7 @@ def attention(body, function, threads, rows):
     arguments = {"y": torch.zeros(HEADS, T, D), "lse": torch.zeros(HEADS, T), **arrays, "bias": normal(T, T, seed=3)}
     kernel, grid = rg.compile(f"{HEAD} {{ {body} }}").k, (blocks(T, rows), HEADS)
     names = "y, lse, q, k, v, scale" + ", bias" * ("bias" in body)
-    return Launch(kernel, names, grid, threads, arguments | {"scale": 0.4, "T": T}).expect(function)
+    return Launch(kernel, names, grid, threads, arguments | {"scale": 0.6, "T": T}).expect(function)
 
 
 @pytest.mark.parametrize("name", SPELLINGS)
