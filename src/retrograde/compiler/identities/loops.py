@@ -54,4 +54,5 @@ def _update(facts: dict[Contents, ArrayFacts], loop: Loop, added: list[Op]) -> N
 
 def drop_proxies(*bodies: Region) -> None:
     """Once the backward pass is written, nothing needs their values."""
-    rewrite(lambda _, op: op.operands[:1] if op.results and applied(op.result, "with_slope") else None, *bodies)
+    marks = "with_slope", "detach"
+    rewrite(lambda _, op: op.operands[:1] if op.results and applied(op.result, *marks) else None, *bodies)

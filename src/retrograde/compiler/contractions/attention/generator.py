@@ -70,7 +70,7 @@ def generate_attention(
     return _AttentionGenerator(scores, score, weighings, tile, formulas, operands).launch()
 
 
-class _Tile(NamedTuple):
+class _PaddedTile(NamedTuple):
     """`lines` of `width` elements in shared memory."""
 
     buffer: Buffer
@@ -79,9 +79,9 @@ class _Tile(NamedTuple):
     width: int
 
     @staticmethod
-    def new(name: str, type: Scalar, lines: int, width: int) -> _Tile:
+    def new(name: str, type: Scalar, lines: int, width: int) -> _PaddedTile:
         size = lines * (width + _PAD) * type.size
-        return _Tile(Buffer(f"{name}_tile", Space.SHARED, type, size, alignment=16), type, lines, width)
+        return _PaddedTile(Buffer(f"{name}_tile", Space.SHARED, type, size, alignment=16), type, lines, width)
 
     def offset(self, b: Builder, line: Value, place: Value) -> Value:
         return b.apply("add", b.apply("mul", line, self.width + _PAD), place)
@@ -90,7 +90,7 @@ class _Tile(NamedTuple):
 class _Share(NamedTuple):
     """A thread's part of a tile in a product: every 16th line, to sum along, or else runs of places, to sum across."""
 
-    tile: _Tile
+    tile: _PaddedTile
     own: Value
     along: bool
 
@@ -139,7 +139,7 @@ class _AttentionGenerator:
         depth, columns = (_width(group, self.context) for group in (scores.depth, self.first.columns))
         widths = {"rows": depth, "keys": depth, "d_scores": tile}
         widths |= {"d_sums": columns, "values": columns, "weights": tile} if columns else {}
-        self.tiles = {name: _Tile.new(name, self.type, tile, width) for name, width in widths.items()}
+        self.tiles = {name: _PaddedTile.new(name, self.type, tile, width) for name, width in widths.items()}
 
     def count(self, group: Group, name: str = "") -> Value:
         return self.context.host.apply("cast", size_of(group, self.context), type=U32, name=name)
@@ -227,7 +227,7 @@ class _AttentionGenerator:
             self.b.store(sums, const(self.type, 0), at)
         return sums
 
-    def fill(self, tile: _Tile, formula: Formula, lines: Group, first: Value, places: Group) -> Value:
+    def fill(self, tile: _PaddedTile, formula: Formula, lines: Group, first: Value, places: Group) -> Value:
         """Says whether the thread met an infinity or a NaN. Neighbouring threads read neighbouring elements."""
         b, total = self.b, self.b.cell("total", const(self.type, 0))
         is_across = any(axis.variable is unit_axis(formula) for axis in lines)

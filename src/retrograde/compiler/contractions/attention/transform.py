@@ -64,7 +64,7 @@ def take_attention(loop: Loop, operands: Operands, activity: Activity) -> list[T
     return taken
 
 
-class _Member(NamedTuple):
+class _ScoredSum(NamedTuple):
     found: WeightedSum
     layout: ScratchLayout
     sums: Buffer
@@ -78,14 +78,14 @@ class TakenAttention:
 
     def __init__(self, first: WeightedSum, tile: int, formulas: Formulas, operands: Operands) -> None:
         self.tile, self.formulas, self.operands, self.context = tile, formulas, operands, operands.context
-        self.scores, self.type, self.members = first.scores, first.weight.type, list[_Member]()
+        self.scores, self.type, self.members = first.scores, first.weight.type, list[_ScoredSum]()
         self.shifts = Buffer("shifts", Space.GLOBAL, UNSIGNED[self.type.size])
         self.add(first, (*first.scores.rows, *first.scores.batches), first.weight, lambda formula: formula)
 
     def add(self, found: WeightedSum, rows: Group, weight: Formula, translated: Callable[[Formula], Formula]) -> None:
         layout = ScratchLayout((*found.columns, *found.scores.rows, *found.scores.batches), self.formulas)
         sums = layout.new_sums(self.type, self.operands.arrays)
-        self.members.append(_Member(found, layout, sums, ScratchLayout(rows, self.formulas), weight, translated))
+        self.members.append(_ScoredSum(found, layout, sums, ScratchLayout(rows, self.formulas), weight, translated))
 
     def join(self, other: WeightedSum) -> bool:
         """If its scores are the same, but for its variables."""
