@@ -17,7 +17,7 @@ from retrograde.compiler.pipeline import plan_forward, plan_gradient
 from retrograde.errors import SourceError
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Buffer, Function, Region, Value, const, substitute
-from retrograde.ir.ops import Alloc, Apply, Clear, SizeOf, Vector
+from retrograde.ir.ops import Alloc, Apply, Clear, SizeOf, TexelScale, Vector
 from retrograde.ir.types import F64, I64, Scalar
 from retrograde.plan.guards import Guard, Guards
 from retrograde.plan.plan import LaunchStep, Plan
@@ -167,6 +167,8 @@ def _variant(name: str, subject: Subject, request: Request, sample: Sample | Non
     plan = plan_gradient(launch, usage_of(launch), context)
     if perturbed.added:
         _convert_integers(plan, subject, perturbed, context)
+    for op in plan.body.find(TexelScale):
+        raise SourceError(op.span, "the position in a texture has no derivative in C++", "Interpolate from an array.")
     is_wide = request.aligned and bool(plan.body.find(Vector))
     record = gradient_plan(plan, request._replace(named=subject.named), fast_math=False)
     answers = tuple(context.oracle.answers.values())

@@ -12,7 +12,7 @@ from retrograde.compiler.autodiff.formulas import differentiable_operands
 from retrograde.compiler.autodiff.pairs import unmask
 from retrograde.compiler.autodiff.reverse import Directions, reverse
 from retrograde.compiler.context import Context
-from retrograde.compiler.identities.loops import drop_proxies, rewrite_reductions
+from retrograde.compiler.identities.loops import rewrite_reductions
 from retrograde.compiler.identities.shifts import cancel_shifts
 from retrograde.compiler.mapping.bounds import Bounds
 from retrograde.compiler.memory.facts import ArrayFacts, array_facts
@@ -114,7 +114,6 @@ class Reversal:
         backward = self.reversed(self.reloads.remember_overwritten())
         dissolve_custom_calls(body, backward)
         unmask(body, backward)
-        drop_proxies(body, backward)
         if context.request.keeps and not context.kept:
             self.keep_results(backward)
         arrays.copies = privatise([body, backward], launch.arguments)

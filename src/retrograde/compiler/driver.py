@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import pickle
 from collections.abc import Sequence
 
 from retrograde.compiler.analysis.activity import Activity
@@ -148,10 +150,16 @@ def as_launch(entry: Entry) -> Launch:
 
 
 def _launch(entry: Entry) -> Launch:
-    launch = normalise(entry)
-    for rewrite in entry.rewrites:
+    rewrites, entry.rewrites = entry.rewrites, []
+    launch: Launch = pickle.loads(_normalised(pickle.dumps(entry)))
+    for rewrite in rewrites:
         rewrite(launch)
     return launch
+
+
+@functools.lru_cache(maxsize=4)  # a function's usage, refusals, gradient and launch all start from it
+def _normalised(entry: bytes) -> bytes:
+    return pickle.dumps(normalise(pickle.loads(entry)))
 
 
 def _store_result(launch: Launch, entry: Entry) -> None:

@@ -31,6 +31,12 @@ struct __align__(sizeof(T) * N) Pack {
     T v[N];
 };
 
+// A __constant__ array as a kernel's parameter.
+template <int size>
+struct __align__(16) Constants {
+    unsigned char bytes[size];
+};
+
 __device__ __forceinline__ void trap() { __trap(); }
 
 // The voting forms that CUDA's __barrier_sync lacks. It serves a warp whose lanes may arrive apart, which ptxas can

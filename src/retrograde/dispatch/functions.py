@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import functools
+import pickle
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -18,6 +18,7 @@ from retrograde.dispatch.variables import Setting
 from retrograde.errors import Error
 from retrograde.frontend.deduction import ArgumentKind, Open
 from retrograde.ir.types import BOOL, F64, I32, I64, PointerType, Scalar, Signature, VariableInfo, size_of
+from retrograde.limits import compilation
 from retrograde.plan.plan import LaunchShape, Plan
 from retrograde.plan.request import Usage
 from retrograde.runtime import cache
@@ -28,9 +29,12 @@ from retrograde.runtime.executor import Executable
 from retrograde.runtime.memo import unlocked_cached_property
 
 if TYPE_CHECKING:
+    from retrograde.frontend.unit import Unit
     from retrograde.ir.core import Entry
 
 T = TypeVar("T")
+
+_unpickled: Callable[[bytes], Entry] = compilation(pickle.loads)
 
 
 class Instantiation:
@@ -39,7 +43,7 @@ class Instantiation:
     def __init__(self, library: Library, name: str, derived: tuple[object, ...] = ()) -> None:
         """`derived` tells apart the functions that a subclass makes from the one in the source."""
         self.library, self.name = library, name
-        self._unused: list[Entry] = []  # IR that was lowered only for its signature
+        self._lowered = b""  # its IR, pickled: each compilation changes a copy
         self._executables: dict[tuple[int, bool], Executable] = {}
         self.fast_math = library.fast_math
         self.digest = cache.digest(library.source.digest, name, self.fast_math, *derived)
@@ -53,15 +57,15 @@ class Instantiation:
         self.is_flat = simple and not signature.variables  # its values are its arguments, one for one
 
     def _find_signature(self) -> Signature:
-        entry = self.lower()
-        self._unused.append(entry)
-        return entry.signature
+        return self.lower().signature
 
     def lower(self) -> Entry:
         """Fresh IR, which the caller may change."""
-        with contextlib.suppress(IndexError):
-            return self._unused.pop()
-        return self.library.source.ask(lambda unit: unit.lower(self.name))
+        return _unpickled(self._lowered or self.library.source.ask(self._pickled))
+
+    def _pickled(self, unit: Unit) -> bytes:
+        self._lowered = compilation(pickle.dumps)(unit.lower(self.name))
+        return self._lowered
 
     def at(self, architecture: int) -> Instantiation:
         """This function as another GPU reads it. Its arguments are bound as they are for this one."""
@@ -73,7 +77,7 @@ class Instantiation:
             {name: one.at(architecture) for name, one in vars(self).items() if isinstance(one, Instantiation)}
         )
         vars(twin).pop("usage", None)
-        twin.library, twin._unused, twin._executables = library, [], {}
+        twin.library, twin._lowered, twin._executables = library, b"", {}
         twin.digest = cache.digest(self.digest, library.source.digest)
         twin.signature = cache.cached(("signature", twin.digest), twin._find_signature)
         return twin
@@ -104,10 +108,13 @@ class Instantiation:
 
     def settings(self) -> list[Setting]:
         """The present value of each of `signature.variables`. Later changes do not reach it."""
-        settings = self.library.settings
-        return [
-            settings.get(v.name) or settings.setdefault(v.name, Setting(v.initial)) for v in self.signature.variables
-        ]
+        known, settings = self.library.settings, []
+        for at, variable in zip(self.variables, self.signature.variables, strict=True):
+            name = variable.name
+            settings.append(known.get(name) or known.setdefault(name, Setting(variable.initial, variable.is_constant)))
+            if settings[-1].is_constant and (self.signature.is_program or at in self.usage.written):
+                settings[-1].allow_writes()
+        return settings
 
     def place_variables(self, call: Arguments) -> None:
         """Gives the call their addresses, once its device is known."""
@@ -236,7 +243,7 @@ class Library:
         for wait in self.before_setting:
             wait()
         before = self.settings[variable.name].data if variable.name in self.settings else variable.initial
-        self.settings[variable.name] = setting = Setting(data + before[len(data) :])
+        self.settings[variable.name] = setting = Setting(data + before[len(data) :], variable.is_constant)
         self.learned.pop(variable.name, None)
         if learned := learn(variable, given, setting.data):
             self.learned[variable.name] = learned

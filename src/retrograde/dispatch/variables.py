@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from retrograde.ir.types import VariableInfo, size_of
 from retrograde.runtime.arrays.views import Array
-from retrograde.runtime.device import get_device
+from retrograde.runtime.device import Device, get_device
 
 _ALIGNMENT = 16
 _captured: set[Setting] = set()  # a CUDA graph may replay these at any time
@@ -16,8 +16,8 @@ _captured: set[Setting] = set()  # a CUDA graph may replay these at any time
 class Setting:
     """One value that a variable was given. Setting it again makes a new one, so to keep this is to keep the value."""
 
-    def __init__(self, data: bytes) -> None:
-        self.data = data
+    def __init__(self, data: bytes, is_constant: bool) -> None:
+        self.data, self.is_constant = data, is_constant
         self._addresses: dict[int, int] = {}
 
     def address(self, index: int, stream: int) -> int:
@@ -26,12 +26,25 @@ class Setting:
         if index not in self._addresses:
             device.require_no_capture(stream)
             address, free = device.allocate_lasting(len(self.data) or 1)
-            weakref.finalize(self, free, address).atexit = False
+            weakref.finalize(self, _release, device, address, free).atexit = False
             device.write(address, self.data, stream)
+            if self.is_constant:
+                device.constants[address] = self.data
             self._addresses.setdefault(index, address)
         elif device.is_capturing(stream):
             _captured.add(self)
         return self._addresses[index]
+
+    def allow_writes(self) -> None:
+        """From now on, the copy on a device may differ from `data`."""
+        self.is_constant = False
+        for index, address in self._addresses.items():
+            get_device(index).constants.pop(address, None)
+
+
+def _release(device: Device, address: int, free: Callable[[int], object]) -> None:
+    device.constants.pop(address, None)
+    free(address)
 
 
 def lay_out(variables: Sequence[VariableInfo]) -> tuple[list[int], int]:

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import struct
-from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
-from weakref import WeakKeyDictionary
 
 from retrograde.dispatch.functions import Instantiation
 from retrograde.dispatch.instances import Rehearsal
@@ -36,11 +33,7 @@ if TYPE_CHECKING:
 
 _SHAPE = struct.Struct("=6Iq")
 _MOST_REMEMBERED = 4096
-_MOST_SPARE = 8  # of one kernel; its launch and its gradient take fewer
 _WITHOUT_EXTENTS = REDUCTION_LEVELS | {"checkpoint", "save when taken", "fission"}  # they suit negative indices
-
-# Lowering a host function lowers all its kernels. What one kernel leaves over waits here for the others.
-_spare_kernels: WeakKeyDictionary[Instantiation, defaultdict[int, deque[Entry]]] = WeakKeyDictionary()
 
 
 class Backward(NamedTuple):
@@ -60,14 +53,7 @@ class LaunchedKernel(Instantiation):
         super().__init__(caller.library, caller.name, ("kernel", number))
 
     def lower(self) -> Entry:
-        with contextlib.suppress(IndexError):
-            return self._unused.pop()
-        spare = _spare_kernels.setdefault(self.caller, defaultdict(lambda: deque(maxlen=_MOST_SPARE)))
-        while True:
-            with contextlib.suppress(IndexError):
-                return spare[self.number].pop()
-            for number, kernel in enumerate(cast("HostEntry", self.caller.lower()).kernels):
-                spare[number].append(kernel)
+        return cast("HostEntry", self.caller.lower()).kernels[self.number]
 
 
 def _find_widened(entry: Entry) -> tuple[int, ...]:

@@ -47,6 +47,9 @@ class Const(Value):
     def __repr__(self) -> str:
         return f"{self.value}:{self.type!r}"
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return const, (self.type, self.value)
+
 
 _constants: WeakValueDictionary[tuple[Scalar, object], Const] = WeakValueDictionary()
 
@@ -81,6 +84,7 @@ class Buffer(Value):
     """
 
     takes_any_writer = False  # of threads that store to one element at once, it does not matter whose value stays
+    is_constant = False  # declared `__constant__`
     same_memory_as: Buffer | None = None  # in the source, which uses that only after this one
 
     def __init__(

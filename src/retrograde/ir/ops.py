@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, Self
 
 from retrograde.ir.core import TRUE, Buffer, Const, Function, Op, Region, Value, const
-from retrograde.ir.types import BOOL, I32, I64, POINTER, U32, Scalar
+from retrograde.ir.types import BOOL, F32, I32, I64, POINTER, U32, Scalar
 
 # Scalars
 
@@ -58,6 +58,14 @@ class Opaque(Op):
         super().__init__(operands, results)
         self.what, self.template, self.effect, self.gpu_only = what, template, effect, gpu_only
         self.advice = advice  # what to write if it is on the derivative's path
+
+
+class TexelScale(Opaque):
+    """How many texels a unit of a texture's coordinate spans, or 0 if it does not interpolate. Only the host knows."""
+
+    def __init__(self, texture: Value, axis: int) -> None:
+        super().__init__(f"a texture's scale along {'xyz'[axis]}", "", [texture], [F32], "none")
+        self.axis = axis
 
 
 def applied(value: Value, *functions: str) -> list[Value] | None:

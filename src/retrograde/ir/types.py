@@ -152,6 +152,7 @@ class VariableInfo(NamedTuple):
     type: CType
     initial: bytes
     on_host: bool = False  # a host function's global, which Python cannot set
+    is_constant: bool = False  # declared `__constant__`
 
 
 class Signature(NamedTuple):

@@ -36,6 +36,9 @@ def _line(plan: Plan, step: Step) -> str:
             return f"clear({names(target, size)})" if source is None else f"copy({names(target, source, size)})"
         case LaunchStep(kernel, grid, block, parts, arguments):
             shape = f"({names(*grid)}), ({names(*block)}), {' + '.join(map(names, parts)) or 0}"
-            return f"{plan.kernels[kernel].name}<<<{shape}>>>({names(*arguments)})"
+            given = [names(slot) for slot in arguments]
+            for at, axis in plan.kernels[kernel].texel_scales:
+                given[at] = f"filters({given[at]}) ? texels_per_unit({given[at]}, {axis}) : 0"
+            return f"{plan.kernels[kernel].name}<<<{shape}>>>({', '.join(given)})"
         case ReadBackStep(target, source, element):
             return f"{names(target)} = read_back({names(source)}[{names(element)}])"

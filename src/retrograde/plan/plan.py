@@ -36,6 +36,13 @@ class Site(NamedTuple):
     span: Span | None
 
 
+class ByValue(NamedTuple):
+    """A kernel's text with some `__constant__` arrays after its parameters, which puts them in constant memory."""
+
+    text: str
+    arrays: tuple[tuple[int, int], ...]  # the position of each one's address among the parameters, and its bytes
+
+
 class KernelCode(NamedTuple):
     """One `extern "C" __global__` function. `text` includes "retrograde.cuh", and serves both back ends."""
 
@@ -46,6 +53,8 @@ class KernelCode(NamedTuple):
     fast_math: bool = False
     sites: tuple[Site, ...] | None = None  # given if the text is instrumented for checking mode
     gpu_only: Span | None = None  # the first texture read or piece of inline PTX
+    by_value: ByValue | None = None
+    texel_scales: tuple[tuple[int, int], ...] = ()  # the position and the axis of each, for which a texture is passed
 
 
 class PlanSlot(NamedTuple):

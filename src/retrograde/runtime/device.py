@@ -12,6 +12,7 @@ from retrograde.ir.numbers import Number, convert, to_bytes
 from retrograde.ir.types import BF16, Scalar
 from retrograde.plan.plan import KernelCode, Triple
 from retrograde.plan.target import Target
+from retrograde.runtime.memo import unlocked_cached_property
 
 CPU = -1  # in place of a GPU's ordinal
 INCLUDE = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "csrc")
@@ -60,6 +61,11 @@ class Device(ABC):
     processors: int  # multiprocessors, or cores
     target: Target
     model = ""  # a GPU's name
+
+    @unlocked_cached_property
+    def constants(self) -> dict[int, bytes]:
+        """By address, what lies in memory that nothing will write."""
+        return {}
 
     @abstractmethod
     def load(self, code: KernelCode) -> CompiledKernel:

@@ -11,12 +11,13 @@ from retrograde.compiler.codegen.helpers import with_helpers
 from retrograde.compiler.codegen.names import Names, identifier, names_for
 from retrograde.compiler.codegen.statements import Statements
 from retrograde.compiler.codegen.warp_sums import outline_warp_sums
+from retrograde.compiler.passes.rewriter import rewrite
 from retrograde.ir.core import Buffer, Const, Region, Space, Value, const, free_in
 from retrograde.ir.launch import AXES, threads_of
 from retrograde.ir.numbers import from_bytes
-from retrograde.ir.ops import Alloc, Opaque, Parallel
-from retrograde.ir.types import BF16, F16, UNSIGNED
-from retrograde.plan.plan import KernelCode, Site
+from retrograde.ir.ops import Access, Alloc, Opaque, Parallel, TexelScale
+from retrograde.ir.types import BF16, F16, F32, UNSIGNED
+from retrograde.plan.plan import ByValue, KernelCode, Site
 
 INCLUDE = '#include "retrograde.cuh"\n'
 _HEADERS = {
@@ -26,6 +27,7 @@ _HEADERS = {
     "drops": "retrograde_watch.cuh",
 }
 _WIDTH = 120
+_MOST_PARAMETER_BYTES = 4096  # on any GPU
 
 
 def kernel_name(blocks: Parallel) -> str:
@@ -55,16 +57,20 @@ def kernel(blocks: Parallel, params: Sequence[Value], *, fast_math: bool, checke
     body = threads.body
     if not checked:
         outline_warp_sums(body)
+    params, scales = _with_texel_scales(body, params)
+    constants = {} if checked else _constants(body, params)
     shared = [op for op in blocks.body.ops if isinstance(op, Alloc)]
     limits = [str(limit) for limit in (blocks.most_threads, min(blocks.least_resident, 16)) if limit]
     bounds = f"__launch_bounds__({', '.join(limits)}) " if blocks.most_threads else ""
 
-    def printed(names: Names) -> tuple[str, list[Site]]:
+    def printed(names: Names, by_value: bool = False) -> tuple[str, list[Site]]:
         out = Statements(body, names, checked=checked, file=file)
         hardware = {"gridDim": blocks.operands, "blockDim": threads.operands}
         for what, values in (hardware | {"blockIdx": blocks.body.params, "threadIdx": body.params}).items():
             out.bound |= {value: Expression(f"{what}.{axis}") for value, axis in zip(values, AXES, strict=True)}
         declarations = [_parameter(out, param) for param in params]
+        for array in constants.values() if by_value else ():
+            declarations.append(_constant_parameter(out, array))
         _shared_memory(out, shared)
         _tables(out, body)
         out.region(body)
@@ -74,6 +80,11 @@ def kernel(blocks: Parallel, params: Sequence[Value], *, fast_math: bool, checke
     text, sites = printed(names_for(lambda names: printed(names)[0]))
     headers = dict.fromkeys(header for function, header in _HEADERS.items() if f"rg::{function}" in text)
     includes = "".join([INCLUDE, *(f'#include "{header}"\n' for header in headers)])
+    by_value = None
+    if constants:
+        other = printed(names_for(lambda names: printed(names, True)[0]), True)[0]
+        sizes = tuple((at, array.size or 0) for at, array in constants.items())
+        by_value = ByValue(f"{includes}\n{with_helpers(other)}", sizes)
     return KernelCode(
         name=kernel_name(blocks),
         text=f"{includes}\n{with_helpers(text)}",
@@ -82,7 +93,40 @@ def kernel(blocks: Parallel, params: Sequence[Value], *, fast_math: bool, checke
         fast_math=fast_math,
         sites=tuple(sites) if checked else None,
         gpu_only=next((op.span for op in body.find(Opaque) if op.gpu_only), None),
+        by_value=by_value,
+        texel_scales=scales,
     )
+
+
+def scaled_textures(body: Region, params: Sequence[Value]) -> list[tuple[Value, int]]:
+    """The texture and the axis of each `TexelScale`. A kernel takes these after its other parameters."""
+    return list(dict.fromkeys((op.operands[0], op.axis) for op in body.find(TexelScale) if op.operands[0] in params))
+
+
+def _with_texel_scales(body: Region, params: Sequence[Value]) -> tuple[list[Value], tuple[tuple[int, int], ...]]:
+    scales = {key: Value(F32, f"{key[0].name}_scale_{AXES[key[1]]}") for key in scaled_textures(body, params)}
+    if scales:
+        given = {op: [scales[key]] for op in body.find(TexelScale) if (key := (op.operands[0], op.axis)) in scales}
+        rewrite(lambda _, op: given.get(op) if isinstance(op, TexelScale) else None, body)
+    return [*params, *scales.values()], tuple((at, axis) for at, (_, axis) in enumerate(scales, len(params)))
+
+
+def _constants(body: Region, params: Sequence[Value]) -> dict[int, Buffer]:
+    """The `__constant__` arrays that are only loaded from and that fit among the parameters, by their positions."""
+    found = {at: param for at, param in enumerate(params) if isinstance(param, Buffer) and param.is_constant}
+    others = [op for op in body.walk() if not isinstance(op, Access) or op.writes or op.hint or op.volatile]
+    escaping = {value for op in others for value in op.operands} if found else set()
+    room, fitting = _MOST_PARAMETER_BYTES - 8 * len(params), {}
+    for at, array in sorted(found.items(), key=lambda item: item[1].size or 0):
+        if array.size and array not in escaping and (room := room - array.size - 32) >= 0:
+            fitting[at] = array
+    return fitting
+
+
+def _constant_parameter(out: Statements, array: Buffer) -> str:
+    name, copy = out.of(array).text, out.names.new(f"{array.name}_values")
+    out.line(f"{name} = (const {out.element(array).cuda}*){copy}.bytes;")
+    return f"const __grid_constant__ rg::Constants<{array.size}> {copy}"
 
 
 def device_function(name: str, params: Sequence[Value], body: Region, divide: str = "") -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from retrograde.compiler.analysis.flow import written_in
-from retrograde.compiler.codegen.cuda import kernel, kernel_params
+from retrograde.compiler.codegen.cuda import kernel, kernel_params, scaled_textures
 from retrograde.compiler.codegen.names import Names
 from retrograde.ir.core import Buffer, Const, Function, Op, Tape, Value
 from retrograde.ir.launch import Launch, threads_of
@@ -42,8 +42,8 @@ def gradient_plan(function: Function, request: Request, *, fast_math: bool) -> P
 
 class _PlanWriter:
     def __init__(self, function: Function, last: Sequence[tuple[Role, int]], written: set[Buffer]) -> None:
-        self.file = function.span.file if function.span else ""
         """`last` has the role and the number of each parameter that follows the arguments."""
+        self.file = function.span.file if function.span else ""
         self.body, params = function.body, function.body.params
         self.arguments = params[_SHAPE : len(params) - len(last)]
         roles: list[tuple[Role, int]] = [("shape", at) for at in range(_SHAPE)]
@@ -112,5 +112,6 @@ class _PlanWriter:
         assert isinstance(op, Parallel), f"the host cannot run a {type(op).__name__}"
         x, y, z, i, j, k = map(integer, [*operands, *threads_of(op).operands])
         shared = [integer(inner.operands[0]) for inner in op.body.ops if isinstance(inner, Alloc) and inner.operands]
-        arguments = tuple(map(slot, self.launches[op]))
+        textures = [texture for texture, _ in scaled_textures(op.body, self.launches[op])]
+        arguments = tuple(map(slot, [*self.launches[op], *textures]))
         return LaunchStep(list(self.launches).index(op), (x, y, z), (i, j, k), tuple(shared), arguments)

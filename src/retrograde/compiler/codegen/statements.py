@@ -19,6 +19,7 @@ from retrograde.compiler.codegen.expressions import (
 from retrograde.compiler.codegen.names import Names
 from retrograde.compiler.codegen.variables import CxxVariable
 from retrograde.compiler.codegen.warp_sums import PrintedCall
+from retrograde.errors import SourceError
 from retrograde.ir.core import TRUE, Buffer, Const, Op, Region, Space, Value
 from retrograde.ir.ops import (
     WARP,
@@ -40,6 +41,7 @@ from retrograde.ir.ops import (
     Shuffle,
     Store,
     Take,
+    TexelScale,
     Vector,
     WarpBarrier,
     WarpReduce,
@@ -178,6 +180,9 @@ class Statements(Definitions):
             self.line(f"{call('rg::atomic_add', _address(self.place(op, 'ATOMIC')), packed)};")
 
     def opaque(self, op: Opaque) -> None:
+        if isinstance(op, TexelScale):
+            cause = "the position in a texture has a derivative only if the texture is one of the kernel's parameters"
+            raise SourceError(op.span, cause, "Pass it by itself, or interpolate from an array.")
         results = {f"r{position}": self.name(result) for position, result in enumerate(op.results)}
         for result in op.results:
             self.line(f"{result.type.cuda} {self.of(result)};")

@@ -12,10 +12,9 @@ from retrograde.compiler.identities.rescaling import telescope
 from retrograde.compiler.identities.shifts import cancel_shifts
 from retrograde.compiler.identities.winners import reverse_winners_only
 from retrograde.compiler.memory.facts import ArrayFacts
-from retrograde.compiler.passes.rewriter import rewrite
 from retrograde.ir.core import Op, Region, Space
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import UNROLL, Load, Loop, applied
+from retrograde.ir.ops import UNROLL, Load, Loop
 
 
 def rewrite_reductions(
@@ -50,9 +49,3 @@ def _update(facts: dict[Contents, ArrayFacts], loop: Loop, added: list[Op]) -> N
     for contents in facts.keys() & {*again, *((op.buffer, op.type) for op in loop.body.find(Load))}:
         owned = facts[contents].loads_owned and not (tiled and contents in again)
         facts[contents] = facts[contents]._replace(loads_owned=owned, loaded_once=False, covered=False)
-
-
-def drop_proxies(*bodies: Region) -> None:
-    """Once the backward pass is written, nothing needs their values."""
-    marks = "with_slope", "detach"
-    rewrite(lambda _, op: op.operands[:1] if op.results and applied(op.result, *marks) else None, *bodies)

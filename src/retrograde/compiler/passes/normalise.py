@@ -26,7 +26,7 @@ from retrograde.errors import ArgumentError, SourceError
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Buffer, Entry, Function, Op, Region, Space, Value, free_in, remove
 from retrograde.ir.launch import Extent, Launch, parallel, triple
-from retrograde.ir.ops import Alloc, Call, Custom, LaunchValue, Store
+from retrograde.ir.ops import Alloc, Call, Custom, LaunchValue, Store, applied
 from retrograde.ir.types import I64, PointerType, is_untyped
 
 MOST_RECURSION = 64
@@ -140,7 +140,7 @@ def _as_launch(entry: Entry, body: Region) -> Launch:
 
 
 def dissolve_custom_calls(*bodies: Region) -> None:
-    """Leaves only the forward part of each call with a custom derivative. A body may use an earlier one's values."""
+    """Leaves only the value of whatever has a slope of its own. A body may use an earlier one's values."""
 
     def dissolve(b: Builder, op: Op) -> list[Value] | None:
         if not isinstance(op, Custom):
@@ -149,3 +149,5 @@ def dissolve_custom_calls(*bodies: Region) -> None:
         return op.regions[0].yields
 
     rewrite(dissolve, *bodies)
+    marks = "with_slope", "detach"
+    rewrite(lambda _, op: op.operands[:1] if op.results and applied(op.result, *marks) else None, *bodies)

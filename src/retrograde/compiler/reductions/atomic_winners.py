@@ -17,7 +17,6 @@ from retrograde.compiler.analysis.flow import Places, accesses_by_buffer, read_b
 from retrograde.compiler.autodiff.formulas import differentiable_operands
 from retrograde.compiler.autodiff.pairs import unmask
 from retrograde.compiler.context import Context
-from retrograde.compiler.identities.loops import drop_proxies
 from retrograde.compiler.memory.shadows import Arrays, for_each
 from retrograde.compiler.passes.atomic_extrema import AtomicExtremum
 from retrograde.compiler.passes.normalise import dissolve_custom_calls
@@ -219,7 +218,6 @@ def _contest(launch: Launch, output: Buffer) -> Contest:
     for each, result in (finding, final), (counting, winners):
         dissolve_custom_calls(each.body)
         unmask(each.body, Region())
-        drop_proxies(each.body)
         tidy(each.body, {result}.__contains__)
     return Contest(output, type, final, winners, all(op.reads for op in accesses), finding, counting)
 

@@ -12,8 +12,9 @@ from retrograde.frontend.clang.layout import count_leaves, refusal, scalar_of
 from retrograde.frontend.clang.tree import Node
 from retrograde.frontend.lower.async_copies import SIZES, copy_async
 from retrograde.frontend.lower.frame import Frame
-from retrograde.frontend.lower.memory import alignment_of, held_as
+from retrograde.frontend.lower.memory import alignment_of
 from retrograde.frontend.lower.objects import scalars_of_arguments
+from retrograde.frontend.lower.textures import read_texture
 from retrograde.ir.builder import ZERO
 from retrograde.ir.core import Const, Value, const
 from retrograde.ir.numbers import from_bytes
@@ -37,8 +38,6 @@ from retrograde.ir.types import (
     ArrayType,
     CType,
     Scalar,
-    StructType,
-    leaves,
     scalars_in,
     size_of,
     sole_scalar,
@@ -87,7 +86,7 @@ def lower(f: Frame, function: Node, node: Node, into: Value | None) -> Value | N
         product = MatrixProduct(arguments[: 2 * depth], arguments[2 * depth : -4], arguments[-4:], tensor_cores=True)
         return _returned(f, f.b.add(product).results, node.type, into)
     if name.startswith("tex"):
-        return _returned(f, _texture(f, name, arguments, node.type), node.type, into)
+        return _returned(f, read_texture(f, name, arguments, node.type), node.type, into)
     return _of_values(f, name, arguments, node.type)
 
 
@@ -134,21 +133,6 @@ def _shuffle(f: Frame, mode: Any, arguments: list[Value]) -> list[Value]:
         raise refusal("shuffling a pointer is not supported", "Shuffle an index.")
     selector = f.b.cast(selector, I32)
     return [f.b.add(Shuffle(mode, mask, value, selector, width)).result for value in values]
-
-
-def _texture(f: Frame, name: str, arguments: list[Value], result: Type) -> list[Value]:
-    """A texture is a constant table, which only the GPU can read."""
-    layout = f.layouts.of(result)
-    parts = list(leaves(layout))
-    if not (isinstance(layout, Scalar) or (isinstance(layout, StructType) and layout.kind == "vector")):
-        raise refusal(f"a texture of '{result}' is not supported", "Read floats, integers or vectors of them.")
-    spelled = layout.cuda if isinstance(layout, Scalar) else layout.name.split()[-1]
-    operands = ", ".join(f"{{{at}}}" for at in range(len(arguments)))
-    fetch = f"{name}<{spelled}>({operands})"  # for each part, as a local name could hide the user's; nvcc fetches once
-    template = " ".join(f"{{r{at}}} = {fetch}{part.path};" for at, part in enumerate(parts))
-    advice = "Interpolate from an array, or give the function that reads the texture a custom derivative."
-    types = [held_as(part) for part in parts]
-    return f.b.add(Opaque(f"the position of {name}", template, arguments, types, "none", True, advice)).results
 
 
 def format_arguments(f: Frame, arguments: list[Node]) -> tuple[list[str], list[Value]]:

@@ -157,7 +157,8 @@ class Translation:
         buffer = self.buffer(variable, self.parse.span(variable))
         self._drain()
         ctype = self.layouts.describe(variable.type)
-        return VariableInfo(variable.qualified_name, ctype, self._contents(buffer), not is_settable(variable))
+        contents, on_host = self._contents(buffer), not is_settable(variable)
+        return VariableInfo(variable.qualified_name, ctype, contents, on_host, buffer.is_constant)
 
     # Functions
 
@@ -297,6 +298,7 @@ class Translation:
         buffer = new_buffer(
             variable.name, Space.TABLE if is_table else Space.GLOBAL, ctype, requested_alignment(variable)
         )
+        buffer.is_constant = variable.child(Kind.CONSTANT) is not None
         region = Region([Value(POINTER)])
         self._initializers[buffer] = region, self.parse.span(variable) or user
         if initializer := variable.initializer:

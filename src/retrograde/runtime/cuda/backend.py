@@ -17,7 +17,9 @@ from retrograde.plan.plan import KernelCode, Triple
 from retrograde.plan.target import Target
 from retrograde.runtime.cuda import driver
 from retrograde.runtime.cuda.nvrtc import compile_cubin
+from retrograde.runtime.cuda.textures import texel_scale
 from retrograde.runtime.device import Allocation, CompiledKernel, Device, layout, packable
+from retrograde.runtime.memo import unlocked_cached_property
 
 _CONFIG = "@7IQ16xQ"  # a CUlaunchConfig with no attributes, then the size of the parameters that follow it
 _HEAD = struct.calcsize(_CONFIG)
@@ -25,6 +27,7 @@ _MOST_PARAMETER_BYTES = 32764
 _REGISTERS = 1 << 16  # of a block
 _THREADS_TOGETHER, _REGISTERS_TOGETHER = 128, 8  # they are given out to four warps at once, eight for each thread
 _POOL_KEEPS = 256 << 20
+_GRID_CONSTANTS = 700  # the first architecture that reads a parameter in place
 
 
 class _LaunchBuffer(threading.local):
@@ -59,7 +62,7 @@ class CudaDevice(Device):
         self.architecture = f"sm_{major}{minor}"
         self._has_pools = bool(self._attribute("MEMORY_POOLS_SUPPORTED"))  # some virtual GPUs have none
         self.launch_kernel, self.get_context = _entry_point("cuLaunchKernelEx"), _entry_point("cuCtxGetCurrent")
-        self._kernels: dict[KernelCode, CudaKernel] = {}  # never unloaded: a captured graph may still name one
+        self._kernels: dict[KernelCode, CompiledKernel] = {}  # never unloaded: a captured graph may still name one
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(driver.api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -81,7 +84,10 @@ class CudaDevice(Device):
         return self.in_context(driver.call, function, *arguments)
 
     def load(self, code: KernelCode) -> CompiledKernel:
-        return self._kernels.get(code) or self._kernels.setdefault(code, CudaKernel(code, self))
+        if code not in self._kernels:
+            is_plain = not (code.texel_scales or (code.by_value and self.target.architecture >= _GRID_CONSTANTS))
+            self._kernels.setdefault(code, CudaKernel(code, self) if is_plain else _Completed(code, self))
+        return self._kernels[code]
 
     @functools.cached_property
     def _pool(self) -> Any:
@@ -140,9 +146,12 @@ class CudaDevice(Device):
 
 
 class CudaKernel(CompiledKernel):
-    def __init__(self, code: KernelCode, device: CudaDevice) -> None:
-        self.code, self._device = code, device
-        packer = struct.Struct(_CONFIG + layout(code.params))
+    def __init__(self, code: KernelCode, device: CudaDevice, arrays: Sequence[int] = ()) -> None:
+        """`arrays` has the bytes of each array that it takes by value, after its parameters."""
+        self.code, self._device, format = code, device, _CONFIG + layout(code.params)
+        for size in arrays:
+            format += f"{-struct.calcsize(format) % 16}x{size}s{-size % 16}x"
+        packer = struct.Struct(format)
         self._pack, self._size = packer.pack_into, packer.size - _HEAD
         self._has_bfloat16 = BF16 in code.params
         self._load()
@@ -178,17 +187,17 @@ class CudaKernel(CompiledKernel):
         if shared > self._allowed_shared:
             self._allow_shared(shared)
 
-    def launch(self, grid: Triple, block: Triple, shared: int, values: Sequence[Number], stream: int) -> None:
+    def launch(self, grid: Triple, block: Triple, shared: int, values: Sequence[Any], stream: int) -> None:
         if shared > self._allowed_shared:
             self._allow_shared(shared)
         memory, config, extra, context, context_pointer = _buffer.parts
         if self._has_bfloat16:
-            self._pack(memory, 0, *grid, *block, shared, stream, self._size, *packable(self.code.params, values))
+            self._pack(memory, 0, *grid, *block, shared, stream, self._size, *self._packable(values))
         else:
             try:
                 self._pack(memory, 0, *grid, *block, shared, stream, self._size, *values)
             except (struct.error, OverflowError):
-                self._pack(memory, 0, *grid, *block, shared, stream, self._size, *packable(self.code.params, values))
+                self._pack(memory, 0, *grid, *block, shared, stream, self._size, *self._packable(values))
         device = self._device
         device.get_context(context_pointer)
         if context.value == device.context:
@@ -199,6 +208,10 @@ class CudaKernel(CompiledKernel):
             self.prepare(block, shared)
             raise driver.failure(result, f"to launch {self.code.name} on a grid of {grid} and blocks of {block}")
 
+    def _packable(self, values: Sequence[Any]) -> list[Any]:
+        params = self.code.params
+        return [*packable(params, values[: len(params)]), *values[len(params) :]]
+
     def resident_blocks(self, threads: int, shared: int) -> int:
         count = self._resident.get((threads, shared))
         if count is None:
@@ -206,3 +219,37 @@ class CudaKernel(CompiledKernel):
             each = self._device.call("cuOccupancyMaxActiveBlocksPerMultiprocessor", self._function, threads, shared)
             count = self._resident[threads, shared] = max(1, each) * self._device.processors
         return count
+
+
+class _Completed(CompiledKernel):
+    """A kernel that takes what is looked up at each launch: its textures' scales, and the values of its constants."""
+
+    def __init__(self, code: KernelCode, device: CudaDevice) -> None:
+        self.code, self._device = code, device
+        if code.by_value and device.target.architecture >= _GRID_CONSTANTS:
+            text, self._arrays = code.by_value
+            self._usual = CudaKernel(code._replace(text=text), device, [size for _, size in self._arrays])
+        else:
+            self._arrays, self._usual = (), CudaKernel(code, device)
+
+    @unlocked_cached_property
+    def _by_address(self) -> CudaKernel:
+        """For constants whose values only the device has."""
+        return CudaKernel(self.code, self._device)
+
+    def launch(self, grid: Triple, block: Triple, shared: int, values: Sequence[Number], stream: int) -> None:
+        device, values = self._device, list(values)
+        for at, axis in self.code.texel_scales:
+            values[at] = device.in_context(texel_scale, values[at], axis)
+        arrays = [device.constants.get(int(values[at])) for at, _ in self._arrays]
+        if all(arrays):
+            self._usual.launch(grid, block, shared, [*values, *arrays], stream)
+        else:
+            self._by_address.prepare(block, shared)
+            self._by_address.launch(grid, block, shared, values, stream)
+
+    def prepare(self, block: Triple, shared: int) -> None:
+        self._usual.prepare(block, shared)
+
+    def resident_blocks(self, threads: int, shared: int) -> int:
+        return self._usual.resident_blocks(threads, shared)
