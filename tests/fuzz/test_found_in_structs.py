@@ -49,3 +49,15 @@ def test_whole_floats_keep_their_slopes(statements, expected):
 def test_what_cannot_be_told_apart_is_refused(statements):
     with pytest.raises(rg.SourceError, match="may be used as another type here"):
         adjoints(statements)
+
+
+def test_pointers_beside_an_array_with_a_varying_index_stay_apart():
+    kernel = rg.compile("""
+        struct Grid { const float* values; const int* links; int sides[3]; };
+        __global__ void kernel(float* y, Grid grid, int axis) {
+          int link = grid.links[threadIdx.x];
+          y[threadIdx.x] = grid.values[link] * (1 << link) * grid.sides[axis];
+        }""").kernel
+    grid = {"values": np.ones(3, "f4"), "links": np.array([2, 0, 1], "i4"), "sides": (3, 5, 7)}
+    gradients = rg.gradient(kernel).pullback(1, 3, np.zeros(3, "f4"), grid, 1, seeds={"y": np.ones(3, "f4")})
+    assert gradients["grid"]["values"].tolist() == [5, 10, 20]

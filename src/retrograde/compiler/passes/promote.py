@@ -1,5 +1,7 @@
 """Turns local variables, and structs and arrays that are only indexed by literals, into values. There may be no jumps.
 
+Of a struct that stays in memory, as an array within it has a varying index, the pointers still become values.
+
 float a[1]; a[0] = x; if (c) a[0] = y; f(a[0]);   ->   a = if (c) { yield y } else { yield x }; f(a);
 """
 
@@ -33,7 +35,7 @@ def promote(region: Region) -> None:
     # Each round may uncover more: a variable whose address was only held in another.
     while any(op.buffer.space is Space.LOCAL for op in region.find(Alloc)):
         promoter = _Promoter(region)
-        if not promoter.buffers:
+        if not (promoter.buffers or promoter.pieces):
             return
         promoter.rewrite(region, {})
 
@@ -66,15 +68,19 @@ class _Promoter:
         self.replaced: dict[Value, Value] = {}
         self.addresses: dict[Value, tuple[Buffer, int]] = {}
         self.accesses: dict[Op, Location] = {}
-        escaped = self.survey(region)
+        self.indexed: dict[Value, Buffer] = {}  # addresses at places that are not known
+        escaped, in_memory = self.survey(region)
         uses: dict[Buffer, set[Location]] = {buffer: set() for buffer, _ in self.addresses.values()}
         for use in self.accesses.values():
             uses[use.buffer].add(use)
         self.pieces: dict[Location, list[Location]] = {}
         self.buffers: set[Buffer] = set()
+        pointers = {use for op, use in self.accesses.items() if op.writes and use.type is POINTER}
         for buffer in uses.keys() - escaped:
             pieces = _partition(uses[buffer])
-            if pieces is not None:
+            if pieces is not None and buffer in in_memory:
+                self.pieces |= {use: slots for use, slots in pieces.items() if use in pointers}
+            elif pieces is not None:
                 self.pieces |= pieces
                 self.buffers.add(buffer)
         self.stored = {op: self.pieces.get(use, []) for op, use in self.accesses.items() if op.writes}
@@ -82,8 +88,9 @@ class _Promoter:
             if op.regions:
                 self.stored[op] = self.stored_in(op)
 
-    def survey(self, region: Region) -> set[Buffer]:
-        """Finds the accesses at known places, and gives the buffers that are used in any other way."""
+    def survey(self, region: Region) -> tuple[set[Buffer], set[Buffer]]:
+        """Finds the accesses at known places. Gives the buffers that escape, and those with numbers at other places."""
+        in_memory: set[Buffer] = set()
         other_uses = [value for inner in regions_in(region) for value in inner.yields]
         for op in region.walk():
             operands = op.operands
@@ -97,6 +104,11 @@ class _Promoter:
                         self.addresses[op.result] = (buffer, offset + int(index.value) * op.stride)
                     else:
                         self.accesses[op] = Location(buffer, offset + int(index.value) * op.type.size, op.type)
+            if operands is op.operands and isinstance(op, Offset | Load | Store) and (whole := self.of(operands[0])):
+                in_memory.add(whole)
+                if isinstance(op, Offset):
+                    self.indexed[op.result] = whole
+                operands = operands if isinstance(op, Load | Store) and op.type is POINTER else operands[2:]
             other_uses += operands
         # What a call with a custom derivative stores to keeps its adjoint, unless that derivative changes it.
         for custom in region.find(Custom):
@@ -104,7 +116,11 @@ class _Promoter:
             slots = [self.accesses[op] for op in custom.regions[0].find(Store) if op in self.accesses]
             other_uses += [s.buffer for s in slots if s.buffer not in own and (s.type.is_float or custom.pushes)]
         other_uses += [value.primal for value in other_uses if isinstance(value, AdjointOf)]
-        return {self.addresses[value][0] for value in self.addresses.keys() & other_uses}
+        escaping = (self.addresses.keys() | self.indexed.keys()).intersection(other_uses)
+        return {*filter(None, map(self.of, escaping))}, in_memory
+
+    def of(self, address: Value) -> Buffer | None:
+        return self.addresses[address][0] if address in self.addresses else self.indexed.get(address)
 
     def stored_in(self, op: Op) -> list[Location]:
         """The slots from outside that its regions store to. Those of the operations within it must be known."""
@@ -121,7 +137,7 @@ class _Promoter:
             for op in ops:
                 self.b.span = op.span
                 op.operands = [self.replaced.get(value, value) for value in op.operands]
-                if op in self.accesses and self.accesses[op].buffer in self.buffers:
+                if self.accesses.get(op) in self.pieces:
                     self.access(op, held)
                 elif not (op.results and self.addresses.get(op.result, (None,))[0] in self.buffers):
                     self.b.add(op)
