@@ -87,6 +87,16 @@ CASE(standard_containers) {
   for (double item : v) sum += item * item;
   return sum * v[2] + pair.first * pair.second + a * b + v.size();
 }
+struct Halved {
+  double value;
+  template <class T = double> __device__ Halved(T whole = 3) : value(whole / 2) {}
+};
+CASE(arrays_made_by_a_constructor_template) {
+  std::tuple<double, double> pairs[2];
+  Halved halves[2][2];
+  std::get<1>(pairs[1]) += x * y;
+  return std::get<0>(pairs[0]) + std::get<1>(pairs[1]) * halves[1][1].value;
+}
 template <int... I> __device__ double weighted(const double* v, std::integer_sequence<int, I...>) { return ((v[I] * (I + 1)) + ...); }
 CASE(index_sequences) {
   double v[3] = {x, y, x * y};

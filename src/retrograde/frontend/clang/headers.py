@@ -73,6 +73,7 @@ _READ_FROM_TORCH = (
     "ATen/jiterator_macros.h ATen/jit_macros.h c10/util/MathConstants.h c10/util/TypeSafeSignMath.h "
     "c10/util/Load.h"
 )
+_BROUGHT_IN_BY = dict.fromkeys(["c10/core/DynamicCast.h", "c10/util/TypeCast.h"], "c10/util/Load.h")
 _IN_THE_TORCH_STAND_IN = "ATen/cuda/Atomic.cuh ATen/cuda/cub*"
 # The parser lacks these, but they set no macro that a kernel's meaning is likely to turn on.
 _NOT_MISSED = (
@@ -244,7 +245,7 @@ class Sources:
         self.library_headers.add(name)
         if ours := _stand_in_for(name):
             self.stand_ins[str(TOOLKIT / name)] = f'#include "{FOLDER / ours}"\n'
-            if real := self._from_torch(name):
+            if real := self._from_torch(_BROUGHT_IN_BY.get(name, name)):
                 marker = self.torch_markers.setdefault(real, f"__rg_after_header_{len(self.torch_markers)}")
                 self.stand_ins[str(TOOLKIT / name)] += f'#include "{real}"\nstruct {marker};\n'
 

@@ -244,7 +244,10 @@ def _value_initialize_elements(f: Frame, array: Lvalue, start: int) -> None:
 
 
 def construct(f: Frame, target: Lvalue, constructor: Node, arguments: Sequence[Node]) -> None:
-    if target.type.is_array:
+    if target.type.is_array and constructor.template and not constructor.ask("CXXMethod_isDefaulted"):
+        with f.b.count(const(I32, target.type.length)) as index:  # a template is not among its class's methods
+            construct(f, f.element(target, index), constructor, [])
+    elif target.type.is_array:
         default_initialize(f, target)
     elif constructor.ask("CXXMethod_isDefaulted") and arguments:
         copy_object(f, target, f.place(arguments[0]), CopyKind.by(constructor))
