@@ -306,9 +306,9 @@ _FAULTS = [
     ),
     Fault(
         "a product's blocks leave a gap in its sum",
-        "compiler.contractions.generator",
-        'b.apply("add", self.start, share), depth',
-        'b.apply("add", self.start, share), b.apply("sub", depth, 1)',
+        "compiler.contractions.tiling",
+        'b.apply("add", self.start, share), self.depth',
+        'b.apply("add", self.start, share), b.apply("sub", self.depth, 1)',
         products.SEEDS.start,
     ),
     Fault(

@@ -11,9 +11,9 @@ from retrograde.compiler.analysis.flow import Places, cooperates, reachable, rea
 from retrograde.compiler.context import Context
 from retrograde.compiler.contractions.axes import Contraction, Group, ProductSpace
 from retrograde.compiler.contractions.formulas import Formula, Formulas, NoContractionError
-from retrograde.compiler.contractions.generator import size_of
 from retrograde.compiler.contractions.lattices import fold
 from retrograde.compiler.contractions.sums import Addend, SumAlgebra
+from retrograde.compiler.contractions.tiling import size_of
 from retrograde.compiler.contractions.tracing import BlockTrace, Cell, needs_lockstep, type_of
 from retrograde.ir.core import Op, Space, Value, const
 from retrograde.ir.launch import Launch

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Sequence
 from retrograde.compiler.context import Context
 from retrograde.compiler.contractions.axes import Group
 from retrograde.compiler.contractions.formulas import Formula, Formulas, product, total
-from retrograde.compiler.contractions.generator import size_of
+from retrograde.compiler.contractions.tiling import size_of
 from retrograde.compiler.contractions.tracing import Cell
 from retrograde.compiler.mapping.bounds import Bounds
 from retrograde.compiler.memory.shadows import Arrays

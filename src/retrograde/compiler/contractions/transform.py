@@ -20,17 +20,24 @@ from retrograde.compiler.contractions.axes import unit_axis
 from retrograde.compiler.contractions.building import FormulaBuilder
 from retrograde.compiler.contractions.finding import FoundSum, find_sums, looks_promising, wins
 from retrograde.compiler.contractions.formulas import Formula, Formulas
-from retrograde.compiler.contractions.generator import TILES, Factor, TiledProduct, generate
+from retrograde.compiler.contractions.generator import TILES, generate
 from retrograde.compiler.contractions.lifetimes import separate_tiles
 from retrograde.compiler.contractions.operands import Operands
 from retrograde.compiler.contractions.scratch import Renewal, ScratchLayout
+from retrograde.compiler.contractions.tensor_cores import (
+    Scaled,
+    generate_on_tensor_cores,
+    measure_largest,
+    suits_tensor_cores,
+)
+from retrograde.compiler.contractions.tiling import Factor, TiledProduct
 from retrograde.compiler.contractions.tracing import Cell
 from retrograde.compiler.memory.shadows import Arrays
 from retrograde.compiler.prepare import tidy
 from retrograde.ir.core import Region, Value, used_in
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Apply, If, Loop, MatrixProduct
-from retrograde.ir.types import BF16, F16, F32, computed_as
+from retrograde.ir.types import BF16, F16, F32, Scalar, computed_as
 from retrograde.plan.schedule import Factors
 
 
@@ -106,19 +113,16 @@ class _Taken:
     def __init__(self, found: FoundSum, formulas: Formulas, loop: Loop, tile: int, operands: Operands) -> None:
         self.cells, self.contraction, self.tile, self.operands = found.cells, found.contraction, tile, operands
         left, _, batches, rows, columns, _ = self.contraction
-        self.type, narrow = left.type, all(map(_is_narrow, self.contraction[:2]))
-        self.in_tf32 = self.type is F32 and (narrow or bool(loop.body.find(MatrixProduct)))
+        self.type, narrow = left.type, all(F32 not in _held_as(operand) for operand in self.contraction[:2])
+        self.is_coarse = self.type is F32 and (narrow or bool(loop.body.find(MatrixProduct)))  # TF32 would lose nothing
         first_thread = formulas.leaf(operands.launch.thread_index[0])
         moves = [any(first_thread in axis.places[0].leaves for axis in group) for group in (rows, columns)]
         lines = (*rows, *columns) if moves == [True, False] else (*columns, *rows)
         self.layout = ScratchLayout((*lines, *batches), formulas)
         self.sums = self.layout.new_sums(self.type, operands.arrays)
 
-    def generated(self, product: TiledProduct, along: Formula | None) -> Launch:
-        """`along` is the variable along which the results lie together."""
+    def generated(self, product: TiledProduct) -> Launch:
         operands = self.operands
-        if any(axis.variable is along for axis in product.rows.lines):
-            product = product._replace(rows=product.columns, columns=product.rows)
         return operands.finished(generate(product, operands.launch, self.tile, operands.length, operands.context))
 
     def forward(self) -> Launch:
@@ -130,26 +134,56 @@ class _Taken:
             builder.b.store(self.sums, value, builder.of(element.operands[0]))
 
         factors, name = (Factor(left, rows), Factor(right, columns)), self.operands.name("sums")
-        return self.generated(TiledProduct(name, *factors, summed, batches, finish, False, False), unit_axis(element))
+        return self.generated(_turned(TiledProduct(name, *factors, summed, batches, finish, False), unit_axis(element)))
 
     def backward(self) -> Iterator[Launch]:
         left, right, batches, rows, columns, summed = self.contraction
-        adjoints = self.layout.element(self.operands.arrays.shadows[self.sums, self.type], self.type)
+        operands, context, shadow = (
+            self.operands,
+            self.operands.context,
+            self.operands.arrays.shadows[self.sums, self.type],
+        )
+        adjoints, scaled = self.layout.element(shadow, self.type), None
         for operand, own, other, theirs in (left, rows, right, columns), (right, columns, left, rows):
-            if active := self.operands.active_in(operand):
-                name = self.operands.name(f"d_{active[0].name}")
-                finish = functools.partial(self.operands.scatter, operand)
-                factors = Factor(adjoints, own), Factor(other, summed)
-                product = TiledProduct(name, *factors, theirs, batches, finish, True, self.in_tf32)
-                yield self.generated(product, unit_axis(operand))
+            if not (active := operands.active_in(operand)):
+                continue
+            name, finish = operands.name(f"d_{active[0].name}"), functools.partial(operands.scatter, operand)
+            factors = Factor(adjoints, own), Factor(other, summed)
+            product = _turned(TiledProduct(name, *factors, theirs, batches, finish, True), unit_axis(operand))
+            if not (self.is_coarse and self.tile == TILES[-1] and suits_tensor_cores(product, context)):
+                yield self.generated(product)
+                continue
+            element = _packed_as(operand, other)
+            if element is F16 and not scaled:
+                count, name = operands.length(shadow, self.type), operands.name("largest")
+                measuring, largest = measure_largest(name, shadow, count, operands.launch, context)
+                scaled = Scaled(adjoints, largest)
+                yield operands.finished(measuring)
+            scaling = scaled if element is F16 else None
+            launches = generate_on_tensor_cores(product, operands.launch, element, scaling, operands.length, context)
+            yield from map(operands.finished, launches)
 
 
-def _is_narrow(operand: Formula) -> bool:
-    """Whether it is a 16-bit float, or else zero."""
+def _turned(product: TiledProduct, along: Formula | None) -> TiledProduct:
+    """`along` is the variable along which the results lie together."""
+    is_of_rows = any(axis.variable is along for axis in product.rows.lines)
+    return product._replace(rows=product.columns, columns=product.rows) if is_of_rows else product
+
+
+def _held_as(operand: Formula) -> set[Scalar]:
+    """The types that its values were widened from, or else have. Zero has any."""
     if operand.function == "select":
-        return all(map(_is_narrow, operand.operands[1:]))
-    is_widened = operand.function == "cast" and operand.operands[0].type in (F16, BF16)
-    return is_widened or operand.number == 0
+        return _held_as(operand.operands[1]) | _held_as(operand.operands[2])
+    if operand.function == "cast" and operand.operands[0].type in (F16, BF16):
+        return {operand.operands[0].type}
+    return set() if operand.number == 0 else {operand.type}
+
+
+def _packed_as(operand: Formula, other: Formula) -> Scalar:
+    """A 16-bit type serves if it holds `other`, and the gradient of `operand` is to have no more precision or range."""
+    sources = {part.type for part in operand.parts() if part.type.is_float and part.subject and part.number is None}
+    types = _held_as(other) | sources
+    return types.pop() if len(types) == 1 else F32
 
 
 def _read_from_scratch(launch: Launch, loop: Loop, taken: Sequence[_Taken], context: Context) -> None:

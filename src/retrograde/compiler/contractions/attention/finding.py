@@ -15,8 +15,8 @@ from retrograde.compiler.contractions.axes import Group
 from retrograde.compiler.contractions.building import is_uniform
 from retrograde.compiler.contractions.finding import by_kind, multiplies, product_space, require_legal
 from retrograde.compiler.contractions.formulas import Formula, Formulas, NoContractionError
-from retrograde.compiler.contractions.generator import size_of
 from retrograde.compiler.contractions.lattices import ProductAxis
+from retrograde.compiler.contractions.tiling import size_of
 from retrograde.compiler.contractions.tracing import Cell, type_of
 from retrograde.ir.core import Value
 from retrograde.ir.launch import Launch

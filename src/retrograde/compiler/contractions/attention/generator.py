@@ -21,8 +21,8 @@ from retrograde.compiler.contractions.attention.finding import MOST_DEPTH, Score
 from retrograde.compiler.contractions.axes import Group, unit_axis
 from retrograde.compiler.contractions.building import FormulaBuilder
 from retrograde.compiler.contractions.formulas import Formula, Formulas
-from retrograde.compiler.contractions.generator import digits_of, size_of
 from retrograde.compiler.contractions.operands import Operands
+from retrograde.compiler.contractions.tiling import digits_of, size_of
 from retrograde.compiler.memory.shared import RESERVED_SHARED
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import FALSE, Buffer, Space, Value, const

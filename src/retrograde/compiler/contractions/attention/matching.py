@@ -16,8 +16,8 @@ from retrograde.compiler.context import Context
 from retrograde.compiler.contractions.attention.finding import Scores, WeightedSum
 from retrograde.compiler.contractions.axes import Group
 from retrograde.compiler.contractions.formulas import Formula, Formulas
-from retrograde.compiler.contractions.generator import size_of
 from retrograde.compiler.contractions.scratch import ScratchLayout
+from retrograde.compiler.contractions.tiling import size_of
 from retrograde.ir.types import I32
 
 _MOST_AXES = 5  # whose orders are tried
