@@ -312,6 +312,13 @@ _FAULTS = [
         products.SEEDS.start,
     ),
     Fault(
+        "a pipeline is drained from one iteration too early",
+        "compiler.contractions.tracing",
+        "formulas.literal(period + phase, count.type)",
+        "formulas.literal(period + phase + 1, count.type)",
+        products.SEEDS.start,
+    ),
+    Fault(
         "a thread's sums share one place in scratch",
         "compiler.contractions.scratch",
         "axis.places[at % len(axis.places)]",

@@ -33,15 +33,25 @@ def multiplied(d):
             f"if ({row} < {rows} && n < {columns}{mask}) {add.format(left.format(row, 'k'), right.format('n', 'k'))}",
         ]
     else:
+        stages = d.pick(1, 1, 2, 3)
+
+        def fetch(stage, start):
+            return f"""{own} left[{stage}][ty + {side} * i][tx] = {row} < {rows} && {start} + tx < {depth}
+                ? {left.format(row, f"{start} + tx")} : real(0);
+                right[{stage}][ty][tx] = n < {columns} && {start} + ty < {depth}
+                ? {right.format("n", f"{start} + ty")} : real(0);"""
+
+        term = add.format(f"left[stage][ty + {side} * i][k]", "right[stage][k][tx]")
+        multiply = f"for (int k = 0; k < {side}; k++) {own} {term}\nstage = (stage + 1) % {stages};"
         lines += [
-            f"__shared__ real left[{side * each}][{side}], right[{side}][{side + 1}];",
-            f"for (int start = 0; start < {depth}; start += {side}) {{",
-            f"{own} left[ty + {side} * i][tx] = {row} < {rows} && start + tx < {depth}",
-            f"? {left.format(row, 'start + tx')} : real(0);",
-            f"right[ty][tx] = n < {columns} && start + ty < {depth} ? {right.format('n', 'start + ty')} : real(0);",
+            f"__shared__ real left[{stages}][{side * each}][{side}], right[{stages}][{side}][{side + 1}];",
+            "int stage = 0;",
+            *(fetch(stage, stage * side) for stage in range(stages - 1)),
+            f"for (int start = {(stages - 1) * side}; start < {depth}; start += {side}) {{",
+            fetch(f"(stage + {stages - 1}) % {stages}", "start"),
+            f"__syncthreads();\n{multiply}\n__syncthreads();\n}}",
             "__syncthreads();",
-            f"for (int k = 0; k < {side}; k++) {own} {add.format(f'left[ty + {side} * i][k]', 'right[k][tx]')}",
-            "__syncthreads();\n}",
+            *[multiply] * (stages - 1),
         ]
     result = d.pick("sum[i]", "sum[i] * s", "sin(sum[i] / 4)", "sum[i] * sum[0]")
     lines += [

@@ -74,6 +74,19 @@ SPELLINGS = {
         }} {STORE}""",
         lambda a, b: a @ b,
     ),
+    "three stages, of which the last two are multiplied after the loop": (
+        f"""{TILES.replace("[2]", "[3]")} {FETCH.format(0, 0)} {FETCH.format(1, 8)} __syncthreads();
+        int stage = 0;
+        for (int start = 16; start < K; start += 8, stage = (stage + 1) % 3) {{
+          {FETCH.format("(stage + 2) % 3", "start")}
+          for (int k = 0; k < 8; ++k) s += left[stage][ty][k] * right[stage][k][tx];
+          __syncthreads();
+        }}
+        for (int last = 0; last < 2; ++last, stage = (stage + 1) % 3)
+          for (int k = 0; k < 8; ++k) s += left[stage][ty][k] * right[stage][k][tx];
+        {STORE}""",
+        lambda a, b: a @ b,
+    ),
     "threads that start their sums at different places": (
         f"""{TILES} for (int start = 0; start < K; start += 8) {{
           {FETCH.format(0, "start")} __syncthreads();

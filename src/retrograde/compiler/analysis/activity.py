@@ -101,6 +101,11 @@ class Activity:
     def __contains__(self, node: object) -> bool:
         return node in self.varied and node in self.useful
 
+    def count_as(self, new: Value, old: Value) -> None:
+        """For a value that a rewrite has made to stand for another."""
+        for nodes in self.varied, self.useful:
+            nodes |= {new} if old in nodes else set()
+
     def downstream(self, nodes: Iterable[Node]) -> set[Node]:
         return reachable(nodes, self.after.__getitem__)
 

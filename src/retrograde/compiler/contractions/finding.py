@@ -147,8 +147,9 @@ def wins(launch: Launch, loop: Loop, found: Callable[[], Sequence[FoundSum]], co
     if _is_consumed_in_a_loop(launch, loop) or not does_enough_work(launch, loop, context):
         return False
     threads = set(launch.thread_index)
-    for _, (_, _, batches, rows, columns, summed) in found():
-        if has_few_lines([rows, columns, summed], context):
+    for cells, (_, _, batches, rows, columns, _) in found():
+        sums = [each.contraction.summed for each in found() if each.cells is cells]
+        if has_few_lines([rows, columns], context) or all(has_few_lines([each], context) for each in sums):
             return False
         # Threads that share out a sum, and add up their parts afterwards, would each have a batch in scratch.
         shared_out = any(leaf.subject in threads for axis in batches for leaf in axis.places[0].leaves)

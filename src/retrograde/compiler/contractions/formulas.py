@@ -15,7 +15,7 @@ from retrograde.ir.core import FALSE, TRUE, Buffer, Const, Value, const
 from retrograde.ir.numbers import Number
 from retrograde.ir.types import BOOL, I32, I64, Scalar
 
-_MOST_FORMULAS = 400_000  # a few seconds' worth
+_MOST_FORMULAS = 1_000_000  # a pipeline of three large stages takes most of these
 _MOST_TERMS = 64
 _MOST_STEP = 1 << 12  # of a counter that is taken not to wrap round
 

@@ -7,97 +7,106 @@ next `period` must add one formula of its counter. So must the first `period`, f
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from retrograde.compiler.analysis.oracle import Oracle
 from retrograde.compiler.contractions.building import FormulaBuilder, is_uniform
 from retrograde.compiler.contractions.formulas import Formula
-from retrograde.compiler.contractions.sums import Addend, Held, Iteration, Lanes, RunningSum, SumAlgebra
+from retrograde.compiler.contractions.sums import Addend, Held, Iteration, Lanes, SumAlgebra
 from retrograde.ir.builder import Builder
 from retrograde.ir.types import BOOL
 
 _MOST_STAGES = 5
 
 Place = TypeVar("Place", bound=Hashable)
+Saved = TypeVar("Saved")
+Addends = dict[Place, Sequence[Addend]]
+
+
+class Steady(NamedTuple, Generic[Place, Saved]):
+    addends: Addends[Place]
+    base: Formula  # any multiple of the period
+    ends: Sequence[Saved]  # all that the block holds after `base + period` iterations, and after each of the next
+
+
+class Stepper(Protocol[Place, Saved]):
+    """Runs a loop's iterations, and holds the block's state between them."""
+
+    def forget(self, known: Mapping[Place, Held]) -> None:
+        """Goes to the start of any iteration of which this is `known`."""
+
+    def step(self, counter: Formula) -> Addends[Place]: ...
+
+    def numbers(self) -> dict[Place, Held]:
+        """The integers that the loop carries, where they are known, as the number of a stage is."""
+
+    def save(self) -> Saved: ...
+
+    def restore(self, saved: Saved) -> None: ...
+
+
+def changed(algebra: SumAlgebra, added: Addends[Place], change: Callable[[Formula], Formula]) -> Addends[Place]:
+    each: Callable[[Lanes], Lanes] = functools.cache(lambda lanes: algebra.each(change, lanes))
+    return {
+        cell: [
+            Addend(tuple(map(each, factors)), tuple(Iteration(counter, change(count)) for counter, count in loops))
+            for factors, loops in addends
+        ]
+        for cell, addends in added.items()
+    }
 
 
 def steady_addends(
-    algebra: SumAlgebra,
-    oracle: Oracle,
-    loop: Iteration,
-    sums: Sequence[Place],
-    resume: Callable[[bool], dict[Place, Held]],
-    iterate: Callable[
-        [Formula, dict[Place, Held], Iterable[Place]], tuple[dict[Place, Held], dict[Place, Sequence[Addend]]]
-    ],
-) -> dict[Place, Sequence[Addend]]:
-    """Nothing, if no period serves. `resume` gives the state at the loop's start, or else at any iteration's."""
+    algebra: SumAlgebra, oracle: Oracle, loop: Iteration, stepper: Stepper[Place, Saved]
+) -> Steady[Place, Saved] | None:
+    """None if no period serves. `stepper` is at the loop's start."""
     formulas, type = algebra.formulas, loop.counter.type
 
-    def changed(
-        added: Mapping[Place, Sequence[Addend]], change: Callable[[Formula], Formula]
-    ) -> dict[Place, Sequence[Addend]]:
-        each: Callable[[Lanes], Lanes] = functools.cache(lambda lanes: algebra.each(change, lanes))
-        return {
-            cell: [
-                Addend(tuple(map(each, factors)), tuple(Iteration(counter, change(count)) for counter, count in loops))
-                for factors, loops in addends
-            ]
-            for cell, addends in added.items()
-        }
+    def plus(base: Formula, offset: int) -> Formula:
+        return formulas.apply("add", type, base, formulas.literal(offset, type))
 
-    def step(
-        base: Formula, offset: int, state: dict[Place, Held]
-    ) -> tuple[dict[Place, Held], dict[Place, Sequence[Addend]]]:
-        state, added = iterate(formulas.apply("add", type, base, formulas.literal(offset, type)), state, sums)
-        return state, changed(added, _Fetched(algebra, oracle, loop, base, offset).settled)
+    def step(base: Formula, offset: int) -> Addends[Place]:
+        return changed(algebra, stepper.step(plus(base, offset)), _Fetched(algebra, oracle, loop, base, offset).settled)
 
-    def at(
-        added: Mapping[Place, Sequence[Addend]], old: Formula, new: Formula, offset: int
-    ) -> dict[Place, Sequence[Addend]]:
-        return changed(
-            added, formulas.substitution({old: formulas.apply("add", type, new, formulas.literal(offset, type))})
-        )
+    def at(added: Addends[Place], old: Formula, new: Formula, offset: int) -> Addends[Place]:
+        return changed(algebra, added, formulas.substitution({old: plus(new, offset)}))
 
-    def is_known(added: Mapping[Place, Sequence[Addend]]) -> bool:
+    def is_known(added: Addends[Place]) -> bool:
         factors = {factor for addends in added.values() for addend in addends for factor in addend.factors}
         return bool(added) and not any(formulas.unknown in lane.leaves for factor in factors for lane in factor)
 
     zero = formulas.literal(0, type)
+    firsts, so_far, start = list[Addends[Place]](), stepper.save(), stepper.numbers()
     for period in range(1, _MOST_STAGES + 1):
-        state = start = resume(True)
-        firsts = []
-        for offset in range(period):
-            state, added = step(zero, offset, state)
-            if not is_known(added):
-                return {}
-            firsts.append(added)
-        periodic = {cell: held for cell, held in start.items() if _is_numbered(held) and state[cell] == held}
+        stepper.restore(so_far)
+        firsts.append(step(zero, period - 1))
+        if not is_known(firsts[-1]):
+            return None
+        so_far, numbers = stepper.save(), stepper.numbers()
+        periodic = {cell: held for cell, held in start.items() if cell in numbers}
+        if not periodic.items() <= numbers.items():
+            continue
         assert loop.counter.subject
         base = formulas.leaf(loop.counter.subject.fresh())
         formulas.multiple_of[base] = period
-        state = resume(False) | periodic
+        stepper.forget(periodic)
         for offset in range(period):
-            state = iterate(formulas.apply("add", type, base, formulas.literal(offset, type)), state, sums)[0]
-        if any(state[cell] != held for cell, held in periodic.items()):
+            stepper.step(plus(base, offset))
+        if not periodic.items() <= stepper.numbers().items():
             continue
-        state, added = step(base, period, state)
-        if not is_known(added):
+        ends = [stepper.save()]
+        if not is_known(added := step(base, period)):
             continue
         steady = at(added, base, loop.counter, -period)
         proved = all(at(steady, loop.counter, zero, offset) == first for offset, first in enumerate(firsts))
         for offset in range(period + 1, 2 * period):
             if proved:
-                state, added = step(base, offset, state)
-                proved = at(steady, loop.counter, base, offset) == added
+                ends.append(stepper.save())
+                proved = at(steady, loop.counter, base, offset) == step(base, offset)
         if proved:
-            return steady
-    return {}
-
-
-def _is_numbered(held: Held) -> bool:
-    return not isinstance(held, RunningSum) and all(lane.number is not None for lane in held)
+            return Steady(steady, base, ends)
+    return None
 
 
 class _Fetched:

@@ -13,13 +13,17 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from retrograde.compiler.analysis.flow import Places, accesses_by_buffer, computed_from, controls, written_in
+from retrograde.compiler.analysis.flow import Places, accesses_by_buffer, controls, reachable, written_in
 from retrograde.compiler.analysis.oracle import Oracle
 from retrograde.compiler.analysis.uniformity import BLOCK, Uniformity
+from retrograde.compiler.contractions.building import FormulaBuilder, is_uniform
+from retrograde.compiler.contractions.draining import is_wrapper
 from retrograde.compiler.contractions.formulas import Formula, NoContractionError
-from retrograde.compiler.contractions.pipelines import steady_addends
+from retrograde.compiler.contractions.pipelines import Steady, changed, steady_addends
 from retrograde.compiler.contractions.sums import Addend, Branching, Held, Iteration, Lanes, RunningSum, SumAlgebra
+from retrograde.ir.builder import Builder
 from retrograde.ir.core import Buffer, Const, Op, Region, Space, Value
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import WARP, Access, Apply, Barrier, If, Load, Loop, MatrixProduct, Shuffle, Store, applied
@@ -27,11 +31,13 @@ from retrograde.ir.types import BOOL, POINTER, Scalar
 
 _MOST_STEPS = 500_000
 _MOST_ITERATIONS = 1024
+_MOST_WITH_BARRIERS = 4  # iterations, as of a loop that drains a pipeline
 _MOST_BLOCKS = 1 << 17  # along an axis, for a few small multiples of the index not to wrap round
 _MOST_CELLS = 512  # of a local array
 
 Cell = Value | tuple[Buffer, Scalar, int]  # a loop's carried value, by its result, or an element of a local array
 State = dict[Cell, Held]
+Memory = dict[Buffer, dict[int, tuple[Scalar, Held]]]  # by the first byte
 
 
 def type_of(cell: Cell) -> Scalar:
@@ -54,13 +60,14 @@ class BlockTrace:
         self.local_writes = functools.cache(_local_writes)
         self.unknown, self.written = self.algebra.unknown, written_in(launch.body.ops)
         self.types = {buffer: {op.type for op in ops} for buffer, ops in accesses_by_buffer(launch.body).items()}
-        self.indexing = computed_from(op.operands[1] for op in launch.body.walk() if is_small(op))
+        self.indexing = reachable((op.operands[1] for op in launch.body.walk() if is_small(op)), _made_from)
         self.around = Places(launch.body).around[loop]
         self.region = self.around[-1][1] if self.around else launch.body
         counters = [outer.counter for outer, _ in self.around if isinstance(outer, Loop)]
         leaves = [*launch.params, *launch.block_index, *launch.thread_index, *counters]
         self.held: dict[Value, Held] = {leaf: (formulas.leaf(leaf),) for leaf in leaves if leaf.type is not POINTER}
-        self.memory: dict[Buffer, dict[int, tuple[Scalar, Held]]] = defaultdict(dict)  # by the first byte
+        self.memory: Memory = defaultdict(dict)
+        self.meanings: dict[Formula, Formula] = {}  # of the leaves that stand for a count
         self.tests: list[Branching] = []
         self.counters: dict[Loop, Formula] = {}
         self.steps = 0
@@ -85,7 +92,8 @@ class BlockTrace:
         """For each cell to which the loop only adds."""
         self.run(self.region.ops[: self.region.ops.index(self.loop)])
         starts = {cell: self.algebra.marked(held) for cell, held in self.entry(self.loop).items() if _is_float(cell)}
-        return _added(starts, self.repeat(self.loop, self.entry(self.loop) | starts))
+        added = _added(starts, self.repeat(self.loop, self.entry(self.loop) | starts))
+        return changed(self.algebra, added, self.formulas.substitution(self.meanings)) if self.meanings else added
 
     def of(self, value: Value) -> Held:
         """One from outside the traced region is worked out when it is first needed."""
@@ -284,7 +292,8 @@ class BlockTrace:
         count = self.lanes(loop.count)
         bounds = [_at_most(each) for each in count]
         numbered = (loop.counter in self.indexing or len(count) > 1) and not loop.body.find(Barrier)
-        if not numbered or max(bounds) > _MOST_ITERATIONS:
+        is_short = is_wrapper(self.loop) and max(bounds) <= _MOST_WITH_BARRIERS and count[0].number is not None
+        if not (numbered or is_short) or max(bounds) > _MOST_ITERATIONS:
             return self.summed(loop, count, state)
         for number in range(int(max(bounds))):
             counter = self.formulas.literal(number, loop.count.type)
@@ -297,36 +306,85 @@ class BlockTrace:
         """One iteration stands for all. It starts from nothing that an earlier one may have changed."""
         counter = self.counters.setdefault(loop, self.formulas.leaf(loop.counter.fresh()))
         self.formulas.multiple_of[counter] = 1
-        memory = {buffer: dict(elements) for buffer, elements in self.memory.items()}
-        blank: State = dict.fromkeys(state, self.unknown)
-
-        def iteration(
-            number: Formula, before: State, sums: Iterable[Cell]
-        ) -> tuple[State, dict[Cell, Sequence[Addend]]]:
-            starts = {cell: self.algebra.marked(self.unknown) for cell in sums}
-            after = self.iterate(loop, number, before | starts)
-            return after, _added(starts, after)
-
-        def resume(from_start: bool) -> State:
-            self.memory = defaultdict(dict, {buffer: dict(elements) for buffer, elements in memory.items()})
-            if not from_start:
-                self.forget(loop)
-            return state if from_start else blank
-
-        added = iteration(counter, resume(False), filter(_is_float, state))[1] if len(count) == 1 else {}
-        whole = Iteration(counter, count[0])
+        stepper, whole, end = _Stepper(self, loop, state), Iteration(counter, count[0]), None
+        stepper.forget({})
+        added = stepper.step(counter) if len(count) == 1 else {}
         if added and not any(map(self.is_known, added.values())):
-            added = steady_addends(self.algebra, self.oracle, whole, list(added), resume, iteration)
-        resume(False)
-        return blank | {
+            stepper.sums = list(added)
+            stepper.restore(stepper.start)
+            steady = steady_addends(self.algebra, self.oracle, whole, stepper)
+            added = steady.addends if steady else {}
+            if steady and is_wrapper(self.loop) and loop is self.loop.body.ops[0]:
+                end = self.end_of(steady, count[0])
+        if end:
+            stepper.restore(end)
+        else:
+            stepper.forget({})
+        return stepper.state | {
             cell: self.algebra.plus(
                 state[cell], RunningSum([Addend(each.factors, (whole, *each.loops)) for each in addends])
             )
             for cell, addends in added.items()
         }
 
+    def end_of(self, steady: Steady[Cell, _Saved], count: Formula) -> _Saved | None:
+        """What a pipeline leaves for the code that drains it. The count must say at which stage it ends."""
+        if not is_uniform(count, self.oracle):
+            return None
+        b, period, formulas = Builder(), len(steady.ends), self.formulas
+        runs = FormulaBuilder(b).of(count)
+        for phase, end in enumerate(steady.ends):
+            if self.oracle.holds(
+                b.all([b.apply("eq", b.apply("rem", runs, period), phase), b.apply("le", period, runs)])
+            ):
+                before = formulas.literal(period + phase, count.type)
+                self.meanings[steady.base] = formulas.apply("sub", count.type, count, before)
+                return end
+        return None
+
     def is_known(self, addends: Sequence[Addend]) -> bool:
         return not any(self.formulas.unknown in factor[0].leaves for addend in addends for factor in addend.factors)
+
+
+class _Saved(NamedTuple):
+    state: State
+    memory: Memory
+
+
+class _Stepper:
+    """As `pipelines.Stepper`. What is in `sums` starts anew in each step."""
+
+    def __init__(self, trace: BlockTrace, loop: Loop, state: State) -> None:
+        self.trace, self.loop, self.state, self.sums = trace, loop, state, [*filter(_is_float, state)]
+        self.start = self.save()
+
+    def save(self) -> _Saved:
+        return _Saved(self.state, _copied(self.trace.memory))
+
+    def restore(self, saved: _Saved) -> None:
+        self.state, self.trace.memory = saved.state, _copied(saved.memory)
+
+    def forget(self, known: Mapping[Cell, Held]) -> None:
+        self.restore(self.start)
+        self.trace.forget(self.loop)
+        self.state = {**dict.fromkeys(self.state, self.trace.unknown), **known}
+
+    def numbers(self) -> dict[Cell, Held]:
+        integers = ((cell, self.trace.algebra.lanes(held)) for cell, held in self.state.items() if not _is_float(cell))
+        return {cell: lanes for cell, lanes in integers if all(lane.number is not None for lane in lanes)}
+
+    def step(self, counter: Formula) -> dict[Cell, Sequence[Addend]]:
+        starts = {cell: self.trace.algebra.marked(self.trace.unknown) for cell in self.sums}
+        self.state = self.trace.iterate(self.loop, counter, self.state | starts)
+        return _added(starts, self.state)
+
+
+def _copied(memory: Memory) -> Memory:
+    return defaultdict(dict, {buffer: dict(elements) for buffer, elements in memory.items()})
+
+
+def _made_from(value: Value) -> Sequence[Value]:
+    return value.op.operands if isinstance(value.op, Apply | Shuffle) else ()
 
 
 def _local_writes(region: Region) -> list[Buffer]:

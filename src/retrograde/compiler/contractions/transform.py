@@ -18,7 +18,8 @@ from retrograde.compiler.context import Context
 from retrograde.compiler.contractions.attention.transform import TakenAttention, elect_shifts, take_attention
 from retrograde.compiler.contractions.axes import unit_axis
 from retrograde.compiler.contractions.building import FormulaBuilder
-from retrograde.compiler.contractions.finding import FoundSum, find_sums, looks_promising, wins
+from retrograde.compiler.contractions.draining import draining, together
+from retrograde.compiler.contractions.finding import FoundSum, find_sums, looks_promising, multiplies, wins
 from retrograde.compiler.contractions.formulas import Formula, Formulas
 from retrograde.compiler.contractions.generator import TILES, generate
 from retrograde.compiler.contractions.lifetimes import separate_tiles
@@ -34,7 +35,7 @@ from retrograde.compiler.contractions.tiling import Factor, TiledProduct
 from retrograde.compiler.contractions.tracing import Cell
 from retrograde.compiler.memory.shadows import Arrays
 from retrograde.compiler.prepare import tidy
-from retrograde.ir.core import Region, Value, used_in
+from retrograde.ir.core import Op, Region, Value, used_in
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Apply, If, Loop, MatrixProduct
 from retrograde.ir.types import BF16, F16, F32, Scalar, computed_as
@@ -58,13 +59,23 @@ class Contractions:
             elif taken := take_attention(loop, self.operands, self.activity):
                 self.attention += taken
                 separate_tiles(self.launch, loop, self.context)
-            elif self.offer(loop):
-                separate_tiles(self.launch, loop, self.context)
-            else:
+            elif drained := self.offer_drained(loop):
+                pending = [other for other in pending if other not in drained]
+            elif not self.offer(loop):
                 pending[:0] = _loops(loop.body)
         if self.products or self.attention:
             tidy(self.launch.body)
         return bool(self.products or self.attention)
+
+    def offer_drained(self, loop: Loop) -> set[Op]:
+        """Gives the operations after it that were taken with it."""
+        if not (after := draining(self.launch, loop, lambda op: multiplies(op, self.activity))):
+            return set()
+        with together(self.launch, loop, after) as once:
+            for row in once.carried():
+                self.activity.count_as(row.result, row.next)
+            is_taken = self.offer(once)
+        return set(Region(ops=after).walk()) if is_taken else set()
 
     def offer(self, loop: Loop) -> bool:
         launch, context, formulas = self.launch, self.context, Formulas()
@@ -78,6 +89,7 @@ class Contractions:
                 return False
             taken = [_Taken(each, formulas, loop, tile, self.operands) for each in found()]
             _read_from_scratch(launch, loop, taken, context)
+            separate_tiles(launch, loop, context)
             self.products += taken
             return True
 
