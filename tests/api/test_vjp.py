@@ -240,3 +240,25 @@ def test_a_step_with_a_loop_that_data_decide_replays_from_a_cuda_graph(gpu):
     steps.copy_(integers(600, 4096))
     graph.replay()
     assert_near(found, truth(functools.partial(iterated, steps=steps.cpu()), [x], [seed])[1][0])
+
+
+def test_the_host_does_not_wait_for_a_count(gpu):
+    x, y, seed, steps = (each.to(gpu) for each in (normal(256), normal(256), normal(256, seed=1), integers(50, 256)))
+    grad = rg.gradient(module().iterate)
+    grad.vjp(2, 128, y, x, steps)({"y": seed})
+    with mock.patch.object(type(get_device(0)), "synchronize", side_effect=AssertionError):
+        for most in 50, 90, 3000, 20:  # fewer blocks fit, and then none
+            steps.copy_(integers(most, 256))
+            found = grad.vjp(2, 128, y, x, steps)({"y": seed})["x"]
+            assert_near(found, truth(functools.partial(iterated, steps=steps.cpu()), [x], [seed])[1][0], most, 1e-4)
+
+
+def test_tapes_that_outgrow_a_guess_go_to_the_reserve():
+    x, y, seed, steps, reserve = normal(256), normal(256), normal(256, seed=1), integers(300, 256), torch.zeros(1 << 17)
+    with (
+        mock.patch("retrograde.runtime.counts.Counts.find", return_value=2),
+        mock.patch.object(get_device(CPU), "reserve", return_value=reserve.data_ptr()),
+    ):
+        found = rg.gradient(module().iterate).vjp(2, 128, y, x, steps)({"y": seed})["x"]
+    assert reserve.any()
+    assert_near(found, truth(functools.partial(iterated, steps=steps), [x], [seed])[1][0], tolerance=1e-4)

@@ -140,3 +140,15 @@ def test_each_repeat_of_a_pullback_goes_to_the_current_or_the_given_stream(grad,
     aside = grad.pullback(1, 4, y, x, 2.0, seeds={"y": seed}, stream=side)
     side.synchronize()
     assert torch.equal(captured["x"], 2 * x) and torch.equal(aside["x"], 3 * x)
+
+
+def test_a_repeated_vjp_skips_its_checks_and_keeps_its_own_floats(grad, device, monkeypatch):
+    y, x, seed = (torch.ones(4, device=device) for _ in range(3))
+    for _ in range(3):
+        grad.vjp(1, 4, y, x, 2.0)({"y": seed})
+    with monkeypatch.context() as patched:
+        patched.setattr(Arguments, "__init__", lambda *_: pytest.fail("it was checked"))
+        first, second = grad.vjp(1, 4, y, x, 4.0), grad.vjp(1, 4, y, x, 8.0)
+        version = y._version
+        assert torch.equal(first({"y": seed})["x"], x / 4) and torch.equal(y, x / 8) and y._version == version
+    assert torch.equal(second({"y": 2 * seed})["x"], x / 4)

@@ -10,7 +10,7 @@ from typing import Any
 from retrograde.api.explain import explain_program, explanation
 from retrograde.api.module import target_of
 from retrograde.api.source import general_source
-from retrograde.api.vjp import BackwardPass
+from retrograde.api.vjp import BackwardPass, Checked
 from retrograde.dispatch.adjoints import declared_names, miscounted, parse_names, split_launch_options
 from retrograde.dispatch.aliasing import Groups, InPlace, find_groups
 from retrograde.dispatch.arguments import Arguments
@@ -66,6 +66,7 @@ class Gradient:
         self._in_place: dict[tuple[Instance, Groups], InPlace] = {}
         self._keepers: dict[Instance | InPlace, Keeper] = {}
         self._warm_executions, self._warm_pullbacks = WarmCalls(), WarmCalls()
+        self._warm_vjps = WarmCalls(), WarmCalls()
         self._programs: dict[Instantiation, HostProgram] = {}
         fixed = target.fixed
         self._program = self._host_program(fixed) if fixed and fixed.signature.is_program else None
@@ -192,9 +193,14 @@ class Gradient:
         Until it has been called, the arguments must stay as the launch left them.
         """
         self._require(True, "vjp")
-        shape, instance = launch_shape(grid, block, shared_mem), self._resolve(args)
-        call = instance.function.bind(args, stream_handle(stream))
-        return BackwardPass(self._keeper(instance, call), shape, call)
+
+        def check(stream: int | None) -> Checked:
+            shape, instance = launch_shape(grid, block, shared_mem), self._resolve(args)
+            call = instance.function.bind(args, stream)
+            return Checked.of(self._keeper(instance, call), shape, call)
+
+        shape = grid, block, shared_mem
+        return BackwardPass(self._target.name, args, shape, stream_handle(stream), check, self._warm_vjps)
 
     def execute(self, *args: Any, device: Any = None) -> Any:
         """Call the function, give its result, and add that result's gradient to the adjoints after the arguments.

@@ -87,7 +87,8 @@ def compile_gradient(
         return recomputing
     added = keeping.estimate.forward - recomputing.estimate.forward
     is_cheaper = keeping.estimate.work + max(added, 0) < _WORTH_KEEPING * recomputing.estimate.work
-    is_dictated = request.chooser is not None and not isinstance(request.chooser, Overrides)
+    chooser = request.chooser
+    is_dictated = chooser is not None and (not isinstance(chooser, Overrides) or "keep results" in dict(chooser))
     spares_a_launch = any(step.name == "counted by the forward" for step in keeping.schedule.steps)
     return keeping if context.kept and (is_cheaper or spares_a_launch or is_dictated) else recomputing
 

@@ -87,17 +87,18 @@ class Keeping:
             call.add(kept + offset, size)
         return call
 
-    def launch(self, call: Arguments, kept: int) -> None:
-        """Runs the kernel, and fills the `nbytes` at `kept`."""
+    def launch(self, call: Arguments, kept: int) -> Arguments:
+        """Runs the kernel, and fills the `nbytes` at `kept`. Gives the call as it ran."""
         call.note_writes(self.forward.written)
         call = self.extended(call, kept)
         if isinstance(self.keeper.serving, InPlace):
             self.keeper.serving.without_repeats(call)
         call.run(self._launch)
+        return call
 
-    def pullback(self, call: Arguments, kept: int, seeds: Mapping[str, Any]) -> dict[str, Any]:
-        """`call` is as `launch` had it, with its variables placed."""
-        return self.keeper.serving.pullback(self.shape, self.extended(call, kept), seeds, self._run)
+    def pullback(self, call: Arguments, seeds: Mapping[str, Any]) -> dict[str, Any]:
+        """`call` is as `launch` had it, with its variables placed, and then `extended`."""
+        return self.keeper.serving.pullback(self.shape, call, seeds, self._run)
 
     def _run(self, shape: LaunchShape, call: Arguments, adjoints: dict[int, int], seeds: dict[int, int]) -> None:
         for at, copy in self.copies.items():

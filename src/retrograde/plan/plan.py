@@ -10,6 +10,9 @@ from retrograde.ir.types import Scalar
 Triple = tuple[int, int, int]
 LaunchShape = tuple[Triple, Triple, int]  # the grid, the block, and the bytes of dynamic shared memory
 
+RESERVE_BYTES = 1 << 36
+
+Guess = Literal["never", "in a graph", "always"]
 Role = Literal[
     # These belong to one of the kernel's flattened arguments, and `number` is its position.
     "argument",  # an array that the plan only reads
@@ -22,6 +25,7 @@ Role = Literal[
     # The others.
     "shape",  # `number` counts through the grid, the block and the bytes of shared memory
     "scratch limit",  # negative for none
+    "reserve",  # an address, for tapes that outgrow a guess. 0 if there is none
     "constant",  # `number` is its value
     "computed",
     "residual",  # scratch that holds forward values for the backward pass
@@ -116,7 +120,7 @@ class ReadBackStep(NamedTuple):
     source: int
     element: int
     type: Scalar
-    only_sizes_scratch: bool = False  # the kernels read it too, and make do with a guess
+    guess: Guess = "never"  # when a guess will do, as it only sizes scratch and the kernels read it too
 
 
 DeviceStep = AllocateStep | FillStep | LaunchStep

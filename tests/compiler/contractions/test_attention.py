@@ -73,6 +73,18 @@ SPELLINGS = {
         32,
         32,
     ),
+    "a maximum that is replaced while it is infinite": (
+        f"""{OWN_ROW} if (i >= T) return; {START}
+        for (int j = 0; j < T; ++j) {{
+          {DOT} s = j >= i ? s * scale : -INFINITY;
+          float next = fmaxf(m, s), safe = next == -INFINITY ? 0 : next, old = expf(m - safe), p = expf(s - safe);
+          l = l * old + p, m = next;
+          for (int d = 0; d < D; ++d) o[d] = o[d] * old + p * v[j * D + d];
+        }} {FINISH}""",
+        softmax(scaled, KEYS >= ROWS),
+        32,
+        32,
+    ),
     "three passes": (
         f"""{OWN_ROW} if (i >= T) return; {START}
         for (int j = 0; j < T; ++j) {{ {DOT} m = fmaxf(m, s * scale); }}

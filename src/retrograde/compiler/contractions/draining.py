@@ -60,7 +60,8 @@ def together(launch: Launch, loop: Loop, after: Sequence[Op]) -> Iterator[Loop]:
     for value in (value for value in dict.fromkeys([*used_in(rest.ops), *rest.yields]) if value in own):
         summed = reachable([value], lambda each: sources.get(each) or _added_to(each))
         rows = [at for at, row in enumerate(loop.carried()) if row.result in summed and row.result.type is value.type]
-        param, init = value.fresh(), const(value.type, 0)
+        param = value.fresh()
+        init: Value = const(value.type, 0)
         if value.type.is_float and len(rows) == 1 and loop.operands[2 + rows[0]] not in once.body.params:
             init, loop.operands[2 + rows[0]] = loop.operands[2 + rows[0]], param
         results[value] = once.carry(init, param, value)

@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
+from retrograde.compiler.analysis.flow import reachable
 from retrograde.compiler.autodiff.partials import rule_name
 from retrograde.compiler.contractions.formulas import Formula, Formulas, NoContractionError
 from retrograde.compiler.contractions.lattices import SumFolder
@@ -80,7 +81,27 @@ def _exponential(lanes: Lanes, formulas: Formulas, is_fixed: Callable[[Formula],
     if len(each) < len(lanes) or len({growth for growth, _, _ in each}) > 1:
         return None
     growths, highs, lows = zip(*each, strict=True)
-    return Exponential(growths[0], uniform_or_each(highs), uniform_or_each(lows))
+    return Exponential(growths[0], uniform_or_each(highs), uniform_or_each([*map(_unreplaced, lows, highs)]))
+
+
+def candidates_of(formula: Formula) -> Sequence[Formula]:
+    """If it is the greatest of them."""
+    if formula.function == "maximum" or rule_name(formula.function) == "fmax":
+        return formula.operands
+    if formula.function != "select" or not formula.type.is_float:
+        return ()
+    test, *arms = formula.operands
+    return arms if test.function in ("lt", "le") and [*test.operands] == arms[::-1] else ()
+
+
+def _unreplaced(low: Formula, high: Formula) -> Formula:
+    """`m == -inf ? 0 : m` is as good as `m` if that is at least `high`, as the power is zero where they differ."""
+    if low.function != "select" or (test := low.operands[0]).function not in ("eq", "ne", "lt"):
+        return low
+    stand_in, top = low.operands[1:] if test.function == "eq" else low.operands[:0:-1]
+    orders = [test.operands] if test.function == "lt" else [test.operands, test.operands[::-1]]
+    is_guard = stand_in.number == 0 and any(a.number == float("-inf") and b is top for a, b in orders)
+    return top if is_guard and high in reachable([top], candidates_of) else low
 
 
 def uniform_or_each(lanes: Sequence[Formula]) -> Lanes:

@@ -12,12 +12,12 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from retrograde.compiler.analysis.oracle import Oracle
-from retrograde.compiler.autodiff.partials import rule_name
 from retrograde.compiler.contractions.attention.algebra import (
     Exponential,
     Growth,
     ScoreAlgebra,
     Shifted,
+    candidates_of,
     uniform_or_each,
 )
 from retrograde.compiler.contractions.formulas import Formula, Formulas, NoContractionError
@@ -164,7 +164,7 @@ class _Telescope:
         renamed = formulas.substitution(self.same | {leaf: self.same.get(it, it) for leaf, it in firsts.items()})
 
         def maximum(formula: Formula) -> Formula | None:
-            parts = {part for each in map(ordered, _candidates(formula)) for part in _candidates(each) or [each]}
+            parts = {part for each in map(ordered, candidates_of(formula)) for part in candidates_of(each) or [each]}
             if len(parts) <= 1:
                 return next(iter(parts), None)
             return formulas.apply("maximum", formula.type, *sorted(parts, key=lambda part: part.serial))
@@ -249,13 +249,3 @@ class _Telescope:
         return compute(
             growth.function, type, compute("mul", type, exponent, (growth.rate,)) if growth.rate else exponent
         )
-
-
-def _candidates(formula: Formula) -> Sequence[Formula]:
-    """If it is the greatest of them."""
-    if formula.function == "maximum" or rule_name(formula.function) == "fmax":
-        return formula.operands
-    if formula.function != "select" or not formula.type.is_float:
-        return ()
-    test, *arms = formula.operands
-    return arms if test.function in ("lt", "le") and [*test.operands] == arms[::-1] else ()
