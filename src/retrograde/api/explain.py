@@ -16,6 +16,10 @@ from retrograde.plan.plan import AllocateStep, FillStep, LaunchStep
 from retrograde.plan.schedule import REDUCTION_LEVELS, Decision
 
 _COSTLIEST = 3
+_OF_A_LAUNCH = {
+    "latency": ("waiting, as too few threads each do much in a row", "launch more blocks, each with less to do"),
+    "starting blocks": ("starting blocks that each do little", "launch fewer blocks, each with more to do"),
+}
 _WHY_ATOMIC = {*REDUCTION_LEVELS, "atomic", "no gather", "exact bins", "privatise"} - {"register reduction"}
 _WHY_SAVED = {"checkpoint", "counted", "saved when taken"}
 
@@ -105,7 +109,7 @@ def _costliest(estimate: Estimate) -> list[Expense]:
     """Each use of an array counts once, by the resource that it needs for longest."""
     seconds: dict[Expense, float] = defaultdict(float)
     for expense in (expense for step in estimate.steps for expense in step.expenses):
-        if expense.line or expense.kind == "tape" or expense.resource == "latency":  # the rest is our bookkeeping
+        if expense.line or expense.kind == "tape" or expense.resource in _OF_A_LAUNCH:  # the rest is bookkeeping
             seconds[expense._replace(seconds=0)] += expense.seconds
     largest: dict[object, Expense] = {}
     for expense, total in sorted(seconds.items(), key=lambda item: -item[1]):
@@ -132,8 +136,8 @@ def _in_words(expense: Expense) -> tuple[str, str]:
     """What it is, and what would make it cheaper."""
     array, primal = expense.array, expense.array.removeprefix("d_")
     what = f"the gradient of '{primal}'" if primal != array else f"'{array}'"
-    if expense.resource == "latency":
-        return "waiting, as too few threads each do much in a row", "launch more blocks, each with less to do"
+    if expense.resource in _OF_A_LAUNCH:
+        return _OF_A_LAUNCH[expense.resource]
     if expense.kind == "tape":
         cure = "carry less from one iteration to the next, or give the loop's function a custom derivative"
         return f"saving '{array}' in each iteration, and reading it back", cure

@@ -46,6 +46,8 @@ _DEPENDENT_INSTRUCTION = 3.0
 _GLOBAL_LOAD = 60.0  # several are in flight at once
 _SHARED_ATOMIC = 4.0  # for each lane in turn, as it is a compare-and-swap loop
 
+_BLOCK_SECONDS = 0.6e-9  # between the starts of two blocks, anywhere on the device
+
 _SECTOR, _LINE = 32, 128
 _MOST_EXPENSES = 12
 _FLOAT_INSTRUCTIONS = {
@@ -124,8 +126,9 @@ class CostModel:
         for expense in expenses:
             totals[expense.resource] += expense.seconds
         totals["latency"] = math.ceil(block.blocks / self.resident(block.threads)) * bill.cycles_in_a_row / _CLOCK
+        totals["starting blocks"] = block.blocks * _BLOCK_SECONDS
         limit = max(totals, key=totals.__getitem__)
-        if limit == "latency":
+        if limit in ("latency", "starting blocks"):
             expenses.append(Expense(totals[limit], limit, "", None))
         largest = sorted(expenses, key=lambda expense: -expense.seconds)[:_MOST_EXPENSES]
         return StepEstimate(name, LAUNCH_SECONDS + math.hypot(*totals.values()), limit, tuple(largest))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import functools
 import pickle
 from collections.abc import Sequence
@@ -14,6 +16,7 @@ from retrograde.compiler.autodiff.counters import suppose_recorded
 from retrograde.compiler.autodiff.formulas import differentiable_operands
 from retrograde.compiler.autodiff.partials import in_double
 from retrograde.compiler.autodiff.refusals import refuse_the_undifferentiable
+from retrograde.compiler.candidates import candidates, cheaper, is_worth_keeping
 from retrograde.compiler.codegen.cuda import device_function
 from retrograde.compiler.codegen.host import forward_plan, gradient_plan
 from retrograde.compiler.context import Context
@@ -25,7 +28,7 @@ from retrograde.compiler.reductions.atomic_winners import credit_winners
 from retrograde.compiler.scalar import scalar_function
 from retrograde.errors import SourceError
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Buffer, Entry, Function, Space, clone_region, const
+from retrograde.ir.core import Buffer, Entry, Space, const
 from retrograde.ir.launch import Launch
 from retrograde.ir.numbers import Number
 from retrograde.ir.ops import COMPARISONS, Access, Apply, Opaque
@@ -33,9 +36,6 @@ from retrograde.ir.types import I32, Scalar, leaves
 from retrograde.limits import compilation
 from retrograde.plan.plan import Plan
 from retrograde.plan.request import Request, Usage, Variant
-from retrograde.plan.schedule import Overrides
-
-_WORTH_KEEPING = 0.9  # of the time that the gradient takes if it recomputes
 
 
 @compilation
@@ -74,28 +74,21 @@ def compile_gradient(
     entry: Entry, request: Request, inputs: Sequence[Number] | None, sizes: Sequence[int], *, fast_math: bool
 ) -> Variant:
     """The variant for a launch with these `inputs`: its grid, block, shared bytes and arguments. None means any."""
-    launch = as_launch(entry)
-    spare = _copy(launch) if request.keeps and _runs_as_prepared(launch) else None
-    recomputing = _variant(launch, context := Context(launch, request, inputs, sizes), fast_math)
-    if not (spare and context.could_keep_results):
-        return recomputing
-    context = Context(spare, request, inputs, sizes)
-    context.keeps_results = True
-    try:
-        keeping = _variant(spare, context, fast_math)
-    except SourceError:  # about an output that no name covers
-        return recomputing
-    added = keeping.estimate.forward - recomputing.estimate.forward
-    is_cheaper = keeping.estimate.work + max(added, 0) < _WORTH_KEEPING * recomputing.estimate.work
-    chooser = request.chooser
-    is_dictated = chooser is not None and (not isinstance(chooser, Overrides) or "keep results" in dict(chooser))
-    spares_a_launch = any(step.name == "counted by the forward" for step in keeping.schedule.steps)
-    return keeping if context.kept and (is_cheaper or spares_a_launch or is_dictated) else recomputing
 
+    def compiled(request: Request, keeps_results: bool = False) -> tuple[Variant, Context]:
+        context = Context(launch := as_launch(entry), request, inputs, sizes)
+        context.keeps_results = keeps_results
+        return _variant(launch, context, fast_math), context
 
-def _copy(launch: Launch) -> Launch:
-    function = launch.function
-    return Launch(Function(function.name, clone_region(function.body, {}), function.span))
+    best, context = compiled(request)
+    if request.keeps and context.could_keep_results and _runs_as_prepared(as_launch(entry)):
+        with contextlib.suppress(SourceError):  # about an output that no name covers
+            keeping, other = compiled(request, keeps_results=True)
+            if other.kept and is_worth_keeping(keeping, best, request):
+                best, context = keeping, other
+    for candidate in candidates(best, request):
+        best = cheaper(best, compiled(request._replace(chooser=candidate), context.keeps_results)[0])
+    return best
 
 
 def _runs_as_prepared(launch: Launch) -> bool:
@@ -151,9 +144,10 @@ def as_launch(entry: Entry) -> Launch:
 
 
 def _launch(entry: Entry) -> Launch:
-    rewrites, entry.rewrites = entry.rewrites, []
-    launch: Launch = pickle.loads(_normalised(pickle.dumps(entry)))
-    for rewrite in rewrites:
+    plain = copy.copy(entry)
+    plain.rewrites = []
+    launch: Launch = pickle.loads(_normalised(pickle.dumps(plain)))
+    for rewrite in entry.rewrites:
         rewrite(launch)
     return launch
 

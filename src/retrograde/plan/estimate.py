@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from retrograde.errors import Span
 
-Resource = Literal["memory", "loads and stores", "atomics", "arithmetic", "latency"]
+Resource = Literal["memory", "loads and stores", "atomics", "arithmetic", "latency", "starting blocks"]
 LAUNCH_SECONDS = 2.5e-6
 
 

@@ -117,8 +117,7 @@ def persist(
     axes.install()
     launch.params.extend([blocks, each])
 
-    uneven = bool(slots) and any(loop.exits_early for loop in launch.body.find(Loop))
-    queued = along == AXES and not context.request.deterministic and context.accepts("queue", launch, uneven)
+    queued = along == AXES and not context.request.deterministic and context.accepts("queue", launch, bool(slots))
     own, total = launch.block_index[at], host.apply("cast", serial.extent, type=U32, name="forward_blocks")
     start, scratch = Builder(), dict(spilled)
     used, working, overflows = slots, None, None
@@ -206,7 +205,7 @@ def _run(b: Builder, block: Value, each: Value, working: Value | None, total: Va
 def _queue(
     b: Builder, launch: Launch, block: Value, blocks: Value, working: Value | None, total: Value, context: Context
 ) -> Iterator[Value]:
-    """Where data decide how long each takes, a fixed share would leave most of the device waiting for the last."""
+    """Where blocks take long, or data decide how long, a fixed share would leave the device waiting for the last."""
     size, rank = const(I64, U32.size), Value(U32, "block")
     taken = context.allocate(Buffer("blocks_taken", Space.GLOBAL, U32), size)
     context.host.add(Clear(taken, size))
