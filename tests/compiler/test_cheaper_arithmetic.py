@@ -31,6 +31,17 @@ def test_flags_and_small_counts_become_literals(channels, squared, device):
     assert not launch.steps("specialise", device), "the launch is small"
 
 
+@pytest.mark.parametrize("rows", [4, 3])
+def test_a_length_that_is_zero_past_the_last_row_is_dropped_only_if_the_rows_fill_the_grid(rows, device):
+    body = """int left = rows - (int)blockIdx.x; left = left > 1 ? 1 : left;
+        int length = left <= 0 ? 0 : columns, at = blockIdx.x * columns + threadIdx.x;
+        if (threadIdx.x < length) y[at] = x[at] * x[at] * w[0];"""
+    arguments = {"y": normal(rows, 32), "x": normal(rows, 32, seed=1), "w": normal(1), "rows": rows, "columns": 32}
+    launch = launch_of(body, arguments, lambda a: a.x * a.x * a.w, 4, 32)
+    launch.check_both(device, **LARGE)
+    assert ("? 0 : columns" in launch.explain(device, **LARGE).partition("__global__")[2]) == (rows == 3)
+
+
 @pytest.mark.parametrize(("plane", "chains"), [(32, True), (30, False)])
 def test_divisions_of_one_index_are_chained_if_their_divisors_nest(plane, chains, device):
     body = "y[i] = x[i / plane * 8 + i % width] * w[i / width % 4];"

@@ -14,6 +14,7 @@ from harness import schedule_of
 
 import retrograde as rg
 from retrograde.api.gradient import Gradient
+from retrograde.plan.schedule import Overrides
 
 from .decisions import decisions
 from .full_size import BENCHMARKS, pullback_of
@@ -75,6 +76,14 @@ def test_decisions_are_as_pinned(benchmark_name, request):
 
 def test_each_pin_has_its_benchmark():
     assert list(read_pins()) == BENCHMARKS
+
+
+def test_the_cost_model_coarsens_a_launch_of_many_small_blocks_that_the_heuristics_leave():
+    pullback = pullback_of("field/frequency")
+    heuristic = with_request(pullback, lambda request: request._replace(chooser=Overrides()))
+    with h100():
+        chosen, proposed = (schedule_of(each.func.__self__, *each.args).steps for each in (pullback, heuristic))
+    assert [any(step.name == "coarsen" for step in steps) for steps in (chosen, proposed)] == [True, False]
 
 
 def with_request(pullback, change):

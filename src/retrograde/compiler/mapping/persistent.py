@@ -117,7 +117,8 @@ def persist(
     axes.install()
     launch.params.extend([blocks, each])
 
-    queued = along == AXES and not context.request.deterministic and context.accepts("queue", launch, bool(slots))
+    uneven = bool(slots) and any(loop.exits_early or loop.body.find(Loop) for loop in launch.body.find(Loop))
+    queued = along == AXES and not context.request.deterministic and context.accepts("queue", launch, uneven)
     own, total = launch.block_index[at], host.apply("cast", serial.extent, type=U32, name="forward_blocks")
     start, scratch = Builder(), dict(spilled)
     used, working, overflows = slots, None, None

@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from retrograde.compiler.analysis.flow import computed_from, cooperates, implied, ranges_of
+from retrograde.compiler.analysis.intervals import Intervals
 from retrograde.compiler.context import Context
 from retrograde.compiler.mapping.bounds import Bounds
 from retrograde.compiler.passes.rewriter import rewrite, splice
@@ -56,17 +57,30 @@ class _Specialiser:
             elif isinstance(op, Apply) and op.function in ("div", "rem") and op.result not in uniform:
                 yield op.operands[1], _LARGEST_DIVISOR
 
+    def lengths(self) -> Iterator[Value]:
+        """The conditions of each `row < rows ? length : 0`, which no thread may fail if the rows fill the grid."""
+        uniform = self.oracle.uniform
+        for op in self.launch.body.find(Apply):
+            if op.function == "select" and op.result.type.is_integer and op.operands[0] not in uniform:
+                arms = op.operands[1:]
+                if const(op.result.type, 0) in arms and all(arm in uniform for arm in arms):
+                    yield op.operands[0]
+
     def is_worthwhile(self) -> bool:
         """Asking whether the launch is large costs a compilation when it becomes so, hence only if that may matter."""
         uniform = self.oracle.uniform
         has_numbers = any(one in uniform and not isinstance(one, Const) for one, _ in self.numbers())
         has_strides = any(loop.count not in uniform for loop in self.launch.body.find(Loop))
-        return (has_numbers or has_strides) and self.context.is_large(self.launch)
+        return (has_numbers or has_strides or any(self.lengths())) and self.context.is_large(self.launch)
 
     def run(self) -> bool:
         body = self.launch.body
         for symbol, most in self.numbers():
             (self.fix if most == 1 else self.fix_small)(symbol, most)
+        intervals = Intervals(self.launch, self.oracle)
+        for condition in self.lengths():
+            if (truth := intervals.truth(condition)) is not None:
+                self.known[condition] = const(BOOL, truth)
         is_changed = not self.known.keys().isdisjoint(used_in(body.ops))
         substitute(body, self.known)
         return is_changed or self.straighten()
