@@ -253,12 +253,14 @@ def test_the_host_does_not_wait_for_a_count(gpu):
             assert_near(found, truth(functools.partial(iterated, steps=steps.cpu()), [x], [seed])[1][0], most, 1e-4)
 
 
-def test_tapes_that_outgrow_a_guess_go_to_the_reserve():
-    x, y, seed, steps, reserve = normal(256), normal(256), normal(256, seed=1), integers(300, 256), torch.zeros(1 << 17)
-    with (
-        mock.patch("retrograde.runtime.counts.Counts.find", return_value=2),
-        mock.patch.object(get_device(CPU), "reserve", return_value=reserve.data_ptr()),
-    ):
-        found = rg.gradient(module().iterate).vjp(2, 128, y, x, steps)({"y": seed})["x"]
-    assert reserve.any()
-    assert_near(found, truth(functools.partial(iterated, steps=steps), [x], [seed])[1][0], tolerance=1e-4)
+def test_tapes_that_outgrow_a_guess_go_to_the_reserve_and_the_next_guess_is_larger():
+    x, y, seed, reserve = normal(256), normal(256), normal(256, seed=1), torch.zeros(1 << 17)
+    grad, cpu, used = rg.gradient(module().iterate), get_device(CPU), []
+    with mock.patch.object(cpu, "reserve", return_value=reserve.data_ptr()):
+        for most in 3, 3, 300, 300:
+            steps = integers(most, 256)
+            found = grad.vjp(2, 128, y, x, steps)({"y": seed})["x"]
+            assert_near(found, truth(functools.partial(iterated, steps=steps), [x], [seed])[1][0], tolerance=1e-4)
+            used.append(bool(reserve.any()))
+            reserve.zero_()
+    assert used == [False, False, True, False]

@@ -93,15 +93,19 @@ class Reversal:
         launch, context = self.launch, self.context
         shuffles = any(loop.body.find(Shuffle) for loop in launch.body.find(Loop))
         choices = context.accepts("keep tiles", launch), shuffles and context.accepts("repeat shuffles", launch)
-        self.reloads = Reloads(launch, self.facts, self.activity, *choices)
+
+        def find_reloads() -> None:
+            self.reloads = Reloads(launch, self.facts, self.activity, *choices)
+
+        find_reloads()
         short = {loop for loop in self.reloads.short_loops_in_nests() if context.accepts("unroll", loop)}
         if short and unroll_nests(launch.body, short):
             self.tidy_up()
-            self.reloads = Reloads(launch, self.facts, self.activity, *choices)
+            find_reloads()
         loops = context.allows("checkpoint") and launch.body.find(Loop)
         if loops and checkpoint(launch, self.reversed({}), self.reloads, Bounds(launch, context), context):
             self.find_activity()
-            self.reloads = Reloads(launch, self.facts, self.activity, *choices)
+            find_reloads()
         for stores in self.reloads.refills.values():
             for store in stores:
                 context.note("refilled", store)

@@ -106,12 +106,12 @@ class Device(ABC):
         return 0
 
     def mailbox(self) -> ctypes.c_int32:
-        """For `post`, on a device that has a reserve. In time, another caller is given the same."""
-        raise NotImplementedError
+        """For `post`. In time, another caller may be given the same."""
+        return ctypes.c_int32()
 
     def post(self, address: int, mailbox: ctypes.c_int32, stream: int) -> None:
         """Copies a number to the host after the work on `stream`, and does not wait."""
-        raise NotImplementedError
+        self.copy(ctypes.addressof(mailbox), address, ctypes.sizeof(mailbox), stream)
 
     def require_no_capture(self, stream: int) -> None:
         if self.is_capturing(stream):

@@ -15,7 +15,7 @@ from retrograde.ir.core import FALSE, TRUE, Buffer, Const, Value, const
 from retrograde.ir.numbers import Number
 from retrograde.ir.types import BOOL, I32, I64, Scalar
 
-_MOST_FORMULAS = 1_000_000  # a pipeline of three large stages takes most of these
+_MOST_FORMULAS = 400_000  # a few seconds' worth
 _MOST_TERMS = 64
 _MOST_STEP = 1 << 12  # of a counter that is taken not to wrap round
 
@@ -91,6 +91,7 @@ def total(polynomials: Iterable[Terms]) -> Terms:
 
 class Formulas:
     def __init__(self) -> None:
+        self.most = _MOST_FORMULAS
         self.made: dict[object, Formula] = {}
         self.results: dict[object, Formula] = {}
         self.multiple_of: dict[Formula, int] = {}  # each loop's counter is one of this, and is not negative
@@ -108,7 +109,7 @@ class Formulas:
     ) -> Formula:
         key = (function, type, frozenset(terms.items())) if terms else (function, type, operands, subject, pinned)
         if key not in self.made:
-            if len(self.made) > _MOST_FORMULAS:
+            if len(self.made) > self.most:
                 raise NoContractionError
             made = self.made[key] = Formula(function, type, operands, subject, pinned, len(self.made))
             if terms:

@@ -33,6 +33,7 @@ from retrograde.ir.types import I32, Scalar
 Numbers = NDArray[np.int64]
 _Pattern = Callable[[Sequence[Terms]], Formula]  # from what stands in each of its holes
 _MOST_PARTS = 400  # of a factor, as a tree. An iterated formula has exponentially many
+_MOST_PARTS_IN_ALL = 3_000_000
 _LARGEST = 1 << 31
 
 
@@ -187,7 +188,8 @@ def _generalise(formulas: Formulas, cases: Sequence[Formula], holes: list[list[i
         raise NoContractionError
     if cases.count(like) == len(cases):
         return lambda meanings: like
-    if any(case.size > _MOST_PARTS for case in cases):
+    sizes = [case.size for case in cases]
+    if max(sizes) > _MOST_PARTS or sum(sizes) > _MOST_PARTS_IN_ALL:
         raise NoContractionError
     if is_index(like.type):
         return _generalise_terms(formulas, cases, holes, first)

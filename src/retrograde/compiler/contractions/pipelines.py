@@ -18,6 +18,7 @@ from retrograde.ir.builder import Builder
 from retrograde.ir.types import BOOL
 
 _MOST_STAGES = 5
+_MOST_FORMULAS = 1_000_000  # as a proof runs each stage three times
 
 Place = TypeVar("Place", bound=Hashable)
 Saved = TypeVar("Saved")
@@ -76,7 +77,7 @@ def steady_addends(
         factors = {factor for addends in added.values() for addend in addends for factor in addend.factors}
         return bool(added) and not any(formulas.unknown in lane.leaves for factor in factors for lane in factor)
 
-    zero = formulas.literal(0, type)
+    zero, formulas.most = formulas.literal(0, type), _MOST_FORMULAS
     firsts, so_far, start = list[Addends[Place]](), stepper.save(), stepper.numbers()
     for period in range(1, _MOST_STAGES + 1):
         stepper.restore(so_far)
