@@ -33,6 +33,22 @@ def test_pytorch_s_device_helpers(device):
     check(source, lambda x: x[:32] / x.norm(), device, threads=64)
 
 
+@pytest.mark.parametrize(
+    ("preamble", "divide"),
+    [
+        ("#include <ATen/cuda/CUDAApplyUtils.cuh>", "at::cuda::ATenCeilDiv"),
+        (
+            "#include <ATen/ATen.h>\ntemplate <class T> __device__ T THCCeilDiv(T a, T b) { return (a + b - 1) / b; }",
+            "THCCeilDiv",
+        ),
+    ],
+)
+def test_a_helper_that_the_stand_in_has_too(preamble, divide, device):
+    source = f"""{preamble}
+        __global__ void k(float* y, const float* x) {{ y[threadIdx.x] = x[{divide}(int(threadIdx.x), 3)]; }}"""
+    check(source, lambda x: x[(torch.arange(32) + 2) // 3], device)
+
+
 def test_pytorch_s_helpers_for_halves(device):
     kernel = rg.compile("""
         #include <ATen/cuda/DeviceUtils.cuh>

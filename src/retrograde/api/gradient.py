@@ -10,7 +10,7 @@ from typing import Any
 from retrograde.api.explain import explain_program, explanation
 from retrograde.api.module import target_of
 from retrograde.api.source import general_source
-from retrograde.api.vjp import BackwardPass, Checked
+from retrograde.api.vjp import BackwardPass, CheckedCall
 from retrograde.dispatch.adjoints import declared_names, miscounted, parse_names, split_launch_options
 from retrograde.dispatch.aliasing import Groups, InPlace, find_groups
 from retrograde.dispatch.arguments import Arguments
@@ -194,10 +194,10 @@ class Gradient:
         """
         self._require(True, "vjp")
 
-        def check(stream: int | None) -> Checked:
+        def check(stream: int | None) -> CheckedCall:
             shape, instance = launch_shape(grid, block, shared_mem), self._resolve(args)
             call = instance.function.bind(args, stream)
-            return Checked.of(self._keeper(instance, call), shape, call)
+            return CheckedCall.of(self._keeper(instance, call), shape, call)
 
         shape = grid, block, shared_mem
         return BackwardPass(self._target.name, args, shape, stream_handle(stream), check, self._warm_vjps)

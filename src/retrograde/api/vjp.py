@@ -15,7 +15,7 @@ from retrograde.runtime.device import get_device
 from retrograde.runtime.memo import unlocked_cached_property
 
 
-class Checked(NamedTuple):
+class CheckedCall(NamedTuple):
     """A call that has passed all checks."""
 
     keeper: Keeper
@@ -24,8 +24,8 @@ class Checked(NamedTuple):
     keeping: Keeping | None  # None for an empty grid
 
     @staticmethod
-    def of(keeper: Keeper, shape: LaunchShape, call: Arguments) -> Checked:
-        return Checked(keeper, shape, call, None if 0 in shape[0] else keeper.prepare(shape, call))
+    def of(keeper: Keeper, shape: LaunchShape, call: Arguments) -> CheckedCall:
+        return CheckedCall(keeper, shape, call, None if 0 in shape[0] else keeper.prepare(shape, call))
 
 
 class BackwardPass:
@@ -37,7 +37,7 @@ class BackwardPass:
         args: tuple[Any, ...],
         shape: tuple[Any, ...],
         stream: int | None,
-        check: Callable[[int | None], Checked],
+        check: Callable[[int | None], CheckedCall],
         warm: tuple[WarmCalls, WarmCalls],
     ) -> None:
         """`warm` has the forward and the backward calls that keep nothing, and so need no checks if they come again."""
@@ -57,7 +57,7 @@ class BackwardPass:
                 warm[0].remember(items, launched, {})
 
     @unlocked_cached_property
-    def _checked(self) -> Checked:
+    def _checked(self) -> CheckedCall:
         return self._check(self._stream)
 
     @property

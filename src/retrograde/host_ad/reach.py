@@ -39,7 +39,7 @@ class _Narrowed:
         self.names: dict[Value, str] = {}
 
 
-class _Intervals:
+class _ReachPrinter:
     def __init__(self, launch: Launch) -> None:
         self.lines: list[str] = []
         self.made: dict[str, str] = {}
@@ -141,7 +141,7 @@ def _facts(condition: Value, holds: bool) -> list[tuple[Value, Value, int]]:
 
 def reach_function(name: str, launch: Launch) -> str:
     """Sets the `reach` of each operand that is an array."""
-    bounds = _Intervals(launch)
+    bounds = _ReachPrinter(launch)
     ranges = bounds.ranges
     for op in launch.body.find(Apply):  # inline PTX may follow an address that became an integer
         if op.function == "cast" and any(inner.gpu_only for inner in launch.body.find(Opaque)):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from retrograde.compiler.context import Context
 from retrograde.compiler.contractions.axes import unit_axis
-from retrograde.compiler.contractions.tiling import Factor, Length, TiledProduct, Tiling
+from retrograde.compiler.contractions.tiling import Factor, Length, TiledProduct, TileGenerator
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Buffer, Space, Value, const
 from retrograde.ir.launch import Launch
@@ -47,7 +47,7 @@ class _TiledSide:
         return Wide(self.run * size, at % self.run * size)
 
 
-class _Generator(Tiling):
+class _Generator(TileGenerator):
     step, resident = _SIDE, 2  # which leaves a thread 128 registers
 
     def __init__(self, product: TiledProduct, most_tile: int, length: Length, context: Context) -> None:

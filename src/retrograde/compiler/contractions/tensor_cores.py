@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from retrograde.compiler.context import Context
 from retrograde.compiler.contractions.formulas import Formula
-from retrograde.compiler.contractions.tiling import Length, TiledProduct, Tiling, size_of
+from retrograde.compiler.contractions.tiling import Length, TiledProduct, TileGenerator, size_of
 from retrograde.compiler.passes.bits import join, split
 from retrograde.ir.builder import ZERO, Builder
 from retrograde.ir.core import Buffer, Space, Value, const
@@ -80,7 +80,7 @@ def generate_on_tensor_cores(
     return [generator.pack(0, like), generator.pack(1, like), generator.launch(like, generator.warps * WARP)]
 
 
-class _Packed(Tiling):
+class _Packed(TileGenerator):
     each = 2 * _FRAGMENTS, 4 * _FRAGMENTS
 
     def __init__(

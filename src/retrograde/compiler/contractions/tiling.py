@@ -83,7 +83,7 @@ def _shares(tiles: Value, steps: Value, resident: int, context: Context) -> Valu
     return best
 
 
-class Tiling(ABC):
+class TileGenerator(ABC):
     """A block makes `sides` rows and columns, `step` terms at a time. Each thread holds `each` of them, in `sums`."""
 
     sides: tuple[int, int]

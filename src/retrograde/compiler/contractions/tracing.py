@@ -306,7 +306,7 @@ class BlockTrace:
         """One iteration stands for all. It starts from nothing that an earlier one may have changed."""
         counter = self.counters.setdefault(loop, self.formulas.leaf(loop.counter.fresh()))
         self.formulas.multiple_of[counter] = 1
-        stepper, whole, end = _Stepper(self, loop, state), Iteration(counter, count[0]), None
+        stepper, whole, end = _TraceStepper(self, loop, state), Iteration(counter, count[0]), None
         stepper.forget({})
         added = stepper.step(counter) if len(count) == 1 else {}
         if added and not any(map(self.is_known, added.values())):
@@ -351,7 +351,7 @@ class _Saved(NamedTuple):
     memory: Memory
 
 
-class _Stepper:
+class _TraceStepper:
     """As `pipelines.Stepper`. What is in `sums` starts anew in each step."""
 
     def __init__(self, trace: BlockTrace, loop: Loop, state: State) -> None:

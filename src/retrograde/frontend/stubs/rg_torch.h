@@ -156,7 +156,8 @@ RG_ACCESSOR(PackedTensorAccessor, int64_t) RG_ACCESSOR(TensorAccessor, int64_t)
 
 template <class T> RG_FUNCTION T ceil_div(T a, T b) { return (a + b - 1) / b; }
 namespace cuda {
-template <class T> RG_FUNCTION T ATenCeilDiv(T a, T b) { return ceil_div(a, b); }
+// Two types, so that the real one, or a user's copy of it, is the better overload and no redefinition.
+template <class T, class U> RG_FUNCTION T ATenCeilDiv(T a, U b) { return ceil_div<T>(a, b); }
 namespace detail {}
 }
 namespace native {}
@@ -167,7 +168,7 @@ namespace torch { using namespace at; struct CustomClassHolder { virtual ~Custom
 namespace pybind11 {}
 namespace py = pybind11;
 
-template <class T> RG_FUNCTION T THCCeilDiv(T a, T b) { return at::ceil_div(a, b); }
+template <class T, class U> RG_FUNCTION T THCCeilDiv(T a, U b) { return at::ceil_div<T>(a, b); }
 template <class T> RG_FUNCTION T gpuAtomicAdd(T* p, typename __rg_if<true, T>::type value) { return atomicAdd(p, value); }
 template <class T> RG_FUNCTION void gpuAtomicAddNoReturn(T* p, typename __rg_if<true, T>::type value) { atomicAdd(p, value); }
 
