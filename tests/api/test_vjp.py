@@ -240,27 +240,3 @@ def test_a_step_with_a_loop_that_data_decide_replays_from_a_cuda_graph(gpu):
     steps.copy_(integers(600, 4096))
     graph.replay()
     assert_near(found, truth(functools.partial(iterated, steps=steps.cpu()), [x], [seed])[1][0])
-
-
-def test_the_host_does_not_wait_for_a_count(gpu):
-    x, y, seed, steps = (each.to(gpu) for each in (normal(256), normal(256), normal(256, seed=1), integers(50, 256)))
-    grad = rg.gradient(module().iterate)
-    grad.vjp(2, 128, y, x, steps)({"y": seed})
-    with mock.patch.object(type(get_device(0)), "synchronize", side_effect=AssertionError):
-        for most in 50, 90, 3000, 20:  # fewer blocks fit, and then none
-            steps.copy_(integers(most, 256))
-            found = grad.vjp(2, 128, y, x, steps)({"y": seed})["x"]
-            assert_near(found, truth(functools.partial(iterated, steps=steps.cpu()), [x], [seed])[1][0], most, 1e-4)
-
-
-def test_tapes_that_outgrow_a_guess_go_to_the_reserve_and_the_next_guess_is_larger():
-    x, y, seed, reserve = normal(256), normal(256), normal(256, seed=1), torch.zeros(1 << 17)
-    grad, cpu, used = rg.gradient(module().iterate), get_device(CPU), []
-    with mock.patch.object(cpu, "reserve", return_value=reserve.data_ptr()):
-        for most in 3, 3, 300, 300:
-            steps = integers(most, 256)
-            found = grad.vjp(2, 128, y, x, steps)({"y": seed})["x"]
-            assert_near(found, truth(functools.partial(iterated, steps=steps), [x], [seed])[1][0], tolerance=1e-4)
-            used.append(bool(reserve.any()))
-            reserve.zero_()
-    assert used == [False, False, True, False]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple, Self
 
 from retrograde.ir.core import TRUE, Buffer, Const, Function, Op, Region, Value, const
-from retrograde.ir.types import BOOL, F32, I32, I64, POINTER, U32, U64, Scalar
+from retrograde.ir.types import BOOL, F32, I32, I64, POINTER, U32, Scalar
 
 # Scalars
 
@@ -236,13 +236,6 @@ class Resident(Op):
     def __init__(self, kernel: str, threads: Value, shared: Value) -> None:
         super().__init__([threads, shared], [I64])
         self.kernel = kernel
-
-
-class Reserve(Op):
-    """On the host: the address of `RESERVE_BYTES` that take memory only once they are touched, or else 0."""
-
-    def __init__(self) -> None:
-        super().__init__([], [U64])
 
 
 class Require(Op):

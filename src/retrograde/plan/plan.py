@@ -10,9 +10,6 @@ from retrograde.ir.types import Scalar
 Triple = tuple[int, int, int]
 LaunchShape = tuple[Triple, Triple, int]  # the grid, the block, and the bytes of dynamic shared memory
 
-RESERVE_BYTES = 1 << 36
-
-Guess = Literal["never", "in a graph", "always"]
 Role = Literal[
     # These belong to one of the kernel's flattened arguments, and `number` is its position.
     "argument",  # an array that the plan only reads
@@ -25,7 +22,6 @@ Role = Literal[
     # The others.
     "shape",  # `number` counts through the grid, the block and the bytes of shared memory
     "scratch limit",  # negative for none
-    "reserve",  # an address, for tapes that outgrow a guess. 0 if there is none
     "constant",  # `number` is its value
     "computed",
     "residual",  # scratch that holds forward values for the backward pass
@@ -120,7 +116,7 @@ class ReadBackStep(NamedTuple):
     source: int
     element: int
     type: Scalar
-    guess: Guess = "never"  # when a guess will do, as it only sizes scratch and the kernels read it too
+    only_sizes_scratch: bool = False  # the kernels read it too, and make do with a guess
 
 
 DeviceStep = AllocateStep | FillStep | LaunchStep

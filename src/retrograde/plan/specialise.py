@@ -51,7 +51,6 @@ class Stage(NamedTuple):
     sizes: tuple[int, ...] = ()  # the bytes behind each place in the frame, for checking mode
     read_back: tuple[ReadBackStep, Callable[[int], Stage]] | None = None  # and the next stage, for each count
     results: tuple[int, ...] = ()
-    reserve: int | None = None  # the place for that address
 
 
 def specialise(
@@ -76,14 +75,12 @@ def specialise(
         "size": sizes,
     }
     companions = {"adjoint": dict(adjoints), "seed": dict(seeds)}
-    numbers, places, reserve = {}, {}, None
+    numbers, places = {}, {}
     for at, (_, role, number) in enumerate(plan.slots):
         if role in given:
             numbers[at] = int(given[role][number])
         elif role == "constant":
             numbers[at] = number
-        elif role == "reserve":
-            numbers[at], reserve = 0, at
         elif role in ("argument", "output", "scalar"):
             places[at] = number
         elif role in companions and number in companions[role]:
@@ -95,15 +92,8 @@ def specialise(
         is_of_scratch = any(plan.slots[slot].role == "scratch limit" for slot in step.details)
         return ArgumentError(step.message.format(*(number + held * is_of_scratch for number in details)))
 
-    steps = plan.steps
-    if limit >= 0:  # a guess might pass it
-        steps = tuple(_without_guess(step) for step in steps)
-    stage = _stage(steps, numbers, places, tuple(sizes), occupancy, refusal, reserve)
+    stage = _stage(plan.steps, numbers, places, tuple(sizes), occupancy, refusal)
     return stage._replace(results=tuple(numbers[slot] for slot in plan.results))
-
-
-def _without_guess(step: Step) -> Step:
-    return step._replace(guess="in a graph") if isinstance(step, ReadBackStep) and step.guess == "always" else step
 
 
 def _stage(
@@ -113,7 +103,6 @@ def _stage(
     sizes: tuple[int, ...],
     occupancy: Occupancy,
     refusal: Callable[[RequireStep, list[int]], ArgumentError],
-    reserve: int | None,
 ) -> Stage:
     """`numbers` and `places` are by slot, and this adds to them."""
     taken: list[DeviceStep] = []
@@ -130,9 +119,7 @@ def _stage(
         return places[slot] if slot in places else add(slot, numbers[slot], 0)
 
     def resume(count_slot: int, rest: Sequence[Step], count: int) -> Stage:
-        return _stage(
-            rest, numbers | {count_slot: count}, dict(places), tuple(frame_sizes), occupancy, refusal, reserve
-        )
+        return _stage(rest, numbers | {count_slot: count}, dict(places), tuple(frame_sizes), occupancy, refusal)
 
     for at, step in enumerate(steps):
         match step:
@@ -154,13 +141,7 @@ def _stage(
                 concrete = step._replace(source=place(source), element=numbers[element])
                 read_back = concrete, partial(resume, target, steps[at + 1 :])
                 break
-    return Stage(
-        tuple(taken),
-        tuple(added),
-        tuple(frame_sizes),
-        read_back,
-        reserve=None if reserve is None else places.get(reserve),
-    )
+    return Stage(tuple(taken), tuple(added), tuple(frame_sizes), read_back)
 
 
 def _compute(step: ComputeStep, operands: list[int]) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import os
 from abc import ABC, abstractmethod
@@ -100,18 +99,6 @@ class Device(ABC):
     def is_capturing(self, stream: int) -> bool:
         """Whether work on `stream` goes into a CUDA graph."""
         return False
-
-    def reserve(self, stream: int) -> int:
-        """The address of this stream's `RESERVE_BYTES`, which take memory only where they are touched. 0 if none."""
-        return 0
-
-    def mailbox(self) -> ctypes.c_int32:
-        """For `post`. In time, another caller may be given the same."""
-        return ctypes.c_int32()
-
-    def post(self, address: int, mailbox: ctypes.c_int32, stream: int) -> None:
-        """Copies a number to the host after the work on `stream`, and does not wait."""
-        self.copy(ctypes.addressof(mailbox), address, ctypes.sizeof(mailbox), stream)
 
     def require_no_capture(self, stream: int) -> None:
         if self.is_capturing(stream):

@@ -8,15 +8,15 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from retrograde.ir.numbers import Number
-from retrograde.plan.plan import AllocateStep, DeviceStep, FillStep, LaunchShape, LaunchStep, Plan
+from retrograde.ir.numbers import Number, from_bytes
+from retrograde.plan.plan import AllocateStep, DeviceStep, FillStep, LaunchShape, LaunchStep, Plan, ReadBackStep
 from retrograde.plan.specialise import Places, Stage, specialise
 from retrograde.runtime.arrays.views import Array
-from retrograde.runtime.counts import Counts
 from retrograde.runtime.device import CompiledKernel, get_device
 from retrograde.runtime.memo import Memo, unlocked_cached_property
 
 _MOST_REMEMBERED = 4096
+_LEAST_GUESS = 256
 
 Picker = Callable[[Sequence[Any]], Sequence[Any]]
 _Action = Callable[[list[Any], int], None]  # takes the frame and the stream
@@ -83,7 +83,7 @@ class Replayable:
         self._added, self._read_back = stage.added, stage.read_back
         self._allocations = [step for step in stage.steps if isinstance(step, AllocateStep)]
         self._next = Memo[Replayable](_MOST_REMEMBERED)  # by the count
-        self._counts = Counts(self.device)
+        self._largest_count = 0
 
     def after(self, steps: Sequence[DeviceStep]) -> Replayable:
         """With these first. Their places are among the call's values."""
@@ -106,13 +106,11 @@ class Replayable:
             for place, size in self._allocations:
                 scratch.append(allocation := (like or self.device).allocate(size or 1, stream))
                 frame[place] = allocation[0]
-            if self.stage.reserve is not None:
-                frame[self.stage.reserve] = self.device.reserve(stream)
             for action in actions:
                 action(frame, stream)
             if self._read_back:
                 step, resume = self._read_back
-                count = self._counts.find(step, frame[step.source] + step.element * step.type.size, stream)
+                count = self._count(step, frame, stream)
                 if rehearsal is not None:
                     rehearsal.append(count)
                 following = self._next.get(count) or self._next.keep(count, self._following(resume(count)))
@@ -130,6 +128,14 @@ class Replayable:
 
     def _following(self, stage: Stage) -> Replayable:
         return Replayable(self.executable, stage)
+
+    def _count(self, step: ReadBackStep, frame: list[Any], stream: int) -> int:
+        if step.only_sizes_scratch and self.device.is_capturing(stream):
+            return max(2 * self._largest_count, _LEAST_GUESS)
+        data = self.device.read(frame[step.source] + step.element * step.type.size, step.type.size, stream)
+        count = int(from_bytes(data, step.type))
+        self._largest_count = max(self._largest_count, count)
+        return count
 
     @unlocked_cached_property
     def _actions(self) -> list[_Action]:

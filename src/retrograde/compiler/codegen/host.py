@@ -9,12 +9,11 @@ from retrograde.compiler.codegen.cuda import kernel, kernel_params, scaled_textu
 from retrograde.compiler.codegen.names import Names
 from retrograde.ir.core import Buffer, Const, Function, Op, Tape, Value
 from retrograde.ir.launch import Launch, threads_of
-from retrograde.ir.ops import Alloc, Apply, Clear, Copy, Load, Parallel, Require, Reserve, Resident, SizeOf
+from retrograde.ir.ops import Alloc, Apply, Clear, Copy, Load, Parallel, Require, Resident, SizeOf
 from retrograde.plan.plan import (
     AllocateStep,
     ComputeStep,
     FillStep,
-    Guess,
     LaunchStep,
     OccupancyStep,
     Plan,
@@ -36,9 +35,9 @@ def forward_plan(function: Function, *, fast_math: bool, checked: bool) -> Plan:
 def gradient_plan(function: Function, request: Request, *, fast_math: bool) -> Plan:
     roles: list[Role] = ["adjoint", "seed"] if request.fresh else ["adjoint"]
     companions = [(role, position) for role in roles for position in request.named]
-    # A guess decides which blocks share a sum.
-    guess: Guess = "never" if not request.keeps else "in a graph" if request.deterministic else "always"
-    return _PlanWriter(function, [*companions, ("scratch limit", 0)], set()).plan(fast_math, request.checked, guess)
+    return _PlanWriter(function, [*companions, ("scratch limit", 0)], set()).plan(
+        fast_math, request.checked, request.keeps
+    )
 
 
 class _PlanWriter:
@@ -56,8 +55,8 @@ class _PlanWriter:
         self.names, self.slots = Names(), list[PlanSlot]()
         self.indices: dict[Value, int] = {}
 
-    def plan(self, fast_math: bool, checked: bool, guess: Guess = "never") -> Plan:
-        steps = [self.step(op, guess) for op in self.body.ops if not isinstance(op, SizeOf | Reserve)]
+    def plan(self, fast_math: bool, checked: bool, guesses: bool = False) -> Plan:
+        steps = [self.step(op, guesses) for op in self.body.ops if not isinstance(op, SizeOf)]
         kernels = [
             kernel(op, params, fast_math=fast_math, checked=checked, file=self.file)
             for op, params in self.launches.items()
@@ -80,8 +79,6 @@ class _PlanWriter:
         name = self.names.new(value.name)
         if value.op is None:
             return PlanSlot(name, *self.roles[value])
-        if isinstance(value.op, Reserve):
-            return PlanSlot(name, "reserve")
         if isinstance(value, Buffer):
             return PlanSlot(name, "residual" if isinstance(value, Tape) else "scratch")
         return PlanSlot(name, "computed")
@@ -94,7 +91,7 @@ class _PlanWriter:
             self.slots[at] = self.slots[at]._replace(role="integer")
         return at
 
-    def step(self, op: Op, guess: Guess) -> Step:
+    def step(self, op: Op, guesses: bool) -> Step:
         slot, integer, operands = self.slot, self.integer, op.operands
         match op:
             case Apply():
@@ -111,7 +108,7 @@ class _PlanWriter:
             case Copy():
                 return FillStep(slot(operands[0]), slot(operands[1]), integer(operands[2]))
             case Load():
-                return ReadBackStep(integer(op.result), slot(op.buffer), integer(op.index), op.type, guess)
+                return ReadBackStep(integer(op.result), slot(op.buffer), integer(op.index), op.type, guesses)
         assert isinstance(op, Parallel), f"the host cannot run a {type(op).__name__}"
         x, y, z, i, j, k = map(integer, [*operands, *threads_of(op).operands])
         shared = [integer(inner.operands[0]) for inner in op.body.ops if isinstance(inner, Alloc) and inner.operands]

@@ -20,26 +20,12 @@ from retrograde.compiler.residuals.tapes import Tapes, interleave
 from retrograde.ir.builder import ZERO, Builder
 from retrograde.ir.core import TRUE, Buffer, Op, Region, Space, Tape, Value, const, substitute
 from retrograde.ir.launch import AXES, UNIT, Launch, linear_index, volume
-from retrograde.ir.ops import (
-    WARP,
-    Accumulate,
-    Alloc,
-    Atomic,
-    Barrier,
-    Clear,
-    If,
-    Loop,
-    Opaque,
-    Require,
-    Reserve,
-    Resident,
-)
-from retrograde.ir.types import I32, I64, U32, U64
-from retrograde.plan.plan import RESERVE_BYTES
+from retrograde.ir.ops import WARP, Accumulate, Alloc, Atomic, Barrier, Clear, If, Loop, Opaque, Require, Resident
+from retrograde.ir.types import I32, I64, U32
 from retrograde.plan.schedule import Factors
 
 USUAL_SCRATCH = 4 << 30  # with no limit given, fewer blocks run rather than take more
-_OUTGROWN = 'printf("retrograde: a loop outgrew its scratch. If in a CUDA graph, capture that again\\n"); __trap();'
+_OUTGROWN = 'printf("retrograde: a loop outgrew the scratch of its CUDA graph. Capture it again\\n"); __trap();'
 _WAVES = 16
 _WORTH_PERSISTING = 8  # forward blocks along one axis
 
@@ -121,12 +107,10 @@ def persist(
     queued = along == AXES and not context.request.deterministic and context.accepts("queue", launch, uneven)
     own, total = launch.block_index[at], host.apply("cast", serial.extent, type=U32, name="forward_blocks")
     start, scratch = Builder(), dict(spilled)
-    used, working, overflows = slots, None, None
+    used, working = slots, None
     if tapes and tapes.counted and context.request.keeps:
         used = tapes.slots(launch.coarsening, start)
-        fitting = _blocks_with_room(start, blocks, slots, used)
-        overflows = start.apply("eq", fitting, 0, name="overflows")
-        working = start.apply("cast", start.apply("max", fitting, 1), type=U32, name="working_blocks")
+        working = _blocks_with_room(start, blocks, slots, used, tapes.most_iterations)
     with (
         _queue(b, launch, own, blocks, working, total, context)
         if queued
@@ -150,44 +134,22 @@ def persist(
         starts[tape] = start.apply("add", first, start.cast(start.apply("div", rank, group), I64))
         starts[tape].name = f"{tape.name}_start"
         scratch[tape] = host.apply("mul", host.apply("mul", count, tape.element.size), savers[tape])
-    if tapes and overflows:
-        lengths = {tape: start.apply("mul", savers[tape], used[tape]) for tape in slots}
-        starts = _in_reserve(start, overflows, starts, lengths, tapes.most_iterations, context)
     interleave(b.region, starts, savers)
     launch.body.ops = start.region.ops + b.region.ops
     return Persistent(blocks, each, total, scratch, queued)
 
 
-def _blocks_with_room(b: Builder, blocks: Value, allowed: Mapping[Tape, Value], needed: Mapping[Tape, Value]) -> Value:
-    """The host only guesses the counts. If tapes turn out longer, fewer blocks share the scratch."""
+def _blocks_with_room(
+    b: Builder, blocks: Value, allowed: Mapping[Tape, Value], needed: Mapping[Tape, Value], counts: Buffer
+) -> Value:
+    """In a CUDA graph the host only guesses the counts. If tapes turn out longer, fewer blocks share the scratch."""
     fitting = everyone = b.cast(blocks, I64)
     for tape, count in needed.items():
         room = b.apply("div", b.apply("mul", allowed[tape], everyone), b.apply("max", count, 1))
         fitting = b.apply("select", b.apply("le", count, allowed[tape]), fitting, b.apply("min", fitting, room))
-    return fitting
-
-
-def _in_reserve(
-    b: Builder,
-    overflows: Value,
-    starts: Mapping[Tape, Value],
-    lengths: Mapping[Tape, Value],
-    counts: Buffer,
-    context: Context,
-) -> dict[Tape, Value]:
-    """The starts of the tapes, which lie in the reserve if not even one block's fit in their scratch."""
-    reserve, moved = context.host.add(Reserve()).result, {}
-    reserve.name = "reserve"
-    end = first = b.cast(reserve, I64)
-    for tape, start in starts.items():
-        assert tape.element
-        distance = b.apply("div", b.apply("sub", end, b.cast(b.cast(tape, U64), I64)), tape.element.size)
-        moved[tape] = b.apply("add", start, b.apply("select", overflows, distance, 0), name=start.name)
-        end = b.apply("add", end, b.apply("mul", b.apply("trips", 0, lengths[tape], 8), 8 * tape.element.size))
-    is_short = b.apply("or", b.apply("eq", reserve, 0), b.apply("lt", RESERVE_BYTES, b.apply("sub", end, first)))
-    with b.when(b.apply("and", overflows, is_short)):
+    with b.when(b.apply("eq", fitting, 0)):
         b.add(Opaque("__trap", _OUTGROWN, [counts], [], "memory"))
-    return moved
+    return b.apply("cast", fitting, type=U32, name="working_blocks")
 
 
 @contextmanager

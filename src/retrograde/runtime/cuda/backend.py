@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-from retrograde.plan.plan import RESERVE_BYTES, KernelCode
+from retrograde.plan.plan import KernelCode
 from retrograde.plan.target import Target
 from retrograde.runtime.cuda import driver
 from retrograde.runtime.cuda.kernels import launch_buffer, load_kernel
 from retrograde.runtime.device import Allocation, CompiledKernel, Device
-from retrograde.runtime.memo import unlocked_cached_property
 
 _POOL_KEEPS = 256 << 20
-_PER_THREAD_STREAM, _MOST_RESERVES, _MAILBOXES = 2, 64, 1 << 14
 
 
 def _entry_point(name: str) -> Callable[..., int]:
@@ -38,7 +35,6 @@ class CudaDevice(Device):
         self.architecture = f"sm_{major}{minor}"
         self._has_pools = bool(self._attribute("MEMORY_POOLS_SUPPORTED"))  # some virtual GPUs have none
         self.launch_kernel, self.get_context = _entry_point("cuLaunchKernelEx"), _entry_point("cuCtxGetCurrent")
-        self._reserves: dict[int, int] = {}  # by stream
         self._kernels: dict[KernelCode, CompiledKernel] = {}  # never unloaded: a captured graph may still name one
 
     def _attribute(self, name: str) -> int:
@@ -114,30 +110,6 @@ class CudaDevice(Device):
 
     def is_capturing(self, stream: int) -> bool:
         return bool(stream and self.call("cuStreamIsCapturing", stream))
-
-    def reserve(self, stream: int) -> int:
-        if stream == _PER_THREAD_STREAM or self.is_capturing(stream):  # two launches could then share one
-            return 0
-        if stream not in self._reserves:
-            flags, address = driver.api().CUmemAttach_flags.CU_MEM_ATTACH_GLOBAL, 0
-            if len(self._reserves) < _MOST_RESERVES and self._attribute("CONCURRENT_MANAGED_ACCESS"):
-                failed, address = self.in_context(driver.api().cuMemAllocManaged, RESERVE_BYTES, flags)
-                address = 0 if failed else address
-            self._reserves.setdefault(stream, int(address))
-        return self._reserves[stream]
-
-    @unlocked_cached_property
-    def _mailboxes(self) -> Iterator[int]:
-        start = int(self.call("cuMemAllocHost", 4 * _MAILBOXES))
-        return itertools.cycle(range(start, start + 4 * _MAILBOXES, 4))
-
-    def mailbox(self) -> ctypes.c_int32:
-        mailbox = ctypes.c_int32.from_address(next(self._mailboxes))
-        mailbox.value = 0
-        return mailbox
-
-    def post(self, address: int, mailbox: ctypes.c_int32, stream: int) -> None:
-        self.call("cuMemcpyDtoHAsync", ctypes.addressof(mailbox), address, 4, stream)
 
     def synchronize(self, stream: int) -> None:
         self.call("cuStreamSynchronize", stream)
