@@ -312,6 +312,13 @@ _FAULTS = [
         products.SEEDS.start,
     ),
     Fault(
+        "a product's last stage reads past its sum",
+        "compiler.contractions.generator",
+        'b.apply("lt", place, self.stop)',
+        'b.apply("le", place, self.stop)',
+        products.SEEDS.start,
+    ),
+    Fault(
         "a pipeline is drained from one iteration too early",
         "compiler.contractions.tracing",
         "formulas.literal(period + phase, count.type)",

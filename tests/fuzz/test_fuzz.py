@@ -20,7 +20,8 @@ _SCHEDULING = [
     for folder in ("mapping", "reductions", "memory", "residuals")
     for path in sorted((_PACKAGE / "compiler" / folder).glob("[a-z]*.py"))
 ] + [
-    *(f"compiler.contractions.{name}" for name in ("generator", "scratch", "attention.generator", "attention.tracing")),
+    *(f"compiler.contractions.{name}" for name in ("generator", "tiling", "scratch")),
+    *(f"compiler.contractions.attention.{name}" for name in ("generator", "tracing")),
     *(f"compiler.identities.{name}" for name in ("moments", "shifts")),
 ]
 
