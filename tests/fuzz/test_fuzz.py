@@ -95,6 +95,10 @@ def test_a_gather_keeps_the_rank_of_a_last_writer(worker):
     assert worker.check(generate(3438), drawn_trials(3438, 2)).kind == "right"
 
 
+def test_a_tiled_sum_of_large_terms_that_is_no_product_does_not_hang(worker):
+    assert worker.check(generate(7006), trials_of(7006)).kind == "right"
+
+
 def require_right(worker, first, device, brief=False, count=_BATCH):
     seeds = range(first, first + count)
     verdicts = {seed: worker.check(generate(seed), trials_of(seed, device, brief), device) for seed in seeds}

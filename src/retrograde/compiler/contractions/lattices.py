@@ -191,9 +191,13 @@ def _generalise(formulas: Formulas, cases: Sequence[Formula], holes: list[list[i
     sizes = [case.size for case in cases]
     if max(sizes) > _MOST_PARTS or sum(sizes) > _MOST_PARTS_IN_ALL:
         raise NoContractionError
-    if is_index(like.type):
-        return _generalise_terms(formulas, cases, holes, first)
-    return _generalise_operands(formulas, cases, holes, first)
+    # A part often varies only with the thread or only with the addend, and so has far fewer cases than the whole.
+    distinct, start = {case: at for at, case in enumerate(dict.fromkeys(cases))}, len(holes)
+    pattern = (_generalise_terms if is_index(like.type) else _generalise_operands)(formulas, [*distinct], holes, first)
+    if len(distinct) < len(cases):
+        where = [distinct[case] for case in cases]
+        holes[start:] = [[numbers[at] for at in where] for numbers in holes[start:]]
+    return pattern
 
 
 def _generalise_operands(formulas: Formulas, cases: Sequence[Formula], holes: list[list[int]], first: int) -> _Pattern:
