@@ -212,6 +212,43 @@ def iterated(x, steps):
     return [x]
 
 
+def by_vjp(y, x, steps):
+    backward = rg.gradient(module().iterate).vjp(8, 32, y, x, steps)
+    return lambda seed: backward({"y": seed})["x"]
+
+
+def by_autograd(y, x, steps):
+    x = x.clone().requires_grad_()
+    y = rg.torch.function(module().iterate, outputs={"y": lambda a: 256}, launch=lambda a: (8, 32))(x, steps)
+    return lambda seed: torch.autograd.grad(y, x, seed)[0]
+
+
+@pytest.mark.parametrize("forward", [by_vjp, by_autograd])
+def test_each_backward_pass_has_its_own_count_without_waiting_for_the_stream(device, forward):
+    x, y, seed = (each.to(device) for each in (normal(256), torch.zeros(256), normal(256, seed=1)))
+    backend = get_device(CPU if device == "cpu" else 0)
+    lengths = [integers(most, 256).to(device) for most in (3000, 2, 100)]
+    passes = [forward(y, x, steps) for steps in lengths]
+    with mock.patch.object(backend, "read", side_effect=AssertionError("it waited")):
+        found = [backward(seed) for backward in passes]
+    for d_x, steps in zip(found, lengths, strict=True):
+        assert_near(d_x, truth(functools.partial(iterated, steps=steps.cpu()), [x], [seed])[1][0])
+    del passes
+    gc.collect()
+    assert not backend.sent_counts
+
+
+def test_a_backward_pass_returns_while_later_work_still_runs(gpu):
+    x, y, seed, steps = (each.to(gpu) for each in (normal(256), normal(256), normal(256, seed=1), integers(50, 256)))
+    by_vjp(y, x, steps)(seed)  # compiles
+    backward, later = by_vjp(y, x, steps), torch.cuda.Event()
+    torch.cuda._sleep(4_000_000_000)
+    later.record()
+    found = backward(seed)
+    assert not later.query()
+    assert_near(found, truth(functools.partial(iterated, steps=steps.cpu()), [x], [seed])[1][0])
+
+
 @pytest.mark.parametrize("deterministic", [False, True])
 def test_a_capture_reads_no_count_and_fewer_blocks_run_if_its_guess_is_short(deterministic):
     """The CPU stands in for a capturing stream. Had it read the count, the last call would not trap."""

@@ -53,6 +53,7 @@ class BackwardPass:
             weakref.finalize(self, free, self._kept).atexit = False
         if keeping:
             launched = keeping.launch(call, self._kept)
+            keeping.send_counts(self._kept, call.stream, self)
             if self._may_repeat:
                 warm[0].remember(items, launched, {})
 

@@ -7,6 +7,7 @@ overwrites and that the gradient needs. The caller holds them, at one address th
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,7 +17,8 @@ from retrograde.dispatch.instances import Instance, is_aligned
 from retrograde.dispatch.tuning import tuned
 from retrograde.dispatch.variants import Convention, Variants
 from retrograde.errors import ArgumentError
-from retrograde.plan.plan import FillStep, LaunchShape
+from retrograde.plan.plan import FillStep, LaunchShape, ReadBackStep
+from retrograde.runtime.device import get_device
 from retrograde.runtime.executor import Replayable, picker
 from retrograde.runtime.memo import Memo
 
@@ -80,6 +82,9 @@ class Keeping:
         self.stored, whole = sum(arrays), self.extended(call, 0)
         copying = [FillStep(copy, at, call.sizes[at]) for at, copy in self.copies.items()]
         self._launch = self.forward.specialised(shape, whole.values, whole.sizes).after(copying)
+        slots = [gradient.plan.slots[step.source] for step in gradient.plan.steps if isinstance(step, ReadBackStep)]
+        self.counts = {slot.number - count for slot in slots if slot.role == "argument"}  # among the kept arrays
+        self._device = get_device(call.device)
 
     def extended(self, call: Arguments, kept: int) -> Arguments:
         call = call.again(call.stream)
@@ -95,6 +100,15 @@ class Keeping:
             self.keeper.serving.without_repeats(call)
         call.run(self._launch)
         return call
+
+    def send_counts(self, kept: int, stream: int, owner: object) -> None:
+        """After the launch, so that the backward pass need not wait for the stream. `kept` lasts as `owner` does."""
+        device = self._device
+        for at in self.counts:
+            if not device.is_capturing(stream):
+                address = kept + self.offsets[at]
+                device.sent_counts[address] = device.read_later(address, self.sizes[at], stream)
+                weakref.finalize(owner, device.sent_counts.pop, address, None).atexit = False
 
     def pullback(self, call: Arguments, seeds: Mapping[str, Any]) -> dict[str, Any]:
         """`call` is as `launch` had it, with its variables placed, and then `extended`."""

@@ -67,6 +67,11 @@ class Device(ABC):
         """By address, what lies in memory that nothing will write."""
         return {}
 
+    @unlocked_cached_property
+    def sent_counts(self) -> dict[int, Callable[[], bytes]]:
+        """By their address, the counts of each `vjp` that still has its memory, as `read_later` gives them."""
+        return {}
+
     @abstractmethod
     def load(self, code: KernelCode) -> CompiledKernel:
         """Compile a kernel, or fetch it from the disk cache. Keep the result: this is not for every call."""
@@ -88,6 +93,11 @@ class Device(ABC):
     @abstractmethod
     def read(self, address: int, nbytes: int, stream: int) -> bytes:
         """Wait for `stream`, and give the bytes."""
+
+    def read_later(self, address: int, nbytes: int, stream: int) -> Callable[[], bytes]:
+        """The bytes as they are after the work that is now on `stream`. Asking for them waits for that work alone."""
+        data = self.read(address, nbytes, stream)
+        return lambda: data
 
     @abstractmethod
     def write(self, address: int, data: bytes, stream: int) -> None:

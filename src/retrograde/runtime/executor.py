@@ -132,7 +132,9 @@ class Replayable:
     def _count(self, step: ReadBackStep, frame: list[Any], stream: int) -> int:
         if step.only_sizes_scratch and self.device.is_capturing(stream):
             return max(2 * self._largest_count, _LEAST_GUESS)
-        data = self.device.read(frame[step.source] + step.element * step.type.size, step.type.size, stream)
+        address, offset, size = frame[step.source], step.element * step.type.size, step.type.size
+        sent = self.device.sent_counts.get(address)
+        data = sent()[offset : offset + size] if sent else self.device.read(address + offset, size, stream)
         count = int(from_bytes(data, step.type))
         self._largest_count = max(self._largest_count, count)
         return count

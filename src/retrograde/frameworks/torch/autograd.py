@@ -15,7 +15,7 @@ from retrograde.frameworks.derivatives import Batch, DerivativeTerm, Multilinear
 from retrograde.frameworks.execution import TICKET, VARIABLES, Form
 from retrograde.frameworks.interface import Flat
 from retrograde.frameworks.registration import asked_for, register_derivatives
-from retrograde.frameworks.torch.operators import Prepared, TorchArrays, find_form, library, prepare
+from retrograde.frameworks.torch.operators import Prepared, TorchArrays, find_form, library, prepare, send_counts
 from retrograde.frameworks.tracing import is_traced
 
 Call = Sequence[Any]
@@ -148,6 +148,8 @@ class _Eager(torch.autograd.Function):
         elif not form.execution.backward:
             ready, kept = ready.keeping(tensors)
         results = ready.forward([*tensors, *kept])
+        if kept:
+            send_counts(ready.own, kept[0], ready.passes.like.stream())
         _save(ctx, call, ready.passes.form, [*tensors, *kept], results, ready)
         return tuple(results)
 

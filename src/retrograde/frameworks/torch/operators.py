@@ -131,6 +131,12 @@ class Prepared(NamedTuple):
         return [tensors[at].new_empty(tensors[at].shape).copy_(torch.as_tensor(one)) for at, one in found]
 
 
+def send_counts(passes: Passes, kept: Tensor, stream: int) -> None:
+    """After the forward pass that filled `kept`."""
+    if passes.kept and passes.kept.counts:
+        passes.kept.send_counts(kept.data_ptr(), stream, kept.untyped_storage())
+
+
 def prepare(call: Sequence[Any], tensors: Sequence[Tensor]) -> Prepared:
     function, layout, integers, floats = call
     key, memory = (layout, *integers, *[(t.shape, t.dtype, t.device) for t in tensors]), find_execution(function).memory

@@ -13,7 +13,7 @@ from retrograde.frameworks.derivatives import Multilinear
 from retrograde.frameworks.execution import Form
 from retrograde.frameworks.passes import ResolvedPass
 from retrograde.frameworks.torch.autograd import PLAIN, Call, cotangents, is_plain, saved_tensors
-from retrograde.frameworks.torch.operators import dense, prepare
+from retrograde.frameworks.torch.operators import dense, prepare, send_counts
 from retrograde.frameworks.tracing import is_traced
 from retrograde.runtime.arrays.torch import stream_getter
 
@@ -104,6 +104,8 @@ class WarmLaunch:
             settings = self._passes.function.settings()  # they own their memory until the copies are under way
             addresses += [setting.address(self._run.like.device, stream) for setting in settings]
         self._forward.run(addresses, floats, stream)
+        if self._kept:
+            send_counts(self._passes, tensors[-1], stream)
         return results
 
     def backward(self, saved: Sequence[Any], grads: Sequence[Tensor | None], floats: Sequence[float]) -> list[Any]:

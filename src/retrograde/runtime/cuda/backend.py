@@ -11,6 +11,7 @@ from retrograde.plan.plan import KernelCode
 from retrograde.plan.target import Target
 from retrograde.runtime.cuda import driver
 from retrograde.runtime.cuda.kernels import launch_buffer, load_kernel
+from retrograde.runtime.cuda.mailboxes import Mailboxes
 from retrograde.runtime.device import Allocation, CompiledKernel, Device
 
 _POOL_KEEPS = 256 << 20
@@ -36,6 +37,7 @@ class CudaDevice(Device):
         self._has_pools = bool(self._attribute("MEMORY_POOLS_SUPPORTED"))  # some virtual GPUs have none
         self.launch_kernel, self.get_context = _entry_point("cuLaunchKernelEx"), _entry_point("cuCtxGetCurrent")
         self._kernels: dict[KernelCode, CompiledKernel] = {}  # never unloaded: a captured graph may still name one
+        self._mailboxes = Mailboxes(self.call)
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(driver.api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -102,6 +104,9 @@ class CudaDevice(Device):
         self.call("cuMemcpyDtoHAsync", ctypes.addressof(data), address, nbytes, stream)
         self.synchronize(stream)
         return data.raw
+
+    def read_later(self, address: int, nbytes: int, stream: int) -> Callable[[], bytes]:
+        return self._mailboxes.post(address, nbytes, stream)
 
     def write(self, address: int, data: bytes, stream: int) -> None:
         self.require_no_capture(stream)
