@@ -13,7 +13,13 @@ from collections.abc import Iterable
 
 from retrograde.runtime.device import INCLUDE
 
-_FOR_KERNELS = ("export/limits.cuh", "export/proof.cuh", "retrograde_mma.cuh", "retrograde_warp.cuh")
+_FOR_KERNELS = (
+    "export/limits.cuh",
+    "export/proof.cuh",
+    "retrograde_division.cuh",
+    "retrograde_mma.cuh",
+    "retrograde_warp.cuh",
+)
 _SUPPORT = {
     "kernel": _FOR_KERNELS,
     "program": ("export/host_call.cuh", "export/vectors.cuh", *_FOR_KERNELS),

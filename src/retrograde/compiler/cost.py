@@ -55,6 +55,7 @@ _FLOAT_INSTRUCTIONS = {
     "mul": 0.3,  # most are fused with a sum
     **dict.fromkeys(["add", "sub", "fma", "fmax", "fmin", "select", "cast"], 0.8),
     **dict.fromkeys(["rsqrt", "__exp", "__log", "__sin", "__cos", "__fdivide"], 3.0),
+    "rg_quotient": 6.0,
 }
 
 

@@ -41,8 +41,10 @@ from retrograde.compiler.passes.breaks import restore_breaks
 from retrograde.compiler.passes.converge import converge
 from retrograde.compiler.passes.hoist import hoist_divisions, hoist_invariants
 from retrograde.compiler.passes.lockstep import existing_lanes, synchronise_volatile
+from retrograde.compiler.passes.masks import predicate_sums
 from retrograde.compiler.passes.normalise import dissolve_custom_calls
 from retrograde.compiler.passes.prune import prune
+from retrograde.compiler.passes.quotients import approximate_quotients, scaling_quotients
 from retrograde.compiler.passes.simplify import simplify
 from retrograde.compiler.passes.speculation import speculate
 from retrograde.compiler.passes.unroll import keep_bulky_loops_rolled, keep_costly_loops_rolled
@@ -235,6 +237,8 @@ def _bind(launch: Launch, tapes: Tapes | None, arrays: Arrays, context: Context)
     slots = tapes.slots(launch.coarsening) if tapes else {}
     crowded = crowded_arrays(launch, arrays, context)
     triples = bool(find_triples(launch)) and context.fills_device(launch)
+    divides = not context.watcher and bool(scaling_quotients(body))
+    approximates = divides and context.accepts("approximate quotients", launch, partial(context.is_large, launch))
     bins, winners = (bins_for(launch), contested_tiles(launch)) if deterministic else ({}, {})
     run(allocate_shadows, launch, [*bins.values(), *winners.values()], context)
     lasting_bins = [each for each in bins.values() if each.space is Space.GLOBAL]
@@ -265,8 +269,12 @@ def _bind(launch: Launch, tapes: Tapes | None, arrays: Arrays, context: Context)
     run(lower_warp_reductions, launch)
     run(levels.lower_accumulations, body, context)
     run(tidy, body)
+    if approximates:
+        run(approximate_quotients, body)
     if not context.watcher and run(speculate, body, partial(context.accepts, "speculate")):
         run(tidy, body)
+    if context.allows("predicate sums") and run(predicate_sums, body):
+        run(prune, body)
     run(last_writers_in_blocks, launch, winners)
     run(unrolling.unroll_light_loops, body)
     run(keep_bulky_loops_rolled, body)

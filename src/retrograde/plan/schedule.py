@@ -64,6 +64,8 @@ TRANSFORMS = _LEVELS | {
     ),
     "save when taken": Transform(""),
     "share reciprocals": Transform("", is_tuned=False),
+    "approximate quotients": Transform("quotients that only scale its terms are made to 2 ulp, with no branch"),
+    "predicate sums": Transform("", is_tuned=False),
     "speculate": Transform("it masks dead terms only in a second run, if a sum is not finite"),
     "unroll": Transform("its short loops are unrolled"),
     "fission": Transform("its few atomics are made by a launch of their own"),

@@ -8,10 +8,10 @@ from pathlib import Path
 from retrograde.compiler.codegen.expressions import TRIPS
 
 GUARDED_TRIPS = f"#ifndef RG_TRIPS\n#define RG_TRIPS\n{TRIPS}#endif\n\n"
-WARP_HEADER = "retrograde_warp.cuh"
-_REDUCTIONS = (Path(__file__).parents[2] / "csrc" / WARP_HEADER).read_text(encoding="ascii")
+_HEADERS = ("retrograde_warp.cuh", "retrograde_division.cuh")
+_TEXTS = "".join((Path(__file__).parents[2] / "csrc" / name).read_text(encoding="ascii") for name in _HEADERS)
 _GUARDED = re.compile(r"^#ifndef (RG_\w+)\n.*?^#endif\n", re.MULTILINE | re.DOTALL)
-_HELPERS = {found[1].lower(): f"{found[0]}\n" for found in _GUARDED.finditer(GUARDED_TRIPS + _REDUCTIONS)}
+_HELPERS = {found[1].lower(): f"{found[0]}\n" for found in _GUARDED.finditer(GUARDED_TRIPS + _TEXTS)}
 
 
 def with_helpers(text: str) -> str:
@@ -22,7 +22,7 @@ def with_helpers(text: str) -> str:
 
 
 def without_helpers(text: str) -> str:
-    """For a namespace, whose helpers a guard would hide from the next. It needs `WARP_HEADER` and `rg::trips`."""
+    """For a namespace, whose helpers a guard would hide from the next. It needs `_HEADERS` and `rg::trips`."""
     for definition in _HELPERS.values():
         text = text.replace(definition, "")
     return text.replace("rg_trips<", "rg::trips<")

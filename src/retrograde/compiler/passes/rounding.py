@@ -9,10 +9,11 @@ A branch would then flip, or a counted loop overrun its scratch. So those floats
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 
 from retrograde.compiler.analysis.flow import merges, reachable, read_by, use_counts, written_by
 from retrograde.ir.builder import Builder, rebuild
-from retrograde.ir.core import Region, Value
+from retrograde.ir.core import Op, Region, Value
 from retrograde.ir.ops import Apply, Atomic, applied
 from retrograde.ir.types import F32
 
@@ -22,14 +23,23 @@ _STEP_FUNCTIONS = {*_STEPS, *(f"{name}f" for name in _STEPS)}
 
 def deciding_in(body: Region) -> set[object]:
     """The floats on whose last bit a branch or an address may turn, and the arrays that they pass through."""
+    return floats_behind(body, decided_by)
+
+
+def decided_by(op: Op) -> list[Value]:
+    if isinstance(op, Apply):
+        steps = not op.result.type.is_float or op.function in _STEP_FUNCTIONS
+        return op.operands if steps and op.function != "alive" else []
+    return op.operands if isinstance(op, Atomic) and not op.adds else []
+
+
+def floats_behind(body: Region, chosen: Callable[[Op], list[Value]]) -> set[object]:
+    """The floats that the `chosen` operands are made from, and the arrays that they pass through."""
     sources: dict[object, list[object]] = defaultdict(list)
     decisive: list[object] = []
     for op in body.walk():
         floats = [value for value in op.operands if value.type.is_float]
-        if isinstance(op, Apply) and (not op.result.type.is_float or op.function in _STEP_FUNCTIONS):
-            decisive += floats if op.function != "alive" else []
-        if isinstance(op, Atomic) and not op.adds:
-            decisive += floats
+        decisive += [value for value in chosen(op) if value.type.is_float]
         if not op.regions:
             for result in op.results:
                 sources[result] += [*floats, *read_by(op)]
