@@ -13,6 +13,7 @@ from retrograde.compiler.autodiff.pairs import unmask
 from retrograde.compiler.autodiff.reverse import Directions, reverse
 from retrograde.compiler.context import Context
 from retrograde.compiler.identities.loops import rewrite_reductions
+from retrograde.compiler.identities.marks import derive_from_winners
 from retrograde.compiler.identities.shifts import cancel_shifts
 from retrograde.compiler.mapping.bounds import Bounds
 from retrograde.compiler.memory.facts import ArrayFacts, array_facts
@@ -76,6 +77,9 @@ class Reversal:
             self.tidy_up()
         if rewrite_reductions(launch, self.facts, self.find_activity, context):
             self.tidy_up()
+            if context.keeps_results:  # only then are the kernel's own notes of a winner computed
+                derive_from_winners(launch.body)
+                self.tidy_up()
 
     def tidy_up(self) -> None:
         """The facts outlast this, but that an array is covered: a load may turn out to go unused."""

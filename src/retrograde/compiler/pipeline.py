@@ -66,6 +66,7 @@ from retrograde.compiler.reductions.grid_gather import gather
 from retrograde.compiler.reductions.last_writer import contested_tiles, last_writers_in_blocks
 from retrograde.compiler.reductions.owners import claim, skip_empty_owners
 from retrograde.compiler.reductions.privatisation import crowded_arrays, privatise_crowded
+from retrograde.compiler.reductions.rotation import rotate
 from retrograde.compiler.reductions.shuffles import lower_warp_reductions
 from retrograde.compiler.reductions.triples import find_triples, join_triples
 from retrograde.compiler.residuals.tapes import Tapes
@@ -190,6 +191,8 @@ def _restructure(launch: Launch, backward: Reversal, context: Context) -> list[L
     run(hoist_invariants, body)
     run(tidy, body)
     if launch.shared or cooperates(launch.threads):
+        if run(rotate, launch, context):
+            run(tidy, body)
         run(gather_in_block, launch, context)
         run(unrolling.unroll_broadcasts, launch, context)
         run(stage_rows, launch, backward.arrays, context)

@@ -70,6 +70,7 @@ TRANSFORMS = _LEVELS | {
     "unroll": Transform("its short loops are unrolled"),
     "fission": Transform("its few atomics are made by a launch of their own"),
     "gather": Transform("a gather: the owner of each element in the {scope} collects its terms"),
+    "rotate": Transform("lanes take its iterations in different orders, and pass each element's sum round"),
     "stagger": Transform("barriers part its taps, so that each is a plain add"),
     "stage row": Transform(
         "each block sums its row in shared memory, with room for {capacity}", {"capacity": (1024, 2048, 4096, 8192)}

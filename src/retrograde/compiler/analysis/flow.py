@@ -54,6 +54,32 @@ def merges(op: Op) -> Iterator[tuple[Value, list[Value]]]:
             yield result, [value]
 
 
+def carries_only_sums(loop: Loop) -> bool:
+    """Whether each value that it carries is a float that is only added to."""
+    sum_of = {row.param: row.param for row in loop.carried()}  # the parameter that each partial sum grew from
+
+    def visit(region: Region) -> bool:
+        for op in region.ops:
+            held = [position for position, value in enumerate(op.operands) if value in sum_of]
+            if not all(map(visit, op.regions)):
+                return False
+            choices = [(op.result, op.operands[1:])] if isinstance(op, Apply) and op.function == "select" else []
+            for value, sources in [*merges(op), *choices]:
+                roots = {sum_of.get(source) for source in sources}
+                if len(roots) > 1:
+                    return False
+                sum_of.update((value, root) for root in roots if root)
+            if held and not choices:
+                if not isinstance(op, Apply) or (op.function, held) not in (("add", [0]), ("add", [1]), ("sub", [0])):
+                    return False
+                sum_of[op.result] = sum_of[op.operands[held[0]]]
+        return True
+
+    return visit(loop.body) and all(
+        row.param.type.is_float and sum_of.get(row.next) is row.param for row in loop.carried()
+    )
+
+
 def controls(op: Op) -> list[Value]:
     """The values that decide whether, and how often, an operation's regions run."""
     return [*op.operands[:2], op.body.yields[0]] if isinstance(op, Loop) else op.operands

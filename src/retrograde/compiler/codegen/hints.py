@@ -12,7 +12,7 @@ from retrograde.ir.types import BOOL
 
 _LONGEST = 28
 _FARTHEST = 12  # users that are looked at for a name
-_JOINED = {"add": "plus", "sub": "minus", "mul": "times", "div": "over", "rem": "mod"}
+_JOINED = {"add": "plus", "sub": "minus", "mul": "times", "div": "over", "rg_quotient": "over", "rem": "mod"}
 _UNTELLING = {*_JOINED, *COMPARISONS, "select", "and", "or", "xor", "not", "shl", "shr", "fma", "fmaf", "alive"}
 _MADE_UP = re.compile(rf"_(term|part|slope|{'|'.join(_JOINED.values())})|^term")
 _NUMBERS = {1: "one", 2: "two", 0.5: "half"}

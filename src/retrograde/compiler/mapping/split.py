@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection
 from functools import partial
 
 from retrograde.compiler.analysis.affine import Polynomial, Polynomials
-from retrograde.compiler.analysis.flow import Places, merges, read_by, written_in
+from retrograde.compiler.analysis.flow import Places, carries_only_sums, merges, read_by, written_in
 from retrograde.compiler.context import Context
 from retrograde.compiler.mapping.axes import Remapping, strip
 from retrograde.compiler.mapping.coarsening_heuristics import FEW, LONG
@@ -49,31 +49,7 @@ def split_loops(launch: Launch, seeds: set[Buffer], context: Context) -> bool | 
 
 
 def _order_free(loop: Loop, context: Context) -> bool:
-    """Whether the loop carries nothing but running sums."""
-    if loop.exits_early or loop.count not in context.oracle.uniform:
-        return False
-    sum_of = {row.param: row.param for row in loop.carried()}  # the parameter that each partial sum grew from
-
-    def visit(region: Region) -> bool:
-        for op in region.ops:
-            held = [position for position, value in enumerate(op.operands) if value in sum_of]
-            if not all(map(visit, op.regions)):
-                return False
-            choices = [(op.result, op.operands[1:])] if isinstance(op, Apply) and op.function == "select" else []
-            for value, sources in [*merges(op), *choices]:
-                roots = {sum_of.get(source) for source in sources}
-                if len(roots) > 1:
-                    return False
-                sum_of.update((value, root) for root in roots if root)
-            if held and not choices:
-                if not isinstance(op, Apply) or (op.function, held) not in (("add", [0]), ("add", [1]), ("sub", [0])):
-                    return False
-                sum_of[op.result] = sum_of[op.operands[held[0]]]
-        return True
-
-    return visit(loop.body) and all(
-        row.param.type.is_float and sum_of.get(row.next) is row.param for row in loop.carried()
-    )
+    return not loop.exits_early and loop.count in context.oracle.uniform and carries_only_sums(loop)
 
 
 class _Splitter:

@@ -13,26 +13,35 @@ from collections.abc import Callable, Sequence
 from retrograde.compiler.analysis.flow import reachable, written_in
 from retrograde.compiler.passes.rewriter import rewrite
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import TRUE, Const, Op, Region, Value, free_in, substitute
-from retrograde.ir.ops import Apply, If, Loop, applied
+from retrograde.ir.core import TRUE, Const, Op, Region, Value, substitute, used_in
+from retrograde.ir.ops import ALL_LANES, Ballot, If, Loop, applied
 from retrograde.ir.types import BOOL
 
 _FEWEST_ITERATIONS = 16
 
 
+def has_masks(code: Region) -> bool:
+    return any(applied(value, "alive") for value in used_in(code.ops))
+
+
 def drop_masks(code: Region) -> bool:
     """Says whether it had any. They may be made outside it."""
-    tests = [value for value in free_in(code.ops) if applied(value, "alive")]
-    tests += [op.result for op in code.find(Apply) if op.function == "alive"]
+    tests = [value for value in used_in(code.ops) if applied(value, "alive")]
     substitute(code, dict.fromkeys(tests, TRUE))
     return bool(tests)
 
 
-def unless_not_finite(b: Builder, sums: Sequence[Value], again: Callable[[], Sequence[Value]]) -> list[Value]:
+def unless_not_finite(
+    b: Builder, sums: Sequence[Value], again: Callable[[], Sequence[Value]], by_warp: bool = False
+) -> list[Value]:
+    """With `by_warp`, all of a warp go `again` if any must."""
     total = functools.reduce(functools.partial(b.apply, "add"), [b.cast(each, sums[0].type) for each in sums])
+    is_finite = b.apply("isfinite", total, type=BOOL)
+    if by_warp:
+        is_finite = b.apply("eq", b.add(Ballot(ALL_LANES, b.apply("not", is_finite))).result, 0)
     with b.inside() as masked:
         masked.yields = list(again())
-    return b.add(If(b.apply("isfinite", total, type=BOOL), Region(yields=sums), masked)).results
+    return b.add(If(is_finite, Region(yields=sums), masked)).results
 
 
 def speculate(body: Region, wanted: Callable[[Loop], bool]) -> bool:

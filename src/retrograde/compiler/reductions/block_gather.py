@@ -16,7 +16,7 @@ from retrograde.compiler.analysis.affine import Polynomials
 from retrograde.compiler.analysis.flow import Places, controls, cooperates, is_cheap, reachable, written_in
 from retrograde.compiler.analysis.uniformity import BLOCK, Uniformity
 from retrograde.compiler.context import Context
-from retrograde.compiler.passes.speculation import drop_masks, unless_not_finite
+from retrograde.compiler.passes.speculation import drop_masks, has_masks, unless_not_finite
 from retrograde.compiler.reductions.gather import TermSlice
 from retrograde.compiler.reductions.reduction import Accumulator, atomic_reductions
 from retrograde.ir.builder import Builder
@@ -33,7 +33,6 @@ from retrograde.ir.core import (
     defined_in,
     free_in,
     regions_in,
-    used_in,
 )
 from retrograde.ir.launch import Launch, linear_index, volume
 from retrograde.ir.ops import Accumulate, Alloc, Barrier, Load, Loop, applied
@@ -142,7 +141,7 @@ class _Swapper:
 
         with b.when(b.apply("lt", here, loop.count) if loop.count.value < extent.value else TRUE):
             totals = collect(masked=False)
-            if any(applied(value, "alive") for value in used_in([*recomputed, *term.code.ops])):
+            if has_masks(Region(ops=[*recomputed, *term.code.ops])):
                 totals = unless_not_finite(b, totals, functools.partial(collect, masked=True))
             mine: dict[Value, Value] = {loop.counter: here}
             addressing = reachable([op.index for op in sums], lambda value: value.op.operands if value.op else ())
