@@ -16,7 +16,7 @@ from retrograde.runtime.device import INCLUDE
 _FOR_KERNELS = (
     "export/limits.cuh",
     "export/proof.cuh",
-    "retrograde_division.cuh",
+    "retrograde_instructions.cuh",
     "retrograde_mma.cuh",
     "retrograde_warp.cuh",
 )

@@ -8,7 +8,7 @@ from pathlib import Path
 from retrograde.compiler.codegen.expressions import TRIPS
 
 GUARDED_TRIPS = f"#ifndef RG_TRIPS\n#define RG_TRIPS\n{TRIPS}#endif\n\n"
-_HEADERS = ("retrograde_warp.cuh", "retrograde_division.cuh")
+_HEADERS = ("retrograde_warp.cuh", "retrograde_instructions.cuh")
 _TEXTS = "".join((Path(__file__).parents[2] / "csrc" / name).read_text(encoding="ascii") for name in _HEADERS)
 _GUARDED = re.compile(r"^#ifndef (RG_\w+)\n.*?^#endif\n", re.MULTILINE | re.DOTALL)
 _HELPERS = {found[1].lower(): f"{found[0]}\n" for found in _GUARDED.finditer(GUARDED_TRIPS + _TEXTS)}

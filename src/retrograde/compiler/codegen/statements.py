@@ -174,8 +174,9 @@ class Statements(Definitions):
             for position, result in enumerate(op.results):
                 self.bound[result] = Expression(f"{name}.v[{position}]")
         elif op.how == "store":
-            place = self.place(op, "WRITE")
-            self.line(f"{call(op.hint, _address(place), packed)};" if op.hint else f"{place} = {packed};")
+            is_fragile = op.type.size == 2 and op.length == 8 and op.buffer.space is Space.GLOBAL
+            place, store = self.place(op, "WRITE"), op.hint or ("rg_store_whole" if is_fragile else "")
+            self.line(f"{call(store, _address(place), packed)};" if store else f"{place} = {packed};")
         else:
             self.line(f"{call('rg::atomic_add', _address(self.place(op, 'ATOMIC')), packed)};")
 

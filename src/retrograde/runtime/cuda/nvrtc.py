@@ -100,7 +100,12 @@ def architectures() -> list[str]:
 
 def compile_cubin(code: KernelCode, architecture: str, most_registers: int = 0) -> bytes:
     """`architecture` is such as "sm_90"."""
-    options = [f"--gpu-architecture={architecture}", "--std=c++17", *(["--use_fast_math"] if code.fast_math else [])]
+    options = [
+        f"--gpu-architecture={architecture}",
+        "--std=c++17",
+        "--device-int128",
+        *(["--use_fast_math"] if code.fast_math else []),
+    ]
     options += [f"--maxrregcount={most_registers}"] if most_registers else []
     nvrtc = chosen(architecture)
     with ticking(f"compiling {code.name} for {architecture}"):
