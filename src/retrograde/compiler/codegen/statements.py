@@ -174,7 +174,7 @@ class Statements(Definitions):
             for position, result in enumerate(op.results):
                 self.bound[result] = Expression(f"{name}.v[{position}]")
         elif op.how == "store":
-            is_fragile = op.type.size == 2 and op.length == 8 and op.buffer.space is Space.GLOBAL
+            is_fragile = op.type.size == 2 and op.length == 8 and op.buffer.space is Space.GLOBAL and self.loops
             place, store = self.place(op, "WRITE"), op.hint or ("rg_store_whole" if is_fragile else "")
             self.line(f"{call(store, _address(place), packed)};" if store else f"{place} = {packed};")
         else:
