@@ -95,7 +95,7 @@ class Reversal:
     def choose_residuals(self) -> None:
         """A trial reverse shows which loops' state is needed, and so which are worth cutting into chunks."""
         launch, context = self.launch, self.context
-        shuffles = any(loop.body.find(Shuffle) for loop in launch.body.find(Loop))
+        shuffles = any(region.find(Shuffle) for op in launch.body.ops for region in op.regions)
         choices = context.accepts("keep tiles", launch), shuffles and context.accepts("repeat shuffles", launch)
 
         def find_reloads() -> None:

@@ -116,13 +116,31 @@ __device__ __forceinline__ T add_by_swapping(T* address, T value) {
     return bit_cast<T>(seen);
 }
 
+// A float atomic in shared memory is a compare-and-swap loop anyway, and one loop can serve a whole pack.
+template <int N>
+__device__ __forceinline__ void add_by_swapping(Pack<float, N>* address, Pack<float, N> value) {
+    using Bits = Pack<unsigned long long, N / 2>;
+    Bits seen = bit_cast<Bits>(*address), expected;
+    do {
+        expected = seen;
+        Pack<float, N> sum = bit_cast<Pack<float, N>>(expected);
+#pragma unroll
+        for (int i = 0; i < N; ++i) sum.v[i] += value.v[i];
+        if constexpr (N == 2) seen.v[0] = atomicCAS((unsigned long long*)address, expected.v[0], bit_cast<Bits>(sum).v[0]);
+        else seen = atomicCAS((Bits*)address, expected, bit_cast<Bits>(sum));
+    } while (seen.v[0] != expected.v[0] || seen.v[N / 2 - 1] != expected.v[N / 2 - 1]);
+}
+
 template <int N>
 __device__ __forceinline__ void atomic_add(Pack<float, N>* address, Pack<float, N> value) {
 #if __CUDA_ARCH__ >= 900
-    if (__isGlobal(address)) {  // shared memory has no vector atomics
+    if (__isGlobal(address)) {
         if constexpr (N == 2) return (void)atomicAdd(reinterpret_cast<float2*>(address), bit_cast<float2>(value));
         if constexpr (N == 4) return (void)atomicAdd(reinterpret_cast<float4*>(address), bit_cast<float4>(value));
     }
+#endif
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1203
+    if (__isShared(address)) return add_by_swapping(address, value);
 #endif
 #pragma unroll
     for (int i = 0; i < N; ++i) atomicAdd(&address->v[i], value.v[i]);

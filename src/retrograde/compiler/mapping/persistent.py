@@ -64,6 +64,9 @@ def _propose(launch: Launch, context: Context) -> Factors | bool:
     if not votes:
         return False
     axes = list(votes.most_common(1)[0][0])
+    is_long = len(axes) == 1 < len(moving) and bool(launch.body.find(Loop))
+    if is_long and context.is_few(launch.grid[axes[0]], _WORTH_PERSISTING):
+        return False  # a few long blocks make few atomics, which cost less than a reduction over each block
     # One axis needs no division to find a block's place, and is enough for a reduction or two.
     # Blocks that run at once should be neighbours along x, as memory is.
     if len(axes) > 1 and votes.total() <= 4 and context.fills_device(launch):

@@ -40,7 +40,7 @@ def _joinable(op: Op, used: set[Value]) -> bool:
     if not isinstance(op, Access) or op.wide is None or op.volatile or op.buffer.space in (Space.LOCAL, Space.TABLE):
         return False
     if isinstance(op, Atomic):
-        return (op.function, op.type, op.buffer.space) == ("atomicAdd", F32, Space.GLOBAL) and op.result not in used
+        return (op.function, op.type) == ("atomicAdd", F32) and op.result not in used
     return isinstance(op, Load | Store)
 
 

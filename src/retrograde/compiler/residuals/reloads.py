@@ -85,10 +85,13 @@ class Reloads:
         self.stretches = {op for op in self.refills if isinstance(op, Loop) and op.is_stretch and self.can_replay(op)}
 
     def is_worth_repeating(self, shuffle: Shuffle) -> bool:
-        """Its tape would lie in scratch. But a tape spares an inner loop, where the forward must run for its state."""
+        """To save it, the forward would have to run its branch or loop as well as the replay.
+
+        But a tape spares an inner loop, where the forward must run anyway for an outer loop's state.
+        """
         loops = self.places.loops(shuffle)
-        if not loops or not any(row.param.type.is_float for loop in loops for row in loop.carried()):
-            return bool(loops)
+        if not any(row.param.type.is_float for loop in loops for row in loop.carried()):
+            return bool(self.places.around[shuffle])
         inside = defined_in(loops[-1].body.ops)
         sources = reachable([shuffle.result], lambda v: free_in([v.op]) if v.op and v in inside else ())
         return not any(isinstance(v.op, Loop) and v.op.unroll != UNROLL for v in sources & inside)
