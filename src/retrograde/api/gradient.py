@@ -19,7 +19,7 @@ from retrograde.dispatch.functions import Callee, Instantiation
 from retrograde.dispatch.instances import Instance
 from retrograde.dispatch.keeping import Keeper
 from retrograde.dispatch.launching import launch_shape, stream_handle
-from retrograde.dispatch.untyped import typed_by_arguments
+from retrograde.dispatch.untyped import typed_by_arguments, typed_by_call
 from retrograde.errors import ArgumentError
 from retrograde.host_ad.placement import require_no_device
 from retrograde.host_ad.programs import Cost, HostProgram
@@ -93,6 +93,11 @@ class Gradient:
     def _resolve(self, args: Sequence[object]) -> Instance:
         return self._fixed or self._instance(typed_by_arguments(self._target.resolve(args), args))
 
+    def _bind(self, args: Sequence[object], stream: int | None) -> tuple[Instance, Arguments]:
+        function = self._fixed.function if self._fixed else self._target.resolve(args)
+        call = function.bind(args, stream)
+        return self._fixed or self._instance(typed_by_call(function, call)), call
+
     def _resolve_any(self, args: Sequence[object]) -> Instance | HostProgram:
         function = self._target.resolve(args)
         if function.signature.is_program:
@@ -152,8 +157,8 @@ class Gradient:
             items = (*args, grid, block, shared_mem)
             if not check and self._warm_executions.repeat(items, stream) is not None:
                 return
-        shape, instance = launch_shape(grid, block, shared_mem), self._resolve(args[:count])
-        call = instance.function.bind(args[:count], stream)
+        shape = launch_shape(grid, block, shared_mem)
+        instance, call = self._bind(args[:count], stream)
         call.check = bool(check)
         self._serving(instance, call).execute(shape, call, args[count:])
         if instance.function.is_flat and not check:
@@ -179,8 +184,8 @@ class Gradient:
         items = (*args, *seeds.values(), grid, block, shared_mem, *seeds) if type(seeds) is dict and not check else ()
         gradients = self._warm_pullbacks.repeat(items, stream)
         if gradients is None:
-            shape, instance = launch_shape(grid, block, shared_mem), self._resolve(args)
-            call = instance.function.bind(args, stream)
+            shape = launch_shape(grid, block, shared_mem)
+            instance, call = self._bind(args, stream)
             call.check = bool(check)
             gradients = self._serving(instance, call).pullback(shape, call, seeds)
             if items and instance.function.is_flat:
@@ -195,8 +200,8 @@ class Gradient:
         self._require(True, "vjp")
 
         def check(stream: int | None) -> CheckedCall:
-            shape, instance = launch_shape(grid, block, shared_mem), self._resolve(args)
-            call = instance.function.bind(args, stream)
+            shape = launch_shape(grid, block, shared_mem)
+            instance, call = self._bind(args, stream)
             return CheckedCall.of(self._keeper(instance, call), shape, call)
 
         shape = grid, block, shared_mem
@@ -251,8 +256,8 @@ class Gradient:
         """
         if program := self._program_for("explain", args, device):
             return explain_program(program, args, device, profile)
-        shape, instance = launch_shape(args[0], args[1], shared_mem), self._resolve(args[2:])
-        call = instance.function.bind(args[2:])
+        shape = launch_shape(args[0], args[1], shared_mem)
+        instance, call = self._bind(args[2:], None)
         if 0 in shape[0]:
             return "The grid is empty, so nothing runs."
         return explanation(self._serving(instance, call).rehearse(shape, call, profile))

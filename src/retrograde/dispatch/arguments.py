@@ -329,20 +329,25 @@ def _sequence_binder(label: str, items: Sequence[Binder], needs: str = "") -> Bi
     return bind
 
 
+def _wrong_fields(label: str, struct: str, names: Sequence[str], given: Mapping[Any, Any]) -> ArgumentError:
+    for key in given:
+        if key not in names:
+            return ArgumentError(f"{label}, a {struct}, has no field {key!r}{suggestion(str(key), names)}")
+    missing = ", ".join(name for name in names if name not in given)
+    return ArgumentError(f"{label} needs every field of {struct}, but lacks {missing}")
+
+
 def _struct_binder(label: str, struct: StructType, fields: Sequence[Binder]) -> Binder:
     names = [field.name for field in struct.fields]
     needs = {"struct": f"a dict with the keys {', '.join(names)}", "complex": "a complex number"}.get(struct.kind, "")
-    bind_in_order = _sequence_binder(label, fields, needs)
+    bind_in_order, keys = _sequence_binder(label, fields, needs), set(names)
     if struct.kind == "vector" and len(fields) == 1 and isinstance(struct.fields[0].type, ArrayType):
         bind_in_order = fields[0]
 
     def bind(call: Arguments, value: Any) -> None:
         if isinstance(value, Mapping):
-            for key in value:
-                if key not in names:
-                    raise ArgumentError(f"{label}, a {struct.name}, has no field {key!r}{suggestion(str(key), names)}")
-            if missing := [name for name in names if name not in value]:
-                raise ArgumentError(f"{label} needs every field of {struct.name}, but lacks {', '.join(missing)}")
+            if value.keys() != keys:
+                raise _wrong_fields(label, struct.name, names, value)
             for name, bind_field in zip(names, fields, strict=True):
                 bind_field(call, value[name])
             return

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from retrograde.dispatch.arguments import Arguments
 from retrograde.dispatch.functions import Instantiation, array_kind
 from retrograde.ir.types import Scalar
 
@@ -33,9 +34,11 @@ _typed = functools.lru_cache(256)(Typed)
 
 def typed_by_arguments(function: Instantiation, arguments: Sequence[object]) -> Instantiation:
     """`function`, with the floats that these arguments pass for its untyped pointers."""
-    if not function.usage.only_moved:
-        return function
-    call, held = function.bind(arguments), []
+    return typed_by_call(function, function.bind(arguments)) if function.usage.only_moved else function
+
+
+def typed_by_call(function: Instantiation, call: Arguments) -> Instantiation:
+    held = []
     for position in sorted(function.usage.only_moved):
         array = call.arrays[position]
         scalar = array_kind(array.dtype).scalar if array else None
