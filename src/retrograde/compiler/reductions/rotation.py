@@ -35,6 +35,7 @@ from retrograde.ir.types import I32
 _MOST_SUMS = 16
 _WORK_FOR_EACH_SUM = 4  # operations. With fewer, a gather that computes the terms again is cheaper
 _UNROLLED = 8
+_RESIDENT_THREADS = 512  # left to itself, ptxas saves registers and runs the unrolled steps one after another
 
 
 def rotate(launch: Launch, context: Context) -> bool:
@@ -55,6 +56,8 @@ def rotate(launch: Launch, context: Context) -> bool:
     def rule(b: Builder, op: Op) -> list[Value] | None:
         return _Rotation(b, op, launch.lane(b)).build() if isinstance(op, Loop) and op in chosen else None
 
+    if chosen:
+        launch.keep_resident(_RESIDENT_THREADS)
     return bool(chosen) and rewrite(rule, launch.body)
 
 
