@@ -74,3 +74,29 @@ def test_a_loop_that_runs_unmasked_is_repeated_where_a_dead_term_is_not_finite(d
     launch = Launch(kernel, "y, x", 1, 32, arguments).expect(lambda a: {"y": (a.w - a.x[:, None]).sigmoid().sum(1)})
     launch.check_pullback(device)
     assert launch.steps("speculate", device)
+
+
+QUOTIENTS = {
+    "a factor": ("x[i] * x[i] / w[i]", lambda a: a.x * a.x / a.w, True),
+    "under a floor": ("x[i] * floorf(3 * w[i] / w[i] + 0.5f)", lambda a: a.x * 3, False),
+}
+
+
+@pytest.mark.parametrize("case", QUOTIENTS)
+def test_only_a_quotient_that_scales_terms_is_approximated(case, device):
+    value, truth, approximates = QUOTIENTS[case]
+    arguments = {"y": normal(128), "x": normal(128, seed=1), "w": uniform(1, 2, 128)}
+    launch = launch_of(f"y[i] = {value};", arguments, truth)
+    launch.check_both(device, **LARGE)
+    assert ("rg_quotient(" in launch.explain(device, **LARGE)) == approximates
+    assert "rg_quotient(" not in launch.explain(device), "the launch is small"
+
+
+@pytest.mark.parametrize("size", [3e-39, 2e38], ids=["its reciprocal overflows", "that underflows"])
+def test_an_approximate_quotient_keeps_its_range(size, device):
+    w, seed = uniform(1, 1.5, 128) * size, uniform(1, 1.5, 128, seed=1) * size
+    kernel = rg.compile("""__global__ void k(float* y, const float* x, const float* w) {
+        y[threadIdx.x] = x[threadIdx.x] / w[threadIdx.x]; }""").k
+    launch = Launch(kernel, "y, x", 1, 128, {"y": normal(128), "x": normal(128, seed=2), "w": w})
+    launch.expect(lambda a: {"y": a.x / a.w}, {"y": seed}).check_pullback(device, **LARGE)
+    assert launch.steps("approximate quotients", device, **LARGE)

@@ -24,6 +24,7 @@ _BY_SEED = {
     "attending": (attending.SEEDS, attending.attending),
     "summaries": (summaries.SEEDS, summaries.summarised),
     "products": (products.SEEDS, products.multiplied),
+    "narrow products": (products.NARROW_SEEDS, products.multiplied_in_16_bits),
 }
 _PAIR = """struct%s Pair {
 real u, v;

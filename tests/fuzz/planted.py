@@ -261,6 +261,25 @@ _FAULTS = [
     Fault(
         "a butterfly stops early", "compiler.reductions.shuffles", "while width > period:", "while width > 2 * period:"
     ),
+    Fault("a sum goes to the wrong lane", "compiler.reductions.rotation", "step, 1)), WARP - 1)", "step, 1)), 15)"),
+    Fault(
+        "a masked difference is a sum", "compiler.passes.masks", "b.apply(op.function, total", 'b.apply("add", total'
+    ),
+    Fault("an approximate quotient is a product", "compiler.passes.quotients", '= "rg_quotient"', '= "mul"'),
+    Fault(
+        "a note is lost if nothing wins",
+        "compiler.identities.marks",
+        "known.get(value, value), row.init)",
+        "known.get(value, value), none)",
+        63_000_000,
+    ),
+    Fault(
+        "both operands are packed in one order",
+        "compiler.contractions.tensor_cores",
+        "for lower, later in _word_order(side):",
+        "for lower, later in _word_order(0):",
+        products.NARROW_SEEDS.start,
+    ),
     Fault("a triple is turned round", "compiler.reductions.triples", "x, y, z = (", "z, y, x = (", first=32),
     Fault(
         "every load counts as the only one",

@@ -3,6 +3,7 @@
 from fuzz.marks import optional
 
 SEEDS = range(59_000_000, 60_000_000)
+NARROW_SEEDS = range(61_000_000, 62_000_000)  # of 16-bit operands, large enough to be packed for tensor cores
 
 
 def _operand(d, array, lines, depth):
@@ -10,16 +11,28 @@ def _operand(d, array, lines, depth):
     index = d.pick(f"({{0}}) * {depth} + {{1}}", f"({{1}}) * {lines} + {{0}}", "({0}) * step + {1}")
     d.reach(array, f"{lines} * {depth} + 3 * {lines} + {depth}")
     load = f"{array}[{index}]"
+    if d.narrow:
+        return d.pick(*[f"real({load})"] * 3, f"(({{0}}) % 3 ? real({load}) : real(0))")
     return d.pick(load, load, load, f"sin({load})", f"fmax({load}, real(0))", f"(({{0}}) % 3 ? {load} : real(0))")
 
 
+def multiplied_in_16_bits(d):
+    d.narrow, d.precision = d.pick("float16", "bfloat16"), "float"
+    return _multiplied(d, "const narrow*", (65, 72), (66, 80), (67, 96))
+
+
 def multiplied(d):
+    d.narrow = ""
+    return _multiplied(d, "const real*", (16, 19, 3), (16, 33, 5), (16, 21, 2))
+
+
+def _multiplied(d, operand, *sizes):
     """Gives the body, the grid's extents, and no spare dimensions."""
-    d.narrow, side = "", d.pick(4, 8)
+    side = d.pick(4, 8)
     d.block, each = (side, side, 1), d.pick(1, 1, 2)
-    rows, columns, depth = d.size(16, 19, 3), d.size(16, 33, 5), d.size(16, 21, 2)
-    first, target = d.parameter("x", "const real*"), d.parameter("y", "real*")
-    second = d.pick(first, *[d.parameter("x", "const real*")] * 3)
+    rows, columns, depth = (d.size(*values) for values in sizes)
+    first, target = d.parameter("x", operand), d.parameter("y", "real*")
+    second = d.pick(first, *[d.parameter("x", operand)] * 3)
     left, right = _operand(d, first, rows, depth), _operand(d, second, columns, depth)
     d.reach(target, f"{rows} * {columns}")
     place = f"blockIdx.y * {side * each} + ty, n = blockIdx.x * {side} + tx"

@@ -1,10 +1,12 @@
 """The identities, from IR to IR."""
 
+from compiler.ir_text import check, cleaned
 from compiler.scheduling import Take, assert_refused, assert_scheduled
 
 from retrograde.compiler.analysis.activity import Activity
 from retrograde.compiler.autodiff.formulas import differentiable_operands
 from retrograde.compiler.identities.loops import rewrite_reductions
+from retrograde.compiler.identities.marks import derive_from_winners
 
 
 def identities(launch, context):
@@ -95,3 +97,40 @@ def test_a_rescaled_sum_takes_its_slope_from_a_plain_one():
 
 def test_a_term_under_the_old_maximum_does_not_telescope():
     assert_refused(identities, RESCALED.replace("sub %v, %top", "sub %v, %m.1"), Take("telescope"))
+
+
+NOTED = """
+(%x: global[f32], %n: i32, %start: i32, %before: i32) {{
+  %0: i32, %at: i32, %winner: i32 = Loop %n, true, %before, -1 (%k: i32, %at.1: i32, %winner.1: i32) {{
+    %v: f32 = Load %x, {index}
+    %wins: bool = lt %v, 1.0
+    %here: i32 = add %start, %k
+    %1: i32 = select %wins, %here, %at.1
+    %2: i32 = select %wins, %k, %winner.1
+    yield true, %1, %2
+  }}
+  yield %at, %winner
+}}
+"""
+
+
+def test_what_follows_from_the_winner_is_computed_after_the_loop():
+    after = """
+    (%x: global[f32], %n: i32, %start: i32, %before: i32) {
+      %0: i32, %winner: i32 = Loop %n, true, -1 (%k: i32, %winner.1: i32) {
+        %v: f32 = Load %x, %k
+        %wins: bool = lt %v, 1.0
+        %2: i32 = select %wins, %k, %winner.1
+        yield true, %2
+      }
+      %here: i32 = add %start, %winner
+      %has_won: bool = ne %winner, -1
+      %at: i32 = select %has_won, %here, %before
+      yield %at, %winner
+    }
+    """
+    check(cleaned(derive_from_winners), NOTED.format(index="%k"), after)
+
+
+def test_a_note_that_the_loop_reads_stays_in_it():
+    check(derive_from_winners, NOTED.format(index="%at.1"))

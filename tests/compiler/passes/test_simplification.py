@@ -2,8 +2,9 @@
 
 from functools import partial
 
-from compiler.ir_text import check
+from compiler.ir_text import check, cleaned
 
+from retrograde.compiler.passes.masks import predicate_sums
 from retrograde.compiler.passes.prune import prune
 from retrograde.compiler.passes.simplify import simplify
 
@@ -159,6 +160,42 @@ def test_a_barrier_and_what_is_read_stay():
           Barrier
           %b: f32 = Load %tile, %i
           yield %b
+        }
+        """,
+    )
+
+
+def test_a_mask_moves_from_a_term_to_its_sum():
+    check(
+        cleaned(predicate_sums),
+        """
+        (%sum: f32, %d: f32, %on: bool) {
+          %term: f32 = select %on, 0.0, %d
+          %next: f32 = sub %sum, %term
+          yield %next
+        }
+        """,
+        """
+        (%sum: f32, %d: f32, %on: bool) {
+          %less: f32 = sub %sum, %d
+          %next: f32 = select %on, %sum, %less
+          yield %next
+        }
+        """,
+    )
+
+
+def test_a_mask_stays_on_what_is_subtracted_from_and_on_a_term_of_two_sums():
+    check(
+        predicate_sums,
+        """
+        (%sum: f32, %d: f32, %on: bool) {
+          %first: f32 = select %on, %d, 0.0
+          %a: f32 = sub %first, %sum
+          %shared: f32 = select %on, %a, 0.0
+          %b: f32 = add %sum, %shared
+          %c: f32 = add %b, %shared
+          yield %c
         }
         """,
     )

@@ -60,6 +60,19 @@ def test_shuffles_are_repeated_and_not_saved(device):
     launch.check_pullback(device)
 
 
+def test_shuffles_under_a_guard_are_repeated_too(device):
+    launch = recurrence(
+        """if (steps > 0) {
+          float sum = x[at];
+          for (int by = 16; by; by /= 2) sum += __shfl_xor_sync(~0u, sum, by);
+          for (int step = 0; step < steps; ++step, at += 32) y[at] = x[at] * sum;
+        }""",
+        lambda x: (now * x[:, 0].sum(1, keepdim=True) for now in x.unbind(1)),
+    )
+    assert launch.steps("repeat shuffles", device)
+    launch.check_pullback(device)
+
+
 def test_a_warp_saves_once_what_all_its_lanes_read(device):
     def function(x):
         total = x.new_ones(2, 1)

@@ -10,12 +10,11 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from retrograde.compiler.context import Context
 from retrograde.compiler.contractions.formulas import Formula
-from retrograde.compiler.contractions.tiling import Length, TiledProduct, TileGenerator, size_of
+from retrograde.compiler.contractions.tiling import Length, TiledProduct, TileGenerator, size_of, taken_apart
 from retrograde.compiler.passes.bits import join, split
 from retrograde.ir.builder import ZERO, Builder
 from retrograde.ir.core import Buffer, Space, Value, const
@@ -114,8 +113,8 @@ class _Packed(TileGenerator):
         launch = like.with_blocks(parallel(name, [blocks, UNIT, UNIT], [const(U32, _ROUND), UNIT, UNIT]))
         b = self.b = Builder(launch.body, like.function.span)
         thread, block = launch.thread_index[0], launch.block_index[0]
-        t, g, fragment, stage = self.taken_apart(thread, [4, 8, _FRAGMENTS])
-        round, group, batch = self.taken_apart(block, [self.rounds, self.groups[side]])
+        t, g, fragment, stage = taken_apart(b, thread, [4, 8, _FRAGMENTS])
+        round, group, batch = taken_apart(b, block, [self.rounds, self.groups[side]])
         self.batch = self.digits(self.product.batches, batch)
         first_line = self.weighed((group, _LINES), (fragment, 16), (g, 1))
         first_k = self.weighed((round, self.step), (stage, 4 * self.run), (t, self.run))
@@ -137,19 +136,12 @@ class _Packed(TileGenerator):
             b.store(packed, word, b.apply("add", start, at)).wide = Wide(16, 4 * at)
         return launch
 
-    def taken_apart(self, index: Value, extents: Sequence[Value | int]) -> list[Value]:
-        digits = []
-        for extent in extents:
-            digits.append(self.b.apply("rem", index, extent))
-            index = self.b.apply("div", index, extent)
-        return [*digits, index]
-
     def weighed(self, *terms: tuple[Value, Value | int]) -> Value:
         return functools.reduce(functools.partial(self.b.apply, "add"), (self.b.apply("mul", *term) for term in terms))
 
     def multiply(self) -> None:
         b, each_step = self.b, _FRAGMENTS * _WORDS
-        self.t, self.g, *self.warp = self.taken_apart(self.thread, [4, 8, 2])
+        self.t, self.g, *self.warp = taken_apart(b, self.thread, [4, 8, 2])
         held = [b.local(name, U32, _STAGES * each_step) for name in ("left", "right")]
         self.unscaling, starts = self.power_of_two(inverse=True) if self.scaled else None, []
         for side, warp in enumerate(self.warp):
@@ -188,7 +180,7 @@ class _Packed(TileGenerator):
         return self.b.apply("mul", value, self.unscaling) if self.unscaling else value
 
     def own_lines(self, i: Value, j: Value) -> list[Value]:
-        odd, eighth = self.taken_apart(j, [2])
+        odd, eighth = taken_apart(self.b, j, [2])
         return [
             self.weighed((self.warp[0], _LINES), (self.g, 1), (i, 8)),
             self.weighed((self.warp[1], _LINES), (self.t, 2), (eighth, 8), (odd, 1)),

@@ -7,7 +7,7 @@ or a NaN tells the difference, so a thread that ends with one makes its results 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from retrograde.compiler.context import Context
@@ -53,15 +53,19 @@ def size_of(group: Group, context: Context) -> Value:
     return size
 
 
+def taken_apart(b: Builder, index: Value, extents: Iterable[Value | int]) -> list[Value]:
+    """Its digits, the lowest first. The last has no extent."""
+    digits = []
+    for extent in extents:
+        digits.append(b.apply("rem", index, extent))
+        index = b.apply("div", index, extent)
+    return [*digits, index]
+
+
 def digits_of(b: Builder, group: Group, index: Value, context: Context) -> dict[Formula, Value]:
     """The variables at this point of a group."""
-    found = {}
-    for axis in group:
-        found[axis.variable] = index
-        if axis is not group[-1]:
-            extent = context.host.cast(size_of((axis,), context), U32)
-            found[axis.variable], index = b.apply("rem", index, extent), b.apply("div", index, extent)
-    return found
+    extents = (context.host.cast(size_of((axis,), context), U32) for axis in group[:-1])
+    return {axis.variable: digit for axis, digit in zip(group, taken_apart(b, index, extents), strict=False)}
 
 
 def _shares(tiles: Value, steps: Value, resident: int, context: Context) -> Value:
@@ -127,11 +131,12 @@ class TileGenerator(ABC):
 
         b = self.b = Builder(launch.body, like.function.span)
         self.thread, (index, part, _) = launch.thread_index[0], launch.block_index
-        self.firsts: list[Value] = []
-        for side, name in (1, "first_column"), (0, "first_row"):
-            self.firsts.insert(0, b.apply("mul", b.apply("rem", index, tiles[side]), self.sides[side], name=name))
-            index = b.apply("div", index, tiles[side])
-        self.batch_number, self.batch = index, self.digits(self.product.batches, index)
+        column, row, self.batch_number = taken_apart(b, index, tiles[::-1])
+        self.firsts = [
+            b.apply("mul", row, self.sides[0], name="first_row"),
+            b.apply("mul", column, self.sides[1], name="first_column"),
+        ]
+        self.batch = self.digits(self.product.batches, self.batch_number)
         self.start = b.apply("mul", part, share, name="start")
         self.stop = b.apply("min", b.apply("add", self.start, share), self.depth, name="stop")
         self.sums = b.local("sums", self.type, self.each[0] * self.each[1])
