@@ -14,6 +14,7 @@ STEPS = {
     "lanes": ({"warp reduction", "matched warp reduction", "block reduction"}, ("d_w", "d_x")),
     "blocks": ({"block reduction"}, "d_w"),
     "gather": ({"gather"}, ("d_x", "d_tile")),
+    "rotation": ({"rotate"}, ""),
     "split": ({"split over lanes", "split over blocks"}, ""),
     "rows": ({"unroll row"}, ""),
     "tiles": ({"refilled"}, ""),
@@ -170,7 +171,7 @@ CASES = [
     case("normalise_rows", 5, 32, 500, 5, 100, 100, fires="rows, ownership", note="short"),
     case("normalise_rows", 5, 32, 500, 5, 100, 60, fires="rows", stays="ownership", note="rows that overlap"),
     case("normalise_rows", 2, 32, 4200, 2, 2100, 2100, stays="rows", note="long"),
-    case("tiles", 2, 32, 96, 64, 96, fires="tiles, gather", note="filled afresh"),
+    case("tiles", 2, 32, 96, 64, 96, fires="tiles, rotation", note="filled afresh"),
     case("tiles_that_linger", 2, 32, 96, 64, 96, stays="tiles", note="filled in part"),
 ]
 

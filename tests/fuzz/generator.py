@@ -3,7 +3,20 @@
 import math
 import random
 
-from fuzz import attending, contests, cooperation, packing, pairs, products, rows, running, summaries, ties, windows
+from fuzz import (
+    attending,
+    contests,
+    cooperation,
+    packing,
+    pairs,
+    products,
+    rows,
+    running,
+    scoring,
+    summaries,
+    ties,
+    windows,
+)
 from fuzz.addresses import own_element
 from fuzz.case import Case, Launch, holds_reals
 from fuzz.draft import FULL_MASK, STEP, Axis, Draft, Scope, evaluate
@@ -22,6 +35,7 @@ _BY_SEED = {
     "contests": (contests.SEEDS, contests.contested),
     "windows": (windows.SEEDS, windows.windowed),
     "attending": (attending.SEEDS, attending.attending),
+    "scoring": (scoring.SEEDS, scoring.scoring),
     "summaries": (summaries.SEEDS, summaries.summarised),
     "products": (products.SEEDS, products.multiplied),
     "narrow products": (products.NARROW_SEEDS, products.multiplied_in_16_bits),

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from typing import NamedTuple
 
-from fuzz import attending, contests, products, rows, windows
+from fuzz import attending, contests, products, rows, scoring, windows
 from fuzz.generator import generate
 from fuzz.quick_compiler import quick_compiler
 from fuzz.worker import Worker
@@ -261,10 +261,8 @@ _FAULTS = [
     Fault(
         "a butterfly stops early", "compiler.reductions.shuffles", "while width > period:", "while width > 2 * period:"
     ),
-    Fault("a sum goes to the wrong lane", "compiler.reductions.rotation", "step, 1)), WARP - 1)", "step, 1)), 15)"),
-    Fault(
-        "a masked difference is a sum", "compiler.passes.masks", "b.apply(op.function, total", 'b.apply("add", total'
-    ),
+    Fault("a sum goes to the wrong lane", "compiler.reductions.rotation", "step, 1)), WARP - 1)", "step, 1)), 15)", 27),
+    Fault("a mask hides the wrong arm", "compiler.passes.masks", "*arms)", "*arms[::-1])"),
     Fault("an approximate quotient is a product", "compiler.passes.quotients", '= "rg_quotient"', '= "mul"'),
     Fault(
         "a note is lost if nothing wins",
@@ -279,6 +277,20 @@ _FAULTS = [
         "for lower, later in _word_order(side):",
         "for lower, later in _word_order(0):",
         products.NARROW_SEEDS.start,
+    ),
+    Fault(
+        "a row is taken to hold what its sweep stored",
+        "compiler.analysis.sweeps",
+        "return write is not store and",
+        "return False and",
+        scoring.SEEDS.start,
+    ),
+    Fault(
+        "each store starts a web",
+        "compiler.contractions.webs",
+        "if written and written <= surely:",
+        "if written:",
+        scoring.SEEDS.start,
     ),
     Fault("a triple is turned round", "compiler.reductions.triples", "x, y, z = (", "z, y, x = (", first=32),
     Fault(

@@ -143,7 +143,7 @@ def plan_gradient(launch: Launch, usage: Usage, context: Context) -> Function:
     if not one_block:
         refuse_reads_between_blocks(launch)
     contractions = Contractions(launch, arrays, backward.activity, context)
-    if run(contractions.take_out):
+    if run(contractions.take_out, backward.find_activity):
         backward.find_activity()
     for reshape in fuse_loops, split_block, delinearise, divide_by_block, peel_edges:
         if run(reshape, launch, context):

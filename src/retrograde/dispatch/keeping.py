@@ -24,6 +24,7 @@ from retrograde.runtime.memo import Memo
 
 _MOST_REMEMBERED = 1024
 _ALIGNMENT = 16
+_MOST_BULK = 8  # times the arguments' bytes
 
 
 class Keeper:
@@ -52,7 +53,7 @@ class Keeper:
     def choose(self, convention: Convention, shape: LaunchShape, call: Arguments) -> Keeping:
         convention = tuned(self.instance.variants, convention, shape, call)
         keeping = Keeping(self, self.by_cost, convention, shape, call)
-        if keeping.has_results and (keeping.stored > sum(call.sizes) or 0 <= self.limit < 2 * keeping.nbytes):
+        if keeping.has_results and (keeping.is_bulky or 0 <= self.limit < 2 * keeping.nbytes):
             keeping = Keeping(self, self.recomputing, convention, shape, call)
         if 0 <= self.limit < keeping.nbytes:
             needs = f"this gradient needs at least {keeping.nbytes} for what its forward launch keeps"
@@ -79,7 +80,9 @@ class Keeping:
         self.copies = dict(zip(copied, itertools.count(count + len(arrays))))
         self.sizes = [*arrays, *(call.sizes[at] for at in self.copies)]
         *self.offsets, self.nbytes = itertools.accumulate((size + -size % _ALIGNMENT for size in self.sizes), initial=0)
-        self.stored, whole = sum(arrays), self.extended(call, 0)
+        would_replay_most = variant.estimate.work < variant.estimate.forward / 2
+        self.is_bulky = sum(arrays) > sum(call.sizes) * (_MOST_BULK if would_replay_most else 1)
+        whole = self.extended(call, 0)
         copying = [FillStep(copy, at, call.sizes[at]) for at, copy in self.copies.items()]
         self._launch = self.forward.specialised(shape, whole.values, whole.sizes).after(copying)
         slots = [gradient.plan.slots[step.source] for step in gradient.plan.steps if isinstance(step, ReadBackStep)]

@@ -85,7 +85,7 @@ class Buffer(Value):
 
     takes_any_writer = False  # of threads that store to one element at once, it does not matter whose value stays
     is_constant = False  # declared `__constant__`
-    same_memory_as: Buffer | None = None  # in the source, which uses that only after this one
+    same_memory_as: Buffer | None = None  # in the source, which uses that only after this one or beside it
 
     def __init__(
         self,

@@ -5,6 +5,7 @@ import torch
 from harness import Launch, blocks, normal
 
 import retrograde as rg
+from retrograde.plan.schedule import TRANSFORMS
 
 SOURCE = """
 __global__ void k(float* y, const float* x, const float* w, int n, int m) {{
@@ -44,6 +45,12 @@ def test_lanes_pass_each_sum_round(options, device):
     launch = pairs(lambda d: force(d).sum(1), **options)
     launch.check_both(device)
     assert launch.steps("rotate", device)
+
+
+def test_without_it_each_element_gathers_its_terms(device):
+    launch, options = pairs(lambda d: force(d).sum(1)), {"transforms": frozenset(TRANSFORMS) - {"rotate"}}
+    launch.check_pullback(device, **options)
+    assert launch.steps("gather", device, **options)
 
 
 def test_a_warp_goes_round_again_if_one_lane_has_a_dead_term_that_is_not_finite(device):

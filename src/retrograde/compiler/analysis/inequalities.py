@@ -1,26 +1,34 @@
-"""Proves integer inequalities from the loops and branches around an operation, whatever the launch's numbers."""
+"""Proves integer inequalities from the loops and branches around an operation."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from retrograde.compiler.analysis.affine import Polynomial, Polynomials
 from retrograde.compiler.analysis.flow import implied, ranges_of
+from retrograde.compiler.analysis.oracle import Oracle
+from retrograde.ir.builder import Builder
 from retrograde.ir.core import Const, Op, Region, Value
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import If, Loop, applied
+from retrograde.ir.types import I64
 
 _MOST_STEPS = 4
 _MOST_FACTS = 40
 
 
 class Inequalities:
-    """What is at least zero within `around`. No index overflows, but an unsigned one may wrap below 0."""
+    """What is at least zero within `around`. No index overflows, but an unsigned one may wrap below 0.
 
-    def __init__(self, launch: Launch, around: Sequence[tuple[Op, Region]]) -> None:
-        self.of = Polynomials().of
+    With an `oracle`, what is left to prove of the launch's numbers becomes a guard.
+    """
+
+    def __init__(self, launch: Launch, around: Sequence[tuple[Op, Region]], oracle: Oracle | None = None) -> None:
+        self.of, self.oracle = Polynomials().of, oracle
         self.facts: list[Polynomial] = []
-        for index, extent in zip(launch.thread_index, launch.block, strict=True):
+        for index, extent in zip(
+            [*launch.block_index, *launch.thread_index], [*launch.grid, *launch.block], strict=True
+        ):
             self.facts += [self.of(index), self.of(extent) - self.of(index) - 1]
         self.natural = {*launch.block_index, *launch.thread_index}
         for outer, region in around:
@@ -59,7 +67,11 @@ class Inequalities:
 
     def proves(self, goal: Polynomial, steps: int = _MOST_STEPS) -> bool:
         """Whether `goal` is at least zero. Each step takes away a multiple of a fact, to cancel its first term."""
-        first = next(((atoms, factor) for atoms, factor in goal if atoms), None)
+        askable = self.oracle.uniform if self.oracle else ()
+        first = next(((atoms, factor) for atoms, factor in goal if not all(atom in askable for atom in atoms)), None)
+        if not first and self.oracle and goal.atoms:
+            b = Builder()
+            return self.oracle.holds(b.apply("le", 0, goal.build(b, I64)))
         if not first or not steps:
             return not first and goal.constant >= 0
         atoms, factor = first
@@ -74,6 +86,16 @@ class Inequalities:
         yield from (fact for fact in self.facts[-_MOST_FACTS:] if atoms in fact.terms)
         if len(atoms) == 1 and atoms[0].type.is_signed:
             yield from (self.of(side) - self.of(atoms[0]) for side in applied(atoms[0], "min") or ())
+        if len(atoms) == 1 and (parts := applied(atoms[0], "rem", "div", "shr", "and")):
+            yield from self.of_a_digit(atoms[0], *parts)
+
+    def of_a_digit(self, digit: Value, whole: Value, by: Value) -> Iterator[Polynomial]:
+        """Such as a thread's lane or warp."""
+        is_natural = not digit.type.is_signed or self.proves(self.of(whole), 2)
+        if is_natural and by.type.size >= 4 and self.proves(self.of(by) - 1, 1):
+            yield self.of(digit)
+            if applied(digit, "rem", "and"):
+                yield self.of(by) - self.of(digit) - bool(applied(digit, "rem"))
 
 
 def _ordered(condition: Value, truth: bool) -> tuple[Value, Value, int] | None:

@@ -5,19 +5,23 @@ The answer is a mask: lanes whose numbers differ only in these bits agree.
 
 from __future__ import annotations
 
-from retrograde.compiler.analysis.flow import controls, merges
-from retrograde.compiler.analysis.uniformity import Uniformity
+import functools
+from collections import defaultdict
+
+from retrograde.compiler.analysis.affine import Polynomial
+from retrograde.compiler.analysis.flow import controls, merges, reachable
+from retrograde.compiler.analysis.uniformity import BLOCK, Uniformity
 from retrograde.compiler.autodiff.partials import rule_name
-from retrograde.ir.core import Const, Op, Value
+from retrograde.ir.core import Const, Op, Space, Tape, Value
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import WARP, Apply, Shuffle, applied
+from retrograde.ir.ops import ALL_LANES, WARP, Apply, If, Load, Loop, Shuffle, applied
 
 ALL_BITS = WARP - 1
 
 
 class LaneSymmetry:
     def __init__(self, launch: Launch) -> None:
-        self.uniformity, ops = Uniformity(launch.blocks), launch.body.walk()
+        self.launch, self.uniformity, ops = launch, Uniformity(launch.blocks), launch.body.walk()
         self.masks = {value: ALL_BITS for op in ops for value in (*op.results, *(each for each, _ in merges(op)))}
         while True:
             before = dict(self.masks)
@@ -28,6 +32,39 @@ class LaneSymmetry:
 
     def of(self, value: Value) -> int:
         return self.masks.get(value, 0) | min(self.uniformity.of(value), WARP) - 1
+
+    def is_same_in_block(self, value: Value) -> bool:
+        """As when each warp joins the same partial results."""
+        return self.uniformity.of(value) >= BLOCK or (self.of(value) == ALL_BITS and value not in self.by_warp)
+
+    @functools.cached_property
+    def by_warp(self) -> set[Value]:
+        """The values that may differ between one lane of two warps."""
+        followers, starts = defaultdict(list), [*self.launch.thread_index]
+        for op in self.launch.body.walk():
+            for value, sources in merges(op):
+                for source in sources:
+                    followers[source].append(value)
+            is_function = isinstance(op, Apply | If | Loop | Shuffle | Load) and not self.reads_its_own(op)
+            starts += [] if is_function else op.results
+            for source in [] if self.is_lane(op) else controls(op):
+                followers[source] += op.results
+
+        def differing(values: list[Value]) -> list[Value]:
+            return [value for value in values if self.uniformity.of(value) < BLOCK]
+
+        return reachable(differing(starts), lambda value: differing(followers[value]))
+
+    def reads_its_own(self, op: Op) -> bool:
+        if isinstance(op, Shuffle):
+            return op.operands[0] is not ALL_LANES
+        return isinstance(op, Load) and (op.buffer.space is Space.LOCAL or isinstance(op.buffer, Tape) or op.volatile)
+
+    def is_lane(self, op: Op) -> bool:
+        if not isinstance(op, Apply) or (self.uniformity.extents[0] or 1) % WARP:
+            return False
+        of, by = self.uniformity.polynomials.of, {"rem": WARP, "and": ALL_BITS}.get(op.function)
+        return bool(by) and [*map(of, op.operands)] == [of(self.launch.thread_index[0]), Polynomial.of(by or 0)]
 
     def common(self, values: list[Value]) -> int:
         mask = ALL_BITS

@@ -109,6 +109,10 @@ def product_space(
             if others or not outer.bounded:
                 raise NoContractionError
             space.add_axis(counter, count, (counter,))
+            if count.function == "trips" and (count.operands[2].number or 0) > 0:
+                start, stop, step = count.operands
+                passed = formulas.apply("mul", start.type, formulas.apply("cast", start.type, counter), step)
+                space.facts.append(formulas.apply("lt", BOOL, formulas.apply("add", start.type, start, passed), stop))
     for counter, count in sums[0][0].loops:
         space.add_axis(counter, count)
         if count.leaves & space.axes.keys():

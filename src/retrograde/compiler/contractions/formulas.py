@@ -98,6 +98,10 @@ class Formulas:
         self.unknown = self._make("unknown", BOOL)
         self.true, self.false = self.leaf(TRUE), self.leaf(FALSE)
 
+    def start_anew(self) -> None:
+        """Allows as many more as at first."""
+        self.most = len(self.made) + _MOST_FORMULAS
+
     def _make(
         self,
         function: str,

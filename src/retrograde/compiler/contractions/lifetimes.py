@@ -7,7 +7,7 @@ Activity is known only for whole arrays, so results that leave through the same 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from retrograde.compiler.analysis.flow import Places, pointed_at, written_in
 from retrograde.compiler.context import Context
@@ -28,15 +28,21 @@ def separate_tiles(launch: Launch, loop: Loop, context: Context) -> None:
         pool = allocation.buffer
         users = [op for op in launch.body.walk() if pool in pointed_at(op)]
         later = {op for op in users if places.order[op] > end}
-        size = allocation.operands[0] if allocation.operands else const(I64, pool.size or 0)
         if not later or places.loops(loop) or not all(isinstance(op, Load | Store) for op in users):
             continue
-        if has_room(launch, size, context) and _Aftermath(launch, loop, pool, context).starts_afresh(later):
-            twin = allocation.clone({})
-            twin.buffer.same_memory_as = pool
-            launch.blocks.body.ops.insert(0, twin)
-            for op in set(users) - later:
-                op.operands[0] = twin.buffer
+        if _Aftermath(launch, loop, pool, context).starts_afresh(later):
+            move_to_twin(launch, allocation, set(users) - later, context)
+
+
+def move_to_twin(launch: Launch, allocation: Alloc, accesses: Iterable[Op], context: Context) -> None:
+    """If there is room for another such array."""
+    pool = allocation.buffer
+    if has_room(launch, allocation.operands[0] if allocation.operands else const(I64, pool.size or 0), context):
+        twin = allocation.clone({})
+        twin.buffer.same_memory_as = pool.same_memory_as or pool
+        launch.blocks.body.ops.insert(0, twin)
+        for op in accesses:
+            op.operands[0] = twin.buffer
 
 
 class _Aftermath(BlockTrace):

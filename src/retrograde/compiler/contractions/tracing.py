@@ -50,7 +50,9 @@ def is_small(op: Op) -> bool:
 
 
 def needs_lockstep(loop: Loop) -> bool:
-    return any(op.collective or (isinstance(op, Access) and op.buffer.space is Space.SHARED) for op in loop.walk())
+    return any(
+        op.collective or (isinstance(op, Access) and op.reads and op.buffer.space is Space.SHARED) for op in loop.walk()
+    )
 
 
 class BlockTrace:

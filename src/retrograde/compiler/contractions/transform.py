@@ -11,11 +11,11 @@ for (k) s += x[m][k] * w[k][n];  y[m][n] = f(s);   ->   sums = x w;
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from retrograde.compiler.analysis.activity import Activity
 from retrograde.compiler.context import Context
-from retrograde.compiler.contractions.attention.transform import TakenAttention, elect_shifts, take_attention
+from retrograde.compiler.contractions.attention.transform import Attention, elect_shifts
 from retrograde.compiler.contractions.axes import unit_axis
 from retrograde.compiler.contractions.building import FormulaBuilder
 from retrograde.compiler.contractions.draining import draining, together
@@ -24,6 +24,7 @@ from retrograde.compiler.contractions.formulas import Formula, Formulas
 from retrograde.compiler.contractions.generator import TILES, generate
 from retrograde.compiler.contractions.lifetimes import separate_tiles
 from retrograde.compiler.contractions.operands import Operands
+from retrograde.compiler.contractions.rows import SeenThrough
 from retrograde.compiler.contractions.scratch import Renewal, ScratchLayout
 from retrograde.compiler.contractions.tensor_cores import (
     Scaled,
@@ -33,6 +34,7 @@ from retrograde.compiler.contractions.tensor_cores import (
 )
 from retrograde.compiler.contractions.tiling import Factor, TiledProduct
 from retrograde.compiler.contractions.tracing import Cell
+from retrograde.compiler.contractions.webs import separate_webs
 from retrograde.compiler.memory.shadows import Arrays
 from retrograde.compiler.prepare import tidy
 from retrograde.ir.core import Op, Region, Value, used_in
@@ -47,25 +49,54 @@ class Contractions:
         self.launch, self.arrays, self.activity, self.context = launch, arrays, activity, context
         self.operands = Operands(launch, arrays, activity, context)
         self.products: list[_Taken] = []
-        self.attention: list[TakenAttention] = []
+        self.attention, self.attended = Attention(self.operands), set[Loop]()
 
-    def take_out(self) -> bool:
+    def take_out(self, find_activity: Callable[[], Activity]) -> bool:
         """Says whether it found any. It leaves the loops, for whatever else they do."""
+        launch, context = self.launch, self.context
+        has_rows = self.take_through_rows(find_activity)
+        self.take_from(lambda loop: loop not in self.attended)
+        if self.products or self.attended:
+            tidy(launch.body)
+        if has_rows:
+            separate_webs(launch, context)
+        return bool(self.products or self.attended)
+
+    def take_through_rows(self, find_activity: Callable[[], Activity]) -> bool:
+        """Says whether it found any loop whose factors the kernel has first stored in a row."""
+        launch, context = self.launch, self.context
+        is_allowed = context.oracle.inputs is not None and (context.allows("contract") or context.allows("attend"))
+        if not is_allowed or not any(looks_promising(loop, self.activity) for loop in launch.body.find(Loop)):
+            return False
+        rows = SeenThrough(launch, context.oracle)
+        if recomputed := rows.recomputed:
+            self.activity = find_activity()
+            self.take_from(lambda loop: loop not in recomputed and not recomputed.isdisjoint(loop.walk()))
+        rows.restore(but_for_maxima=bool(self.attended))
+        if recomputed:
+            self.activity = find_activity()
+        return bool(self.products or self.attended)
+
+    def take_from(self, is_wanted: Callable[[Loop], bool]) -> None:
         pending = list(_loops(self.launch.body))
         while pending:
-            loop = pending.pop(0)
+            if not is_wanted(loop := pending.pop()):
+                continue
+            if looks_promising(loop, self.activity) and self.attention.offer(loop, self.activity):
+                self.attended.add(loop)
+                separate_tiles(self.launch, loop, self.context)
+            else:
+                pending += _loops(loop.body)
+        pending = list(_loops(self.launch.body))
+        while pending:
+            if not is_wanted(loop := pending.pop(0)) or loop in self.attended:
+                continue
             if not looks_promising(loop, self.activity):
                 pending[:0] = _loops(loop.body)
-            elif taken := take_attention(loop, self.operands, self.activity):
-                self.attention += taken
-                separate_tiles(self.launch, loop, self.context)
             elif drained := self.offer_drained(loop):
                 pending = [other for other in pending if other not in drained]
             elif not self.offer(loop):
                 pending[:0] = _loops(loop.body)
-        if self.products or self.attention:
-            tidy(self.launch.body)
-        return bool(self.products or self.attention)
 
     def offer_drained(self, loop: Loop) -> set[Op]:
         """Gives the operations after it that were taken with it."""
@@ -97,7 +128,7 @@ class Contractions:
 
     def forward(self) -> list[Launch]:
         """The launches that fill the arrays of sums which the kernel still reads, once it has been reversed."""
-        if self.attention:
+        if self.attended:
             self.context.stages(self.launch)(elect_shifts, self.launch.body)
         used = set(used_in(self.launch.body.ops))
         launches = [each.forward() for each in self.products if each.sums in used]
@@ -109,7 +140,7 @@ class Contractions:
         used = {value for launch in launches for value in used_in(launch.body.ops)}
         reached = [each for each in self.products if not used.isdisjoint(self.arrays.shadows_of(each.sums))]
         following = [launch for each in reached for launch in each.backward()]
-        return following + [launch for each in self.attention if (launch := each.backward(used))]
+        return following + [launch for each in self.attention.taken if (launch := each.backward(used))]
 
 
 def _loops(region: Region) -> Iterator[Loop]:

@@ -17,7 +17,6 @@ from typing import NamedTuple
 from retrograde.compiler.analysis.activity import Activity, Node, walk_outside_custom
 from retrograde.compiler.analysis.flow import Places, breadth_first, computed_from, merges, reachable
 from retrograde.compiler.analysis.lanes import LaneSymmetry
-from retrograde.compiler.analysis.uniformity import BLOCK
 from retrograde.compiler.autodiff.partials import rule_name
 from retrograde.compiler.context import Context
 from retrograde.ir.builder import Builder
@@ -162,7 +161,7 @@ class _Rise:
             raise _Uncancelled
         response = self.of(op.value)
         if response not in (None, _STEADY):
-            is_shared = space is Space.SHARED and self.symmetry.uniformity.of(self.shift) >= BLOCK
+            is_shared = space is Space.SHARED and self.symmetry.is_same_in_block(self.shift)
             adds_moved = isinstance(op, Atomic) and response and not response.base
             is_repeated = any(isinstance(outer, Loop) for outer in self.around)
             if is_repeated or adds_moved or not (space is Space.LOCAL or is_shared):

@@ -49,6 +49,14 @@ class WeightedSum(NamedTuple):
     score: Formula
     top: Formula
 
+    @property
+    def tiled(self) -> Scores:
+        """Partial totals, each over some of a row's keys, share its tiles."""
+        scores = self.scores
+        lanes = [axis for axis in scores.batches if not self.columns and axis.variable not in scores.of_row.leaves]
+        batches = tuple(axis for axis in scores.batches if axis not in lanes)
+        return scores._replace(batches=batches, keys=(*lanes, *scores.keys))
+
 
 def has_scores(loop: Loop, activity: Activity) -> bool:
     """Whether the sum of an inner loop's products goes on to more than other sums."""

@@ -35,13 +35,13 @@ def match_scores(first: WeightedSum, second: WeightedSum, formulas: Formulas, co
     for groups in _groupings(own, second.scores):
         pairs = [*zip(axes, groups, strict=True)]
         meanings = {axis.variable: ScratchLayout(group, formulas).own_index() for axis, group in pairs}
-        renamed = formulas.substitution(meanings | {first.score: second.score}, exact=True)
+        renamed = formulas.substitution(meanings | {first.score: second.score, first.top: second.top}, exact=True)
         if [*map(renamed, own[:2])] != [*second.scores[:2]]:
             continue
         alike = (host.apply("eq", size_of((axis,), context), size_of(group, context)) for axis, group in pairs)
         if not context.oracle.holds(host.all(alike)):
             continue
-        digits = {second.score: first.score}
+        digits = {second.score: first.score, second.top: first.top}
         for axis, group in pairs:
             rest = axis.variable
             for part in group[:-1]:

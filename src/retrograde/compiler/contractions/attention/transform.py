@@ -34,34 +34,40 @@ from retrograde.ir.types import BOOL, UNSIGNED
 from retrograde.plan.schedule import Factors
 
 
-def take_attention(loop: Loop, operands: Operands, activity: Activity) -> list[TakenAttention]:
-    launch, context, formulas, taken = operands.launch, operands.context, Formulas(), list[TakenAttention]()
-    found = functools.cache(lambda: find_weighted_sums(launch, loop, formulas, activity, context))
+class Attention:
+    """Offer a kernel's loops from the last to the first, so that a pass for the totals can join the one it serves."""
 
-    def heuristic() -> Factors | bool:
-        if not does_enough_work(launch, loop, context) or not found():
-            return False
-        few = any(has_few_lines([each.scores.rows, each.scores.keys], context) for each in found())
-        return not few and {"tile": TILES[-1]}
+    def __init__(self, operands: Operands) -> None:
+        self.operands, self.formulas, self.taken = operands, Formulas(), list[TakenAttention]()
 
-    def take(tile: int) -> bool:
-        tiles = [fitting_tile(each.scores, each.columns, tile, context) for each in found()]
-        if tile not in TILES or not tiles or not all(tiles):
-            return False
-        for each in sorted(found(), key=lambda each: not each.columns):
-            if not any(other.join(each) for other in taken):
-                taken.append(TakenAttention(each, min(tiles), formulas, operands))
-        renewal = Renewal(launch, loop, dict.fromkeys(cell for each in found() for cell in each.cells), context)
-        proxies = {cell: proxy for each in taken for cell, proxy in each.proxies(renewal).items()}
-        b = renewal.after
-        renewal.install(
-            lambda cell, _, result: b.apply("with_slope", b.cast(result, proxies[cell].type), proxies[cell])
-        )
-        return True
+    def offer(self, loop: Loop, activity: Activity) -> bool:
+        launch, context, formulas = self.operands.launch, self.operands.context, self.formulas
+        found = functools.cache(lambda: find_weighted_sums(launch, loop, formulas, activity, context))
 
-    if has_scores(loop, activity):
-        context.attempt("attend", loop, heuristic, take)
-    return taken
+        def heuristic() -> Factors | bool:
+            if not does_enough_work(launch, loop, context) or not found():
+                return False
+            few = any(has_few_lines([each.tiled.rows, each.tiled.keys], context) for each in found())
+            return not few and {"tile": TILES[-1]}
+
+        def take(tile: int) -> bool:
+            tiles = [fitting_tile(each.scores, each.columns, tile, context) for each in found()]
+            if tile not in TILES or not tiles or not all(tiles):
+                return False
+            renewal = Renewal(launch, loop, dict.fromkeys(cell for each in found() for cell in each.cells), context)
+            b, proxies = renewal.after, dict[Cell, Value]()
+            for each in sorted(found(), key=lambda each: not each.columns):
+                group = next((other for other in reversed(self.taken) if other.join(each, loop)), None)
+                if not group:
+                    self.taken.append(group := TakenAttention(each, loop, min(tiles), formulas, self.operands))
+                proxies |= group.proxies(group.members[-1], renewal)
+            renewal.install(
+                lambda cell, _, result: b.apply("with_slope", b.cast(result, proxies[cell].type), proxies[cell])
+            )
+            return True
+
+        formulas.start_anew()
+        return has_scores(loop, activity) and context.attempt("attend", loop, heuristic, take)
 
 
 class _ScoredSum(NamedTuple):
@@ -76,9 +82,9 @@ class _ScoredSum(NamedTuple):
 class TakenAttention:
     """Sums over the same scores. Only the first may have columns."""
 
-    def __init__(self, first: WeightedSum, tile: int, formulas: Formulas, operands: Operands) -> None:
+    def __init__(self, first: WeightedSum, loop: Loop, tile: int, formulas: Formulas, operands: Operands) -> None:
         self.tile, self.formulas, self.operands, self.context = tile, formulas, operands, operands.context
-        self.scores, self.type, self.members = first.scores, first.weight.type, list[_ScoredSum]()
+        self.loop, self.type, self.members = loop, first.weight.type, list[_ScoredSum]()
         self.shifts = Buffer("shifts", Space.GLOBAL, UNSIGNED[self.type.size])
         self.add(first, (*first.scores.rows, *first.scores.batches), first.weight, lambda formula: formula)
 
@@ -87,29 +93,31 @@ class TakenAttention:
         sums = layout.new_sums(self.type, self.operands.arrays)
         self.members.append(_ScoredSum(found, layout, sums, ScratchLayout(rows, self.formulas), weight, translated))
 
-    def join(self, other: WeightedSum) -> bool:
-        """If its scores are the same, but for its variables."""
+    def join(self, other: WeightedSum, loop: Loop) -> bool:
+        """If its scores are the same, but for its variables. That of another loop must have the same shifts too."""
         first = self.members[0].found
-        same = not other.columns and other.top is first.top and match_scores(first, other, self.formulas, self.context)
-        if same:
+        if other.columns or other.top.type is not self.type:
+            return False
+        if loop is not self.loop and _shifts(other) != _shifts(first):
+            return False
+        if same := match_scores(first, other, self.formulas, self.context):
             self.add(other, *same)
         return bool(same)
 
-    def proxies(self, renewal: Renewal) -> dict[Cell, Value]:
+    def proxies(self, member: _ScoredSum, renewal: Renewal) -> dict[Cell, Value]:
         """For each cell, an equal value whose slope goes to scratch."""
-        b, proxies = renewal.after, {}
+        b, proxies, (found, layout, sums, rows, _, _) = renewal.after, {}, member
         builder = FormulaBuilder(b, outside=self.own_or_host)
-        for found, layout, sums, rows, _, _ in self.members:
-            for at, (cell, traced) in enumerate(zip(found.cells, found.traced, strict=True)):
-                scales = [b.cast(builder.of(scale), self.type) for scale in traced.scales]
-                if traced.shift:
-                    scales.append(self.growth(renewal, builder, traced.shift, rows, at))
-                proxy = b.load(sums, self.type, builder.of(layout.place(at)))
-                if scales:
-                    scale = functools.reduce(functools.partial(b.apply, "mul"), scales)
-                    unscaled = b.apply("detach", b.apply("div", b.cast(renewal.result(cell), self.type), scale))
-                    proxy = b.apply("mul", b.apply("with_slope", unscaled, proxy), scale)
-                proxies[cell] = proxy
+        for at, (cell, traced) in enumerate(zip(found.cells, found.traced, strict=True)):
+            scales = [b.cast(builder.of(scale), self.type) for scale in traced.scales]
+            if traced.shift:
+                scales.append(self.growth(renewal, builder, traced.shift, rows, at))
+            proxy = b.load(sums, self.type, builder.of(layout.place(at)))
+            if scales:
+                scale = functools.reduce(functools.partial(b.apply, "mul"), scales)
+                unscaled = b.apply("detach", b.apply("div", b.cast(renewal.result(cell), self.type), scale))
+                proxy = b.apply("mul", b.apply("with_slope", unscaled, proxy), scale)
+            proxies[cell] = proxy
         return proxies
 
     def own_or_host(self, value: Value) -> Value:
@@ -146,8 +154,12 @@ class TakenAttention:
         if not weighings:
             return None
         return self.operands.finished(
-            generate_attention(self.scores, first.score, weighings, self.tile, formulas, self.operands)
+            generate_attention(first.tiled, first.score, weighings, self.tile, formulas, self.operands)
         )
+
+
+def _shifts(found: WeightedSum) -> set[Cell | None]:
+    return {each.shift and each.shift.cell for each in found.traced}
 
 
 def elect_shifts(body: Region) -> None:
