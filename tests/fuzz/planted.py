@@ -263,13 +263,13 @@ _FAULTS = [
     ),
     Fault("a sum goes to the wrong lane", "compiler.reductions.rotation", "step, 1)), WARP - 1)", "step, 1)), 15)", 27),
     Fault("a mask hides the wrong arm", "compiler.passes.masks", "*arms)", "*arms[::-1])"),
-    Fault("an approximate quotient is a product", "compiler.passes.quotients", '= "rg_quotient"', '= "mul"'),
+    Fault("an approximate quotient is a product", "compiler.passes.quotients", '= "rg_quotient"', '= "mul"', 5),
     Fault(
         "a note is lost if nothing wins",
         "compiler.identities.marks",
         "known.get(value, value), row.init)",
         "known.get(value, value), none)",
-        63_000_000,
+        63_000_053,
     ),
     Fault(
         "both operands are packed in one order",
@@ -283,14 +283,14 @@ _FAULTS = [
         "compiler.analysis.sweeps",
         "return write is not store and",
         "return False and",
-        scoring.SEEDS.start,
+        scoring.SEEDS.start + 1,
     ),
     Fault(
         "each store starts a web",
         "compiler.contractions.webs",
         "if written and written <= surely:",
         "if written:",
-        scoring.SEEDS.start,
+        scoring.SEEDS.start + 10,
     ),
     Fault("a triple is turned round", "compiler.reductions.triples", "x, y, z = (", "z, y, x = (", first=32),
     Fault(

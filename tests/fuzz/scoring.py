@@ -27,7 +27,7 @@ def scoring(d):
     """Gives the body, the grid's extents, and no spare dimensions."""
     d.block, d.narrow = (d.pick(32, 64, 64), 1, 1), ""
     group = d.pick(d.threads, d.threads, 32, 1)
-    each_block = d.threads // group
+    each_block, (lane, part) = d.threads // group, ("t", 0) if group == d.threads else (f"t % {group}", f"t / {group}")
     rows, keys, width = d.size(3, 18), d.size(_MOST_KEYS, 64, literal=0.1), d.size(2, 3)
     q, k, values = (d.parameter("x", "const real*") for _ in range(3))
     y = d.parameter("y", "real*")
@@ -43,11 +43,11 @@ def scoring(d):
     elif d.chance(0.5):
         d.shared = each_block * (_MOST_KEYS + _DEPTH) + d.threads
         arrays = f"""extern __shared__ real dynamic[];
-            real *own = dynamic + t / {group} * {_DEPTH}, *spare = dynamic + {each_block} * ({_DEPTH} + {keys});
-            real* row = dynamic + {each_block * _DEPTH} + t / {group} * {keys};"""
+            real *own = dynamic + part * {_DEPTH}, *spare = dynamic + {each_block} * ({_DEPTH} + {keys});
+            real* row = dynamic + {each_block * _DEPTH} + part * {keys};"""
     else:
         arrays = f"""__shared__ real rows[{each_block}][{_MOST_KEYS}], owns[{each_block}][{_DEPTH}], spare[{d.threads}];
-            real *row = rows[t / {group}], *own = owns[t / {group}];"""
+            real *row = rows[part], *own = owns[part];"""
     query, stop = f"{q}[i * {_DEPTH} + c]", d.pick(keys, keys, f"min({keys}, i + 40)")
     staged = d.chance(0.4)
     term = f"{'own[c]' if staged else query} * {k}[j * {_DEPTH} + c]"
@@ -66,7 +66,7 @@ def scoring(d):
     normalised = d.chance(0.3)
     element = d.weighted({"j": 8, f"{stop} - 1 - j": 1, "j / 2": 1})
     lines = [
-        f"const int t = threadIdx.x, lane = t % {group}, at = blockIdx.x * {each_block} + t / {group};",
+        f"const int t = threadIdx.x, lane = {lane}, part = {part}, at = blockIdx.x * {each_block} + part;",
         f"const int i = min(at, {rows} - 1);\n{arrays}\nreal top = -9, total = 0;",
         sweep(f"row[j] = {values}[j];"),
         sweep(f"own[c] = {query};", _DEPTH, "c") * staged,

@@ -139,7 +139,8 @@ __device__ __forceinline__ void atomic_add(Pack<float, N>* address, Pack<float, 
         if constexpr (N == 4) return (void)atomicAdd(reinterpret_cast<float4*>(address), bit_cast<float4>(value));
     }
 #endif
-#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1203 && !defined(__clang__)
+// Where retrograde itself reads this, it sees the plain additions below.
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1203 && !defined(RG_INTRINSIC)
     if (__isShared(address)) return add_by_swapping(address, value);
 #endif
 #pragma unroll
