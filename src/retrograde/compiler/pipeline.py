@@ -26,6 +26,7 @@ from retrograde.compiler.mapping.fusion import fuse_loops
 from retrograde.compiler.mapping.specialisation import specialise_numbers
 from retrograde.compiler.mapping.split import split_loops
 from retrograde.compiler.memory.elements import hold_elements
+from retrograde.compiler.memory.held_rows import hold_rows
 from retrograde.compiler.memory.phases import own_between_barriers
 from retrograde.compiler.memory.rows import hold_columns
 from retrograde.compiler.memory.seeds import zero_seeds_last, zero_seeds_late
@@ -121,7 +122,7 @@ def prepare(launch: Launch, request: Request, context: Context | None = None) ->
     if run(mask_self_differences, launch):
         run(tidy, body, kept)
     run(find_loops, body, kept)
-    while context and (run(chain_divisions, launch, context) or run(specialise_numbers, launch, context)):
+    while context and any(run(stage, launch, context) for stage in (chain_divisions, specialise_numbers, hold_rows)):
         run(tidy, body, kept)
         run(find_loops, body, kept)
     run(join_stores, body)

@@ -37,6 +37,7 @@ TRANSFORMS = _LEVELS | {
     "specialise": Transform("compiled for its flags, small counts and small divisors"),
     "align tests": Transform("", is_tuned=False),
     "chain divisions": Transform("", is_tuned=False),
+    "hold row": Transform("a thread holds its part while a loop updates it, and writes that once"),
     "contract": Transform(
         "its sums are a product of matrices, whose gradients are two more, in tiles of up to {tile}",
         {"tile": (32, 64, 128)},

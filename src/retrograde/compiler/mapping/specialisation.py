@@ -19,7 +19,7 @@ from retrograde.compiler.passes.rewriter import rewrite, splice
 from retrograde.ir.builder import Builder
 from retrograde.ir.core import Const, Op, Region, Space, Value, const, substitute, used_in
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import Access, Apply, If, Loop
+from retrograde.ir.ops import Access, Apply, If, Loop, Shuffle
 from retrograde.ir.types import BOOL
 
 _MOST_ITERATIONS = 8
@@ -43,7 +43,9 @@ class _Specialiser:
 
     def numbers(self) -> Iterator[tuple[Value, int]]:
         """Each with the most that it may be: 1 for a flag."""
-        uniform = self.oracle.uniform
+        uniform, loops = self.oracle.uniform, self.launch.body.find(Loop)
+        # As where lanes share out each of many dot products.
+        among_lanes = {inner for loop in loops if loop.body.find(Shuffle) for inner in loop.body.ops}
         for op in self.launch.body.walk():
             if isinstance(op, If) or (isinstance(op, Apply) and op.function == "select" and op.result not in uniform):
                 yield from ((one, 1) for one in (*implied(op.operands[0]), *implied(op.operands[0], False)))
@@ -54,6 +56,8 @@ class _Specialiser:
                 for start, stop, step in ranges_of(op.count):
                     if all(value in uniform for value in (start, stop, step)):
                         yield Builder().apply("trips", start, stop, step), most
+                    elif op in among_lanes and isinstance(step, Const):
+                        yield stop, _LONGEST_ARRAY
             elif isinstance(op, Apply) and op.function in ("div", "rem") and op.result not in uniform:
                 yield op.operands[1], _LARGEST_DIVISOR
 

@@ -22,16 +22,16 @@ def hold_elements(body: Region) -> bool:
     customised = {region for custom in body.find(Custom) for each in custom.regions for region in regions_in(each)}
     for region in (region for region in regions_in(body) if region not in customised):
         for first in [op for op in region.ops if isinstance(op, Store) and stores[op.buffer, op.index] > 1]:
-            if first.buffer.space is Space.GLOBAL and first.type.is_float and _is_plain(first) and _sets(first):
+            if first.buffer.space is Space.GLOBAL and first.type.is_float and is_plain(first) and sets(first):
                 held |= _hold(region, first, polynomials)
     return held
 
 
-def _is_plain(op: Access) -> bool:
+def is_plain(op: Access) -> bool:
     return isinstance(op, Load | Store) and not (op.volatile or op.hint or op.wide) and op.puns == Puns()
 
 
-def _sets(store: Store) -> bool:
+def sets(store: Store) -> bool:
     """One that updates is left to autodiff/sums.py."""
     return not any(isinstance(v.op, Load) and v.op.buffer is store.buffer for v in computed_from([store.value]))
 
@@ -66,7 +66,7 @@ def _accesses_to(element: Store, op: Op, polynomials: Polynomials) -> list[Acces
             return None
         if element.buffer not in pointed_at(inner):
             continue
-        if not isinstance(inner, Access) or not _is_plain(inner) or inner.type is not element.type:
+        if not isinstance(inner, Access) or not is_plain(inner) or inner.type is not element.type:
             return None
         if inner.index is element.index:
             found.append(inner)
