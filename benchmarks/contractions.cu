@@ -122,3 +122,46 @@ __global__ void attention_tuned(float* y, const float* q, const float* k, const 
   for (int by = 16; by; by >>= 1) total += __shfl_xor_sync(~0u, total, by);
   y[head + i * 64 + lane] = low / total, y[head + i * 64 + lane + 32] = high / total;
 }
+
+// A warp to an output.
+__global__ void linear_lanes(float* y, const float* x, const float* w, const float* b, int rows, int inputs, int outputs) {
+  const int lane = threadIdx.x % 32, column = blockIdx.x * (blockDim.x / 32) + threadIdx.x / 32, row = blockIdx.y;
+  if (column >= outputs) return;
+  float sum = 0;
+  for (int k = lane; k < inputs; k += 32) sum += x[row * inputs + k] * w[column * inputs + k];
+  for (int by = 16; by; by /= 2) sum += __shfl_down_sync(~0u, sum, by);
+  if (lane == 0) y[row * outputs + column] = fmaxf(sum + b[column], 0);
+}
+
+template <class Join>
+__device__ float over_block(float own, float* parts, Join join) {
+  parts[threadIdx.x] = own;
+  __syncthreads();
+  for (int by = blockDim.x / 2; by; by /= 2) {
+    if (threadIdx.x < by) parts[threadIdx.x] = join(parts[threadIdx.x], parts[threadIdx.x + by]);
+    __syncthreads();
+  }
+  own = parts[0];
+  __syncthreads();
+  return own;
+}
+
+// A block to a query, with its scores in shared memory.
+__global__ void attention_row(float* y, const float* q, const float* k, const float* v, int T, int D) {
+  __shared__ float scores[2048], parts[128];
+  const int i = blockIdx.x, t = threadIdx.x, head = blockIdx.y * T * D;
+  float top = -INFINITY, total = 0;
+  for (int j = t; j < T; j += blockDim.x) {
+    float sum = 0;
+    for (int d = 0; d < D; ++d) sum += q[head + i * D + d] * k[head + j * D + d];
+    top = fmaxf(top, scores[j] = sum * rsqrtf(D));
+  }
+  top = over_block(top, parts, [](float a, float b) { return fmaxf(a, b); });
+  for (int j = t; j < T; j += blockDim.x) total += scores[j] = expf(scores[j] - top);
+  total = over_block(total, parts, [](float a, float b) { return a + b; });
+  for (int d = t; d < D; d += blockDim.x) {
+    float sum = 0;
+    for (int j = 0; j < T; ++j) sum += scores[j] * v[head + j * D + d];
+    y[head + i * D + d] = sum / total;
+  }
+}

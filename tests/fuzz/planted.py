@@ -8,7 +8,7 @@ import sys
 import tempfile
 from typing import NamedTuple
 
-from fuzz import attending, contests, products, rows, scoring, windows
+from fuzz import attending, contests, products, rows, scoring, spread_sums, windows
 from fuzz.generator import generate
 from fuzz.quick_compiler import quick_compiler
 from fuzz.worker import Worker
@@ -291,6 +291,20 @@ _FAULTS = [
         "if written and written <= surely:",
         "if written:",
         scoring.SEEDS.start + 10,
+    ),
+    Fault(
+        "a held sum is overwritten",
+        "compiler.memory.held_rows",
+        'b.apply("add", b.load(held, op.type, place), op.value)',
+        "op.value",
+        spread_sums.SEEDS.start,
+    ),
+    Fault(
+        "any parts make a total",
+        "compiler.contractions.partial_sums",
+        "*left) if left else self.whole",
+        "*left) if not left else self.whole",
+        spread_sums.SEEDS.start,
     ),
     Fault("a triple is turned round", "compiler.reductions.triples", "x, y, z = (", "z, y, x = (", first=32),
     Fault(

@@ -6,7 +6,20 @@ from pathlib import Path
 import pytest
 
 import retrograde as rg
-from fuzz import attending, contests, mangling, marks, planted, products, rows, running, scoring, summaries, windows
+from fuzz import (
+    attending,
+    contests,
+    mangling,
+    marks,
+    planted,
+    products,
+    rows,
+    running,
+    scoring,
+    spread_sums,
+    summaries,
+    windows,
+)
 from fuzz.check import drawn_trials, trials_of
 from fuzz.generator import generate
 from fuzz.quick_compiler import quick_compiler
@@ -20,7 +33,10 @@ _SCHEDULING = [
     for folder in ("mapping", "reductions", "memory", "residuals")
     for path in sorted((_PACKAGE / "compiler" / folder).glob("[a-z]*.py"))
 ] + [
-    *(f"compiler.contractions.{name}" for name in ("generator", "tiling", "scratch", "tensor_cores", "webs")),
+    *(
+        f"compiler.contractions.{name}"
+        for name in ("generator", "tiling", "scratch", "tensor_cores", "webs", "partial_sums")
+    ),
     *(f"compiler.contractions.attention.{name}" for name in ("generator", "tracing")),
     *(f"compiler.identities.{name}" for name in ("marks", "moments", "shifts")),
     *(f"compiler.passes.{name}" for name in ("masks", "quotients")),
@@ -62,6 +78,10 @@ def test_attention_matches_dual_numbers(worker):
 
 def test_rows_of_scores_match_dual_numbers(worker):
     require_right(worker, scoring.SEEDS.start, "cpu", brief=True, count=4)
+
+
+def test_sums_in_outputs_and_among_lanes_match_dual_numbers(worker):
+    require_right(worker, spread_sums.SEEDS.start, "cpu", brief=True, count=6)
 
 
 def test_statistics_of_rows_match_dual_numbers(worker):

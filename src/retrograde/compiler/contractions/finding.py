@@ -12,6 +12,7 @@ from retrograde.compiler.context import Context
 from retrograde.compiler.contractions.axes import Contraction, Group, ProductSpace
 from retrograde.compiler.contractions.formulas import Formula, Formulas, NoContractionError
 from retrograde.compiler.contractions.lattices import fold
+from retrograde.compiler.contractions.partial_sums import over_lanes
 from retrograde.compiler.contractions.sums import Addend, SumAlgebra
 from retrograde.compiler.contractions.tiling import size_of
 from retrograde.compiler.contractions.tracing import BlockTrace, Cell, needs_lockstep, type_of
@@ -33,6 +34,7 @@ class FoundSum(NamedTuple):
 
     cells: Sequence[Cell]
     contraction: Contraction
+    lane: Formula | None = None  # if a group of threads share each sum. It is then the first one's
 
 
 def looks_promising(loop: Loop, activity: Activity) -> bool:
@@ -81,7 +83,9 @@ def find_sums(launch: Launch, loop: Loop, formulas: Formulas, activity: Activity
                 require_legal(launch, [left, right], (*batches, *rows, *columns), summed, context)
         except NoContractionError:
             continue
-        found += [FoundSum(cells, contraction) for contraction in contractions]
+        for each in contractions:
+            shared = cooperates(launch.threads) and over_lanes(launch, loop, cells, each, formulas, context.oracle)
+            found.append(FoundSum(cells, *shared) if shared else FoundSum(cells, each))
     return found
 
 
@@ -151,7 +155,7 @@ def wins(launch: Launch, loop: Loop, found: Callable[[], Sequence[FoundSum]], co
     if _is_consumed_in_a_loop(launch, loop) or not does_enough_work(launch, loop, context):
         return False
     threads = set(launch.thread_index)
-    for cells, (_, _, batches, rows, columns, _) in found():
+    for cells, (_, _, batches, rows, columns, _), _ in found():
         sums = [each.contraction.summed for each in found() if each.cells is cells]
         if has_few_lines([rows, columns], context) or all(has_few_lines([each], context) for each in sums):
             return False

@@ -56,7 +56,9 @@ def needs_lockstep(loop: Loop) -> bool:
 
 
 class BlockTrace:
-    def __init__(self, launch: Launch, loop: Loop, algebra: SumAlgebra, oracle: Oracle) -> None:
+    def __init__(
+        self, launch: Launch, loop: Loop, algebra: SumAlgebra, oracle: Oracle, in_lockstep: bool = False
+    ) -> None:
         formulas = algebra.formulas
         self.loop, self.formulas, self.oracle, self.algebra = loop, formulas, oracle, algebra
         self.local_writes = functools.cache(_local_writes)
@@ -75,7 +77,8 @@ class BlockTrace:
         self.steps = 0
         self.shape = [1, 1, 1]  # of the threads that are told apart
         self.shares = False
-        if needs_lockstep(loop) and all(isinstance(extent, Const) for extent in launch.block):
+        self.in_lockstep = (in_lockstep or needs_lockstep(loop)) and all(isinstance(n, Const) for n in launch.block)
+        if self.in_lockstep:
             self.shape = [int(extent.value) for extent in launch.block if isinstance(extent, Const)]
             for axis, index in enumerate(launch.thread_index):
                 numbers = (rank // math.prod(self.shape[:axis]) % self.shape[axis] for rank in range(self.threads))

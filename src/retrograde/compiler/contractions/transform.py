@@ -37,7 +37,7 @@ from retrograde.compiler.contractions.tracing import Cell
 from retrograde.compiler.contractions.webs import separate_webs
 from retrograde.compiler.memory.shadows import Arrays
 from retrograde.compiler.prepare import tidy
-from retrograde.ir.core import Op, Region, Value, used_in
+from retrograde.ir.core import TRUE, Op, Region, Value, used_in
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Apply, If, Loop, MatrixProduct
 from retrograde.ir.types import BF16, F16, F32, Scalar, computed_as
@@ -155,7 +155,7 @@ def _loops(region: Region) -> Iterator[Loop]:
 class _Taken:
     def __init__(self, found: FoundSum, formulas: Formulas, loop: Loop, tile: int, operands: Operands) -> None:
         self.cells, self.contraction, self.tile, self.operands = found.cells, found.contraction, tile, operands
-        left, _, batches, rows, columns, _ = self.contraction
+        self.lane, (left, _, batches, rows, columns, _) = found.lane, self.contraction
         self.type, narrow = left.type, all(F32 not in _held_as(operand) for operand in self.contraction[:2])
         self.is_coarse = self.type is F32 and (narrow or bool(loop.body.find(MatrixProduct)))  # TF32 would lose nothing
         first_thread = formulas.leaf(operands.launch.thread_index[0])
@@ -244,7 +244,9 @@ def _read_from_scratch(launch: Launch, loop: Loop, taken: Sequence[_Taken], cont
     places, added = FormulaBuilder(b, outside=context.on_host), dict[Cell, list[Value]]()
     for each in taken:
         for at, cell in enumerate(each.cells):
-            added.setdefault(cell, []).append(b.load(each.sums, each.type, places.of(each.layout.place(at))))
+            is_first = b.apply("eq", places.of(each.lane), 0) if each.lane else TRUE
+            load = functools.partial(b.load, each.sums, each.type, places.of(each.layout.place(at)))
+            added.setdefault(cell, []).extend(b.guarded(is_first, lambda load=load: [load()]))
 
     def renewed(cell: Cell, start: Value, result: Value) -> Value:
         value = functools.reduce(functools.partial(b.apply, "add"), added[cell], b.cast(start, computed_as(start.type)))
