@@ -1,4 +1,4 @@
-// A plain and a tuned spelling each of a linear layer, a convolution and attention, for contractions.py.
+// Spellings of a linear layer, a convolution and attention, for contractions.py.
 
 __global__ void linear_plain(float* y, const float* x, const float* w, const float* b, int rows, int in, int out) {
   int row = blockIdx.y * blockDim.y + threadIdx.y, column = blockIdx.x * blockDim.x + threadIdx.x;

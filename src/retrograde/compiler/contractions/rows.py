@@ -47,7 +47,7 @@ class SeenThrough:
                 result = b.apply("with_slope", result, source.ops[-1].operands[0])
             self.exchange(source.ops, element, b.region.ops, result)
         used = set(used_in(self.body.ops))
-        remove(self.body, {value.op for value in self.hoisted.values() if value not in used})
+        remove(self.body, {value.op for value in self.hoisted.values() if value.op and value not in used})
 
     def exchange(self, old: list[Op], result: Value, new: list[Op], replacement: Value) -> None:
         ops = next(region for region in regions_in(self.body) if old[0] in region.ops).ops

@@ -37,7 +37,7 @@ from retrograde.compiler.contractions.tracing import Cell
 from retrograde.compiler.contractions.webs import separate_webs
 from retrograde.compiler.memory.shadows import Arrays
 from retrograde.compiler.prepare import tidy
-from retrograde.ir.core import TRUE, Op, Region, Value, used_in
+from retrograde.ir.core import Op, Region, Value, used_in
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Apply, If, Loop, MatrixProduct
 from retrograde.ir.types import BF16, F16, F32, Scalar, computed_as
@@ -164,6 +164,12 @@ class _Taken:
         self.layout = ScratchLayout((*lines, *batches), formulas)
         self.sums = self.layout.new_sums(self.type, operands.arrays)
 
+    def own_sum(self, places: FormulaBuilder, at: int) -> Value:
+        b, index = places.b, places.of(self.layout.place(at))
+        if not self.lane:
+            return b.load(self.sums, self.type, index)
+        return b.guarded(b.apply("eq", places.of(self.lane), 0), lambda: [b.load(self.sums, self.type, index)])[0]
+
     def generated(self, product: TiledProduct) -> Launch:
         operands = self.operands
         return operands.finished(generate(product, operands.launch, self.tile, operands.length, operands.context))
@@ -244,9 +250,7 @@ def _read_from_scratch(launch: Launch, loop: Loop, taken: Sequence[_Taken], cont
     places, added = FormulaBuilder(b, outside=context.on_host), dict[Cell, list[Value]]()
     for each in taken:
         for at, cell in enumerate(each.cells):
-            is_first = b.apply("eq", places.of(each.lane), 0) if each.lane else TRUE
-            load = functools.partial(b.load, each.sums, each.type, places.of(each.layout.place(at)))
-            added.setdefault(cell, []).extend(b.guarded(is_first, lambda load=load: [load()]))
+            added.setdefault(cell, []).append(each.own_sum(places, at))
 
     def renewed(cell: Cell, start: Value, result: Value) -> Value:
         value = functools.reduce(functools.partial(b.apply, "add"), added[cell], b.cast(start, computed_as(start.type)))

@@ -30,7 +30,7 @@ _ONE = const(I32, 1)
 class _Row(NamedTuple):
     first: Polynomial
     stride: int
-    count: Value
+    length: Value
 
 
 def hold_rows(launch: Launch, context: Context) -> bool:
@@ -105,21 +105,21 @@ class _Holder:
             return None
         depth = len(self.places.loops(loop)) + (row.stride != 0)
         is_repeated = any(op.writes and len(self.places.loops(op)) > depth for op in accesses)
-        return (row, stretch, accesses) if is_repeated and self.context.oracle.at_most(row.count, _LONGEST) else None
+        return (row, stretch, accesses) if is_repeated and self.context.oracle.at_most(row.length, _LONGEST) else None
 
     def hold(self, region: Region, row: _Row, stretch: Sequence[Op], accesses: Sequence[Access]) -> None:
         first, span = accesses[0], accesses[-1].span
-        length = max(int(row.count.value), 1) if isinstance(row.count, Const) else _LONGEST
+        length = max(int(row.length.value), 1) if isinstance(row.length, Const) else _LONGEST
         before, after, adds = Builder(span=span), Builder(span=span), self.is_sum(first)
         held, reached = (
             before.local(first.buffer.name, first.type, length),
             before.cell("reached", const(I32, not adds)),
         )
-        for at in range(length if adds else 0):
-            before.store(held, const(first.type, 0), const(I32, at))
+        for number in range(length if adds else 0):
+            before.store(held, const(first.type, 0), const(I32, number))
         with after.when(after.apply("ne", after.load(reached, I32), 0)):
             if counter := self.counter(first, stretch[0]):
-                with after.repeat(row.count, "at") as at:
+                with after.repeat(row.length, "at") as at:
                     self.write_back(after, first, stretch[0], after.load(held, first.type, at), {counter: at})
             else:
                 self.write_back(after, first, stretch[0], after.load(held, first.type), {})
