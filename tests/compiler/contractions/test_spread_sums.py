@@ -80,6 +80,18 @@ def test_it_is_a_product(name, device):
     launch.check_both(device, **LARGE)
 
 
+def test_a_vjp_makes_every_write_to_a_held_row(device):
+    body = f"""{ROW} float scale = 0;
+    for (int k = 0; k < K; ++k) scale += sinf(a[m * K + k]);
+    for (int k = 0; k < K; ++k) {EACH} y[m * N + n] += {TERM} * scale, atomicAdd(&y[m * N + n], b[n]);"""
+    launch = launch_of(body, M, lambda g: g.y + product(g) * g.a.sin().sum(1, keepdim=True) + K * g.b[0])
+    values, chooser = launch.on(device), Overrides([Override("keep results", ())])
+    backward = gradient(launch.kernel, launch.names, device, chooser=chooser, **LARGE).vjp(launch.grid, 64, *values)
+    assert launch.steps("hold row", device, **LARGE)
+    assert_near(values[0], launch.outputs["y"])
+    assert_near(backward({"y": launch.seeds["y"].to(device)})["a"], launch.truth["a"])
+
+
 NEAR_MISSES = {
     "a step that is left out": (
         DOWN.replace("by = 16", "by = 8") + "if (m < M && !lane) y[w] = s;",

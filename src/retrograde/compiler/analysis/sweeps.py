@@ -23,6 +23,7 @@ from retrograde.ir.builder import Builder
 from retrograde.ir.core import Buffer, Const, Op, Region, Space, Value, defined_in, free_in
 from retrograde.ir.launch import Launch, volume
 from retrograde.ir.ops import WARP, Access, If, Load, Loop, Store, applied
+from retrograde.ir.types import I64
 
 _MOST_WRITES = 64  # to one array
 
@@ -42,7 +43,7 @@ class _Sweep(NamedTuple):
     """Some thread of each `group` gives `variable` each value from 0 at which all of `limits` are positive."""
 
     variable: Polynomial
-    limits: Callable[[Polynomial, Callable[[Value], Polynomial]], list[Polynomial]]
+    limits: Sequence[Polynomial]
     group: int
 
 
@@ -101,8 +102,7 @@ class Sweeps:
             if place is None:
                 continue
             writer = Writer(store, variable, place, shares)
-            meaning = functools.partial(self.meaning, writer)
-            is_in_range = known.proves(place) and all(known.proves(limit - 1) for limit in limits(place, meaning))
+            is_in_range = known.proves(place) and all(known.proves(self.meaning(writer, each) - 1) for each in limits)
             together = all(map(shares, (value for loop in _loops(common) for value in controls(loop)[:2])))
             together &= all(self.agree(loop.body.yields[0], group) for loop in _loops(common))
             tests = [
@@ -110,7 +110,7 @@ class Sweeps:
                 for outer, arm in (*common, *own)
                 if isinstance(outer, If) and not ((outer, arm) in common and shares(outer.condition))
             ]
-            if is_in_range and together and all(known.holds(*test, meaning) for test in tests):
+            if is_in_range and together and all(self.passes(writer, known, *test) for test in tests):
                 return writer
         return None
 
@@ -123,23 +123,14 @@ class Sweeps:
         if not all(step > 0 for step in steps):
             return
         counter = Polynomial.of(loops[0].counter if loops else 0)
-
-        def own_limits(place: Polynomial, meaning: Callable[[Value], Polynomial]) -> list[Polynomial]:
-            return [
-                meaning(stop) - meaning(start) - place * by for (start, stop, _), by in zip(ranges, steps, strict=True)
-            ]
-
-        yield _Sweep(counter, own_limits, 1)
+        limits = [(self.of(start), by, stop) for (start, stop, _), by in zip(ranges, steps, strict=True)]
+        if all(start.type.is_signed or self.proves(store, self.of(start)) for start, _, _ in ranges):
+            yield _Sweep(counter, [self.of(stop) - start - counter * by for start, by, stop in limits], 1)
         for lane in self.of(store.index).atoms if store.buffer.space is not Space.LOCAL else ():
             size, group = self.lanes(lane)
-            if size and all(self.of(start) == Polynomial.of(lane) for start, _, _ in ranges) and set(steps) <= {size}:
-
-                def limits(
-                    place: Polynomial, meaning: Callable[[Value], Polynomial], size: int = size
-                ) -> list[Polynomial]:
-                    return [meaning(stop) - place for _, stop, _ in ranges] or [Polynomial.of(size) - place]
-
-                yield _Sweep(counter * size + Polynomial.of(lane), limits, group)
+            if size and all((start, by) == (Polynomial.of(lane), size) for start, by, _ in limits):
+                variable, stops = counter * size + Polynomial.of(lane), [self.of(stop) for _, _, stop in limits]
+                yield _Sweep(variable, [stop - variable for stop in stops or [Polynomial.of(size)]], group)
 
     def lanes(self, value: Value) -> tuple[int, int]:
         """If it numbers the threads of a group from zero: how many those are, and the group as `Uniformity` has it."""
@@ -158,12 +149,15 @@ class Sweeps:
             return self.symmetry.is_same_in_block(value)
         return group == 1 or self.symmetry.of(value) & (group - 1) == group - 1
 
-    def meaning(self, writer: Writer, value: Value) -> Polynomial:
+    def passes(self, writer: Writer, known: Inequalities, condition: Value, truth: bool) -> bool:
+        return known.holds(condition, truth, lambda value: self.meaning(writer, self.of(value)))
+
+    def meaning(self, writer: Writer, number: Polynomial) -> Polynomial:
         """What it was for the writer, in the reader's terms. One that is not known is a new atom."""
-        found = _parted(self.of(value), writer.variable)
+        found = _parted(number, writer.variable)
         if found and all(atom in self.oracle.uniform or writer.shares(atom) for atom in found[0].atoms):
             return found[0] + writer.place * found[1]
-        return Polynomial.of(value.fresh())
+        return Polynomial.of(Value(I64))
 
     def intervenes(self, write: Op, store: Store, load: Load) -> bool:
         """Whether it may come between the two."""

@@ -78,6 +78,10 @@ class Contractions:
         return bool(self.products or self.attended)
 
     def take_from(self, is_wanted: Callable[[Loop], bool]) -> None:
+        self.take_attention(is_wanted)
+        self.take_products(lambda loop: is_wanted(loop) and loop not in self.attended)
+
+    def take_attention(self, is_wanted: Callable[[Loop], bool]) -> None:
         pending = list(_loops(self.launch.body))
         while pending:
             if not is_wanted(loop := pending.pop()):
@@ -87,9 +91,11 @@ class Contractions:
                 separate_tiles(self.launch, loop, self.context)
             else:
                 pending += _loops(loop.body)
+
+    def take_products(self, is_wanted: Callable[[Loop], bool]) -> None:
         pending = list(_loops(self.launch.body))
         while pending:
-            if not is_wanted(loop := pending.pop(0)) or loop in self.attended:
+            if not is_wanted(loop := pending.pop(0)):
                 continue
             if not looks_promising(loop, self.activity):
                 pending[:0] = _loops(loop.body)

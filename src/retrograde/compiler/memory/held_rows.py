@@ -136,7 +136,7 @@ class _Holder:
         start = region.ops.index(stretch[0])
         region.ops[start : start + len(stretch)] = [*before.region.ops, *stretch, *after.region.ops]
         if all(op in accesses for op in self.places.order if isinstance(op, Atomic) and op.buffer is output):
-            twins = [op for op in self.body.find(Store) if getattr(op.buffer, "output", None) is output]
+            twins = [op for op in self.body.find(Access) if op.writes and getattr(op.buffer, "output", None) is output]
             remove(self.body, set(twins))  # the forward launch of a `vjp` may as well use the row
 
     def write_back(self, b: Builder, first: Access, outer: Op, value: Value, known: dict[Value, Value]) -> None:
