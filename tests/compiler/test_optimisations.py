@@ -162,7 +162,7 @@ CASES = [
     case("all_pairs", 3, 32, 300, 70, 300, fires="gather, split", stays="checkpoints", note="long"),
     case("all_pairs", 3, 32, 300, 100, 300, fires="gather, split", note="the grid covers a part"),
     case("all_pairs", (3, 2), 32, 300, 70, 300, stays="gather, split", note="an unused dimension"),
-    case("all_pairs", 3, 32, 70, 70, 9, fires="lanes", stays="gather, split", note="short"),
+    case("all_pairs", 3, 32, 70, 70, 9, fires="lanes", stays="gather, split, rotation", note="short"),
     case("chain", 3, 32, 301, 70, 301, fires="checkpoints, lanes", stays="gather, split", note="long"),
     case("channels", 2, 32, 800, 50, 16, 16, fires="split, wide", note="dense"),
     case("channels", 2, 32, 800, 50, 16, 7, fires="split", stays="wide", note="a stride below the extent"),
@@ -172,7 +172,7 @@ CASES = [
     case("normalise_rows", 5, 32, 500, 5, 100, 60, fires="rows", stays="ownership", note="rows that overlap"),
     case("normalise_rows", 2, 32, 4200, 2, 2100, 2100, stays="rows", note="long"),
     case("tiles", 2, 32, 96, 64, 96, fires="tiles, rotation", note="filled afresh"),
-    case("tiles_that_linger", 2, 32, 96, 64, 96, stays="tiles", note="filled in part"),
+    case("tiles_that_linger", 2, 32, 96, 64, 96, fires="rotation", stays="tiles", note="filled in part"),
 ]
 
 
