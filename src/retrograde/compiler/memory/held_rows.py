@@ -27,7 +27,7 @@ _LEAST_WORK = const(I32, 256)  # taken for each thread's loops, in asking whethe
 _ONE = const(I32, 1)
 
 
-class _Row(NamedTuple):
+class _HeldRow(NamedTuple):
     first: Polynomial
     stride: int
     length: Value
@@ -64,27 +64,27 @@ class _Holder:
         is_along = loops and loops[-1].counter in {*self.of(op.index).atoms} & self.defined_in(outer)
         return loops[-1].counter if is_along else None
 
-    def row(self, op: Op, outer: Op) -> _Row | None:
+    def row(self, op: Op, outer: Op) -> _HeldRow | None:
         """The elements that it may reach while `outer` runs."""
         if not isinstance(op, Access) or op.type not in (F32, F64) or not (is_plain(op) or self.is_sum(op)):
             return None
-        index, row = self.of(op.index), _Row(self.of(op.index), 0, _ONE)
+        index, row = self.of(op.index), _HeldRow(self.of(op.index), 0, _ONE)
         if counter := self.counter(op, outer):
             loop, stride = self.places.loops(op)[-1], index.terms.get((counter,), 0)
             if loop.exits_early or op not in loop.body.ops or loop.count not in self.context.oracle.uniform:
                 return None
-            row = _Row(index - Polynomial.of(counter) * stride, stride, loop.count)
+            row = _HeldRow(index - Polynomial.of(counter) * stride, stride, loop.count)
         parts = computed_from([op.index]) & self.defined_in(outer) - {counter}
         is_fixed = self.defined_in(outer).isdisjoint(row.first.atoms) and all(isinstance(v.op, Apply) for v in parts)
         return row if is_fixed else None
 
-    def accesses(self, outer: Op, first: Access, row: _Row) -> list[Access] | None:
+    def accesses(self, outer: Op, first: Access, row: _HeldRow) -> list[Access] | None:
         """None if `outer` may reach the array in any other way."""
         found = [op for op in outer.walk() if first.buffer in pointed_at(op)]
         alike = [op for op in found if isinstance(op, Access) and op.type is first.type and self.row(op, outer) == row]
         return alike if len(alike) == len(found) else None
 
-    def stretch(self, region: Region, loop: Loop, first: Access) -> tuple[_Row, list[Op], list[Access]] | None:
+    def stretch(self, region: Region, loop: Loop, first: Access) -> tuple[_HeldRow, list[Op], list[Access]] | None:
         """A loop that only adds to the row, or else one that sets it with the operations that then update it."""
         row = self.row(first, loop)
         if not row or not (accesses := self.accesses(loop, first, row)):
@@ -107,7 +107,7 @@ class _Holder:
         is_repeated = any(op.writes and len(self.places.loops(op)) > depth for op in accesses)
         return (row, stretch, accesses) if is_repeated and self.context.oracle.at_most(row.length, _LONGEST) else None
 
-    def hold(self, region: Region, row: _Row, stretch: Sequence[Op], accesses: Sequence[Access]) -> None:
+    def hold(self, region: Region, row: _HeldRow, stretch: Sequence[Op], accesses: Sequence[Access]) -> None:
         first, span = accesses[0], accesses[-1].span
         length = max(int(row.length.value), 1) if isinstance(row.length, Const) else _LONGEST
         before, after, adds = Builder(span=span), Builder(span=span), self.is_sum(first)
