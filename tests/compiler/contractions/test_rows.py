@@ -8,7 +8,8 @@ import retrograde as rg
 from retrograde.plan.schedule import Override, Overrides
 
 T, D, THREADS = 70, 12, 64
-HEAD = "__global__ void k(float* y, float* scratch, const float* q, const float* k, const float* v, int n, int d)"
+HEAD = """#include <cuda_fp16.h>
+__global__ void k(float* y, float* scratch, const float* q, const float* k, const float* v, int n, int d)"""
 TILED = {"chooser": Overrides([Override("attend", (("tile", 16),))])}
 CONTRACTING = {"chooser": Overrides([Override("contract", (("tile", 32),))])}
 KEEPING = {"chooser": TILED["chooser"].with_(Override("keep results", ()))}
@@ -106,6 +107,14 @@ def test_a_vjp_keeps_a_rows_statistics(device):
 def test_a_pass_for_the_totals_joins_the_launch_of_the_weighted_sums(device):
     launch = launch_of(*SPELLINGS["a local row"])
     assert launch.explain(device, **TILED).partition("__global__")[0].count("_attention_") == 1
+
+
+def test_a_maximum_that_chooses_from_a_row_of_halves(device):
+    body = attention(f"{APART} __shared__ __half rounded[{T}];", by_tree, scored="rounded[j] = s[j] = dot;")
+    chosen = "{ __half own = -9.f; if (j % 5) own = rounded[j]; m = fmaxf(m, own); }"
+    launch = launch_of(body.replace("m = fmaxf(m, s[j]);", chosen), 1, THREADS)
+    assert len(launch.steps("attend", device, **TILED)) == 2
+    launch.check_pullback(device, **TILED)
 
 
 def by_thread(scores):

@@ -13,6 +13,7 @@ from retrograde.ir.builder import Builder, rebuild
 from retrograde.ir.core import Const, Op, Region, Space, Value, free_in, regions_in, remove, substitute, used_in
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Apply, If, Load, Loop
+from retrograde.ir.types import F32, F64
 
 _MOST_OPERATIONS = 400  # for one element
 
@@ -42,7 +43,8 @@ class SeenThrough:
         computed_with = {value for op in users for value in op.operands}
         for load, source in self.sources.items():
             b, element, result = Builder(Region(ops=[load])), source.yields[0], load.result
-            if but_for_maxima and element not in computed_with and load not in self.hoisted:
+            is_candidate = element not in computed_with and load not in self.hoisted
+            if but_for_maxima and is_candidate and load.type in (F32, F64):  # 16-bit floats take no `with_slope`
                 b.region.ops += source.ops[:-1]
                 result = b.apply("with_slope", result, source.ops[-1].operands[0])
             self.exchange(source.ops, element, b.region.ops, result)
