@@ -67,6 +67,12 @@ def test_a_block_of_rows_and_fminf(device):
     assert_needs_no_tape(launch_of(FILLS["guarded"], step, lambda d: d.amin(1), block=(8, 4)), device)
 
 
+def test_a_count_that_is_rounded_down_to_whole_groups(device):
+    fill = FILLS["a row each"][0], "for (int j = 0; j < count - count % 3; ++j)", *PAIRS
+    seen = [j for j in range(OTHERS) if j % 32 < 30 and j < 73]
+    launch_of(fill, NEAREST, lambda d: d[:, seen].amin(1)).check_pullback(device)
+
+
 def test_a_rescaled_sum_too(device):
     step = """float low = fminf(best, d), old = expf(low - best), p = expf(low - d);
         s = s * old + p, o = o * old + p * d, best = low;"""

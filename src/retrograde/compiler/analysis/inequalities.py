@@ -30,6 +30,7 @@ class Inequalities:
             [*launch.block_index, *launch.thread_index], [*launch.grid, *launch.block], strict=True
         ):
             self.facts += [self.of(index), self.of(extent) - self.of(index) - 1]
+        self.digits: dict[Value, list[Polynomial]] = {}
         self.natural = {*launch.block_index, *launch.thread_index}
         for outer, region in around:
             if isinstance(outer, Loop):
@@ -87,7 +88,10 @@ class Inequalities:
         if len(atoms) == 1 and atoms[0].type.is_signed:
             yield from (self.of(side) - self.of(atoms[0]) for side in applied(atoms[0], "min") or ())
         if len(atoms) == 1 and (parts := applied(atoms[0], "rem", "div", "shr", "and")):
-            yield from self.of_a_digit(atoms[0], *parts)
+            if atoms[0] not in self.digits:
+                self.digits[atoms[0]] = []  # their proof may meet the digit again, as in `j < n - n % 4`
+                self.digits[atoms[0]] = [*self.of_a_digit(atoms[0], *parts)]
+            yield from self.digits[atoms[0]]
 
     def of_a_digit(self, digit: Value, whole: Value, by: Value) -> Iterator[Polynomial]:
         """Such as a thread's lane or warp."""
