@@ -251,6 +251,13 @@ def test_a_loop_that_only_looks_like_it(name, device):
         assert_near(offered[name], plain[name].cpu().double())
 
 
+def test_a_score_of_which_neither_factor_can_be_traced(device):
+    body, *rest = SPELLINGS["shared keys, and a query in registers"]
+    launch = attention(body.replace("start + at / D < T", "start + at / D < T && bias[at] < 99"), *rest)
+    assert not launch.steps("attend", device, **attending())
+    launch.check_pullback(device, **attending())
+
+
 @pytest.mark.parametrize("poison", [float("inf"), float("nan")])
 def test_what_a_mask_hides_stays_hidden(poison, device):
     launch = attention(online("s * scale", skip="j % 5 == 4"), softmax(scaled, KEYS % 5 != 4), 32, 32)

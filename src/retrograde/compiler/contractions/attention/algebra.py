@@ -133,11 +133,12 @@ class ScoreAlgebra(SumAlgebra):
         kinds: dict[Hashable, list[Addend]] = defaultdict(list)
         for addend in held.addends:
             kinds[self.kind(addend)].append(addend)
-        type = computed_as(next(each[0].type for each in held.addends[-1].factors if each[0].type.is_float))
+        floats = [each[0].type for each in held.addends[-1].factors if each[0].type.is_float]  # unknown ones are not
         dot = kinds.pop(self.kind(held.addends[-1]))
         others = [addend for addends in kinds.values() for addend in addends]
-        if len(others) >= _FEWEST_PRODUCTS or any(addend.loops for addend in others):
+        if not floats or len(others) >= _FEWEST_PRODUCTS or any(addend.loops for addend in others):
             return self.unknown
+        type = computed_as(floats[0])
 
         def folded(*lane: Formula) -> Formula:
             width = len(dot[0].factors)
