@@ -229,6 +229,10 @@ def regions_in(region: Region) -> list[Region]:
     return [region, *[inner for op in region.walk() if op.regions for inner in op.regions]]
 
 
+def region_of(op: Op, within: Region) -> Region:
+    return next(region for region in regions_in(within) if op in region.ops)
+
+
 def defined_in(ops: Sequence[Op]) -> set[Value]:
     values: set[Value] = set()
     for op in Region(ops=ops).walk():

@@ -17,7 +17,7 @@ from retrograde.ir.core import (
     Value,
     const,
     defined_in,
-    regions_in,
+    region_of,
     substitute,
     used_in,
 )
@@ -36,7 +36,7 @@ def is_wrapper(loop: Loop) -> bool:
 
 def draining(launch: Launch, loop: Loop, multiplies: Callable[[Op], bool]) -> list[Op]:
     """The operations after `loop`, up to the last loop that multiplies what it has fetched."""
-    ops = _region_of(launch, loop).ops
+    ops = region_of(loop, launch.body).ops
     following, fetched, length = ops[ops.index(loop) + 1 :], written_in([loop]), 0
     for at, op in enumerate(following):
         if any(buffer.space is Space.GLOBAL for buffer in written_in([op])):
@@ -50,7 +50,7 @@ def draining(launch: Launch, loop: Loop, multiplies: Callable[[Op], bool]) -> li
 @contextmanager
 def together(launch: Launch, loop: Loop, after: Sequence[Op]) -> Iterator[Loop]:
     """Gives the loop round them, and takes it away again. It carries what they give to the code that follows."""
-    region, ops = _region_of(launch, loop), [loop, *after]
+    region, ops = region_of(loop, launch.body), [loop, *after]
     first = region.ops.index(loop)
     rest = Region(ops=region.ops[first + len(ops) :], yields=region.yields)
     once = _Once(const(I32, 1), TRUE, [], Region([Value(I32)], ops, [TRUE]))
@@ -81,7 +81,3 @@ def _added_to(value: Value) -> Sequence[Value]:
     if not isinstance(op, Apply):
         return ()
     return op.operands if op.function in ("add", "sub", "cast") else op.operands[2:] if "fma" in op.function else ()
-
-
-def _region_of(launch: Launch, loop: Loop) -> Region:
-    return next(region for region in regions_in(launch.body) if loop in region.ops)

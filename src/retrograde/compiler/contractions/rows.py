@@ -10,7 +10,7 @@ from retrograde.compiler.analysis.oracle import Oracle
 from retrograde.compiler.analysis.sweeps import Sweeps, Writer
 from retrograde.compiler.autodiff.partials import rule_name
 from retrograde.ir.builder import Builder, rebuild
-from retrograde.ir.core import Const, Op, Region, Space, Value, free_in, regions_in, remove, substitute, used_in
+from retrograde.ir.core import Const, Op, Region, Space, Value, free_in, region_of, remove, substitute, used_in
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Apply, If, Load, Loop
 from retrograde.ir.types import F32, F64
@@ -52,7 +52,7 @@ class SeenThrough:
         remove(self.body, {value.op for value in self.hoisted.values() if value.op and value not in used})
 
     def exchange(self, old: list[Op], result: Value, new: list[Op], replacement: Value) -> None:
-        ops = next(region for region in regions_in(self.body) if old[0] in region.ops).ops
+        ops = region_of(old[0], self.body).ops
         at = ops.index(old[0])
         ops[at : at + len(old)] = new
         substitute(self.body, {result: replacement})

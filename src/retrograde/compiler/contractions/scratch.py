@@ -16,7 +16,7 @@ from retrograde.compiler.contractions.tracing import Cell
 from retrograde.compiler.mapping.bounds import Bounds
 from retrograde.compiler.memory.shadows import Arrays
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Buffer, Const, Space, Value, const, regions_in, substitute
+from retrograde.ir.core import Buffer, Const, Space, Value, const, region_of, substitute
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Access, Alloc, Loop
 from retrograde.ir.types import I32, Scalar
@@ -92,6 +92,6 @@ class Renewal:
                 before.store(within, start := before.load(array, type, index), index)
                 after.store(array, new((array, type, at), start), index)
         substitute(launch.body, replaced)
-        region = next(region for region in regions_in(launch.body) if loop in region.ops)
+        region = region_of(loop, launch.body)
         at = region.ops.index(loop)
         region.ops[at : at + 1] = [*before.region.ops, loop, *after.region.ops]

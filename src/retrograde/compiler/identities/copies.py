@@ -9,7 +9,7 @@ from retrograde.compiler.analysis.flow import cooperates, written_in
 from retrograde.compiler.identities.tiles import tile_sources
 from retrograde.compiler.passes.prune import prune
 from retrograde.ir.builder import rebuild
-from retrograde.ir.core import Region, Space, Value, clone_region, regions_in, remove, substitute
+from retrograde.ir.core import Region, Space, Value, clone_region, region_of, remove, substitute
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Apply, If, Load, Loop
 
@@ -72,6 +72,6 @@ class Copies:
 def add_after(launch: Launch, loop: Loop, added: Region, replaced: dict[Value, Value]) -> None:
     """What follows `loop` then sees its results `replaced`."""
     substitute(launch.body, replaced)
-    region = next(region for region in regions_in(launch.body) if loop in region.ops)
+    region = region_of(loop, launch.body)
     after = region.ops.index(loop) + 1
     region.ops[after:after] = added.ops

@@ -20,7 +20,7 @@ from retrograde.compiler.analysis.lanes import LaneSymmetry
 from retrograde.compiler.autodiff.partials import rule_name
 from retrograde.compiler.context import Context
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Const, Op, Space, Value, regions_in, substitute
+from retrograde.ir.core import Const, Op, Space, Value, region_of, substitute
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Access, Apply, Atomic, If, Load, Loop, Shuffle, Store, applied
 
@@ -59,7 +59,7 @@ def cancel_shifts(launch: Launch, find_activity: Callable[[], Activity], context
             b = Builder(span=shift.op.span)
             steady = b.apply("detach", shift, name=shift.name)
             substitute(body, {shift: steady})
-            region = next(region for region in regions_in(body) if shift.op in region.ops)
+            region = region_of(shift.op, body)
             region.ops.insert(region.ops.index(shift.op) + 1, *b.region.ops)
             activity, cancelled = None, True
     return cancelled
