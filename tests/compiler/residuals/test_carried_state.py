@@ -97,6 +97,31 @@ def test_a_warp_saves_once_what_all_its_lanes_read(device):
     assert f"scratch in all: {2 * STEPS * 4} bytes" in str(report)
 
 
+def test_lanes_whose_loops_differ_in_length_keep_their_own_places_on_a_tape(device):
+    def function(x):
+        tile = x.new_ones(2, 32)
+        for step, now in enumerate(x.unbind(1)):
+            seen = torch.arange(32) < (4 * now[:, :, None].abs()).floor()
+            tile = (tile + now.roll(step, 1)).sin()
+            yield ((tile[:, None] * now[:, :, None]).sin() * seen).sum(2)
+
+    launch = recurrence(
+        """__shared__ float tile[32];
+        tile[t] = 1;
+        for (int step = 0; step < steps; ++step, at += 32) {
+          tile[(t + step) % 32] = sinf(tile[(t + step) % 32] + x[at]);
+          __syncthreads();
+          float sum = 0;
+          for (int j = 0; j < int(4 * fabsf(x[at])); ++j) sum += sinf(tile[j] * x[at]);
+          y[at] = sum;
+          __syncthreads();
+        }""",
+        function,
+    )
+    assert launch.steps("counted", device)
+    launch.check_pullback(device, checked=False)
+
+
 def test_the_forward_of_a_vjp_counts_the_iterations(device):
     """It also keeps the rounding of sums that are made straight into the output."""
     source = """__global__ void k(float* y, const float* x) {

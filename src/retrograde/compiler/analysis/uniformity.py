@@ -10,8 +10,8 @@ import math
 from collections import defaultdict
 
 from retrograde.compiler.analysis.affine import Polynomials
-from retrograde.compiler.analysis.flow import controls, merges, written_in
-from retrograde.ir.core import Const, Op, Space, Tape, Value
+from retrograde.compiler.analysis.flow import computed_from, controls, merges, written_in
+from retrograde.ir.core import Const, Op, Space, Tape, Value, defined_in, free_in
 from retrograde.ir.launch import threads_of
 from retrograde.ir.ops import ALL_LANES, WARP, Apply, Ballot, Barrier, Load, Parallel, WarpReduce, WarpSum
 
@@ -25,6 +25,7 @@ class Uniformity:
         self.extents = [int(extent.value) if isinstance(extent, Const) else 0 for extent in threads.operands]
         self.polynomials = Polynomials()
         self.written = written_in(threads.body.ops)
+        self.seen = {*defined_in(threads.body.ops), *computed_from(free_in([threads]))}
         self.groups: dict[Value, int] = dict.fromkeys(blocks.body.params, BLOCK)
         run = 1
         for index, extent in zip(threads.body.params, self.extents, strict=True):
@@ -42,7 +43,8 @@ class Uniformity:
                     stack.append(value)
 
     def of(self, value: Value) -> int:
-        return self.groups.get(value, GRID)
+        """Nothing is known of a value that was made since the analysis."""
+        return self.groups.get(value, GRID if value in self.seen or isinstance(value, Const) else 1)
 
     def follow(self, value: Value, sources: list[Value]) -> None:
         for source in sources:
