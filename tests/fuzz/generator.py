@@ -16,6 +16,7 @@ from fuzz import (
     spread_sums,
     summaries,
     ties,
+    uneven,
     windows,
 )
 from fuzz.addresses import own_element
@@ -38,6 +39,7 @@ _BY_SEED = {
     "attending": (attending.SEEDS, attending.attending),
     "scoring": (scoring.SEEDS, scoring.scoring),
     "spread sums": (spread_sums.SEEDS, spread_sums.spread),
+    "uneven": (uneven.SEEDS, uneven.swept_unevenly),
     "summaries": (summaries.SEEDS, summaries.summarised),
     "products": (products.SEEDS, products.multiplied),
     "narrow products": (products.NARROW_SEEDS, products.multiplied_in_16_bits),

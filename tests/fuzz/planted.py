@@ -8,7 +8,7 @@ import sys
 import tempfile
 from typing import NamedTuple
 
-from fuzz import attending, contests, products, rows, scoring, spread_sums, windows
+from fuzz import attending, contests, products, rows, scoring, spread_sums, uneven, windows
 from fuzz.generator import generate
 from fuzz.quick_compiler import quick_compiler
 from fuzz.worker import Worker
@@ -22,7 +22,7 @@ class Fault(NamedTuple):
     first: int = 0  # where the hunt starts: a seed that once showed it
 
 
-_FAULTS = [
+FAULTS = [
     Fault("a wrong partial", "compiler.autodiff.partials", '"sub": "d, -d"', '"sub": "d, d"'),
     Fault(
         "a lane with no source is forgotten",
@@ -497,6 +497,13 @@ _FAULTS = [
         "KeptLayout(sized, WARP)",
         63_000_000,
     ),
+    Fault(
+        "all lanes agree on a value that is newer than the analysis",
+        "compiler.analysis.uniformity",
+        "isinstance(value, Const) else 1)",
+        "isinstance(value, Const) else GRID)",
+        uneven.SEEDS.start + 3,
+    ),
     Fault("a scalar's adjoint is dropped", "compiler.backward", "ZERO, adjoint))", "ZERO, const(adjoint.type, 0)))"),
     Fault(
         "every iteration recalls the first slot",
@@ -505,7 +512,12 @@ _FAULTS = [
         "ZERO",
     ),
 ]
-FAULTS = {fault.module: fault for fault in _FAULTS}
+
+
+def faults_in(module):
+    found = [fault for fault in FAULTS if fault.module == module]
+    assert found, f"no fault is planted in {module}"
+    return found
 
 
 def plant(fault):
@@ -532,7 +544,7 @@ def hunt(fault, seeds, environment, word=""):
         for case in (case for case in map(generate, seeds) if word in case.source):
             trials = [*drawn_trials(case.seed, 3), *trials_of(case.seed, brief=True)]
             # The comment keeps what the two compile apart in the cache.
-            verdict = spoilt.check(case._replace(helpers=f"// {fault.module} is spoilt\n{case.helpers}"), trials)
+            verdict = spoilt.check(case._replace(helpers=f"// spoilt: {fault.what}\n{case.helpers}"), trials)
             if verdict.is_fault and sound.check(case, verdict.trial and [verdict.trial]).kind in ("right", "refused"):
                 return case.seed, verdict.kind
     return None
@@ -540,13 +552,14 @@ def hunt(fault, seeds, environment, word=""):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m fuzz.planted", description=__doc__)
-    parser.add_argument("modules", nargs="*", default=list(FAULTS), help=f"some of {', '.join(FAULTS)}")
+    modules = [*dict.fromkeys(fault.module for fault in FAULTS)]
+    parser.add_argument("modules", nargs="*", default=modules, help=f"some of {', '.join(modules)}")
     parser.add_argument("--most", default=300, type=int, help="kernels to try for each fault")
     parser.add_argument("--with", dest="word", default="", help="only kernels whose source has this, such as packet")
     options, missed = parser.parse_args(), 0
     with tempfile.TemporaryDirectory(prefix="retrograde-fuzz-") as folder:
         environment = {"RETROGRADE_CACHE": folder, "CXX": quick_compiler(folder)}
-        for fault in map(FAULTS.get, options.modules):
+        for fault in (fault for module in options.modules for fault in faults_in(module)):
             found = hunt(fault, range(fault.first, fault.first + options.most), environment, options.word)
             print(f"{fault.module}: {fault.what}:", "seed {}, {}".format(*found) if found else "MISSED", flush=True)
             missed += not found

@@ -18,6 +18,7 @@ from fuzz import (
     scoring,
     spread_sums,
     summaries,
+    uneven,
     windows,
 )
 from fuzz.check import drawn_trials, trials_of
@@ -40,7 +41,7 @@ _SCHEDULING = [
     *(f"compiler.contractions.attention.{name}" for name in ("generator", "tracing")),
     *(f"compiler.identities.{name}" for name in ("marks", "moments", "shifts")),
     *(f"compiler.passes.{name}" for name in ("masks", "quotients")),
-    "compiler.analysis.sweeps",
+    *(f"compiler.analysis.{name}" for name in ("sweeps", "uniformity")),
 ]
 
 
@@ -82,6 +83,10 @@ def test_rows_of_scores_match_dual_numbers(worker):
 
 def test_sums_in_outputs_and_among_lanes_match_dual_numbers(worker):
     require_right(worker, spread_sums.SEEDS.start, "cpu", brief=True, count=6)
+
+
+def test_uneven_sweeps_of_a_tile_match_dual_numbers(worker):
+    require_right(worker, uneven.SEEDS.start, "cpu", brief=True, count=6)
 
 
 def test_statistics_of_rows_match_dual_numbers(worker):
@@ -140,12 +145,12 @@ def test_mangled_source_is_refused_or_compiled():
 
 @pytest.mark.parametrize("module", _SCHEDULING)
 def test_a_fault_planted_in_a_scheduling_module_is_caught(module, environment):
-    fault = planted.FAULTS[module]
-    assert planted.hunt(fault, range(fault.first, fault.first + 30), environment)
+    for fault in planted.faults_in(module):
+        assert planted.hunt(fault, range(fault.first, fault.first + 30), environment), fault.what
 
 
 def test_each_planted_fault_still_has_its_place():
-    for fault in planted.FAULTS.values():
+    for fault in planted.FAULTS:
         assert fault.right in (_PACKAGE / f"{fault.module.replace('.', '/')}.py").read_text(), fault.what
 
 
