@@ -113,6 +113,13 @@ def test_atomics_off_the_path_are_not_repeated(device):
     squares.expect(lambda a: {"y": a.x * a.x}).check(device)
 
 
+def test_a_kernel_whose_only_warp_operation_is_activemask(device):
+    kernel = rg.compile("__global__ void k(int* lanes) { lanes[threadIdx.x] = __popc(__activemask()); }").k
+    lanes = torch.zeros(40, dtype=torch.int32, device=device)
+    kernel.launch(1, 40, lanes)
+    assert lanes.tolist() == [32] * 32 + [8] * 8
+
+
 def test_variables_are_constants_that_python_sets(device):
     module = rg.compile("""
         __constant__ float weights[3] = {1, 2, 3};

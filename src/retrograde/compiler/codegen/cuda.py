@@ -80,7 +80,7 @@ def kernel(blocks: Parallel, params: Sequence[Value], *, fast_math: bool, checke
     text, sites = printed(names_for(lambda names: printed(names)[0]))
     headers = dict.fromkeys(header for function, header in _HEADERS.items() if f"rg::{function}" in text)
     includes = "".join([INCLUDE, *(f'#include "{header}"\n' for header in headers)])
-    by_value = None
+    by_value, asks_for_lanes = None, any(op.what == "__activemask" for op in body.find(Opaque))
     if constants:
         other = printed(names_for(lambda names: printed(names, True)[0]), True)[0]
         sizes = tuple((at, array.size or 0) for at, array in constants.items())
@@ -89,7 +89,7 @@ def kernel(blocks: Parallel, params: Sequence[Value], *, fast_math: bool, checke
         name=kernel_name(blocks),
         text=f"{includes}\n{with_helpers(text)}",
         params=tuple(param.type for param in params),
-        cooperative=bool(shared) or any(op.collective for op in body.walk()),
+        cooperative=bool(shared) or asks_for_lanes or any(op.collective for op in body.walk()),
         fast_math=fast_math,
         sites=tuple(sites) if checked else None,
         gpu_only=next((op.span for op in body.find(Opaque) if op.gpu_only), None),
