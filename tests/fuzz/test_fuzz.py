@@ -22,6 +22,7 @@ from fuzz import (
     windows,
 )
 from fuzz.check import drawn_trials, trials_of
+from fuzz.faults import FAULTS, faults_in
 from fuzz.generator import generate
 from fuzz.quick_compiler import quick_compiler
 from fuzz.shrinker import shrink
@@ -145,12 +146,12 @@ def test_mangled_source_is_refused_or_compiled():
 
 @pytest.mark.parametrize("module", _SCHEDULING)
 def test_a_fault_planted_in_a_scheduling_module_is_caught(module, environment):
-    for fault in planted.faults_in(module):
+    for fault in faults_in(module):
         assert planted.hunt(fault, range(fault.first, fault.first + 30), environment), fault.what
 
 
 def test_each_planted_fault_still_has_its_place():
-    for fault in planted.FAULTS:
+    for fault in FAULTS:
         assert fault.right in (_PACKAGE / f"{fault.module.replace('.', '/')}.py").read_text(), fault.what
 
 
