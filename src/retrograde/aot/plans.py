@@ -76,6 +76,7 @@ def variants_of(subject: Subject, options: Options) -> list[ExportedVariant]:
     shared = tuple(at for at in subject.named if at not in subject.usage.written and at not in subject.converted)
     request = Request((), widened=options.widened, deterministic=options.deterministic, target=_TARGET)
     request = request.within(options.scratch_limit if options.scratch_limit >= 0 else None)
+    request = request.without("window")  # a header remembers nothing from one call to the next
     if not subject.is_kernel:
         request = request._replace(transforms=_FOR_ONE_THREAD)
     try:

@@ -21,7 +21,7 @@ _OF_A_LAUNCH = {
     "starting blocks": ("starting blocks that each do little", "launch fewer blocks, each with more to do"),
 }
 _WHY_ATOMIC = {*REDUCTION_LEVELS, "atomic", "no gather", "exact bins", "privatise"} - {"register reduction"}
-_WHY_SAVED = {"checkpoint", "counted", "saved when taken"}
+_WHY_SAVED = {"checkpoint", "counted", "window", "saved when taken"}
 
 
 def explanation(rehearsal: Rehearsal) -> str:

@@ -27,7 +27,7 @@ from retrograde.compiler.prepare import is_output, tidy
 from retrograde.compiler.reductions.last_writer import last_writers_in_grid
 from retrograde.compiler.reductions.owners import apply_ownership
 from retrograde.compiler.residuals.checkpoints import checkpoint
-from retrograde.compiler.residuals.keeping import keep, keep_zeroed
+from retrograde.compiler.residuals.keeping import keep, keep_in_scratch, keep_zeroed
 from retrograde.compiler.residuals.reloads import Reloads, privatise
 from retrograde.compiler.residuals.replay import Replay
 from retrograde.compiler.residuals.results import layouts_of, results_worth_keeping
@@ -48,6 +48,8 @@ class Reversal:
     def __init__(self, launch: Launch, arrays: Arrays, context: Context) -> None:
         self.launch, self.arrays, self.context = launch, arrays, context
         self.in_forward: dict[Value, Value] = {}  # each value's copy in the forward launch of a `vjp`
+        self.first: list[Launch] = []  # a forward launch of the gradient's own, if any
+        self.handed_over: set[Buffer] = set()  # by that launch
         self.find_activity()
 
     def find_activity(self) -> Activity:
@@ -124,7 +126,9 @@ class Reversal:
         unmask(body, backward)
         if context.request.keeps and not context.kept:
             self.keep_results(backward)
-        arrays.copies = privatise([body, backward], launch.arguments)
+        elif not context.request.keeps:
+            self.split_forward(backward)
+        arrays.copies = privatise([body, backward, *(each.body for each in self.first)], launch.arguments)
         replay = Replay(launch, self.reloads, Bounds(launch, context))
         self.copies: dict[Value, Value] = {}
         self.forward = launch.clone(f"{context.name}_count", self.copies)
@@ -153,6 +157,21 @@ class Reversal:
         layouts = layouts_of(launch, results, Bounds(launch, context)) if context.keeps_results else {}
         if context.keeps_results and context.accepts("keep results", launch):
             self.in_forward = keep(launch, layouts, context, backward)
+
+    def split_forward(self, backward: Region) -> None:
+        """With no `vjp`, the gradient may launch such a forward itself. Its other work may then go to other threads."""
+        launch, context = self.launch, self.context
+        if context.allows("forward first") and not (context.watcher or cooperates(launch.threads)):
+            layouts = layouts_of(launch, results_worth_keeping(launch, backward, self.reloads), Bounds(launch, context))
+            if layouts and context.accepts("forward first", launch, False):
+                forward, self.handed_over = keep_in_scratch(launch, layouts, context, backward)
+                self.first = [forward]
+
+    def first_launches(self) -> list[Launch]:
+        for forward in self.first:
+            tidy(forward.body, self.handed_over.__contains__)
+            self.arrays.copy_arguments([forward])
+        return self.first
 
     def count_in_forward(self) -> bool:
         """Has the forward launch of a `vjp` find how long the tapes must be, if there is such a launch."""

@@ -10,6 +10,7 @@ from retrograde.plan.schedule import Override, Overrides
 
 _WORTH_KEEPING = 0.97  # of the time that the gradient takes if it recomputes
 _CLEARLY_CHEAPER = 0.95
+_ROOM_FOR_A_FORWARD = 1.5
 _NOTICEABLE_SECONDS = 2e-5
 
 
@@ -21,13 +22,23 @@ def is_worth_keeping(keeping: Variant, recomputing: Variant, request: Request) -
 
 
 def candidates(variant: Variant, request: Request) -> list[Overrides]:
-    """Blocks that end faster than the device can start them are better made fewer."""
-    if request.chooser is not None or variant.estimate.work < _NOTICEABLE_SECONDS or "coarsen" not in variant.offered:
+    if request.chooser is not None or variant.estimate.work < _NOTICEABLE_SECONDS:
         return []
-    is_coarsened = any(step.name == "coarsen" for step in variant.schedule.steps)
-    if is_coarsened or max(variant.estimate.steps, key=lambda step: step.seconds).limit != "starting blocks":
+    return [Overrides([change]) for change in (*_fewer_blocks(variant), *_forward_first(variant))]
+
+
+def _fewer_blocks(variant: Variant) -> list[Override]:
+    """For blocks that end faster than the device can start them."""
+    may_coarsen = "coarsen" in variant.offered and not any(step.name == "coarsen" for step in variant.schedule.steps)
+    if not may_coarsen or max(variant.estimate.steps, key=lambda step: step.seconds).limit != "starting blocks":
         return []
-    return [Overrides([Override("coarsen", (("count", count),))]) for count in (2, 8)]
+    return [Override("coarsen", (("count", count),)) for count in (2, 8)]
+
+
+def _forward_first(variant: Variant) -> list[Override]:
+    """It pays where the rest is then shared out anew."""
+    may_gain = variant.estimate.work > _ROOM_FOR_A_FORWARD * variant.estimate.forward
+    return [Override("forward first", ())] if may_gain and "forward first" in variant.offered else []
 
 
 def cheaper(first: Variant, second: Variant) -> Variant:

@@ -23,6 +23,7 @@ from retrograde.plan.request import Request
 from retrograde.plan.schedule import Decision, Factors, Schedule
 from retrograde.plan.target import Target
 
+USUAL_SCRATCH = 4 << 30  # with no limit given, fewer blocks run rather than take more
 _LEAST_SHARE = 8  # a large launch has this part of the threads that the device holds
 
 Subject = Launch | Buffer | Op
@@ -138,6 +139,10 @@ class Context:
 
     def scratch_left(self) -> Value:
         return self.host.apply("sub", self.scratch_limit, self.scratch_used)
+
+    def scratch_budget(self) -> Value:
+        """For tapes."""
+        return self.host.apply("select", self.limited, self.scratch_left(), USUAL_SCRATCH)
 
     def require_scratch(self, size: Value) -> Value:
         """Checks that `size` more bytes are within the limit, and gives the total."""

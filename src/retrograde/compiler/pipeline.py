@@ -158,14 +158,18 @@ def plan_gradient(launch: Launch, usage: Usage, context: Context) -> Function:
     run(backward.append)
     for each in contractions.forward():
         _bind(each, None, arrays, context)
-    if backward.tapes.counted:
-        if not run(backward.count_in_forward):
-            _bind(run(backward.counting_launch), None, arrays, context)
-        run(backward.tapes.read_counts)
+    for each in run(backward.first_launches):
+        _bind(each, None, arrays, context)
     if writers := run(backward.last_writer_launch):
         _bind(writers, None, arrays, context)
     run(backward.declare_shadows)
     launches = [launch] if context.oracle.inputs is None else _restructure(launch, backward, context)
+    if backward.tapes.counted:
+        run(backward.tapes.use_windows, launch)  # late, so that no heuristic weighs the code that seldom runs
+    if backward.tapes.counted:
+        if not run(backward.count_in_forward):
+            _bind(run(backward.counting_launch), None, arrays, context)
+        run(backward.tapes.read_counts)
     launches += contractions.backward(launches)
     run(arrays.place, launches)
     run(arrays.copy_arguments, launches)
@@ -254,6 +258,8 @@ def _bind(launch: Launch, tapes: Tapes | None, arrays: Arrays, context: Context)
     if across_lanes or body.find(WarpOp):
         run(persistent.pad_to_whole_warps, launch, context)
     grid = run(persistent.persist, launch, axes, slots, spilled, context, tapes) if axes else None
+    if tapes and tapes.in_scratch:
+        run(tapes.report_once, body)
     if context.allows("register reduction"):  # first, as what registers hold then crosses lanes once
         run(hoist_invariants, body)
         if grid:

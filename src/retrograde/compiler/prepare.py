@@ -8,6 +8,7 @@ from retrograde.compiler.analysis.affine import Polynomials
 from retrograde.compiler.passes.branches import merge_branches
 from retrograde.compiler.passes.counting import count_loops
 from retrograde.compiler.passes.hoist import hoist_invariants
+from retrograde.compiler.passes.leading_tests import move_leading_tests
 from retrograde.compiler.passes.limits import join_limits
 from retrograde.compiler.passes.promote import promote
 from retrograde.compiler.passes.prune import prune
@@ -56,7 +57,7 @@ def find_loops(body: Region, kept: Callable[[Buffer], bool]) -> None:
         before = _stepped_in_nests(body)
         count_loops(body)
         tidy(body, kept)
-        if join_limits(body):
+        if join_limits(body) | move_leading_tests(body):
             tidy(body, kept)
         if 0 < _stepped_in_nests(body) < before:  # an inner loop's steps may now be one of the outer loop's
             continue

@@ -224,6 +224,11 @@ def remove(region: Region, ops: Container[Op]) -> None:
         inner.ops = [op for op in inner.ops if op not in ops]
 
 
+def replace(within: Region, old: Op, new: Iterable[Op]) -> None:
+    ops = region_of(old, within).ops
+    ops[ops.index(old) : ops.index(old) + 1] = new
+
+
 def regions_in(region: Region) -> list[Region]:
     """`region` and all regions within it, outermost first."""
     return [region, *[inner for op in region.walk() if op.regions for inner in op.regions]]

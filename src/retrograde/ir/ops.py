@@ -406,6 +406,7 @@ class Loop(Op):
         self.unroll: int | None = None  # as for `While`
         self.is_stretch = False  # between two checkpoints, and so to be replayed even if its threads cooperate
         self.mirror: Loop | None = None  # in the backward pass: the forward loop that this one reverses
+        self.usual_count: int | None = None  # for the cost model, if the data seldom make it another
 
     @property
     def body(self) -> Region:

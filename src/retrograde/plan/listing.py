@@ -40,5 +40,6 @@ def _line(plan: Plan, step: Step) -> str:
             for at, axis in plan.kernels[kernel].texel_scales:
                 given[at] = f"filters({given[at]}) ? texels_per_unit({given[at]}, {axis}) : 0"
             return f"{plan.kernels[kernel].name}<<<{shape}>>>({', '.join(given)})"
-        case ReadBackStep(target, source, element):
-            return f"{names(target)} = read_back({names(source)}[{names(element)}])"
+        case ReadBackStep(target, source, element, _, kind):
+            how = "forecast" if kind == "forecast" else "read_back"
+            return f"{names(target)} = {how}({names(source)}[{names(element)}])"

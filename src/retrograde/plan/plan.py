@@ -110,13 +110,15 @@ class LaunchStep(NamedTuple):
 
 
 class ReadBackStep(NamedTuple):
-    """Waits for the device, and reads a count from an array there."""
+    """Reads a count from an array on the device."""
 
     target: int
     source: int
     element: int
     type: Scalar
-    only_sizes_scratch: bool = False  # the kernels read it too, and make do with a guess
+    # "exact": the host waits for it. "guessable": it does so outside a CUDA graph; the kernels read it too.
+    # "forecast": the later steps store it, for the next call. They are right with any number.
+    kind: Literal["exact", "guessable", "forecast"] = "exact"
 
 
 DeviceStep = AllocateStep | FillStep | LaunchStep

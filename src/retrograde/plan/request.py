@@ -48,8 +48,8 @@ class Request(NamedTuple):
         """Without what takes scratch only for speed, if the limit is tight."""
         if scratch_limit is None:
             return self
-        unbounded = self.without("contract")  # its scratch is as large as the product
-        return unbounded if scratch_limit >= _AMPLE_SCRATCH else unbounded.without("privatise")
+        unbounded = self.without("contract", "forward first")  # their scratch grows with the launch
+        return unbounded if scratch_limit >= _AMPLE_SCRATCH else unbounded.without("privatise", "window")
 
 
 class Usage(NamedTuple):

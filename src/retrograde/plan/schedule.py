@@ -57,11 +57,17 @@ TRANSFORMS = _LEVELS | {
     "telescope": Transform("its rescaled sums are reversed as plain sums"),
     "moments": Transform("Welford's update is reversed as a mean and a sum of squares"),
     "keep results": Transform("the forward launch keeps what its loops gave, so they need not run again"),
+    "forward first": Transform(
+        "a first launch keeps what the forward's loops give, so that the rest need not run them"
+    ),
     "repeat shuffles": Transform(""),
     "keep tiles": Transform(""),
     "checkpoint": Transform(
         "its state is saved once in {every} iterations, and replayed from there",
         {"every": (2, 6, 8, 64, 512, 4096), "unrolled": (1, 2, 8)},
+    ),
+    "window": Transform(
+        "its tapes hold as many iterations as it lately made, and it replays any more from checkpoints", is_tuned=False
     ),
     "save when taken": Transform(""),
     "share reciprocals": Transform("", is_tuned=False),

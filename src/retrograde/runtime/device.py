@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
 from abc import ABC, abstractmethod
@@ -98,6 +99,14 @@ class Device(ABC):
         """The bytes as they are after the work that is now on `stream`. Asking for them waits for that work alone."""
         data = self.read(address, nbytes, stream)
         return lambda: data
+
+    def pinned_word(self) -> ctypes.c_int32:
+        """A zero in host memory, for `send` to overwrite."""
+        return ctypes.c_int32()
+
+    def send(self, word: ctypes.c_int32, address: int, stream: int) -> None:
+        """Copies to `word` after the work that is now on `stream`. A GPU does not wait for that."""
+        word.value = ctypes.c_int32.from_buffer_copy(self.read(address, ctypes.sizeof(word), stream)).value
 
     @abstractmethod
     def write(self, address: int, data: bytes, stream: int) -> None:

@@ -13,6 +13,7 @@ from retrograde.plan.plan import AllocateStep, DeviceStep, FillStep, LaunchShape
 from retrograde.plan.specialise import Places, Stage, specialise
 from retrograde.runtime.arrays.views import Array
 from retrograde.runtime.device import CompiledKernel, get_device
+from retrograde.runtime.forecasts import Forecast
 from retrograde.runtime.memo import Memo, unlocked_cached_property
 
 _MOST_REMEMBERED = 4096
@@ -39,6 +40,11 @@ class Executable:
         self.kernels: dict[int, CompiledKernel] = {}
         self._integers = picker(sorted(plan.positions("integer")))
         self._sizes: Picker = tuple if self.checked else picker(sorted(plan.positions("size")))
+        self.forecasts = {
+            step.target: Forecast(self.device)
+            for step in plan.steps
+            if isinstance(step, ReadBackStep) and step.kind == "forecast"
+        }
         self._replays = Memo[Replayable](_MOST_REMEMBERED)
 
     def load(self, indices: set[int]) -> None:
@@ -110,11 +116,14 @@ class Replayable:
                 action(frame, stream)
             if self._read_back:
                 step, resume = self._read_back
-                count = self._count(step, frame, stream)
-                if rehearsal is not None:
+                forecast = self.executable.forecasts.get(step.target)
+                count = forecast.count(stream) if forecast else self._count(step, frame, stream)
+                if rehearsal is not None and not forecast:
                     rehearsal.append(count)
                 following = self._next.get(count) or self._next.keep(count, self._following(resume(count)))
                 following.run(frame, stream, like, rehearsal)
+                if forecast and rehearsal is None:
+                    forecast.learn(frame[step.source] + step.element * step.type.size, stream)
         finally:
             for address, free in scratch:
                 free(address)
@@ -130,7 +139,7 @@ class Replayable:
         return Replayable(self.executable, stage)
 
     def _count(self, step: ReadBackStep, frame: list[Any], stream: int) -> int:
-        if step.only_sizes_scratch and self.device.is_capturing(stream):
+        if step.kind == "guessable" and self.device.is_capturing(stream):
             return max(2 * self._largest_count, _LEAST_GUESS)
         address, offset, size = frame[step.source], step.element * step.type.size, step.type.size
         sent = self.device.sent_counts.get(address)

@@ -52,6 +52,10 @@ class H100(Device):
         self.steps.append(Step("wait", (address,), nbytes))
         return COUNT.to_bytes(nbytes, "little")
 
+    def send(self, word, address, stream):
+        """Nobody waits for it."""
+        word.value = COUNT
+
     def write(self, address, data, stream):
         """Only a module's variables are written so, and that is no decision."""
 

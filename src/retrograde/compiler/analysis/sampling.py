@@ -101,7 +101,8 @@ class SampleBlock:
             if isinstance(op, If):
                 yield from self.branch(op, weights)
             elif isinstance(op, Loop):
-                yield from self.loop(op, weights)
+                if op.usual_count != 0:
+                    yield from self.loop(op, weights)
             elif op.regions:
                 yield from self.region(op.regions[0], weights)
             else:
@@ -151,6 +152,8 @@ class SampleBlock:
         yield from self.region(op.body, weights * count)
 
     def iterations(self, op: Loop) -> Lanes:
+        if op.usual_count:
+            return np.full_like(self.rank, op.usual_count)
         if op.bounded and op.count not in self.guessed:
             return np.maximum(self.of(op.count), 0)
         limit = applied(op.body.yields[0], "lt")

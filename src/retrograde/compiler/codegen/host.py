@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from retrograde.compiler.analysis.flow import written_in
 from retrograde.compiler.codegen.cuda import kernel, kernel_params, scaled_textures
 from retrograde.compiler.codegen.names import Names
-from retrograde.ir.core import Buffer, Const, Function, Op, Tape, Value
+from retrograde.ir.core import Buffer, Const, Function, Op, Region, Tape, Value
 from retrograde.ir.launch import Launch, threads_of
-from retrograde.ir.ops import Alloc, Apply, Clear, Copy, Load, Parallel, Require, Resident, SizeOf
+from retrograde.ir.ops import Alloc, Apply, Atomic, Clear, Copy, Load, Parallel, Require, Resident, SizeOf
 from retrograde.plan.plan import (
     AllocateStep,
     ComputeStep,
@@ -108,7 +108,11 @@ class _PlanWriter:
             case Copy():
                 return FillStep(slot(operands[0]), slot(operands[1]), integer(operands[2]))
             case Load():
-                return ReadBackStep(integer(op.result), slot(op.buffer), integer(op.index), op.type, guesses)
+                step = ReadBackStep(integer(op.result), slot(op.buffer), integer(op.index), op.type)
+                later = Region(ops=self.body.ops[self.body.ops.index(op) :])
+                if any(count.buffer is op.buffer for count in later.find(Atomic)):
+                    return step._replace(kind="forecast")
+                return step._replace(kind="guessable") if guesses else step
         assert isinstance(op, Parallel), f"the host cannot run a {type(op).__name__}"
         x, y, z, i, j, k = map(integer, [*operands, *threads_of(op).operands])
         shared = [integer(inner.operands[0]) for inner in op.body.ops if isinstance(inner, Alloc) and inner.operands]

@@ -24,7 +24,6 @@ from retrograde.ir.ops import WARP, Accumulate, Alloc, Atomic, Barrier, Clear, I
 from retrograde.ir.types import I32, I64, U32
 from retrograde.plan.schedule import Factors
 
-USUAL_SCRATCH = 4 << 30  # with no limit given, fewer blocks run rather than take more
 _OUTGROWN = 'printf("retrograde: a loop outgrew the scratch of its CUDA graph. Capture it again\\n"); __trap();'
 _WAVES = 16
 _WORTH_PERSISTING = 8  # forward blocks along one axis
@@ -226,7 +225,7 @@ def size_grid(launch: Launch, persistent: Persistent, context: Context) -> None:
     blocks = host.add(Resident(launch.blocks.name, volume(host, launch.block), dynamic)).result
     if persistent.scratch:
         each = host.apply("max", host.sum(persistent.scratch.values()), 1)
-        budget = host.apply("select", context.limited, context.scratch_left(), USUAL_SCRATCH)
+        budget = context.scratch_budget()
         context.require_scratch(each)
         blocks = host.apply("min", blocks, host.apply("div", budget, each))
     else:

@@ -70,9 +70,11 @@ def sink_atomics(body: Region) -> None:
 def reduce_in_registers(body: Region, context: Context) -> None:
     """A reduction whose address ignores a loop is added once, after it."""
     unordered = only_added_to(body)
+    # One sum runs through all of a loop's windows, so that their length does not change its rounding.
+    windows = {op for outer in body.find(Loop) if outer.usual_count == 1 for op in outer.body.ops}
     for b, loop in rebuild_inside_out(body):
         totals: dict[tuple[Buffer, Value], Accumulator] = {}
-        if isinstance(loop, Loop):
+        if isinstance(loop, Loop) and loop not in windows:
             varying, touched, ordered = defined_in([loop]), touched_by(loop), cooperates(loop)
             held: dict[Op, Accumulator] = {}
             for op in loop.body.find(Accumulate):

@@ -10,10 +10,9 @@ from __future__ import annotations
 
 from retrograde.compiler.analysis.flow import controls, cooperates, merges, reachable
 from retrograde.compiler.analysis.uniformity import BLOCK, Uniformity
-from retrograde.compiler.context import Context
+from retrograde.compiler.context import USUAL_SCRATCH, Context
 from retrograde.compiler.mapping.axes import strip
 from retrograde.compiler.mapping.bounds import Bounds
-from retrograde.compiler.mapping.persistent import USUAL_SCRATCH
 from retrograde.compiler.passes.rewriter import rewrite
 from retrograde.compiler.residuals.reloads import Reloads
 from retrograde.ir.builder import Builder

@@ -1,4 +1,4 @@
-"""Hands values from the forward launch of a `vjp` to its gradient, in arrays laid out as [iteration][thread].
+"""Hands values from a forward launch to its gradient, in arrays laid out as [iteration][thread].
 
 v = f(); use(v);   ->   forward:  v = f(); kept[thread] = v; use(v);
                         gradient: f(); v = kept[thread]; use(v);
@@ -6,7 +6,7 @@ v = f(); use(v);   ->   forward:  v = f(); kept[thread] = v; use(v);
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from retrograde.compiler.analysis.uniformity import BLOCK
@@ -33,32 +33,51 @@ def keep(launch: Launch, layouts: Mapping[Value, KeptLayout], context: Context, 
     Gives the forward launch's copy of each value.
     """
     copies: dict[Value, Value] = {}
-    stores: dict[Op, Value] = {}
-    for b, op in rebuild(launch.body):
-        b.add(op)
-        for value in op.results:
-            if value in layouts:
-                array = Buffer(f"{value.name or 'value'}_kept", Space.GLOBAL, value.type, restrict=True)
-                index, length = _place(b, launch, layouts[value], context)
-                context.kept[array] = context.host.apply("mul", length, value.type.size)
-                stores[b.store(array, value, index)] = value
+    stores = _add_stores(launch, layouts, context)
+    context.kept |= {store.buffer: size for store, size in stores.items()}
     computed = [op for op in context.host.region.ops if isinstance(op, Apply)]
     host = Region([*context.params, *context.kept], [*computed, launch.blocks.clone(copies)], context.kept.values())
     restore_writes(host)
     substitute(host, {copies[tile]: copies[tile.same_memory_as] for tile in launch.shared if tile.same_memory_as})
     prune(host)
     context.forward = Launch(Function(context.name, host, launch.function.span))
+    _load_instead(stores, launch.body, *later)
+    return copies
 
-    loaded: dict[Value, Value] = {}
+
+def keep_in_scratch(
+    launch: Launch, layouts: Mapping[Value, KeptLayout], context: Context, *later: Region
+) -> tuple[Launch, set[Buffer]]:
+    """As `keep`, for a forward launch that is part of the gradient's own plan. Gives that, and the arrays."""
+    stores = _add_stores(launch, layouts, context)
+    forward = launch.clone(f"{context.name}_results", {})
+    _load_instead(stores, launch.body, *later)
+    return forward, {context.allocate(store.buffer, size) for store, size in stores.items()}
+
+
+def _add_stores(launch: Launch, layouts: Mapping[Value, KeptLayout], context: Context) -> dict[Store, Value]:
+    """Gives each with the bytes of its array."""
+    stores = {}
     for b, op in rebuild(launch.body):
+        b.add(op)
+        for value in op.results:
+            if value in layouts:
+                array = Buffer(f"{value.name or 'value'}_kept", Space.GLOBAL, value.type, restrict=True)
+                index, length = _place(b, launch, layouts[value], context)
+                stores[b.store(array, value, index)] = context.host.apply("mul", length, value.type.size)
+    return stores
+
+
+def _load_instead(stores: Container[Op], body: Region, *later: Region) -> None:
+    loaded: dict[Value, Value] = {}
+    for b, op in rebuild(body):
         if isinstance(op, Store) and op in stores:
             load = b.add(Load(op.buffer, op.index, op.type))
             load.original, load.result.name, loaded[op.value] = True, op.value.name, load.result
         else:
             b.add(op)
-    for region in launch.body, *later:
+    for region in body, *later:
         substitute(region, loaded)
-    return copies
 
 
 def keep_zeroed(array: Buffer, size: Value, context: Context) -> None:

@@ -108,6 +108,12 @@ class CudaDevice(Device):
     def read_later(self, address: int, nbytes: int, stream: int) -> Callable[[], bytes]:
         return self._mailboxes.post(address, nbytes, stream)
 
+    def pinned_word(self) -> ctypes.c_int32:
+        return self._mailboxes.word()
+
+    def send(self, word: ctypes.c_int32, address: int, stream: int) -> None:
+        self.call("cuMemcpyDtoHAsync", ctypes.addressof(word), address, ctypes.sizeof(word), stream)
+
     def write(self, address: int, data: bytes, stream: int) -> None:
         self.require_no_capture(stream)
         self.call("cuMemcpyHtoDAsync", address, data, len(data), stream)

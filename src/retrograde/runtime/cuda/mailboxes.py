@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from retrograde.runtime.cuda import driver
 
 _AT_ONCE = 64  # pinning memory is slow
+_PAGE = 4096
 
 
 class _Mailbox(NamedTuple):
@@ -23,6 +24,18 @@ class Mailboxes:
         """`call` calls a driver function in the device's context."""
         self._call = call
         self._unused = defaultdict[int, deque[_Mailbox]](deque)  # by their size, and the longest unused first
+        self._words = list[int]()
+
+    def word(self) -> ctypes.c_int32:
+        """A zero that may be read at any time. It is never reused, as a copy may still be on its way."""
+        try:
+            word = ctypes.c_int32.from_address(self._words.pop())
+        except IndexError:
+            start = int(self._call("cuMemAllocHost", _PAGE))
+            word = ctypes.c_int32.from_address(start)
+            self._words += range(start, start + _PAGE, ctypes.sizeof(word))[1:]
+        word.value = 0
+        return word
 
     def post(self, address: int, nbytes: int, stream: int) -> Callable[[], bytes]:
         mailbox = self._take(nbytes)
