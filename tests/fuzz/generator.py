@@ -7,6 +7,7 @@ from fuzz import (
     attending,
     contests,
     cooperation,
+    marching,
     packing,
     pairs,
     products,
@@ -17,6 +18,7 @@ from fuzz import (
     summaries,
     ties,
     uneven,
+    warp_rows,
     windows,
 )
 from fuzz.addresses import own_element
@@ -40,6 +42,8 @@ _BY_SEED = {
     "scoring": (scoring.SEEDS, scoring.scoring),
     "spread sums": (spread_sums.SEEDS, spread_sums.spread),
     "uneven": (uneven.SEEDS, uneven.swept_unevenly),
+    "marching": (marching.SEEDS, marching.marched),
+    "warp rows": (warp_rows.SEEDS, warp_rows.swept_by_warps),
     "summaries": (summaries.SEEDS, summaries.summarised),
     "products": (products.SEEDS, products.multiplied),
     "narrow products": (products.NARROW_SEEDS, products.multiplied_in_16_bits),

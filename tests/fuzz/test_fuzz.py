@@ -10,6 +10,7 @@ from fuzz import (
     attending,
     contests,
     mangling,
+    marching,
     marks,
     planted,
     products,
@@ -19,6 +20,7 @@ from fuzz import (
     spread_sums,
     summaries,
     uneven,
+    warp_rows,
     windows,
 )
 from fuzz.check import drawn_trials, trials_of
@@ -88,6 +90,14 @@ def test_sums_in_outputs_and_among_lanes_match_dual_numbers(worker):
 
 def test_uneven_sweeps_of_a_tile_match_dual_numbers(worker):
     require_right(worker, uneven.SEEDS.start, "cpu", brief=True, count=6)
+
+
+def test_loops_that_outrun_their_windows_match_dual_numbers(worker):
+    require_right(worker, marching.SEEDS.start, "cpu", brief=True, count=6)
+
+
+def test_rows_of_warps_match_dual_numbers(worker):
+    require_right(worker, warp_rows.SEEDS.start, "cpu", brief=True, count=4)
 
 
 def test_statistics_of_rows_match_dual_numbers(worker):

@@ -148,6 +148,8 @@ class Reversal:
         if divisors and context.accepts("share reciprocals", launch):
             share_reciprocals(body, divisors)
         self.tapes = Tapes(body, replay, context)
+        if self.tapes.counted and context.request.keeps and context.allows("keep results") and not context.kept:
+            context.could_keep_results = True  # its forward may count, or be faster than the source's
         launch.blocks.name = f"{context.name}_backward"
 
     def keep_results(self, backward: Region) -> None:
@@ -176,7 +178,6 @@ class Reversal:
     def count_in_forward(self) -> bool:
         """Has the forward launch of a `vjp` find how long the tapes must be, if there is such a launch."""
         context, tapes = self.context, self.tapes
-        context.could_keep_results |= context.request.keeps and context.allows("keep results") and not context.kept
         # A loop that only gives slopes has been pruned from it.
         loops = {loop.result for loop in context.forward.body.find(Loop)} if context.forward else set()
         if not context.forward or not all(self.in_forward.get(track.loop.result) in loops for track in tapes.counted):

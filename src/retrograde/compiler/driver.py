@@ -16,7 +16,7 @@ from retrograde.compiler.autodiff.counters import suppose_recorded
 from retrograde.compiler.autodiff.formulas import differentiable_operands
 from retrograde.compiler.autodiff.partials import in_double
 from retrograde.compiler.autodiff.refusals import refuse_the_undifferentiable
-from retrograde.compiler.candidates import candidates, cheaper, is_worth_keeping
+from retrograde.compiler.candidates import better, candidates, is_worth_keeping
 from retrograde.compiler.codegen.cuda import device_function
 from retrograde.compiler.codegen.host import forward_plan, gradient_plan
 from retrograde.compiler.context import Context
@@ -84,10 +84,10 @@ def compile_gradient(
     if request.keeps and context.could_keep_results and _runs_as_prepared(as_launch(entry)):
         with contextlib.suppress(SourceError):  # about an output that no name covers
             keeping, other = compiled(request, keeps_results=True)
-            if other.kept and is_worth_keeping(keeping, best, request):
+            if other.forward and is_worth_keeping(keeping, best, request):
                 best, context = keeping, other
     for candidate in candidates(best, request):
-        best = cheaper(best, compiled(request._replace(chooser=candidate), context.keeps_results)[0])
+        best = better(best, compiled(request._replace(chooser=candidate), context.keeps_results)[0])
     return best
 
 

@@ -23,6 +23,7 @@ from retrograde.compiler.mapping.coarsening_heuristics import is_all_pairs
 from retrograde.compiler.mapping.delinearise import delinearise, split_block
 from retrograde.compiler.mapping.divisions import chain_divisions, divide_by_block
 from retrograde.compiler.mapping.fusion import fuse_loops
+from retrograde.compiler.mapping.look_ahead import look_ahead
 from retrograde.compiler.mapping.specialisation import specialise_numbers
 from retrograde.compiler.mapping.split import split_loops
 from retrograde.compiler.memory.elements import hold_elements
@@ -286,6 +287,8 @@ def _bind(launch: Launch, tapes: Tapes | None, arrays: Arrays, context: Context)
     if context.allows("predicate sums") and run(predicate_sums, body):
         run(prune, body)
     run(last_writers_in_blocks, launch, winners)
+    if run(look_ahead, launch, context):
+        run(tidy, body)
     run(unrolling.unroll_light_loops, body)
     run(keep_bulky_loops_rolled, body)
     run(keep_costly_loops_rolled, body, counted=True)

@@ -43,9 +43,12 @@ class Stopwatch:
         seeds = None if convention.seeds is None else tuple(stand_in(position) for position, _ in convention.seeds)
         self.convention = convention._replace(adjoints=adjoints, seeds=seeds)
 
-    def seconds(self, replay: Replayable) -> float:
+    def seconds(self, replay: Replayable, hopeless: float = math.inf) -> float:
+        """A run that takes as long as `hopeless` is not repeated."""
         self.batch(replay, 1)  # compiles it
-        repeats = min(math.ceil(_SECONDS_TIMED / self.batch(replay, 1)), _MOST_REPEATS)
+        if (once := self.batch(replay, 1)) >= hopeless:
+            return once
+        repeats = min(math.ceil(_SECONDS_TIMED / once), _MOST_REPEATS)
         return min(self.batch(replay, repeats) for _ in range(_BATCHES))
 
     def batch(self, replay: Replayable, repeats: int) -> float:

@@ -22,7 +22,8 @@ from retrograde.runtime import cache
 from retrograde.runtime.device import get_device
 from retrograde.runtime.executor import Replayable
 
-_HOPELESS = 2.0  # times the best candidate's estimate
+_HOPELESS = 2.0  # times the best candidate's estimate, or its time
+_NOISE = 1e-3  # seconds, in the time of one run
 _CLEARLY_FASTER = 0.97
 
 
@@ -60,7 +61,7 @@ class _Tuner(Stopwatch):
                         is_new = other.program not in seen
                         seen.add(other.program)
                         worth_timing = is_new and other.estimate.work <= _HOPELESS * variant.estimate.work
-                        taken = self.seconds(replay) if worth_timing else math.inf
+                        taken = self.seconds(replay, _HOPELESS * seconds + _NOISE) if worth_timing else math.inf
                     except Error:  # its block or its scratch does not fit
                         continue
                     if taken < _CLEARLY_FASTER * seconds:

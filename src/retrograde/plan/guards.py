@@ -180,8 +180,9 @@ class _Box:
                 continue
             size = math.gcd(*(factor for _, factor in _moving(inequality)))
             unit = {variable: factor // size for variable, factor in _moving(inequality)}
-            if (times := _multiple(form, unit) or 0) > 0:  # its variables are whole, so its constant rounds down
-                rest = form | {v: form[v] - times * (factor // size) for v, factor in inequality.items()}
+            times = min((form[v] // factor for v, factor in unit.items() if form.get(v)), default=0)
+            if times > 0:  # its variables are whole, so its constant rounds down
+                rest = form | {v: form.get(v, 0) - times * (factor // size) for v, factor in inequality.items()}
                 if (raised := self.interval(rest)[0]) > least:
                     form, least = rest, raised
         return least >= bound

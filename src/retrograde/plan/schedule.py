@@ -75,12 +75,14 @@ TRANSFORMS = _LEVELS | {
     "predicate sums": Transform("", is_tuned=False),
     "speculate": Transform("it masks dead terms only in a second run, if a sum is not finite"),
     "unroll": Transform("its short loops are unrolled"),
+    "look ahead": Transform("the tests of {count} iterations are made together, ahead of its exit", {"count": (2, 4)}),
     "fission": Transform("its few atomics are made by a launch of their own"),
     "gather": Transform("a gather: the owner of each element in the {scope} collects its terms"),
     "rotate": Transform("lanes take its iterations in different orders, and pass each element's sum round"),
     "stagger": Transform("barriers part its taps, so that each is a plain add"),
     "stage row": Transform(
-        "each block sums its row in shared memory, with room for {capacity}", {"capacity": (1024, 2048, 4096, 8192)}
+        "each block or warp sums its row in shared memory, with room for {capacity}",
+        {"capacity": (256, 1024, 2048, 4096, 8192)},
     ),
     "split over lanes": Transform(
         "its iterations are independent: {lanes} neighbouring lanes share them", {"lanes": _LANES, "run": (1, 2, 4)}

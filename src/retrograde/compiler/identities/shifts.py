@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -20,11 +20,12 @@ from retrograde.compiler.analysis.lanes import LaneSymmetry
 from retrograde.compiler.autodiff.partials import rule_name
 from retrograde.compiler.context import Context
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import Const, Op, Space, Value, region_of, substitute
+from retrograde.ir.core import Const, Op, Region, Space, Value, region_of, substitute
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import Access, Apply, Atomic, If, Load, Loop, Shuffle, Store, applied
 
 _MOST_SHIFTS = 16
+_MOST_BRANCHES = 3  # that are followed an arm at a time
 _BASES = {"exp": "e", "exp2": "2", "exp10": "10", "log": "e", "log2": "2", "log10": "10"}
 
 
@@ -44,6 +45,13 @@ _STEADY = _Response(Fraction(0))
 
 class _Uncancelled(Exception):
     pass
+
+
+class _DependsOnBranch(Exception):
+    """What this branch gives responds differently by the arm that a thread takes."""
+
+    def __init__(self, branch: If) -> None:
+        self.branch = branch
 
 
 def cancel_shifts(launch: Launch, find_activity: Callable[[], Activity], context: Context) -> bool:
@@ -77,25 +85,31 @@ def _subtracted_in(op: Op) -> list[Value]:
     return [shift for each in subtracted for shift in (*(applied(each, "mul", "cast") or ()), each)]
 
 
-def _cancels(launch: Launch, shift: Value, activity: Activity) -> bool:
+def _cancels(launch: Launch, shift: Value, activity: Activity, taken: Mapping[If, Region] = {}) -> bool:
+    """In a thread that has `taken` these arms."""
+    rise = _Rise(launch, shift, activity, taken)
     try:
-        _Rise(launch, shift, activity).follow()
+        rise.follow()
     except _Uncancelled:
         return False
+    except _DependsOnBranch as split:
+        arms = [arm for outer, arm in rise.places.around[rise.source] if outer is split.branch] or split.branch.regions
+        return all(_cancels(launch, shift, activity, {**taken, split.branch: arm}) for arm in arms)
     return True
 
 
 class _Rise:
     """A zero has no response of its own: it may be taken as scaled by anything."""
 
-    def __init__(self, launch: Launch, shift: Value, activity: Activity) -> None:
-        self.launch, self.shift = launch, shift
+    def __init__(self, launch: Launch, shift: Value, activity: Activity, taken: Mapping[If, Region]) -> None:
+        self.launch, self.shift, self.taken = launch, shift, taken
         start: list[Node] = [shift]
         self.after = reachable(start, lambda node: [each for each in activity.after[node] if each in activity])
         self.known: dict[Node, _Response] = {shift: _Response(Fraction(1))}
         self.doubts = False  # whether this pass met a value whose response is not yet known
         assert shift.op
-        self.around = [outer for outer, _ in Places(launch.body).around[shift.op]]
+        self.source, self.places = shift.op, Places(launch.body)
+        self.around = [outer for outer, _ in self.places.around[shift.op]]
 
     @functools.cached_property
     def symmetry(self) -> LaneSymmetry:
@@ -149,11 +163,25 @@ class _Rise:
         for value, sources in merges(op):
             if value in self.after and value is not self.shift:
                 doubts = self.doubts
-                response = self.chosen(op.condition, *sources) if isinstance(op, If) else self.alike(sources)
+                response = self.through(op, sources) if isinstance(op, If) else self.leaving(op, self.alike(sources))
                 self.doubts = doubts or value not in self.known
-                if op in self.around and response not in (None, _STEADY):
-                    raise _Uncancelled
                 self.note(value, response)
+
+    def leaving(self, op: Op, response: _Response | None) -> _Response | None:
+        if op in self.around and response not in (None, _STEADY):
+            raise _Uncancelled
+        return response
+
+    def through(self, branch: If, sources: list[Value]) -> _Response | None:
+        """A branch that a thread meets once for each shift may be followed an arm at a time."""
+        if branch in self.taken:
+            return self.of(sources[branch.regions.index(self.taken[branch])])
+        try:
+            return self.leaving(branch, self.chosen(branch.condition, *sources))
+        except _Uncancelled:
+            if len(self.taken) == _MOST_BRANCHES or not {*self.places.loops(branch)} <= {*self.around}:
+                raise
+            raise _DependsOnBranch(branch) from None
 
     def store(self, op: Access) -> None:
         contents, space = (op.buffer, op.type), op.buffer.space
@@ -161,7 +189,7 @@ class _Rise:
             raise _Uncancelled
         response = self.of(op.value)
         if response not in (None, _STEADY):
-            is_shared = space is Space.SHARED and self.symmetry.is_same_in_block(self.shift)
+            is_shared = space is Space.SHARED and not self.taken and self.symmetry.is_same_in_block(self.shift)
             adds_moved = isinstance(op, Atomic) and response and not response.base
             is_repeated = any(isinstance(outer, Loop) for outer in self.around)
             if is_repeated or adds_moved or not (space is Space.LOCAL or is_shared):
@@ -176,7 +204,8 @@ class _Rise:
             return self.known.get((op.buffer, op.type))
         if isinstance(op, Shuffle):
             response = self.of(op.operands[1])
-            if response not in (None, _STEADY) and self.symmetry.crossed_by(op) & ~self.symmetry.of(self.shift):
+            alike = 0 if self.taken else self.symmetry.of(self.shift)  # other lanes may take other arms
+            if response not in (None, _STEADY) and self.symmetry.crossed_by(op) & ~alike:
                 raise _Uncancelled
             return response
         if not isinstance(op, Apply):
@@ -196,6 +225,8 @@ class _Rise:
         first, last = responses[0], responses[-1]
         if all(each == _STEADY for each in responses):
             return _STEADY
+        if name == "add" and None in found:
+            return last if found[0] is None else first
         if name in ("add", "sub"):
             return _sum(first, last if name == "add" else _negated(last))
         if name == "neg":

@@ -8,13 +8,14 @@ around a collective become predicates, loops run while any thread is live, and t
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from retrograde.compiler.analysis.flow import containing, controls, cooperating, is_cheap, use_counts, written_in
 from retrograde.compiler.analysis.uniformity import BLOCK, Uniformity
 from retrograde.compiler.passes.rewriter import predicate
 from retrograde.ir.builder import Builder
-from retrograde.ir.core import FALSE, TRUE, Const, Op, Region, Value, const, substitute
+from retrograde.ir.core import FALSE, TRUE, Buffer, Const, Op, Region, Space, Value, const, substitute
 from retrograde.ir.launch import threads_of
 from retrograde.ir.ops import (
     ALL_LANES,
@@ -70,8 +71,10 @@ class _Converger:
             self.sequence(ops, live)
 
     def sequence(self, ops: Sequence[Op], live: Value) -> None:
-        waiting: list[Op] = []
+        waiting, outside = list[Op](), self.written
+        phases = self.written_between_barriers(ops)
         for op in ops:
+            self.written = phases.get(op, outside)
             if op in self.cooperating:
                 self.guard(waiting, live)
                 waiting = []
@@ -94,6 +97,17 @@ class _Converger:
                 waiting.append(op)
                 self.partial.update(op.results)
         self.guard(waiting, live)
+        self.written = outside
+
+    def written_between_barriers(self, ops: Sequence[Op]) -> dict[Op, set[Buffer]]:
+        """What may change while each of those runs. A tile that no thread writes there stays as it is."""
+        found: dict[Op, set[Buffer]] = {}
+        for start, stop in itertools.pairwise(at for at, op in enumerate(ops) if isinstance(op, Barrier)):
+            phase = ops[start + 1 : stop]
+            if not self.cooperating.isdisjoint(phase):
+                others = {buffer for buffer in self.written if buffer.space is not Space.SHARED}
+                found |= dict.fromkeys(phase, others | written_in(phase))
+        return found
 
     def harmless(self, op: Op, live: Value) -> bool:
         """Whether threads that are not live may do this too. They then know the addresses that the warp shares."""

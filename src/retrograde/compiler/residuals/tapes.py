@@ -7,22 +7,23 @@ for (k < n) tape[k] = a;   ->   for (k < n) scratch[start + k * threads] = a;
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import partial, reduce
 
 from retrograde.compiler.analysis.flow import Places, computed_from
 from retrograde.compiler.context import Context
 from retrograde.compiler.residuals.replay import Replay, Track
-from retrograde.compiler.residuals.windows import CHECKPOINTS, Sweeps, apply_window, find_sweeps
+from retrograde.compiler.residuals.windows import Sweeps, apply_window, find_sweeps
 from retrograde.ir.builder import ZERO, Builder, rebuild
 from retrograde.ir.core import Buffer, Const, Op, Region, Space, Tape, Value, const, replace
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import WARP, Access, Alloc, Atomic, Clear, Load, Loop
-from retrograde.ir.types import I32, I64
+from retrograde.ir.types import F64, I32, I64
 
 _MOST_LOCAL_SLOTS = 64
 _MOST_UNROLLED_SLOTS = 16
 _LONGEST_WINDOW = 1 << 22
 _LARGEST_BLOCK = 1024
+_RESIDENT_THREADS = 768
+_LIGHT = 600  # operations
 
 
 def _lineage(track: Track | None) -> list[Track]:
@@ -33,7 +34,7 @@ def _lineage(track: Track | None) -> list[Track]:
 class Tapes:
     def __init__(self, body: Region, storage: Replay, context: Context) -> None:
         self.context, self.storage = context, storage
-        self.checkpoints: list[Tape] = []  # of windows
+        self.checkpoints: dict[Tape, int] = {}  # of windows, with their slots
         live = dict.fromkeys(op.buffer for op in body.find(Load) if isinstance(op.buffer, Tape))
         self.in_scratch: dict[Tape, list[Track]] = {}
         for tape in live:
@@ -70,7 +71,7 @@ class Tapes:
             slots[tape] = const(I64, coarsening)
             for track in tracks:
                 slots[tape] = b.apply("mul", slots[tape], track.iterations or counts[track])
-        return slots | dict.fromkeys(self.checkpoints, const(I64, CHECKPOINTS))
+        return slots | {tape: const(I64, count) for tape, count in self.checkpoints.items()}
 
     def use_windows(self, launch: Launch) -> None:
         """For all the tracks that would be counted, or for none. The kernel then counts, for the next call's sake."""
@@ -98,17 +99,23 @@ class Tapes:
                 b.add(Atomic("atomicMax", self.most_iterations, const(I32, position), [b.cast(count, I32)]))
                 replace(launch.body, each.reading, [*b.region.ops, each.reading])
                 windows.append((each, tapes, host.apply("cast", length, type=I32, name="window_length")))
+        ops = launch.body.walk()
+        is_light = len(ops) <= _LIGHT and not any(value.type is F64 for op in ops for value in op.results)
+        if launch.coarsening > 1 and is_light:  # the code that seldom runs would take the registers of many threads
+            launch.keep_resident(_RESIDENT_THREADS)
         places = Places(launch.body)
         for window in sorted(windows, key=lambda window: -len(places.loops(window[0].reading))):  # inner ones first
-            self.checkpoints += apply_window(launch.body, *window)
+            self.checkpoints |= apply_window(launch.body, *window)
 
     def _longest_window(self, launch: Launch, tapes: list[Tape], tracks: int) -> Value:
         """With which a quarter of the threads that the device holds fit in half of the scratch."""
         context, host, sizes = self.context, self.context.host, []
         for tape in tapes:
             assert tape.element
-            factors = [track.iterations for track in self.in_scratch[tape] if track.iterations]
-            sizes.append(reduce(partial(host.apply, "mul"), factors, const(I64, tape.element.size)))
+            size: Value = const(I64, tape.element.size)
+            for track in self.in_scratch[tape]:
+                size = host.apply("mul", size, track.iterations or 1)
+            sizes.append(size)
         quarter = max(context.target.threads // 4, _LARGEST_BLOCK) * launch.coarsening
         iteration = host.apply("mul", host.sum(sizes), host.apply("min", context.threads(launch), quarter))
         fitting = host.apply(

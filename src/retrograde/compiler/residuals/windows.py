@@ -11,7 +11,8 @@ window again from a checkpoint. The state at window `j` is kept in slot `ffs(j)`
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Container
+from collections import Counter
+from collections.abc import Collection, Container, Sequence
 from typing import NamedTuple
 
 from retrograde.compiler.analysis.flow import Places, computed_from, cooperates, read_by, written_by, written_in
@@ -36,7 +37,7 @@ from retrograde.ir.launch import Launch
 from retrograde.ir.ops import WARP, Access, Apply, Barrier, Load, Loop, Opaque
 from retrograde.ir.types import I32, POINTER
 
-CHECKPOINTS = 33  # for each result of `__ffs`
+_LEVELS = 33  # the results of `__ffs`
 
 
 class Sweeps(NamedTuple):
@@ -131,14 +132,11 @@ def _carry_along(loop: Loop, hidden: Container[Value]) -> bool:
     return True
 
 
-def apply_window(body: Region, sweeps: Sweeps, tapes: Collection[Tape], length: Value) -> list[Tape]:
-    """`tapes` then need `length + 1` iterations. Gives the tapes of the checkpoints."""
+def apply_window(body: Region, sweeps: Sweeps, tapes: Collection[Tape], length: Value) -> Counter[Tape]:
+    """`tapes` then need `length + 1` iterations. Gives the tapes of the checkpoints, with their slots."""
     saving, reading, refilling = sweeps
-    checkpoints = [Tape(row.param, 1) for row in refilling.carried()]
-    before = Builder(span=saving.span)
-    for tape, row in zip(checkpoints, refilling.carried(), strict=True):
-        tape.name, tape.space = f"{row.param.name or 'value'}_checkpoints", Space.GLOBAL
-        before.store(tape, row.init, ZERO)
+    checkpoints, before = _Checkpoints(refilling.body.params[1:]), Builder(span=saving.span)
+    checkpoints.store(before, ZERO, refilling.operands[2:])
     spare, start = before.cast(length, saving.count.type), Builder(span=saving.span)
     _renumber(saving, tapes, start.apply("min", saving.counter, spare, name="slot"))
     saving.body.ops[:0] = start.region.ops
@@ -162,7 +160,28 @@ def apply_window(body: Region, sweeps: Sweeps, tapes: Collection[Tape], length: 
     loop.descending, loop.unroll, loop.usual_count = True, 1, 1
     replace(body, reading, b.region.ops)
     substitute(body, dict(zip(reading.results, [count, *loop.results[1:]], strict=True)))
-    return checkpoints
+    return checkpoints.slots
+
+
+class _Checkpoints:
+    """The values of one type share a tape, as the address of each tape takes registers."""
+
+    def __init__(self, state: Sequence[Value]) -> None:
+        self.slots, self.places = Counter[Tape](), list[tuple[Tape, int]]()
+        tapes = {value.type: Tape(value, 1) for value in state}
+        for value in state:
+            tape = tapes[value.type]
+            tape.name, tape.space = "checkpoints", Space.GLOBAL
+            self.places.append((tape, self.slots[tape]))
+            self.slots[tape] += _LEVELS
+
+    def store(self, b: Builder, window: Value, state: Sequence[Value]) -> None:
+        for (tape, slot), value in zip(self.at(b, window), state, strict=True):
+            b.store(tape, value, slot)
+
+    def at(self, b: Builder, window: Value) -> list[tuple[Tape, Value]]:
+        level = ZERO if window is ZERO else b.apply("__ffs", b.cast(window, I32), type=I32)
+        return [(tape, b.apply("add", level, first)) for tape, first in self.places]
 
 
 class _Position(NamedTuple):
@@ -172,15 +191,15 @@ class _Position(NamedTuple):
     iterations: Value
 
 
-def _refill(b: Builder, loop: Loop, tapes: Collection[Tape], checkpoints: list[Tape], at: _Position) -> None:
+def _refill(b: Builder, loop: Loop, tapes: Collection[Tape], checkpoints: _Checkpoints, at: _Position) -> None:
     """Runs from the last checkpoint that is sure to be there, to the end of this window."""
     following = b.apply("add", at.window, 1)
     start = b.apply("select", b.apply("eq", following, at.windows), 0, b.apply("and", following, at.window))
     count = b.apply("select", b.apply("lt", 1, at.windows), b.apply("sub", following, start), 0, name="replays")
     with b.repeat(count, "replay", unroll=1) as step:
         window = b.apply("add", start, step)
-        here, following = (b.apply("__ffs", b.cast(j, I32), type=I32) for j in (window, b.apply("add", window, 1)))
-        state = [b.load(tape, row.param.type, here) for tape, row in zip(checkpoints, loop.carried(), strict=True)]
+        places = zip(checkpoints.at(b, window), loop.carried(), strict=True)
+        state = [b.load(tape, row.param.type, slot) for (tape, slot), row in places]
         if loop.body.find(Barrier):
             b.add(Barrier())
         first = b.apply("mul", window, at.length)
@@ -191,8 +210,7 @@ def _refill(b: Builder, loop: Loop, tapes: Collection[Tape], checkpoints: list[T
         loop.body.ops[:0], loop.body.yields[0] = start_of_body.region.ops, TRUE
         part = b.add(strip(loop, first, length, state))
         part.unroll = 1
-        for tape, value in zip(checkpoints, part.results[1:], strict=True):
-            b.store(tape, value, following)
+        checkpoints.store(b, b.apply("add", window, 1), part.results[1:])
     replays = b.region.ops[-1]
     assert isinstance(replays, Loop)
     replays.usual_count = 0

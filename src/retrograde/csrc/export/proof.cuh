@@ -169,12 +169,12 @@ struct Space {
             for (const auto& term : inequality.terms) size = gcd(size, term.second);
             for (auto& term : inequality.terms) term.second /= size;
             inequality.constant = floor_divide(inequality.constant, size);  // as its variables are whole
-            const Wide times = form.factor(inequality.terms.begin()->first) / inequality.terms.begin()->second;
+            std::vector<Wide> ratios;
+            for (const auto& term : inequality.terms)
+                if (form.factor(term.first)) ratios.push_back(form.factor(term.first) / term.second);
+            const Wide times = ratios.empty() ? 0 : *std::min_element(ratios.begin(), ratios.end());
             const Form rest = form - inequality * times;
-            const bool cancels = std::none_of(inequality.terms.begin(), inequality.terms.end(),
-                                              [&](auto& t) { return rest.factor(t.first) != 0; });
-            if (times > 0 && cancels && !rest.huge && interval(rest).first > least)
-                form = rest, least = interval(rest).first;
+            if (times > 0 && !rest.huge && interval(rest).first > least) form = rest, least = interval(rest).first;
         }
         return least >= bound;
     }
