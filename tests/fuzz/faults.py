@@ -2,7 +2,19 @@
 
 from typing import NamedTuple
 
-from fuzz import attending, contests, products, rows, scoring, spread_sums, uneven, windows
+from fuzz import (
+    attending,
+    contests,
+    marching,
+    products,
+    rows,
+    running,
+    scoring,
+    spread_sums,
+    uneven,
+    warp_rows,
+    windows,
+)
 
 
 class Fault(NamedTuple):
@@ -494,6 +506,55 @@ FAULTS = [
         "isinstance(value, Const) else 1)",
         "isinstance(value, Const) else GRID)",
         uneven.SEEDS.start + 3,
+    ),
+    Fault(
+        "a window is replayed from a checkpoint that was overwritten",
+        "compiler.residuals.windows",
+        'b.apply("and", following, at.window))',
+        "at.window)",
+        marching.SEEDS.start + 8,
+    ),
+    Fault(
+        "a loop runs again on an array that it has changed",
+        "compiler.residuals.windows",
+        "return not any(start <= places.order[op] <= end for op in writes)",
+        "return True",
+        marching.SEEDS.start + 1,
+    ),
+    Fault(
+        "a loop whose vote was moved ends an iteration early",
+        "compiler.passes.leading_tests",
+        "loop.counter, 1), body.yields[1:])",
+        "loop.counter, 2), body.yields[1:])",
+        marching.SEEDS.start,
+    ),
+    Fault(
+        "iterations that were looked ahead to go on after an exit",
+        "compiler.mapping.look_ahead",
+        "If(go, going_on",
+        "If(TRUE, going_on",
+        marching.SEEDS.start + 3,
+    ),
+    Fault(
+        "the warps of a block stage their rows in one place",
+        "compiler.memory.staging",
+        "b.cast(warp, I32), capacity)",
+        "b.cast(warp, I32), 0)",
+        warp_rows.SEEDS.start,
+    ),
+    Fault(
+        "a shift cancels if it does in one arm",
+        "compiler.identities.shifts",
+        "return all(_cancels(",
+        "return any(_cancels(",
+        warp_rows.SEEDS.start,
+    ),
+    Fault(
+        "a first launch hands nothing over",
+        "compiler.backward",
+        "tidy(forward.body, self.handed_over.__contains__)",
+        "tidy(forward.body, lambda buffer: False)",
+        running.SEEDS.start + 1,
     ),
     Fault("a scalar's adjoint is dropped", "compiler.backward", "ZERO, adjoint))", "ZERO, const(adjoint.type, 0)))"),
     Fault(

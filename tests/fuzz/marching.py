@@ -24,8 +24,8 @@ def _step(d, item):
 def _march(d, x, w, most, depth=0):
     k = d.name("k")
     step = _step(d, d.pick(f"{w}[{k} % 64]", f"{w}[({k} + i) % 64]", "own", f"{w}[i % 64]"))
-    if d.chance(0.12):
-        step = f"held[{k} % 3] = a;\n{step}\nb += held[({k} + i) % 3] / 8;"
+    if d.chance(0.2):
+        step = f"held[{k} % 3] = a;\n{step}\na += held[({k} + i) % 3] / 8;"
     if not depth and d.chance(0.25):
         step += "\n" + optional(_march(d, x, w, 14, depth + 1))
     length = _length(d, x, most)
