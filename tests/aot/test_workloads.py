@@ -9,6 +9,7 @@ import torch
 from workloads import cases
 
 import retrograde as rg
+from retrograde.api.gradient import Gradient
 from retrograde.cli import main
 
 from .library import Library
@@ -52,6 +53,7 @@ def test_a_header_that_is_told_the_launch_has_python_s_kernels(name, capsys):
     values = {key: torch.zeros(shape) for key, shape in case.outputs.items()} | case.inputs
     names = [*case.outputs, *case.wrt]
     gradient = rg.gradient(rg.compile(case.source)[name], names)
+    gradient = Gradient(gradient._target, gradient._names, gradient._options.without("window"))  # a header counts
     adjoints = [torch.zeros(np.shape(value)) for key, value in values.items() if key in names]
     gradient.execute_kernel(case.grid, case.block, *values.values(), *adjoints)
     ((loaded,),) = gradient._fixed.variants.loaded.values()

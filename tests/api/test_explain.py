@@ -83,7 +83,7 @@ def test_the_elements_of_an_array_share_a_line(module):
 def test_a_profile_times_each_launch_and_changes_nothing(module, device):
     arrays = [one.to(device) for one in (torch.zeros(32), normal(32), normal(40, seed=1), torch.arange(32).int())]
     before = [one.clone() for one in arrays]
-    gradient = rg.gradient(module.grow)
+    gradient = rg.gradient(module.grow, scratch_limit=1 << 20)  # which counts the loop in a launch of its own
     cost = gradient.explain(1, 32, *arrays, profile=True).split("\n\n")[0]
     launches = [line for line in cost.split("\n") if "<<<" in line]
     assert len(launches) == 2 and all("measured" in line for line in launches)

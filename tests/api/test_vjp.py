@@ -59,11 +59,12 @@ __global__ void compact_by_block(float* y, int* source, int* count, const float*
 __global__ void work_queue(float* y, int* next, const float* x, int n) {
   for (int i = atomicAdd(next, 1); i < n; i = atomicAdd(next, 1)) y[i] = x[i] * threadIdx.x;
 }
+// Its state lies in an array, so its loop cannot run again from a checkpoint, and must be counted.
 __global__ void iterate(float* y, const float* x, const int* steps) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
-  float v = x[i];
-  for (int k = 0; k < steps[i]; ++k) v = v + 0.001f * sinf(v);
-  y[i] = v;
+  float v[2] = {x[i], 0};
+  for (int k = 0; k < steps[i]; ++k) v[(k + 1) % 2] = v[k % 2] + 0.001f * sinf(v[k % 2]);
+  y[i] = v[steps[i] % 2];
 }
 """
 

@@ -510,9 +510,16 @@ FAULTS = [
     Fault(
         "a window is replayed from a checkpoint that was overwritten",
         "compiler.residuals.windows",
-        'b.apply("and", following, at.window))',
-        "at.window)",
+        'b.apply("and", following, at.number))',
+        "at.number)",
         marching.SEEDS.start + 8,
+    ),
+    Fault(
+        "a window has no slot to spare",
+        "compiler.residuals.forecasting",
+        'host.apply("add", length, 1)',
+        'host.apply("sub", length, 1)',
+        marching.SEEDS.start,
     ),
     Fault(
         "a loop runs again on an array that it has changed",

@@ -10,7 +10,7 @@ from retrograde.plan.schedule import Override, Overrides
 
 _WORTH_KEEPING = 0.97  # of the time that the gradient takes if it recomputes
 _CLEARLY_CHEAPER = 0.95
-_MISJUDGED = 3.0
+_MOST_MISJUDGED = 3.0  # times the estimate that it seems to lose to
 _NOTICEABLE_SECONDS = 2e-5
 _SHARING_OUT = ("gather", "split over lanes", "split over blocks")
 
@@ -45,7 +45,7 @@ def better(first: Variant, second: Variant) -> Variant:
     """A forward launch of the gradient's own pays where the rest is then shared out anew. Estimates undervalue that."""
     if _has(second, "forward first"):
         is_shared_anew = any(_has(second, name) and not _has(first, name) for name in _SHARING_OUT)
-        return second if is_shared_anew and second.estimate.work < _MISJUDGED * first.estimate.work else first
+        return second if is_shared_anew and second.estimate.work < _MOST_MISJUDGED * first.estimate.work else first
     return second if second.estimate.work < _CLEARLY_CHEAPER * first.estimate.work else first
 
 

@@ -71,6 +71,7 @@ from retrograde.compiler.reductions.privatisation import crowded_arrays, privati
 from retrograde.compiler.reductions.rotation import rotate
 from retrograde.compiler.reductions.shuffles import lower_warp_reductions
 from retrograde.compiler.reductions.triples import find_triples, join_triples
+from retrograde.compiler.residuals.forecasting import report_once, use_windows
 from retrograde.compiler.residuals.tapes import Tapes
 from retrograde.compiler.stages import Stages
 from retrograde.ir.builder import Builder
@@ -166,7 +167,7 @@ def plan_gradient(launch: Launch, usage: Usage, context: Context) -> Function:
     run(backward.declare_shadows)
     launches = [launch] if context.oracle.inputs is None else _restructure(launch, backward, context)
     if backward.tapes.counted:
-        run(backward.tapes.use_windows, launch)  # late, so that no heuristic weighs the code that seldom runs
+        run(use_windows, launch, backward.tapes, context)  # late, so that no heuristic weighs the code that seldom runs
     if backward.tapes.counted:
         if not run(backward.count_in_forward):
             _bind(run(backward.counting_launch), None, arrays, context)
@@ -260,7 +261,7 @@ def _bind(launch: Launch, tapes: Tapes | None, arrays: Arrays, context: Context)
         run(persistent.pad_to_whole_warps, launch, context)
     grid = run(persistent.persist, launch, axes, slots, spilled, context, tapes) if axes else None
     if tapes and tapes.in_scratch:
-        run(tapes.report_once, body)
+        run(report_once, body, tapes.most_iterations)
     if context.allows("register reduction"):  # first, as what registers hold then crosses lanes once
         run(hoist_invariants, body)
         if grid:

@@ -8,22 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from retrograde.compiler.analysis.flow import Places, computed_from
+from retrograde.compiler.analysis.flow import computed_from
 from retrograde.compiler.context import Context
 from retrograde.compiler.residuals.replay import Replay, Track
-from retrograde.compiler.residuals.windows import Sweeps, apply_window, find_sweeps
 from retrograde.ir.builder import ZERO, Builder, rebuild
-from retrograde.ir.core import Buffer, Const, Op, Region, Space, Tape, Value, const, replace
+from retrograde.ir.core import Buffer, Const, Op, Region, Space, Tape, Value, const
 from retrograde.ir.launch import Launch
-from retrograde.ir.ops import WARP, Access, Alloc, Atomic, Clear, Load, Loop
-from retrograde.ir.types import F64, I32, I64
+from retrograde.ir.ops import WARP, Access, Alloc, Atomic, Load, Loop
+from retrograde.ir.types import I32, I64
 
 _MOST_LOCAL_SLOTS = 64
 _MOST_UNROLLED_SLOTS = 16
-_LONGEST_WINDOW = 1 << 22
-_LARGEST_BLOCK = 1024
-_RESIDENT_THREADS = 768
-_LIGHT = 600  # operations
 
 
 def _lineage(track: Track | None) -> list[Track]:
@@ -72,69 +67,6 @@ class Tapes:
             for track in tracks:
                 slots[tape] = b.apply("mul", slots[tape], track.iterations or counts[track])
         return slots | {tape: const(I64, count) for tape, count in self.checkpoints.items()}
-
-    def use_windows(self, launch: Launch) -> None:
-        """For all the tracks that would be counted, or for none. The kernel then counts, for the next call's sake."""
-        context, host, storage = self.context, self.context.host, self.storage
-        # With windows, the number of blocks and so the order of a sum may depend on earlier calls.
-        if context.oracle.inputs is None or context.request.deterministic or any(each.parent for each in self.counted):
-            return
-        found = []
-        for track in self.counted:
-            tapes = [tape for tape, tracks in self.in_scratch.items() if tracks[-1] is track]
-            sweeps = find_sweeps(launch, tapes, storage.memory.refilled, track.loop not in storage.run_once)
-            if not sweeps or not (step := context.offer("window", track.loop)):
-                return
-            found.append((track, tapes, sweeps, step))
-        size = const(I64, I32.size * len(found))
-        host.add(Clear(context.allocate(self.most_iterations, size), size))
-        forecasts, self.counted = self._read(host), []
-        windows: list[tuple[Sweeps, list[Tape], Value]] = []
-        for position, (track, tapes, sweeps, step) in enumerate(found):
-            context.take(step)
-            length = host.apply("min", forecasts[track], self._longest_window(launch, tapes, len(found)))
-            self.counts[track] = host.apply("add", length, 1)
-            for each in sweeps:
-                b, count = Builder(span=each.reading.span), each.reading.count
-                b.add(Atomic("atomicMax", self.most_iterations, const(I32, position), [b.cast(count, I32)]))
-                replace(launch.body, each.reading, [*b.region.ops, each.reading])
-                windows.append((each, tapes, host.apply("cast", length, type=I32, name="window_length")))
-        ops = launch.body.walk()
-        is_light = len(ops) <= _LIGHT and not any(value.type is F64 for op in ops for value in op.results)
-        if launch.coarsening > 1 and is_light:  # the code that seldom runs would take the registers of many threads
-            launch.keep_resident(_RESIDENT_THREADS)
-        places = Places(launch.body)
-        for window in sorted(windows, key=lambda window: -len(places.loops(window[0].reading))):  # inner ones first
-            self.checkpoints |= apply_window(launch.body, *window)
-
-    def _longest_window(self, launch: Launch, tapes: list[Tape], tracks: int) -> Value:
-        """With which a quarter of the threads that the device holds fit in half of the scratch."""
-        context, host, sizes = self.context, self.context.host, []
-        for tape in tapes:
-            assert tape.element
-            size: Value = const(I64, tape.element.size)
-            for track in self.in_scratch[tape]:
-                size = host.apply("mul", size, track.iterations or 1)
-            sizes.append(size)
-        quarter = max(context.target.threads // 4, _LARGEST_BLOCK) * launch.coarsening
-        iteration = host.apply("mul", host.sum(sizes), host.apply("min", context.threads(launch), quarter))
-        fitting = host.apply(
-            "div", context.scratch_budget(), host.apply("max", host.apply("mul", iteration, 2 * tracks), 1)
-        )
-        return host.apply("max", host.apply("min", fitting, _LONGEST_WINDOW), 1)
-
-    def report_once(self, body: Region) -> None:
-        """A persistent thread makes one atomic for each count, at its end."""
-        start, end, cells = Builder(), Builder(), dict[Value, Buffer]()
-        for b, op in rebuild(body):
-            if not isinstance(op, Atomic) or op.buffer is not self.most_iterations:
-                b.add(op)
-                continue
-            if op.index not in cells:
-                cells[op.index] = start.cell("iterations", ZERO)
-                end.add(Atomic("atomicMax", op.buffer, op.index, [end.load(cells[op.index], I32)]))
-            b.store(cells[op.index], b.apply("max", b.load(cells[op.index], I32), op.operands[2]))
-        body.ops = [*start.region.ops, *body.ops, *end.region.ops]
 
     def count(self, forward: Launch, copies: Mapping[Value, Value], outcome: str) -> None:
         """Makes `forward`, a copy of the forward kernel, record the most slots that any thread uses of each track."""

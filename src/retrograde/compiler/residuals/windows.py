@@ -20,19 +20,7 @@ from retrograde.compiler.analysis.uniformity import BLOCK, Uniformity
 from retrograde.compiler.mapping.axes import strip
 from retrograde.compiler.passes.prune import prune
 from retrograde.ir.builder import ZERO, Builder, rebuild
-from retrograde.ir.core import (
-    TRUE,
-    Buffer,
-    Op,
-    Region,
-    Space,
-    Tape,
-    Value,
-    defined_in,
-    free_in,
-    replace,
-    substitute,
-)
+from retrograde.ir.core import TRUE, Buffer, Op, Region, Space, Tape, Value, defined_in, free_in, replace, substitute
 from retrograde.ir.launch import Launch
 from retrograde.ir.ops import WARP, Access, Apply, Barrier, Load, Loop, Opaque
 from retrograde.ir.types import I32, POINTER
@@ -40,7 +28,7 @@ from retrograde.ir.types import I32, POINTER
 _LEVELS = 33  # the results of `__ffs`
 
 
-class Sweeps(NamedTuple):
+class LoopPair(NamedTuple):
     """A loop that fills some tapes, and the one that reads them."""
 
     saving: Loop
@@ -48,9 +36,9 @@ class Sweeps(NamedTuple):
     refilling: Loop  # a copy of the first, which does nothing else
 
 
-def find_sweeps(
+def find_loop_pairs(
     launch: Launch, tapes: Collection[Tape], refilled: Container[Buffer], is_replay: bool
-) -> list[Sweeps] | None:
+) -> list[LoopPair] | None:
     """None unless each saving loop can run again where it is read.
 
     It may store to the tiles that are `refilled` in each iteration. If it `is_replay`, its loads may be repeated there.
@@ -60,20 +48,20 @@ def find_sweeps(
     loops = [loop for _, loop in found if loop]
     if len(loops) < len(found) or [writes for writes, _ in found] != [True, False] * (len(loops) // 2):
         return None
-    sweeps = []
+    pairs = []
     for saving, reading in zip(loops[::2], loops[1::2], strict=True):
         are_mirrored = reading.descending and not saving.descending and not reading.exits_early
         if not are_mirrored or places.loops(saving) != places.loops(reading):
             return None
         prune(Region(ops=[refilling := saving.clone({})]), tapes.__contains__, reports=False)
-        each = Sweeps(saving, reading, refilling)
+        each = LoopPair(saving, reading, refilling)
         if not _can_meet(launch, each) or not _finds_the_same(each, places, tapes, refilled, is_replay):
             return None
         hidden = defined_in(launch.body.ops) - _visible_at(reading, launch.body, places)
         if not _carry_along(refilling, hidden):
             return None
-        sweeps.append(each)
-    return sweeps
+        pairs.append(each)
+    return pairs
 
 
 def _numbering(access: Access, places: Places) -> Loop | None:
@@ -84,17 +72,17 @@ def _numbering(access: Access, places: Places) -> Loop | None:
     return around[0] if around and all(isinstance(value.op, Apply) for value in varying) else None
 
 
-def _can_meet(launch: Launch, sweeps: Sweeps) -> bool:
+def _can_meet(launch: Launch, pair: LoopPair) -> bool:
     """Threads that cooperate must refill together."""
-    group = BLOCK if sweeps.refilling.body.find(Barrier) else WARP
-    return not cooperates(sweeps.refilling) or Uniformity(launch.blocks).of(sweeps.reading.count) >= group
+    group = BLOCK if pair.refilling.body.find(Barrier) else WARP
+    return not cooperates(pair.refilling) or Uniformity(launch.blocks).of(pair.reading.count) >= group
 
 
 def _finds_the_same(
-    sweeps: Sweeps, places: Places, tapes: Container[Buffer], refilled: Container[Buffer], is_replay: bool
+    pair: LoopPair, places: Places, tapes: Container[Buffer], refilled: Container[Buffer], is_replay: bool
 ) -> bool:
     """Whether the memory that the loop reads is, all through its reverse, as it was."""
-    saving, reading, refilling = sweeps
+    saving, reading, refilling = pair
     ops, own = refilling.walk(), defined_in([refilling])
     if any((isinstance(op, Opaque) and op.effect != "none") or (isinstance(op, Load) and op.is_fresh) for op in ops):
         return False
@@ -132,9 +120,9 @@ def _carry_along(loop: Loop, hidden: Container[Value]) -> bool:
     return True
 
 
-def apply_window(body: Region, sweeps: Sweeps, tapes: Collection[Tape], length: Value) -> Counter[Tape]:
+def apply_window(body: Region, pair: LoopPair, tapes: Collection[Tape], length: Value) -> Counter[Tape]:
     """`tapes` then need `length + 1` iterations. Gives the tapes of the checkpoints, with their slots."""
-    saving, reading, refilling = sweeps
+    saving, reading, refilling = pair
     checkpoints, before = _Checkpoints(refilling.body.params[1:]), Builder(span=saving.span)
     checkpoints.store(before, ZERO, refilling.operands[2:])
     spare, start = before.cast(length, saving.count.type), Builder(span=saving.span)
@@ -147,7 +135,7 @@ def apply_window(body: Region, sweeps: Sweeps, tapes: Collection[Tape], length: 
     windows = b.apply("trips", 0, count, length, name="windows")
     with b.inside(Region([Value(count.type, "window"), *(row.param.fresh() for row in rows)])) as outer:
         window, *state = outer.params
-        _refill(b, refilling, tapes, checkpoints, _Position(window, windows, length, count))
+        _refill(b, refilling, tapes, checkpoints, _Window(window, windows, length, count))
         first, slot = b.apply("mul", window, length), Value(count.type, "slot")
         _renumber(reading, tapes, slot)
         start = Builder(span=reading.span)
@@ -184,17 +172,17 @@ class _Checkpoints:
         return [(tape, b.apply("add", level, first)) for tape, first in self.places]
 
 
-class _Position(NamedTuple):
-    window: Value
+class _Window(NamedTuple):
+    number: Value
     windows: Value
     length: Value
     iterations: Value
 
 
-def _refill(b: Builder, loop: Loop, tapes: Collection[Tape], checkpoints: _Checkpoints, at: _Position) -> None:
+def _refill(b: Builder, loop: Loop, tapes: Collection[Tape], checkpoints: _Checkpoints, at: _Window) -> None:
     """Runs from the last checkpoint that is sure to be there, to the end of this window."""
-    following = b.apply("add", at.window, 1)
-    start = b.apply("select", b.apply("eq", following, at.windows), 0, b.apply("and", following, at.window))
+    following = b.apply("add", at.number, 1)
+    start = b.apply("select", b.apply("eq", following, at.windows), 0, b.apply("and", following, at.number))
     count = b.apply("select", b.apply("lt", 1, at.windows), b.apply("sub", following, start), 0, name="replays")
     with b.repeat(count, "replay", unroll=1) as step:
         window = b.apply("add", start, step)
