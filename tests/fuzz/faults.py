@@ -266,6 +266,7 @@ FAULTS = [
     ),
     Fault("a sum goes to the wrong lane", "compiler.reductions.rotation", "step, 1)), WARP - 1)", "step, 1)), 15)", 27),
     Fault("a mask hides the wrong arm", "compiler.passes.masks", "*arms)", "*arms[::-1])"),
+    Fault("like terms count once", "compiler.passes.like_terms", "(times + other_times) / times * ", "", 8),
     Fault("an approximate quotient is a product", "compiler.passes.quotients", '= "rg_quotient"', '= "mul"', 5),
     Fault(
         "a note is lost if nothing wins",
@@ -519,7 +520,7 @@ FAULTS = [
         "compiler.residuals.forecasting",
         'host.apply("add", length, 1)',
         'host.apply("sub", length, 1)',
-        marching.SEEDS.start,
+        marching.SEEDS.start + 8,
     ),
     Fault(
         "a loop runs again on an array that it has changed",

@@ -43,7 +43,7 @@ _SCHEDULING = [
     ),
     *(f"compiler.contractions.attention.{name}" for name in ("generator", "tracing")),
     *(f"compiler.identities.{name}" for name in ("marks", "moments", "shifts")),
-    *(f"compiler.passes.{name}" for name in ("leading_tests", "masks", "quotients")),
+    *(f"compiler.passes.{name}" for name in ("leading_tests", "like_terms", "masks", "quotients")),
     *(f"compiler.analysis.{name}" for name in ("sweeps", "uniformity")),
 ]
 

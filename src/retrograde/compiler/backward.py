@@ -20,6 +20,7 @@ from retrograde.compiler.memory.facts import ArrayFacts, array_facts
 from retrograde.compiler.memory.registers import unroll_for_registers
 from retrograde.compiler.memory.rows import Rows
 from retrograde.compiler.memory.shadows import Arrays, allocate_shadows
+from retrograde.compiler.passes.like_terms import collect_like_terms
 from retrograde.compiler.passes.normalise import dissolve_custom_calls
 from retrograde.compiler.passes.reciprocals import share_reciprocals, shared_divisors
 from retrograde.compiler.passes.unroll import unroll_nests
@@ -144,6 +145,8 @@ class Reversal:
             for branch in replay.choose_tapes(needed):
                 context.note("saved when taken", branch)
         tidy(body, arrays.is_wanted)
+        if not context.watcher and context.allows("collect terms") and collect_like_terms(body):
+            tidy(body, arrays.is_wanted)
         divisors = {} if context.watcher else shared_divisors(body)
         if divisors and context.accepts("share reciprocals", launch):
             share_reciprocals(body, divisors)

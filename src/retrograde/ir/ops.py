@@ -406,7 +406,7 @@ class Loop(Op):
         self.unroll: int | None = None  # as for `While`
         self.is_stretch = False  # between two checkpoints, and so to be replayed even if its threads cooperate
         self.mirror: Loop | None = None  # in the backward pass: the forward loop that this one reverses
-        self.usual_count: int | None = None  # for the cost model, if the data seldom make it another
+        self.usual_count: int | None = None  # where the data decide, and more is known than the cost model would guess
 
     @property
     def body(self) -> Region:

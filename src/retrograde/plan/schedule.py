@@ -70,12 +70,15 @@ TRANSFORMS = _LEVELS | {
         "its tapes hold as many iterations as it lately made, and it replays any more from checkpoints", is_tuned=False
     ),
     "save when taken": Transform(""),
+    "collect terms": Transform("", is_tuned=False),
     "share reciprocals": Transform("", is_tuned=False),
     "approximate quotients": Transform("quotients that only scale its terms are made to 2 ulp, with no branch"),
     "predicate sums": Transform("", is_tuned=False),
     "speculate": Transform("it masks dead terms only in a second run, if a sum is not finite"),
     "unroll": Transform("its short loops are unrolled"),
-    "look ahead": Transform("the tests of {count} iterations are made together, ahead of its exit", {"count": (2, 4)}),
+    "look ahead": Transform(
+        "the tests of {count} iterations are made together, ahead of their branches", {"count": (2, 4)}
+    ),
     "fission": Transform("its few atomics are made by a launch of their own"),
     "gather": Transform("a gather: the owner of each element in the {scope} collects its terms"),
     "rotate": Transform("lanes take its iterations in different orders, and pass each element's sum round"),

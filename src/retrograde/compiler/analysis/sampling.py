@@ -152,11 +152,9 @@ class SampleBlock:
         yield from self.region(op.body, weights * count)
 
     def iterations(self, op: Loop) -> Lanes:
-        if op.usual_count:
-            return np.full_like(self.rank, op.usual_count)
         if op.bounded and op.count not in self.guessed:
             return np.maximum(self.of(op.count), 0)
         limit = applied(op.body.yields[0], "lt")
         if limit and op in self.body.ops and limit[1] in self.known:  # persistent blocks share a queue
             return np.maximum(self.of(limit[1]) // max(self.blocks, 1), 1)
-        return np.full_like(self.rank, GUESSED_ITERATIONS)
+        return np.full_like(self.rank, op.usual_count or GUESSED_ITERATIONS)
