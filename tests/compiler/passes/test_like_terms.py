@@ -32,6 +32,27 @@ def test_like_terms_become_a_multiple_of_the_first():
     )
 
 
+def test_a_doubling_joins_a_literal_within_its_product():
+    check(
+        cleaned(collect_like_terms),
+        """
+        (%a: f32, %b: f32) {
+          %half: f32 = mul 1.5, %b
+          %term: f32 = mul %a, %half
+          %sum: f32 = add %term, %term
+          yield %sum
+        }
+        """,
+        """
+        (%a: f32, %b: f32) {
+          %0: f32 = mul %a, %b
+          %sum: f32 = mul 3.0, %0
+          yield %sum
+        }
+        """,
+    )
+
+
 def test_unlike_terms_and_a_sum_that_decides_stay():
     text = """
         (%d: f32, %w: f32, %r: f32) {

@@ -35,7 +35,7 @@ def collect_like_terms(body: Region) -> bool:
 
     def product(b: Builder, first: Value, second: Value) -> Value:
         """`(d * p) * r` is `d * (p * r)` where the forward has made `p * r`."""
-        for outer, inner in itertools.permutations(applied(first, "mul") or ()):
+        for outer, inner in itertools.permutations(applied(first, "mul") or (), 2):
             if made := products.get((b.region, frozenset([inner, second]))):
                 return b.apply("mul", outer, made)
         return b.apply("mul", first, second)
