@@ -11,7 +11,15 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from retrograde.compiler.analysis.flow import containing, controls, cooperating, is_cheap, use_counts, written_in
+from retrograde.compiler.analysis.flow import (
+    containing,
+    controls,
+    cooperating,
+    is_cheap,
+    pointed_at,
+    use_counts,
+    written_in,
+)
 from retrograde.compiler.analysis.uniformity import BLOCK, Uniformity
 from retrograde.compiler.passes.rewriter import predicate
 from retrograde.ir.builder import Builder
@@ -106,7 +114,8 @@ class _Converger:
             phase = ops[start + 1 : stop]
             if not self.cooperating.isdisjoint(phase):
                 others = {buffer for buffer in self.written if buffer.space is not Space.SHARED}
-                found |= dict.fromkeys(phase, others | written_in(phase))
+                summed = {buffer for op in Region(ops=phase).walk() if op.collective for buffer in pointed_at(op)}
+                found |= dict.fromkeys(phase, others | summed | written_in(phase))
         return found
 
     def harmless(self, op: Op, live: Value) -> bool:
