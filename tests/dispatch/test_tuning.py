@@ -24,7 +24,7 @@ def timed(request):
     """The kernels that were timed. The one with room for 768 threads is the fastest."""
     texts, really = [], tuning._Tuner.seconds
 
-    def seconds(tuner, replay):
+    def seconds(tuner, replay, hopeless=None):
         if not texts:
             assert really(tuner, replay) > 0
         texts.append(text := replay.executable.plan.kernels[-1].text)
@@ -71,3 +71,10 @@ def test_a_tuned_gradient_is_right(device):
     x, seed = normal(64).to(device), normal(64, seed=1).to(device)
     found = rg.gradient(kernel(), tune=True).pullback(1, 64, x.clone(), x, 2.0, seeds={"y": seed})
     assert_near(found["x"], 2 * seed * x.cos())
+
+
+@pytest.mark.parametrize(("hopeless", "batches"), [(0.5, 2), (2, 5)])
+def test_a_hopeless_candidate_runs_only_twice(hopeless, batches):
+    stopwatch = mock.Mock(**{"batch.return_value": 1.0})
+    assert tuning.Stopwatch.seconds(stopwatch, None, hopeless) == 1
+    assert stopwatch.batch.call_count == batches

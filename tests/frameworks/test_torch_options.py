@@ -89,7 +89,7 @@ def test_tuning_runs_on_the_call_and_changes_nothing(module, is_traced, request)
     wave = rg.torch.function(module.wave, tune=True, **WAVE)
     x, w, timed = normal(64).requires_grad_(), normal(2, seed=1), []
 
-    def seconds(tuner, replay):
+    def seconds(tuner, replay, hopeless=None):
         timed.append(tuner.batch(replay, 1))
         return 1 / len(timed)
 

@@ -405,7 +405,7 @@ FAULTS = [
     Fault(
         "lanes with different shifts may add up their totals",
         "compiler.identities.shifts",
-        "self.symmetry.crossed_by(op) & ~self.symmetry.of(self.shift)",
+        "self.symmetry.crossed_by(op) & ~alike",
         "False",
         67_000_199,
     ),
